@@ -1,0 +1,1 @@
+"""Flags and printing. Commands import what they need when they run, to keep --help quick."""

@@ -1,0 +1,1 @@
+"""Knot choice, PCHIP, grammars and decoding: arrays in, arrays out."""

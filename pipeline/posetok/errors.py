@@ -1,0 +1,31 @@
+"""The errors that posetok raises on purpose. Anything else is a bug and keeps its traceback."""
+
+import importlib
+from types import ModuleType
+
+
+class PosetokError(Exception):
+    """Something failed, is damaged or is unfinished."""
+
+    exit_code = 1
+
+
+class DataError(PosetokError, ValueError):
+    """An input cannot be used. The message gives the cause and the fix; callers add the file."""
+
+
+class UsageError(PosetokError, ValueError):
+    """A flag or setting is wrong."""
+
+    exit_code = 2
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"this needs {error.name}, which is not installed. "
+            f'In the posetok checkout, run: pip install ".[{extra}]"'
+        ) from error

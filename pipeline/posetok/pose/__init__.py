@@ -1,0 +1,1 @@
+"""Skeletons, cleaning and windowing: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Plans, the worker, commits and receipts."""
