@@ -1,6 +1,8 @@
 """Settings of the clean and window stages."""
 
-from pydantic import Field
+from typing import Literal
+
+from pydantic import Field, field_validator
 
 from posetok.pose.body import MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 from posetok.pose.track import Axis
@@ -8,7 +10,45 @@ from posetok.section import Section
 
 
 class CleanSettings(Section):
-    up: Axis = Field("+y", description="up axis of the output")
+    up: Axis | Literal[False] = Field(
+        "+y", description="up axis of the output; false keeps the input's axes"
+    )
+    drop_zero_frames: bool = Field(True, description="a frame of nothing but zeros is missing")
+    min_confidence: float = Field(
+        0.3, ge=0, description="a joint with less confidence is missing; 0 is off"
+    )
+    max_bone_error: float = Field(
+        0.15,
+        ge=0,
+        description="body lengths by which a bone may differ from its usual length; 0 is off",
+    )
+    max_jump: float = Field(
+        0.15,
+        ge=0,
+        description="body lengths that a joint may move at once, beyond what its speed just "
+        "before and after explains; 0 is off",
+    )
+    max_speed: float = Field(
+        20.0, ge=0, description="body lengths a second that a joint may move; 0 is off"
+    )
+    max_gap_frames: int = Field(
+        5, ge=0, le=300, description="longest gap to fill, in frames at 30 fps; 0 is off"
+    )
+    resample: bool = Field(
+        True, description="resample to 30 fps; false takes each source frame as 1/30 s"
+    )
+    smooth_frames: int = Field(
+        5, ge=0, le=61, description="frames at 30 fps to smooth over, an odd number; 0 or 1 is off"
+    )
+    center: bool = Field(True, description="put the pelvis at the origin")
+    canonical_bones: bool = Field(True, description="give every bone its canonical length")
+
+    @field_validator("smooth_frames")
+    @classmethod
+    def _centred(cls, frames: int) -> int:
+        if frames and frames % 2 == 0:
+            raise ValueError(f"an even span would lag; use {frames - 1} or {frames + 1}")
+        return frames
 
 
 class WindowSettings(Section):
@@ -20,4 +60,10 @@ class WindowSettings(Section):
         ge=1,
         le=2**31,
         description="windows start at multiples of this; the window length, or 8 for `tokenize`",
+    )
+    min_presence: float = Field(
+        0.75, ge=0, description="detector score under which the person is absent; 0 is off"
+    )
+    absent_share: float = Field(
+        0.5, gt=0, le=1, description="a window goes when this share of its frames or more is absent"
     )
