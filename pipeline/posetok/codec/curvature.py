@@ -16,7 +16,7 @@ def curvature_knots(poses: NDArray[np.float32], settings: TokenSettings) -> Knot
             squares = np.square(np.diff(poses, n=2, axis=1))
             curvature = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
         peak = curvature.max(axis=1).astype(np.float64)
-        most = settings.max_cps - 2
+        most = settings.most_knots - 2
         wanted = np.where(peak < settings.tau_high, min(2, most), most)
         wanted[peak < settings.tau_low] = 0
         # A stable sort ranks the later of two equal frames higher, on every CPU.
