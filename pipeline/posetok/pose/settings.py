@@ -18,15 +18,19 @@ class CleanSettings(Section):
         0.3, ge=0, description="a joint with less confidence is missing; 0 is off"
     )
     max_bone_error: float = Field(
-        0.15,
+        0.18,
         ge=0,
         description="body lengths by which a bone may differ from its usual length; 0 is off",
     )
     max_jump: float = Field(
-        0.15,
+        0.04,
         ge=0,
-        description="body lengths that a joint may move at once, beyond what its speed just "
-        "before and after explains; 0 is off",
+        description="body lengths that the joints may move on average between two frames, beyond "
+        "what the motion before and after explains; 0 is off",
+    )
+    max_joint_jump: float = Field(0.15, ge=0, description="the same for any one joint; 0 is off")
+    max_resize: float = Field(
+        0.15, ge=0, description="share by which the body may change size between frames; 0 is off"
     )
     max_speed: float = Field(
         20.0, ge=0, description="body lengths a second that a joint may move; 0 is off"

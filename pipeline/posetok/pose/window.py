@@ -56,7 +56,7 @@ def window_starts(first_id: int, last_id: int, settings: WindowSettings) -> rang
 def _whole_window_rows(block: Frames, length: int, stride: int) -> NDArray[np.intp]:
     ids = block.frame_ids
     rows = np.flatnonzero(ids[: max(len(ids) - length + 1, 0)] % stride == 0)
-    is_broken = ~np.isfinite(block.poses).all(axis=(1, 2))
+    is_broken = np.logical_not(np.isfinite(block.poses).all(axis=(1, 2)))
     is_gapless = ids[rows + length - 1] - ids[rows] == length - 1
     return rows[is_gapless & (_count_in_windows(is_broken, rows, length) == 0)]
 

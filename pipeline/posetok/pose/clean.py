@@ -1,0 +1,124 @@
+"""From a track as a tool saved it to clean frames, block by block."""
+
+from collections.abc import Iterator
+from math import ceil, floor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.pose.body import FPS, JOINT_COUNT, JOINTS
+from posetok.pose.faults import REASONS
+from posetok.pose.geometry import BODY_METRES, Floats, rotated_planes, with_canonical_bones
+from posetok.pose.resample import bracket, resample
+from posetok.pose.screening import BLOCK_FRAMES, Screened, screen
+from posetok.pose.settings import CleanSettings
+from posetok.pose.track import Frames, Tally, Track
+
+# Part of the recipe: raise it whenever the output changes.
+CLEAN_VERSION = 1
+
+METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+
+
+def clean_track(
+    track: Track, settings: CleanSettings, tally: Tally, block_frames: int = BLOCK_FRAMES
+) -> Iterator[Frames]:
+    """The track's clean frames, which do not depend on `block_frames`."""
+    if len(track.positions):
+        yield from clean_frames(
+            screen(track, settings, block_frames), settings, tally, block_frames
+        )
+
+
+def clean_frames(
+    screened: Screened, settings: CleanSettings, tally: Tally, block_frames: int = BLOCK_FRAMES
+) -> Iterator[Frames]:
+    track = screened.track
+    timeline = range(ceil(screened.ticks[0]), floor(screened.ticks[-1]) + 1)
+    source_fps = track.fps if settings.resample else FPS
+    margin = settings.smooth_frames // 2
+    sightings = np.zeros(JOINT_COUNT, np.int64)
+    whole = filled = unscored = 0
+    for ids, is_covered in _blocks(
+        screened, timeline, ceil(block_frames / max(source_fps / FPS, 1))
+    ):
+        padded = np.arange(
+            max(ids[0] - margin, timeline[0]), min(ids[-1] + margin, timeline[-1]) + 1
+        )
+        ids = ids[is_covered]
+        rows = ids - padded[0]
+        with np.errstate(all="ignore"):
+            planes, is_filled = resample(screened, padded)
+            # Counted now, before one missing joint takes those that hang from it along.
+            sightings += (~np.isnan(planes[0, rows])).sum(axis=0)
+            planes = _smoothed(planes, margin).take(rows, axis=1)
+            poses, is_whole = _normalized(planes, screened, settings)
+        whole += int(is_whole.sum())
+        filled += int(is_filled[rows].sum())
+        presence = None
+        if track.presence is not None:
+            presence = _scores_at(track.presence, ids * (source_fps / FPS))
+            unscored += int(np.isnan(presence).sum())
+        yield Frames(track.video_id, ids, poses, presence)
+
+    dropped = np.bincount(screened.faults.reasons, minlength=len(REASONS)).tolist()
+    lacking = (len(timeline) - sightings).tolist()
+    losses = {f"frames.dropped.{name}": n for name, n in zip(REASONS[1:], dropped[1:], strict=True)}
+    losses |= {f"joint_missing.{name}": n for name, n in zip(JOINTS, lacking, strict=True)}
+    tally.counts.update({name: count for name, count in losses.items() if count})
+    totals = {"read": sum(dropped), "timeline": len(timeline), "filled": filled, "clean": whole}
+    tally.counts.update({f"frames.{name}": count for name, count in totals.items()})
+    if unscored > 1:
+        tally.warnings.append(
+            f"{unscored:,} of {len(timeline):,} frames have no presence score and count as absent; "
+            "the presence file needs one for every frame of the video"
+        )
+
+
+def _blocks(
+    screened: Screened, timeline: range, size: int
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.bool_]]]:
+    """Consecutive frame ids, and which of them are not in a long stretch without rows."""
+    start = timeline.start
+    while start < timeline.stop:
+        ids = np.arange(start, min(start + size, timeline.stop))
+        low, high = bracket(screened.ticks, ids)
+        rows = slice(low[0], high[-1] + 1)
+        is_covered = screened.timing.rows(rows).are_joined(low - low[0], high - low[0])
+        if is_covered.any():
+            yield ids, is_covered
+        start = start + size if is_covered[-1] else ceil(screened.ticks[high[-1]])
+
+
+def _smoothed(planes: Floats, passes: int) -> Floats:
+    """A binomial filter. It is symmetric, so it has no lag, and a run's end frames stay put."""
+    for _ in range(passes):
+        middle = planes[:, 1:-1]
+        mean = ((planes[:, :-2] + planes[:, 2:]) / 2 + middle) / 2
+        np.copyto(middle, mean, where=~np.isnan(mean))
+    return planes
+
+
+def _normalized(
+    planes: Floats, screened: Screened, settings: CleanSettings
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """(n, 17, 3) poses in metres about the output's up axis, and which of them are whole."""
+    track = screened.track
+    if settings.center:
+        planes = planes - planes[..., :1]
+    planes *= METRES_PER_UNIT.get(track.units) or BODY_METRES / screened.body_length
+    if settings.canonical_bones:
+        planes = with_canonical_bones(planes)
+    is_missing = np.logical_not(np.isfinite(planes).all(axis=0))
+    planes = rotated_planes(planes.transpose(1, 2, 0), "+y", settings.up or track.up)
+    planes += 0  # turns -0.0 into 0.0
+    np.copyto(planes, np.nan, where=is_missing)
+    return np.stack(tuple(planes), axis=2), np.logical_not(is_missing.any(axis=1))
+
+
+def _scores_at(scores: Floats, source_frames: NDArray[np.floating]) -> Floats:
+    nearest = np.floor(source_frames + 0.5).astype(np.intp)
+    found = np.full(len(nearest), np.nan, np.float32)
+    is_scored = nearest < len(scores)
+    found[is_scored] = scores[nearest[is_scored]]
+    return found

@@ -1,0 +1,70 @@
+"""Axes, bones and body size.
+
+Cleaning holds poses as planes, (3, T, 17), so that numpy's inner loops are long. It uses only
+operations that IEEE 754 rounds exactly, in a fixed order, so every CPU gives the same bits.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.pose.body import BONE_LENGTHS, BONES, JOINT_COUNT, PARENTS
+from posetok.pose.track import Axis
+
+Floats = NDArray[np.float32]
+
+# A body length is the chain of bones from an ankle to the top of the head, without the hip.
+BODY_METRES = sum(
+    BONES[joint][1] for joint in ("r_ankle", "r_knee", "spine", "thorax", "nose", "head_top")
+)
+# Bone b ends at joint b + 1.
+BONE_PARENTS = np.array(PARENTS[1:])
+CANONICAL_METRES = np.array(BONE_LENGTHS[1:], np.float32)
+
+# The rotation that takes each up axis to +y. It turns about x, or about z when x is up.
+_TO_Y_UP = {
+    "+y": ((1, 0, 0), (0, 1, 0), (0, 0, 1)),
+    "-y": ((1, 0, 0), (0, -1, 0), (0, 0, -1)),
+    "+z": ((1, 0, 0), (0, 0, 1), (0, -1, 0)),
+    "-z": ((1, 0, 0), (0, 0, -1), (0, 1, 0)),
+    "+x": ((0, -1, 0), (1, 0, 0), (0, 0, 1)),
+    "-x": ((0, 1, 0), (-1, 0, 0), (0, 0, 1)),
+}
+
+
+def rotated_planes(poses: Floats, source_up: Axis, target_up: Axis) -> Floats:
+    """(T, 17, 3) poses as new (3, T, 17) planes, with `source_up` turned to `target_up`."""
+    planes = np.empty((3, *poses.shape[:2]), np.float32)
+    rotation = np.transpose(_TO_Y_UP[target_up]) @ _TO_Y_UP[source_up]
+    for target, source in zip(*np.nonzero(rotation), strict=True):
+        np.multiply(poses[..., source], int(rotation[target, source]), out=planes[target])
+    return planes
+
+
+def norms(planes: Floats) -> Floats:
+    x, y, z = planes * planes
+    return np.sqrt(x + y + z)
+
+
+def bone_vectors(planes: Floats) -> Floats:
+    return planes[..., 1:] - planes.take(BONE_PARENTS, axis=2)
+
+
+def at_rows(planes: Floats, rows: NDArray[np.intp]) -> Floats:
+    """Each joint from its own row: `rows` is (n, 17)."""
+    return planes.reshape(3, -1).take(rows * JOINT_COUNT + np.arange(JOINT_COUNT), axis=1)
+
+
+def row_medians(values: Floats) -> Floats:
+    """The lower median of each row's numbers; NaN if it has none."""
+    counts = (~np.isnan(values)).sum(axis=1)
+    return np.sort(values, axis=1)[np.arange(len(values)), (counts - 1) // 2]
+
+
+def with_canonical_bones(planes: Floats) -> Floats:
+    """Keep the pelvis and each bone's direction. Joints beyond a missing one become missing."""
+    bones = bone_vectors(planes)
+    bones *= CANONICAL_METRES / norms(bones)
+    rebuilt = planes.copy()
+    for bone, parent in enumerate(BONE_PARENTS):
+        rebuilt[..., bone + 1] = rebuilt[..., parent] + bones[..., bone]
+    return rebuilt
