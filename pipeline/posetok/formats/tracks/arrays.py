@@ -1,0 +1,98 @@
+"""From a file's named arrays to clips: which array holds the poses, and along which axes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.errors import DataError
+from posetok.formats.tracks import limits
+from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.keys import check_pose_shape, choose_pose_key, listing
+from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.stored import Stored
+
+_POSE_AXES = ["time", "joint", "xyz"]
+
+
+def describe_arrays(arrays: Mapping[str, Stored]) -> list[str]:
+    return [f"{key or 'array'}: {array}" for key, array in arrays.items()]
+
+
+def array_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> Iterator[Clip]:
+    """One clip for each entry of the batch and person axes."""
+    shapes = {key: array.shape for key, array in arrays.items()}
+    key = choose_pose_key(shapes, settings.key, dimensions=3)
+    array = arrays[key]
+    axes = _axes(array.shape, settings)
+    outer = [axis for axis, name in enumerate(axes) if name not in _POSE_AXES]
+    inner = [axes.index(name) for name in _POSE_AXES]
+    counts, shape = ([array.shape[axis] for axis in group] for group in (outer, inner))
+    check_pose_shape(shape, f"{key or 'the array'} has shape {array.shape}", settings)
+    limits.check_limit(math.prod(counts), limits.MAX_VIDEOS, "videos")
+    if not math.prod(counts):
+        yield Clip((0, *shape[1:]), [])
+        return
+    lengths = _lengths(arrays, key, counts, shape[0])
+
+    def clip(index: tuple[int, ...], blocks: Iterator[NDArray]) -> Clip:
+        suffix = "".join(f"_{i}" for i, count in zip(index, counts, strict=True) if count > 1)
+        length = int(lengths[index[0]]) if lengths is not None else shape[0]
+        return Clip((length, *shape[1:]), _first(length, blocks), suffix=suffix)
+
+    if array.strides is not None or outer != list(range(len(outer))):
+        whole = array.read(np.float32).transpose(outer + inner)
+        yield from (clip(index, iter([whole[index]])) for index in np.ndindex(*counts))
+        return
+    with array.stream() as take:
+        for index in np.ndindex(*counts):
+            order = [axis - len(outer) for axis in inner]
+            yield clip(index, _blocks(take, array.shape[len(outer) :], order))
+
+
+def _axes(shape: tuple[int, ...], settings: SourceSettings) -> list[str]:
+    if settings.axes is None and len(shape) in (3, 4):
+        return ["batch", *_POSE_AXES][-len(shape) :]
+    axes = (settings.axes or "").split(",")
+    if settings.axes and len(axes) == len(shape):
+        return axes
+    if len(shape) == 2 and shape[1] in (251, 263):
+        raise DataError(
+            f"shape {shape} is that of HumanML3D or KIT feature vectors, not joint positions. "
+            "Give the files in new_joints instead of those in new_joint_vecs"
+        )
+    raise DataError(
+        f"expected the axes ({settings.axes or 'time,joint,xyz'}), got shape {shape}. "
+        "Name its axes with --set source.axes=…, or choose another array with --key"
+    )
+
+
+def _lengths(
+    arrays: Mapping[str, Stored], key: str, counts: list[int], frames: int
+) -> NDArray | None:
+    """How many frames of each batch entry are real, from `lengths` beside the poses."""
+    name = key[: key.rfind(".") + 1] + "lengths"
+    if not counts or name not in arrays:
+        return None
+    if arrays[name].shape == (counts[0],):
+        lengths = arrays[name].read()
+        if ((lengths >= 0) & (lengths <= frames) & (lengths == np.floor(lengths))).all():
+            return lengths
+    shapes = listing({k: arrays[k].shape for k in (key, name)})
+    raise DataError(f"expected {name} to hold {counts[0]} numbers from 0 to {frames}: {shapes}")
+
+
+def _blocks(take: Callable, shape: tuple[int, ...], order: list[int]) -> Iterator[NDArray]:
+    """One video from the stream: in blocks if time comes first, otherwise whole."""
+    row = math.prod(shape[1:])
+    step = max(1, limits.BLOCK_VALUES // row) if order[0] == 0 else shape[0]
+    for start in range(0, shape[0], step):
+        rows = min(step, shape[0] - start)
+        yield take(rows * row, np.float32).reshape(rows, *shape[1:]).transpose(order)
+
+
+def _first(frames: int, blocks: Iterator[NDArray]) -> Iterator[NDArray]:
+    for block in blocks:  # to the end, so that the stream stands at the next video
+        yield block[:frames]
+        frames = max(0, frames - len(block))

@@ -1,0 +1,22 @@
+"""What every container's reader gives: one person's points, as they were saved."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from numpy.typing import NDArray
+
+from posetok.pose.track import Units
+
+
+@dataclass(frozen=True)
+class Clip:
+    shape: tuple[int, ...]  # (frames, points, 3), or 4 with confidence
+    blocks: Iterable[NDArray]  # the frames in order; to be used up before the next clip is asked for
+    video_id: str | None = None  # if the file states one
+    suffix: str = ""  # tells apart the people or samples of one video
+    names: tuple[str, ...] | None = None  # of the points
+    frames: NDArray | None = None  # (frames,) numbers, counted from 0
+    times: NDArray | None = None  # (frames,) seconds
+    presence: NDArray | None = None  # (frames,)
+    units: Units | None = None
+    fps: float | None = None

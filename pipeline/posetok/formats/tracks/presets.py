@@ -1,0 +1,19 @@
+"""What each pose tool fixes about its output, as config tables that the user's own override."""
+
+_ALREADY_SMOOTH = {"smooth_frames": 1}
+_CAMERA_SPACE = {"skeleton": "h36m17", "units": "m", "up": "-y"}
+_OPENSIM = {"up": "+y"}  # a TRC header gives the units and the rate
+_HUMANML3D = {"skeleton": "smpl22", "units": "m", "up": "+y", "fps": 20}
+
+PRESETS: dict[str, dict[str, dict[str, object]]] = {
+    "motionbert": {"source": {**_CAMERA_SPACE, "units": "relative"}},
+    "videopose3d": {"source": _CAMERA_SPACE},
+    "mhformer": {"source": _CAMERA_SPACE},
+    # MMPose saves camera space (x, y, z) as (-x, z, -y), which is a reflection.
+    "mmpose": {"source": {"skeleton": "h36m17", "units": "m", "up": "+z", "mirrored": True}},
+    "mediapipe": {"source": {**_CAMERA_SPACE, "skeleton": "mediapipe33"}},
+    "pose2sim": {"source": _OPENSIM, "clean": _ALREADY_SMOOTH},
+    "opencap": {"source": _OPENSIM, "clean": _ALREADY_SMOOTH},
+    "mdm": {"source": {**_HUMANML3D, "axes": "batch,joint,xyz,time"}, "clean": _ALREADY_SMOOTH},
+    "humanml3d": {"source": _HUMANML3D, "clean": _ALREADY_SMOOTH},
+}
