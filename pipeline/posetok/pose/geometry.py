@@ -4,6 +4,9 @@ Cleaning holds poses as planes, (3, T, 17), so that numpy's inner loops are long
 operations that IEEE 754 rounds exactly, in a fixed order, so every CPU gives the same bits.
 """
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -34,10 +37,15 @@ _TO_Y_UP = {
 def rotated_planes(poses: Floats, source_up: Axis, target_up: Axis) -> Floats:
     """(T, 17, 3) poses as new (3, T, 17) planes, with `source_up` turned to `target_up`."""
     planes = np.empty((3, *poses.shape[:2]), np.float32)
-    rotation = np.transpose(_TO_Y_UP[target_up]) @ _TO_Y_UP[source_up]
-    for target, source in zip(*np.nonzero(rotation), strict=True):
-        np.multiply(poses[..., source], int(rotation[target, source]), out=planes[target])
+    for plane, (axis, sign) in zip(planes, _source_axes(source_up, target_up), strict=True):
+        np.multiply(poses[..., axis], sign, out=plane)
     return planes
+
+
+@cache
+def _source_axes(source_up: Axis, target_up: Axis) -> list[tuple[int, int]]:
+    rotation = np.transpose(_TO_Y_UP[target_up]) @ _TO_Y_UP[source_up]
+    return [(int(np.abs(row).argmax()), int(row.sum())) for row in rotation]
 
 
 def norms(planes: Floats) -> Floats:
@@ -49,9 +57,9 @@ def bone_vectors(planes: Floats) -> Floats:
     return planes[..., 1:] - planes.take(BONE_PARENTS, axis=2)
 
 
-def at_rows(planes: Floats, rows: NDArray[np.intp]) -> Floats:
+def at_rows(planes: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
     """Each joint from its own row: `rows` is (n, 17)."""
-    return planes.reshape(3, -1).take(rows * JOINT_COUNT + np.arange(JOINT_COUNT), axis=1)
+    return planes.reshape(len(planes), -1).take(rows * JOINT_COUNT + np.arange(JOINT_COUNT), axis=1)
 
 
 def row_medians(values: Floats) -> Floats:

@@ -13,7 +13,7 @@ from posetok.pose.track import Track
 # A joint that moves on both sides of a step is less predictable, and is forgiven this share of
 # that motion, up to a speed in body lengths a second. The cap exposes flicker between two people.
 FORGIVEN_SHARE = 0.75
-FORGIVEN_SPEED = 2.0
+FORGIVEN_SPEED = 3.0
 # Body lengths a second by which one limb may stray further as a step gets longer than 1/30 s.
 LIMB_STRAY_SPEED = 3.0
 # When fewer joints than this show, their mean does not speak for the body.
@@ -74,7 +74,10 @@ def _jumps(
     move = at_rows(planes, end) - at_rows(planes, start)
     velocity = np.zeros((3, len(start) + 1, start.shape[1]), np.float32)
     np.divide(move, seconds, out=velocity[:, :-1], where=is_step)
-    earlier, later = at_rows(velocity, start), at_rows(velocity, end + 1)
+    # At either end of a run, the one neighbouring step stands in for both.
+    has_step = np.append(is_step, np.zeros_like(is_step[:1]), axis=0)[None]
+    earlier = at_rows(velocity, np.where(at_rows(has_step, start)[0], start, end + 1))
+    later = at_rows(velocity, np.where(at_rows(has_step, end + 1)[0], end + 1, start))
 
     # Under 1/30 s, limits stop shrinking with the step: noise does not.
     span = np.maximum(seconds, np.float32(1 / FPS))

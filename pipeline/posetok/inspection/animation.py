@@ -1,0 +1,101 @@
+"""Skeletons drawn over each other in a GIF, upright, from two sides."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.errors import DataError, UsageError, import_extra
+from posetok.formats.atomic import replacing
+from posetok.pose.body import FPS, JOINTS, PARENTS
+from posetok.pose.geometry import Floats, rotated_planes
+from posetok.pose.track import Axis
+
+MAX_FRAMES = 20 * FPS
+VIEW_PIXELS = 300
+CAPTION_PIXELS = 28
+# Drawn this many times larger and then reduced, for soft edges.
+ZOOM = 2
+BACKDROP = (176, 184, 196)
+COLOURS = (BACKDROP, (213, 94, 0), (0, 114, 178))
+INK, WHITE = (50, 56, 66), (255, 255, 255)
+SHADES = 6
+
+
+def animate(
+    path: Path, skeletons: Mapping[str, Floats], up: Axis = "+y", captions: Sequence[str] = ()
+) -> int:
+    """Draw up to three labelled (T, 17, 3) motions at 30 fps; return how many frames were drawn.
+
+    That is at most MAX_FRAMES. NaN joints are left out. A caption defaults to the frame's time.
+    """
+    if Path(path).suffix.lower() != ".gif":
+        raise UsageError(f"--animate writes a GIF, so its path must end in .gif, got {path}")
+    import_extra("PIL", "plot")
+    from PIL import Image, ImageDraw, ImageFont
+
+    motions = np.stack(
+        [rotated_planes(poses[:MAX_FRAMES], up, "+y") for poses in skeletons.values()], axis=1
+    )
+    if not np.isfinite(motions).any():
+        raise DataError("there is no pose to animate")
+    pixels = _projected(motions) * ZOOM
+    colours = COLOURS if len(skeletons) > 1 else COLOURS[1:]
+    font = ImageFont.load_default(13 * ZOOM)
+    blank = Image.new("RGB", (2 * VIEW_PIXELS * ZOOM, (VIEW_PIXELS + CAPTION_PIXELS) * ZOOM), WHITE)
+    pen, left, top = ImageDraw.Draw(blank), 10.0 * ZOOM, (VIEW_PIXELS + 6) * ZOOM
+    for label, colour in zip(skeletons, colours, strict=False):
+        pen.rectangle((left, top + 5 * ZOOM, left + 14 * ZOOM, top + 10 * ZOOM), colour)
+        pen.text((left + 19 * ZOOM, top), label, INK, font)
+        left += font.getlength(label) + 34 * ZOOM
+    # One palette for all frames keeps the colours from flickering.
+    palette = Image.new("P", (1, 1))
+    blends = [(colour, WHITE) for colour in (*COLOURS, INK)] + [COLOURS[:2]]
+    palette.putpalette(np.array([np.linspace(*pair, SHADES) for pair in blends], "u1").tobytes())
+
+    images = []
+    for index, frame in enumerate(pixels):
+        image = blank.copy()
+        pen = ImageDraw.Draw(image)
+        for views, colour in zip(frame, colours, strict=False):
+            for joints in views:
+                _draw_skeleton(pen, joints, colour, (7 if colour == BACKDROP else 2) * ZOOM)
+        caption = captions[index] if captions else f"{index / FPS:.1f} s"
+        pen.text((image.width - 10 * ZOOM, top), caption, INK, font, anchor="ra")
+        images.append(image.reduce(ZOOM).quantize(palette=palette, dither=Image.Dither.NONE))
+    # A GIF counts in hundredths of a second, so 30 fps is a pattern of 30 and 40 ms.
+    durations = (10 * np.diff(np.rint(np.arange(len(images) + 1) * 100 / FPS))).tolist()
+    with replacing(Path(path)) as temporary:
+        images[0].save(
+            temporary, save_all=True, append_images=images[1:], duration=durations, loop=0
+        )
+    return len(images)
+
+
+def _projected(motions: Floats) -> NDArray[np.float64]:
+    """(3, skeletons, T, 17) to pixels (T, skeletons, 2 views, 17, 2), at one scale throughout."""
+    x, y, z = np.where(np.isfinite(motions), motions, np.nan).astype(np.float64)
+    # Turn the body's usual heading towards the viewer, whatever the capture's axes were.
+    left, right = JOINTS.index("l_hip"), JOINTS.index("r_hip")
+    heading = np.arctan2(*(np.nansum(axis[..., left] - axis[..., right]) for axis in (z, x)))
+    angles = heading + 0.3 + np.array([0, np.pi / 2])
+    views = [np.stack([x * np.cos(angle) + z * np.sin(angle), -y], axis=-1) for angle in angles]
+    bounds = [(np.nanmin(p, axis=(0, 1, 2)), np.nanmax(p, axis=(0, 1, 2))) for p in views]
+    scale = 0.9 * VIEW_PIXELS / (max((high - low).max() for low, high in bounds) or 1)
+    placed = [
+        (points - (low + high) / 2) * scale + VIEW_PIXELS * np.array([view + 0.5, 0.5])
+        for view, (points, (low, high)) in enumerate(zip(views, bounds, strict=True))
+    ]
+    return np.stack(placed).transpose(2, 1, 0, 3, 4)
+
+
+def _draw_skeleton(pen: Any, joints: NDArray[np.float64], colour: object, width: int) -> None:
+    is_seen = np.isfinite(joints).all(axis=1)
+    points = [tuple(point) for point in joints.tolist()]
+    for joint in np.flatnonzero(is_seen):
+        if is_seen[PARENTS[joint]]:
+            pen.line([points[PARENTS[joint]], points[joint]], colour, width)
+        (x, y), radius = points[joint], width / 2 + 1.5 * ZOOM
+        pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
