@@ -7,8 +7,9 @@ from itertools import chain
 import numpy as np
 
 from posetok.codec.decoded import Decoded, Problem
-from posetok.codec.parse import Fault, Grammar
-from posetok.codec.parse_text import Source, Window, find_windows
+from posetok.codec.parse import Evaluator, Fault
+from posetok.codec.parse_text import Window, find_windows
+from posetok.codec.passages import Source
 from posetok.errors import DataError, UsageError
 from posetok.pose.body import JOINTS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 
@@ -61,39 +62,38 @@ def _read_ahead(batches: Iterator[list[Window]], count: int) -> list[Window]:
 def _usual_length(windows: list[Window]) -> int:
     """The length that most valid joints have; of equals, the first."""
     votes: Counter[int] = Counter()
-    for window in windows:
+    for _, _, window in windows:
         if window.frames:
             votes[window.frames] += sum(window.valid)
     return votes.most_common(1)[0][0] if votes else USUAL_FRAMES
 
 
 def _problems(windows: list[Window], frames: int, first_row: int) -> Iterator[Problem]:
-    for row, window in enumerate(windows, first_row):
+    for row, (passage, origin, window) in enumerate(windows, first_row):
         faults = window.faults
         if window.frames not in (0, frames):
             message = f"it has {window.frames} frames, but this result holds windows of {frames}"
             faults = [*faults, Fault(window.start, None, message)]
-        for token, joint, message in faults:
-            passage = window.passage
-            place = passage.label if window.origin is None else passage.place(window.origin + token)
+        for token, joint, message, within in faults:
+            place = passage.place(origin + token, within)
             yield Problem(row, None if joint is None else JOINTS[joint], place, message)
 
 
 def _decode(windows: list[Window], frames: int) -> Decoded:
     decoded = Decoded.blank(len(windows), frames)
-    decoded.fps[:] = [window.fps for window in windows]
+    decoded.fps[:] = [window.parsed.fps for window in windows]
     decoded.sources[:] = [window.passage.source for window in windows]
-    rows_by_grammar: dict[Grammar, list[int]] = defaultdict(list)
-    for row, window in enumerate(windows):
-        if window.frames == frames and any(window.valid):
-            rows_by_grammar[window.grammar].append(row)
+    rows_by_evaluator: dict[Evaluator, list[int]] = defaultdict(list)
+    for row, (_, _, window) in enumerate(windows):
+        if window.evaluator and window.frames == frames:
+            rows_by_evaluator[window.evaluator].append(row)
             decoded.valid[row] = window.valid if window.faults else True
     step = FRAMES_AT_ONCE // frames
-    for grammar, all_rows in rows_by_grammar.items():
+    for evaluate, all_rows in rows_by_evaluator.items():
         for start in range(0, len(all_rows), step):
             rows = all_rows[start : start + step]
-            ids = np.concatenate([windows[row].ids for row in rows], dtype=np.int32)
-            decoded.poses[rows], decoded.is_knot[rows] = grammar.decode(ids, frames)
+            knots = [windows[row].parsed.knots for row in rows]
+            decoded.poses[rows], decoded.is_knot[rows] = evaluate(knots, frames)
     decoded.poses.swapaxes(1, 2)[~decoded.valid] = np.nan
     decoded.is_knot[~decoded.valid] = False
     return decoded

@@ -1,46 +1,36 @@
-"""What the parsers of every grammar share."""
+"""What the parsers of every grammar give."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ids = NDArray[np.int32]
-Offsets = NDArray[np.int64]
+from posetok.pose.body import JOINT_COUNT
 
-# The id of a tag that is spelled like a pose token and is none, such as <nose_x_300>.
-UNKNOWN = -1
+# (the knots of some windows, their frames) -> poses (N, W, 17, 3) and is_knot (N, 17, W)
+Evaluator = Callable[[list[Any], int], tuple[NDArray[np.float32], NDArray[np.bool_]]]
+
+ALL_VALID, NONE_VALID = (True,) * JOINT_COUNT, (False,) * JOINT_COUNT
 
 
 class Fault(NamedTuple):
     token: int  # index among the tags given to the parser
     joint: int | None
     message: str
+    within: int = 0  # characters from the start of that tag
 
 
-class Salvaged(NamedTuple):
-    """What could be read of a window that is not well formed."""
+class Parsed(NamedTuple):
+    """A window, as far as it could be read. Without faults it is well formed."""
 
-    frames: int  # 0 if its tokens do not say
-    fps: int  # likewise
-    ids: Sequence[int]  # a well-formed window, with stand-ins for the joints that are not valid
-    valid: Sequence[bool]
-    faults: list[Fault]
-    start: int  # index of its first tag
-
-
-@dataclass(frozen=True)
-class Grammar:
-    """Functions on windows whose ids lie in a row; `offsets` (N + 1) says where each starts."""
-
-    # (ids, offsets) -> each window's frames, 0 unless it is well formed; and its fps
-    measure: Callable[[Ids, Offsets], tuple[NDArray[np.int64], NDArray[np.int64]]]
-    # (ids of well-formed windows, their frames) -> poses (N, W, 17, 3) and is_knot (N, 17, W)
-    decode: Callable[[Ids, int], tuple[NDArray[np.float32], NDArray[np.bool_]]]
-    # the tags of a stretch that is not a well-formed window -> the windows in it
-    salvage: Callable[[Sequence[str]], Iterator[Salvaged]]
+    frames: int = 0  # 0 if its tokens do not say
+    fps: int = 0  # likewise
+    evaluator: Evaluator | None = None  # None if no joint is valid
+    knots: Any = None  # in the form that the evaluator takes
+    valid: Sequence[bool] = NONE_VALID
+    faults: Sequence[Fault] = ()
+    start: int = 0  # index of its first tag
 
 
 def shown(tag: str) -> str:
