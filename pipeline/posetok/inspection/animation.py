@@ -92,7 +92,7 @@ def _projected(motions: Floats) -> NDArray[np.float64]:
 
 
 def _draw_skeleton(pen: Any, joints: NDArray[np.float64], colour: object, width: int) -> None:
-    is_seen = np.isfinite(joints).all(axis=1)
+    is_seen = np.isfinite(joints.sum(axis=1))
     points = [tuple(point) for point in joints.tolist()]
     for joint in np.flatnonzero(is_seen):
         if is_seen[PARENTS[joint]]:

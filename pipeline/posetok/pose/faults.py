@@ -71,7 +71,7 @@ def _no_faults(track: Track, rows: slice = slice(None)) -> Faults:
 def _mark_values(track: Track, rows: slice, settings: CleanSettings, faults: Faults) -> Floats:
     """Mark the joints without a usable value, and return the lengths of the remaining bones."""
     planes = rotated_planes(track.positions[rows], track.up, "+y")
-    faults.mark("nan", ~np.isfinite(planes).all(axis=0))
+    faults.mark("nan", np.logical_not(np.isfinite(planes).all(axis=0)))
     if settings.drop_zero_frames:
         is_zero = (planes == 0).all(axis=0)
         # Many tools centre on the pelvis, so a zero there means nothing by itself.

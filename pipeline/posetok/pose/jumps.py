@@ -13,9 +13,9 @@ from posetok.pose.track import Track
 # A joint that moves on both sides of a step is less predictable, and is forgiven this share of
 # that motion, up to a speed in body lengths a second. The cap exposes flicker between two people.
 FORGIVEN_SHARE = 0.75
-FORGIVEN_SPEED = 3.0
+FORGIVEN_SPEED = 2.0
 # Body lengths a second by which one limb may stray further as a step gets longer than 1/30 s.
-LIMB_STRAY_SPEED = 3.0
+LIMB_STRAY_SPEED = 4.0
 # When fewer joints than this show, their mean does not speak for the body.
 MIN_JOINTS_IN_MEAN = 8
 
@@ -96,4 +96,4 @@ def _jumps(
     if settings.max_jump:
         joints = np.maximum(is_step.sum(axis=1), MIN_JOINTS_IN_MEAN)
         is_jump[:, 0] |= sum(excess.T) > settings.max_jump * joints
-    return is_jump.any(axis=1)
+    return np.asarray(is_jump.any(axis=1))

@@ -41,6 +41,6 @@ def resample(screened: Screened, frame_ids: NDArray[np.int64]) -> tuple[Floats, 
         weight = np.where(start != end, elapsed / width, 0).astype(np.float32)
         planes += (at_rows(source, end) - planes) * weight
         is_gap = (end - start > 1) | (timing.clock[end] - timing.clock[start] >= 1.5)
-        is_filled = (is_gap & is_known).any(axis=1)
+        is_filled[:] = (is_gap & is_known).any(axis=1)
     np.copyto(planes, np.nan, where=~is_known)
     return planes, is_filled

@@ -33,10 +33,11 @@ def demo_tracks() -> dict[str, NDArray[np.float32]]:
     gaps[50:53] = np.nan  # short enough to fill
     gaps[130:160] = 0  # what many tools write when they see nobody
     gaps[230:234, JOINTS.index("l_wrist")] = np.nan
-    gaps[290:305, JOINTS.index("r_ankle")] += np.float32([0.9, 0.3, 0])
+    gaps[290:305, JOINTS.index("r_ankle")] += (1.2, 0.3, 0)
 
     switch = _filmed(12, seed=3)
-    switch[185:] = 0.9 * _filmed(12, seed=4)[185:] + np.float32([1.2, 0, 0])
+    switch[185:] = 0.9 * _filmed(12, seed=4)[185:]
+    switch[185:] += (1.2, 0, 0)
     return {"demo_clean": _filmed(20, seed=1), "demo_gaps": gaps, "demo_switch": switch}
 
 
