@@ -45,7 +45,7 @@ def decode_batches(
             windows = batch[start : start + step]
             problems = _problems(windows, frames, done)
             if strict and (first := next(problems, None)):
-                raise DataError(f"{first}. Lenient decoding keeps what can be read")
+                raise DataError(f"{first}. Decoding with --lenient or strict=False keeps the rest")
             decoded = _decode(windows, frames)
             decoded.problems += problems
             done += len(windows)

@@ -1,0 +1,66 @@
+"""Megatron-LM's indexed dataset: ids in a `.bin`, and where each document lies in an `.idx`."""
+
+import struct
+from array import array
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.export.publish import ValidationFailed
+
+_MAGIC, _VERSION = b"MMIDIDX\0\0", 1
+_HEADER = struct.Struct("<9sQBQQ")
+_DTYPES = {8: np.dtype("<u2"), 4: np.dtype("<i4")}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def id_dtype(vocabulary_size: int) -> np.dtype[Any]:
+    return _DTYPES[8 if vocabulary_size < 65_500 else 4]
+
+
+class IndexedWriter:
+    """Writes each document as one sequence. A document may come in several parts."""
+
+    def __init__(self, prefix: Path, dtype: np.dtype[Any]) -> None:
+        self._prefix, self._dtype = prefix, dtype
+        self._ends = array("q")
+        self.tokens = 0
+
+    def write(self, ids: NDArray[Any], ends: NDArray[np.int64]) -> None:
+        """Append ids; documents end before these indices into them."""
+        with open(f"{self._prefix}.bin", "ab") as file:
+            file.write(np.ascontiguousarray(ids, self._dtype).data)
+        self._ends.extend((ends + self.tokens).tolist())
+        self.tokens += len(ids)
+
+    def close(self) -> None:
+        bounds = np.concatenate([[0], np.frombuffer(self._ends, np.int64)])
+        count = len(self._ends)
+        with open(f"{self._prefix}.idx", "wb") as file:
+            file.write(_HEADER.pack(_MAGIC, _VERSION, _CODES[self._dtype], count, count + 1))
+            file.write(np.diff(bounds).astype("<i4").data)
+            file.write((bounds[:-1] * self._dtype.itemsize).astype("<i8").data)
+            file.write(np.arange(count + 1, dtype="<i8").data)
+
+
+def read_index(prefix: Path) -> tuple[np.dtype[Any], NDArray[np.int64]]:
+    """The ids' type, and the (documents + 1) bounds in ids, if the two files agree."""
+    index = Path(f"{prefix}.idx").read_bytes()
+    magic, version, code, count, bound_count = _HEADER.unpack_from(index)
+    if (magic, version, len(index)) != (
+        _MAGIC,
+        _VERSION,
+        _HEADER.size + 12 * count + 8 * bound_count,
+    ):
+        raise ValidationFailed(f"{prefix.name}.idx is not laid out as Megatron expects")
+    dtype = _DTYPES[code]
+    lengths = np.frombuffer(index, "<i4", count, _HEADER.size)
+    offsets = np.frombuffer(index, "<i8", count, _HEADER.size + 4 * count)
+    bounds = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
+    if not np.array_equal(
+        bounds * dtype.itemsize, [*offsets, Path(f"{prefix}.bin").stat().st_size]
+    ):
+        raise ValidationFailed(f"{prefix.name}.idx does not match {prefix.name}.bin")
+    return dtype, bounds
