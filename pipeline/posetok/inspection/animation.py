@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,17 +25,22 @@ SHADES = 6
 
 
 def animate(
-    path: Path, skeletons: Mapping[str, Floats], up: Axis = "+y", captions: Sequence[str] = ()
+    path: Path,
+    skeletons: Mapping[str, Floats],
+    up: Axis | None = None,
+    captions: Sequence[str] = (),
 ) -> int:
     """Draw up to three labelled (T, 17, 3) motions at 30 fps; return how many frames were drawn.
 
-    That is at most MAX_FRAMES. NaN joints are left out. A caption defaults to the frame's time.
+    That is at most MAX_FRAMES. NaN joints are left out. A caption defaults to the frame's time,
+    and `up` to the axis along which the trunk mostly points.
     """
     if Path(path).suffix.lower() != ".gif":
         raise UsageError(f"--animate writes a GIF, so its path must end in .gif, got {path}")
     import_extra("PIL", "plot")
     from PIL import Image, ImageDraw, ImageFont
 
+    up = up or _trunk_axis(next(iter(skeletons.values()))[:MAX_FRAMES])
     motions = np.stack(
         [rotated_planes(poses[:MAX_FRAMES], up, "+y") for poses in skeletons.values()], axis=1
     )
@@ -72,6 +77,12 @@ def animate(
             temporary, save_all=True, append_images=images[1:], duration=durations, loop=0
         )
     return len(images)
+
+
+def _trunk_axis(poses: Floats) -> Axis:
+    trunk = np.nansum(poses[:, JOINTS.index("thorax")] - poses[:, 0], axis=0)
+    axis = np.abs(trunk).argmax()
+    return get_args(Axis)[2 * axis + (trunk[axis] < 0)]
 
 
 def _projected(motions: Floats) -> NDArray[np.float64]:

@@ -1,0 +1,48 @@
+"""`posetok inspect`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from posetok.cli.options import config_from, overrides_from, settings_options
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@click.option("--video", metavar="ID", help="Which video of the file; the first by default.")
+@click.option("--window", type=int, metavar="N", help="Print the tokens of this window_id.")
+@click.option("--plot", type=_FILE, help="Draw the timeline and joint curves: a .png or .svg.")
+@click.option("--animate", type=_FILE, help="Draw the input and decoded skeletons: a .gif.")
+@click.option("--run", type=Path, metavar="OUT", help="Use the settings of the run in OUT.")
+@settings_options("source", "clean", "window", "tokens")
+@click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+def inspect(
+    file: Path,
+    video: str | None,
+    window: int | None,
+    plot: Path | None,
+    animate: Path | None,
+    run: Path | None,
+    debug: bool,
+    **options: Any,
+) -> None:
+    """Show what one file holds, and what each step does to it.
+
+    FILE holds tracks, clean frames, windows or tokens. Nothing is written unless asked for.
+    """
+    from posetok.inspection.inspect_file import id_in_plan, inspect_file
+    from posetok.run.plan import load_plan
+
+    if run is None:
+        config = config_from(options)
+    elif options.get("config"):
+        raise click.UsageError("--run and --config both give settings. Leave one out")
+    else:
+        plan = load_plan(run)
+        config = plan.config.changed(overrides_from(options))
+        video = id_in_plan(plan, file) if video is None else video
+    for line in inspect_file(file, config, video, window, plot, animate):
+        click.echo(line)

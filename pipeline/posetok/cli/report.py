@@ -1,0 +1,42 @@
+"""`posetok report`."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="the page to write; OUT/.posetok/report.html by default",
+)
+@click.option(
+    "--json", "as_json", is_flag=True, help="print the figures; a page only with --output"
+)
+@click.option("--debug", is_flag=True, help="show the traceback of an error")
+def report(out: Path, output: Path | None, as_json: bool, debug: bool) -> None:
+    """Write a page on the yield and quality of the run in OUT."""
+    import json
+
+    from posetok.formats.atomic import replacing
+    from posetok.run.report import report_figures
+    from posetok.run.report_page import notices, report_page
+    from posetok.run.state import state_path
+
+    if output and output.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter("the name must end in .html", param_hint="--output")
+    figures = report_figures(out)
+    for notice in notices(figures):
+        click.echo(notice, err=True)
+    if output or not as_json:
+        page = output or state_path(out, "report.html")
+        try:
+            with replacing(page) as temporary:
+                temporary.write_text(report_page(figures), encoding="utf-8")
+        except OSError as error:
+            raise click.FileError(str(page), f"{error.strerror}. Give another --output") from error
+        click.echo(f"wrote {page}", err=as_json)
+    if as_json:
+        click.echo(json.dumps(figures, indent=2))

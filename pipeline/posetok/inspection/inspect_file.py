@@ -1,0 +1,91 @@
+"""What `posetok inspect` says and draws."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from posetok.errors import DataError, UsageError
+from posetok.formats.records import record_kind
+from posetok.formats.tracks.read import describe, require_declarations
+from posetok.inspection.animation import animate
+from posetok.inspection.examine import examine, listed
+from posetok.inspection.findings import Findings
+from posetok.inspection.plot import plot
+from posetok.inspection.text import step_lines, window_lines
+from posetok.pose.body import FPS
+from posetok.run.config import Config
+from posetok.run.defaults import complete
+from posetok.run.plan import Plan
+
+_HOLDS = {"frames": "clean frames", "windows": "windows", "tokens": "token records"}
+
+
+def inspect_file(
+    path: Path,
+    config: Config,
+    video: str | None = None,
+    window: int | None = None,
+    plot_path: Path | None = None,
+    animation_path: Path | None = None,
+) -> Iterator[str]:
+    """Lines to print. They come as they are known, so an error follows what led up to it."""
+    try:
+        kind = record_kind(path)
+        yield f"{path}: {_HOLDS.get(kind or '', 'pose tracks')}"
+        if kind is None and not config.source.model_dump(exclude_defaults=True):
+            yield from describe(path)
+            if (window, plot_path, animation_path) == (None, None, None):
+                return
+        if kind is None:
+            require_declarations(config.source, [path])
+        if kind == "windows":
+            folders = dict.fromkeys(("input.dir", "output.dir"), path.parent)
+            config = complete("tokenize", config.changed(folders))
+        found, video_ids = examine(path, kind, config, video, window)
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from error
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror or error})") from error
+
+    if len(video_ids) > 1:
+        yield f"{len(video_ids):,} videos: {listed(video_ids)}. Choose one with --video"
+    settings = ", ".join(f"{key} {value}" for key, value in config.tokens.in_effect().items())
+    yield f"video {found.video_id!r}" + ("" if kind == "tokens" else f", {settings}")
+    yield from (f"warning: {warning}" for warning in found.tally.warnings)
+    yield ""
+    yield from step_lines(found)
+    if window is not None:
+        if found.focus is None:
+            nearest = sorted(sorted(found.window_ids, key=lambda start: abs(start - window))[:3])
+            raise UsageError(
+                f"no kept window has the window_id {window}"
+                + (f". The nearest are {', '.join(map(str, nearest))}" if nearest else "")
+            )
+        yield ""
+        yield from window_lines(found.focus)
+    if plot_path:
+        plot(plot_path, found)
+        yield f"wrote {plot_path}"
+    if animation_path:
+        yield f"wrote {animation_path} ({_animate(animation_path, found) / FPS:.1f} s)"
+
+
+def id_in_plan(plan: Plan, path: Path) -> str | None:
+    """The id that a run gave this file, which for a nested input includes its folders."""
+    names = {str(path.absolute()), str(path.parent.resolve() / path.name)}
+    return next((member.id for member in plan.members() if member.path in names), None)
+
+
+def _animate(path: Path, found: Findings) -> int:
+    if not found.reel:
+        raise DataError(f"{found.video_id!r} has no window to animate")
+    skeletons = {"decoded": np.concatenate([window.decoded for window in found.reel])}
+    if given := [window.given for window in found.reel if window.given is not None]:
+        skeletons = {"input": np.concatenate(given)} | skeletons
+    captions = [
+        f"window {window.window_id}, {(window.window_id + frame) / FPS:.1f} s"
+        for window in found.reel
+        for frame in range(found.window_frames)
+    ]
+    return animate(path, skeletons, found.up, captions)
