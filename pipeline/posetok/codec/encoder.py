@@ -3,14 +3,19 @@
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.compact import Directions, require_canonical
+from posetok.codec.compact_vocabulary import compact_vocabulary
 from posetok.codec.curvature import curvature_knots
+from posetok.codec.jit_cache import share_between_hosts
 from posetok.codec.settings import TokenSettings
 from posetok.codec.vocabulary import vocabulary
-from posetok.codec.xyz import RANGE_M
+from posetok.codec.xyz import RANGE_M, Knots
+from posetok.pose.body import JOINT_COUNT, MIN_WINDOW_FRAMES
 
 
 @dataclass(frozen=True)
@@ -23,30 +28,63 @@ class Encoded:
     errors_mm: NDArray[np.float32] | None = None
 
 
-def prepare(settings: TokenSettings) -> None:
-    """Load, or compile and store, what the method needs, before workers fork or tasks start."""
+def prepare(settings: TokenSettings, shared_folder: Path | None = None) -> None:
+    """Load, or compile and store, what the method needs, before workers fork or tasks start.
+
+    Compiled code goes to `shared_folder` if neither the install nor the home can be written.
+    This sets numba's target for the whole process, so it is for commands, not for library calls.
+    """
+    if settings.bound_mm is not None:
+        share_between_hosts(shared_folder)
+        encode_windows(np.empty((0, MIN_WINDOW_FRAMES, JOINT_COUNT, 3), np.float32), settings)
 
 
 def check_encodable(poses: NDArray[np.float32], settings: TokenSettings) -> None:
     """Raise DataError if the method cannot take these finite (N, W, 17, 3) windows."""
+    if settings.method == "compact":
+        require_canonical(poses)
 
 
 def encode_windows(poses: NDArray[np.float32], settings: TokenSettings) -> Encoded:
     """Tokenize windows that passed `check_encodable`."""
-    knots = curvature_knots(poses, settings)
-    ids, offsets = knots.token_ids()
-    tokens = _token_bytes()[ids].tolist()
+    knots, ids, offsets = _choose_knots(poses, settings)
+    tokens = _token_bytes(settings.method == "compact")[ids].tolist()
     texts = [b" ".join(tokens[start:end]) for start, end in pairwise(offsets.tolist())]
     clipped = (np.abs(poses) > RANGE_M).sum(axis=(1, 2, 3))
-    return Encoded(texts, np.diff(offsets), knots.is_knot, clipped)
+    errors = None if settings.bound_mm is None else _errors_mm(knots, poses)
+    return Encoded(texts, np.diff(offsets), knots.is_knot, clipped, errors)
 
 
 def measure_errors_mm(poses: NDArray[np.float32], settings: TokenSettings) -> NDArray[np.float32]:
     """(N, W, 17) decoding errors, for windows whose `Encoded` has none."""
-    misses = curvature_knots(poses, settings).poses().astype(np.float64) - poses
-    return (1000 * np.linalg.norm(misses, axis=3)).clip(max=1e30).astype(np.float32)
+    return _errors_mm(_choose_knots(poses, settings)[0], poses)
+
+
+def _choose_knots(
+    poses: NDArray[np.float32], settings: TokenSettings
+) -> tuple[Knots | Directions, NDArray[np.int32], NDArray[np.int64]]:
+    # The two searches import numba, which `curvature` does not wait for.
+    if settings.bound_mm is None:
+        knots = curvature_knots(poses, settings)
+    elif settings.method == "fit":
+        from posetok.codec.fit import fit_knots
+
+        knots = fit_knots(poses, settings.bound_mm, settings.most_knots)
+    else:
+        from posetok.codec.compact_fit import fit_directions
+
+        directions, is_timed = fit_directions(poses, settings.bound_mm, settings.most_knots)
+        return directions, *directions.token_ids(is_timed)
+    return knots, *knots.token_ids()
+
+
+def _errors_mm(knots: Knots | Directions, poses: NDArray[np.float32]) -> NDArray[np.float32]:
+    squares = np.square(knots.poses().astype(np.float64) - poses)
+    metres = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
+    return (1000 * metres).clip(max=1e30).astype(np.float32)
 
 
 @cache
-def _token_bytes() -> NDArray[np.object_]:
-    return np.array([token.encode() for token in vocabulary()], object)
+def _token_bytes(compact: bool) -> NDArray[np.object_]:
+    tokens = compact_vocabulary() if compact else vocabulary()
+    return np.array([token.encode() for token in tokens], object)

@@ -16,7 +16,7 @@ DEFAULT_TOLERANCES_MM: dict[Method, float] = {"fit": 20.0, "compact": 24.0}
 # A tolerance must be above these, for the reason given.
 TOLERANCE_FLOORS_MM: dict[Method, tuple[float, str]] = {
     "fit": (13.6, "the quantiser alone can put a joint 13.6 mm off"),
-    "compact": (16.0, "the grid of directions alone can put a joint 16 mm off"),
+    "compact": (18.0, "its grid of directions alone can put a joint nearly 18 mm off"),
 }
 
 

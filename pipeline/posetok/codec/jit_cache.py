@@ -1,0 +1,76 @@
+"""Find the folder for compiled kernels.
+
+numba checks only the file of the function that it caches, not those of its callees, and processes
+on unlike CPUs can overwrite each other's entries. So the folder is named after all of those.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_CODEC = Path(__file__).parent
+_fallbacks: list[Path] = []
+
+
+def share_between_hosts(fallback: Path | None) -> None:
+    """Compile for any CPU of this architecture, so that all nodes load the login node's build."""
+    if "numba" not in sys.modules:
+        os.environ.setdefault("NUMBA_CPU_NAME", "generic")
+    _fallbacks[:] = [fallback] if fallback else []
+
+
+@cache
+def cache_folder() -> Path | None:
+    """The first place that we can write to, or None."""
+    name = f"posetok-{_build_key()}"
+    passed_over = []
+    for place in _places():
+        folder = place / name
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError:
+            passed_over.append(folder)
+            continue
+        # numba does not read a cache that it cannot write, such as a home seen from a node.
+        for built in passed_over:
+            with suppress(OSError), tempfile.TemporaryDirectory(dir=place) as staging:
+                for source in built.glob("*/*.nb?"):
+                    copy = folder / source.relative_to(built)
+                    if not copy.exists():
+                        copy.parent.mkdir(exist_ok=True)
+                        os.replace(shutil.copyfile(source, Path(staging, "copy")), copy)
+        return folder
+    return None
+
+
+def _places() -> list[Path]:
+    home_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    places = [_CODEC / "__pycache__", *([home_cache / "posetok"] * home_cache.is_absolute())]
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        places.insert(0, Path(chosen))
+    return places + _fallbacks
+
+
+def _build_key() -> str:
+    import llvmlite.binding as llvm
+    import numba
+
+    config: Any = numba.config
+    cpu = config.CPU_NAME or llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
+    build = (llvm.get_process_triple(), cpu, config.CPU_FEATURES, numba.__version__)
+    digest = hashlib.sha256(repr(build).encode())
+    for source in sorted(_CODEC.glob("kernels/*.py")) + _constant_sources():
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _constant_sources() -> list[Path]:
+    """The modules outside `kernels` whose constants are compiled in."""
+    return [_CODEC / "grid.py", _CODEC.parent / "pose" / "body.py"]

@@ -1,0 +1,1 @@
+"""The compiled search behind `fit` and `compact`. Importing its modules imports numba."""
