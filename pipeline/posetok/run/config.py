@@ -1,0 +1,210 @@
+"""All the settings of a run, and how presets, a file and flags combine into them."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
+
+from posetok.codec.settings import TokenSettings
+from posetok.errors import UsageError
+from posetok.formats.tracks.presets import PRESETS
+from posetok.formats.tracks.settings import SourceSettings
+from posetok.pose.settings import CleanSettings, WindowSettings
+from posetok.section import Section
+
+Stage = Literal["run", "clean", "window", "tokenize"]
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("a line break or control character cannot go in a batch script")
+    return text
+
+
+# Stored settings must mean the same from any folder.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+SbatchValue = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+    AfterValidator(_one_line),
+]
+
+
+class InputSettings(Section):
+    dir: AbsolutePath | None = Field(None, description="folder of inputs")
+    file_list: AbsolutePath | None = Field(None, description="text file with an input on each line")
+    files: tuple[AbsolutePath, ...] = Field((), description="inputs, as when named as arguments")
+    pattern: str = Field("*", description="take only the folder's files whose path matches this")
+    recursive: bool | None = Field(
+        None,
+        description="look in subfolders; on, but for `tokenize` only in posetok's own output",
+    )
+
+
+class OutputSettings(Section):
+    dir: AbsolutePath | None = Field(None, description="folder for the output and the run's state")
+    format: Literal["jsonl", "parquet"] = Field(
+        "jsonl", description="jsonl is a file per video, parquet a file per shard"
+    )
+    shard_mb: float | None = Field(
+        None, gt=0, description="MiB of input in a shard; 32, or up to 1024 for Parquet"
+    )
+
+
+class RunSettings(Section):
+    executor: Literal["local", "slurm"] = Field("local", description="where shards run")
+    workers: int | None = Field(
+        None, ge=1, le=4096, description="worker processes; one per CPU that the process may use"
+    )
+    wait: bool = Field(False, description="with slurm, stay until the run ends")
+    array_share: bool = Field(
+        True, description="inside a SLURM array task, process only that task's share of the inputs"
+    )
+    error_sample: int = Field(
+        13, ge=1, description="with curvature, measure the error of one window in this many"
+    )
+
+
+class SlurmSettings(Section):
+    partition: SbatchValue | None = Field(None, description="partition")
+    account: SbatchValue | None = Field(None, description="account")
+    qos: SbatchValue | None = Field(None, description="quality of service")
+    time: int = Field(60, ge=1, description='limit per task: minutes, or as sbatch, "1-12:00:00"')
+    cpus_per_task: int = Field(4, ge=1, description="CPUs, and so workers, of a task")
+    mem: SbatchValue | None = Field(None, description='memory of a task, "8G"; 1 GB per CPU')
+    tasks: int | None = Field(
+        None, ge=1, description="tasks in the array; enough for a shard per CPU, at most 64"
+    )
+    throttle: int | None = Field(None, ge=1, description="most tasks running at once")
+    setup: tuple[str, ...] = Field((), description="shell lines to run first, like `module load`")
+    sbatch: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], bool | SbatchValue] = Field(
+        {}, description='more sbatch options: {constraint = "zen4", exclusive = true}'
+    )
+    srun: bool = Field(True, description="start the task through srun")
+    log_dir: AbsolutePath | None = Field(None, description="folder for logs; in the run's state")
+    max_requeues: int = Field(10, ge=0, description="times a task may requeue at its time limit")
+    max_resubmits: int = Field(2, ge=0, description="times that --wait resubmits lost shards")
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _minutes(cls, time: object) -> object:
+        match = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time))
+        if not match:
+            return time
+        days, parts = match[1], [int(part) for part in match[2].split(":")]
+        # As sbatch reads it: the first number is minutes, unless there are days or three numbers.
+        scales = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+        seconds = int(days or 0) * 86400 + sum(map(int.__mul__, parts, scales))
+        return -(-seconds // 60)
+
+
+class Config(Section):
+    input: InputSettings = Field(default_factory=InputSettings)
+    output: OutputSettings = Field(default_factory=OutputSettings)
+    source: SourceSettings = Field(default_factory=SourceSettings)
+    clean: CleanSettings = Field(default_factory=CleanSettings)
+    window: WindowSettings = Field(default_factory=WindowSettings)
+    tokens: TokenSettings = Field(default_factory=TokenSettings)
+    run: RunSettings = Field(default_factory=RunSettings)
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings)
+
+    def changed(self, overrides: Mapping[str, object]) -> "Config":
+        """A copy with these `table.key` settings replaced."""
+        return _validated(_merged(self.model_dump(), _nested(overrides)))
+
+
+SETTINGS = {
+    f"{name}.{key}": field
+    for name, table in Config.__annotations__.items()
+    for key, field in table.model_fields.items()
+}
+
+
+def load_config(file: Path | None, overrides: Mapping[str, object]) -> Config:
+    """Overrides (`table.key`) win over the file, and the file over the preset that either names."""
+    written = _read_toml(file) if file else {}
+    ways_in = ("dir", "file_list", "files")
+    if any(f"input.{way}" in overrides for way in ways_in) and type(written.get("input")) is dict:
+        written["input"] = {key: v for key, v in written["input"].items() if key not in ways_in}
+    tables = _merged(written, _nested(overrides))
+    source = tables.get("source")
+    preset = PRESETS.get(str(source.get("preset")), {}) if isinstance(source, dict) else {}
+    return _validated(_merged(preset, tables), file)
+
+
+def parse_assignment(text: str) -> tuple[str, object]:
+    """Read `table.key=value`. Lists, tables, quoted text, true and false are TOML."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or "." not in key:
+        raise UsageError(f"--set {text}: expected table.key=value, such as clean.smooth_frames=0")
+    if value.lower() in ("true", "false"):
+        return key, value.lower() == "true"
+    if not value.startswith(("[", "{", '"', "'")):
+        return key, value
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f'--set {text}: not TOML ({error}). Quote text: ["a", "b"]') from error
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.expanduser().read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}. Check --config") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{file}: not UTF-8 text. Save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{file}: not TOML: {error}. The file must be UTF-8, with plain spaces, text in "
+            'straight "quotes", and / in paths'
+        ) from error
+
+
+def _nested(overrides: Mapping[str, object]) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
+    for dotted, value in overrides.items():
+        for key in reversed(dotted.split(".")):
+            value = {key: value}
+        tables = _merged(tables, value)  # type: ignore[arg-type]
+    return tables
+
+
+def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = _merged(under[key], value) if both_tables else value
+    return merged
+
+
+def _validated(tables: Mapping[str, Any], file: Path | None = None) -> Config:
+    try:
+        return Config.model_validate(tables)
+    except ValidationError as error:
+        lines = dict.fromkeys(_explain(problem) for problem in error.errors())
+        where = f" in {file} or the flags" if file else ""
+        raise UsageError("\n  ".join([f"wrong settings{where}:", *lines])) from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"][:2]))
+    if problem["type"] == "extra_forbidden":
+        key = ".".join(map(str, problem["loc"]))
+        close = difflib.get_close_matches(key, [*SETTINGS, *Config.model_fields], n=1, cutoff=0.5)
+        return f"{key}: no such setting" + (f". Did you mean {close[0]}?" if close else "")
+    given = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r}"
+    return f"{key}{given}: {problem['msg'].removeprefix('Value error, ')}"
+
+
+def describe_setting(key: str) -> str:
+    """A line of help, with the choices and the default."""
+    field = SETTINGS[key]
+    literals = [kind for kind in get_args(field.annotation) if get_origin(kind) is Literal]
+    choices = ", ".join(str(choice) for kind in literals for choice in get_args(kind))
+    text = f"{field.description}: {choices}" if choices else str(field.description)
+    return text if field.default in (None, False) else f"{text} [{field.default}]"

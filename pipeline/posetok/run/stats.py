@@ -1,0 +1,104 @@
+"""The decoding error of a run, in a form that adds up across shards."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from posetok.pose.body import JOINT_COUNT
+
+WORST_WINDOWS = 20
+# Bin b of a histogram ends at 10 * (exp((b + 1) / 100) - 1) mm: 0.3 mm wide at 20 mm, 1% far out.
+_BINS = 800
+
+
+class WorstWindow(msgspec.Struct, frozen=True, array_like=True):
+    error_mm: float
+    video_id: str
+    window_id: int
+    joint: int
+    input_id: str  # the plan member that holds the video
+
+
+class Quality(msgspec.Struct):
+    """As stored in a receipt. A sampled window counts for all those that it stands for."""
+
+    measured_windows: int
+    sums_mm: list[float]  # per joint
+    worst_mm: list[float]  # per joint
+    histograms: list[list[int]]  # per joint, without trailing zeros
+    worst_windows: list[WorstWindow]
+
+
+@dataclass(frozen=True)
+class ErrorSummary:
+    mean_mm: float
+    p99_mm: float  # the upper edge of its histogram bin
+    worst_mm: float
+
+
+class ErrorMeter:
+    """Adds up errors from batches of windows, or from receipts."""
+
+    def __init__(self, stored: Iterable[msgspec.Raw] = ()) -> None:
+        self.measured_windows = 0
+        self.worst_windows: list[WorstWindow] = []
+        self._sums = np.zeros(JOINT_COUNT)
+        self._worst = np.zeros(JOINT_COUNT)
+        self._histograms = np.zeros((JOINT_COUNT, _BINS), np.int64)
+        for raw in stored:
+            quality = msgspec.json.decode(raw, type=Quality)
+            self._add_totals(quality.measured_windows, quality.sums_mm, quality.worst_mm)
+            self._rank(quality.worst_windows)
+            for total, histogram in zip(self._histograms, quality.histograms, strict=True):
+                total[: len(histogram)] += np.array(histogram, np.int64)
+
+    def add(
+        self, errors_mm: NDArray[np.float32], owners: Sequence[tuple[str, str, int]], weight: int
+    ) -> None:
+        """`errors_mm` is (N, W, 17); each owner is (input id, video id, window id)."""
+        peaks = errors_mm.max(axis=1)
+        sums = errors_mm.sum(axis=(0, 1), dtype=np.float64) * weight
+        self._add_totals(len(errors_mm), sums, peaks.max(axis=0))
+        bins = np.minimum(100 * np.log1p(errors_mm / 10), _BINS - 1).astype(np.intp)
+        bins += np.arange(JOINT_COUNT) * _BINS
+        counts = np.bincount(bins.ravel(), minlength=self._histograms.size)
+        self._histograms += weight * counts.reshape(self._histograms.shape)
+        candidates = []
+        for row in np.argsort(-peaks.max(axis=1), kind="stable")[:WORST_WINDOWS].tolist():
+            input_id, video_id, window_id = owners[row]
+            error, joint = float(peaks[row].max()), int(peaks[row].argmax())
+            candidates.append(WorstWindow(error, video_id, window_id, joint, input_id))
+        self._rank(candidates)
+
+    def summary(self, joint: int | None = None) -> ErrorSummary | None:
+        """For one joint or all of them; None if nothing was measured."""
+        rows = slice(None) if joint is None else slice(joint, joint + 1)
+        cumulative = self._histograms[rows].sum(axis=0).cumsum()
+        if not cumulative[-1]:
+            return None
+        worst = float(self._worst[rows].max())
+        p99_bin = int(np.searchsorted(cumulative, 0.99 * cumulative[-1]))
+        p99 = worst if p99_bin == _BINS - 1 else 10 * float(np.expm1((p99_bin + 1) / 100))
+        return ErrorSummary(float(self._sums[rows].sum() / cumulative[-1]), min(p99, worst), worst)
+
+    def stored(self) -> msgspec.Raw:
+        quality = Quality(
+            self.measured_windows,
+            self._sums.tolist(),
+            self._worst.tolist(),
+            [np.trim_zeros(histogram, "b").tolist() for histogram in self._histograms],
+            self.worst_windows,
+        )
+        return msgspec.Raw(msgspec.json.encode(quality))
+
+    def _add_totals(self, windows: int, sums: ArrayLike, worst: ArrayLike) -> None:
+        self.measured_windows += windows
+        self._sums += np.asarray(sums)
+        self._worst = np.maximum(self._worst, worst)
+
+    def _rank(self, candidates: list[WorstWindow]) -> None:
+        ranked = sorted(self.worst_windows + candidates, key=lambda window: -window.error_mm)
+        self.worst_windows = ranked[:WORST_WINDOWS]
