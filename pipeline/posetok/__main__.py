@@ -1,0 +1,5 @@
+"""`python -m posetok`."""
+
+from posetok.cli.main import main
+
+main()

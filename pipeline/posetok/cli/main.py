@@ -1,0 +1,56 @@
+"""The `posetok` command."""
+
+import importlib.util
+import logging
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from posetok.cli import process, state
+from posetok.errors import PosetokError
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        debug = "--debug" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (PosetokError, OSError) as error:
+            if debug:
+                raise
+            click.echo(f"posetok: {error}", err=True)
+            ctx.exit(getattr(error, "exit_code", 1))
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="posetok")
+def cli() -> None:
+    """Turn 3D human motion into tokens for language models."""
+
+
+for command in (process.run, process.clean, process.window, process.tokenize):
+    cli.add_command(command)
+for command in (state.status, state.check, process.retry, state.cancel):
+    cli.add_command(command)
+for name in ("inspect", "decode", "report", "export", "demo"):
+    if importlib.util.find_spec(f"posetok.cli.{name}"):
+        cli.add_command(getattr(importlib.import_module(f"posetok.cli.{name}"), name))
+
+
+def main() -> None:
+    # Workers are processes; a BLAS pool in each would only cost start-up time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    handler = logging.StreamHandler()
+    logging.getLogger("posetok").addHandler(handler)
+    logging.getLogger("posetok").setLevel(logging.INFO)
+    # As an exception, so that workers are stopped and temporary files removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    cli(prog_name="posetok")

@@ -1,0 +1,96 @@
+"""Flags that stand for settings. The settings' models hold their types, defaults and help."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from posetok.run.config import Config
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+# flag: (setting, what it takes); a flag that takes nothing is a switch.
+FLAGS = {
+    "--input-dir": ("input.dir", "DIR"),
+    "--file-list": ("input.file_list", "FILE"),
+    "--output-dir": ("output.dir", "DIR"),
+    "--format": ("output.format", "jsonl|parquet"),
+    "--shard-mb": ("output.shard_mb", "N"),
+    "--source": ("source.preset", "NAME"),
+    "--skeleton": ("source.skeleton", "NAME"),
+    "--units": ("source.units", "m|cm|mm|relative"),
+    "--up": ("source.up", "AXIS"),
+    "--fps": ("source.fps", "RATE"),
+    "--fps-json": ("source.fps_json", "FILE"),
+    "--key": ("source.key", "NAME"),
+    "--presence-dir": ("source.presence_dir", "DIR"),
+    "--window-frames": ("window.frames", "N"),
+    "--stride": ("window.stride", "N"),
+    "--method": ("tokens.method", "curvature|fit|compact"),
+    "--tau-low": ("tokens.tau_low", "X"),
+    "--tau-high": ("tokens.tau_high", "X"),
+    "--tolerance-mm": ("tokens.tolerance_mm", "X"),
+    "--max-cps": ("tokens.max_cps", "N"),
+    "--workers": ("run.workers", "N"),
+    "--executor": ("run.executor", "local|slurm"),
+    "--wait": ("run.wait", ""),
+}
+
+
+class _SettingOption(click.Option):
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from posetok.run.config import describe_setting
+
+        self.help = describe_setting(FLAGS[self.opts[0]][0])
+        return super().get_help_record(ctx)
+
+
+def settings_options(*tables: str) -> Callable[[Command], Command]:
+    """Add the flags of these config tables, with --config and --set."""
+    options = [
+        click.option(flag, _parameter(key), cls=_SettingOption, metavar=takes, is_flag=not takes)
+        for flag, (key, takes) in FLAGS.items()
+        if key.partition(".")[0] in tables
+    ]
+    options += [
+        click.option(
+            "--config", type=Path, metavar="FILE", help="Settings in TOML. Flags win over them."
+        ),
+        click.option(
+            "--set", "assignments", multiple=True, metavar="TABLE.KEY=VALUE", help="Any setting."
+        ),
+    ]
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def overrides_from(options: dict[str, Any]) -> dict[str, object]:
+    """The settings that the command line gives, as `table.key`."""
+    from posetok.run.config import parse_assignment
+
+    overrides = dict(map(parse_assignment, options.get("assignments", ())))
+    for key, _ in FLAGS.values():
+        if (value := options.get(_parameter(key))) not in (None, False):
+            if value == "":
+                raise click.UsageError(f"{key} is empty. Is a shell variable unset?")
+            overrides[key] = value
+    if options.get("files"):
+        overrides["input.files"] = options["files"]
+    return overrides
+
+
+def config_from(options: dict[str, Any]) -> "Config":
+    from posetok.run.config import load_config
+
+    return load_config(options.get("config"), overrides_from(options))
+
+
+def _parameter(key: str) -> str:
+    return key.replace(".", "_")

@@ -1,0 +1,108 @@
+"""Summaries and audits as text."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+_SHOWN = 20
+
+
+def readable_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
+
+
+def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
+    """For the closing summary of a run, and for `status`, which adds shards and jobs."""
+    for label, text in _summary_rows(summary):
+        yield f"{label:<9}{text}"
+    joints = summary["always_missing_joints"]
+    if joints:
+        yield (
+            f"warning: {', '.join(joints)} missing from every frame, so no window is whole. "
+            "Check --skeleton, source.joints and clean.min_confidence"
+        )
+    warnings = [f"warning: {w['input']}: {w['warning']}" for w in summary["warnings"]]
+    yield from capped(warnings, "`posetok status --json`")
+    yield from capped(list(map(_failure, summary["failures"])), "`posetok status --json`")
+    lost = [
+        f"lost: shard {s['shard']}" + (f", log {s['log']}" if s["log"] else "")
+        for s in summary.get("lost", ())
+    ]
+    yield from capped(lost, "`posetok status --json`")
+    if summary.get("scheduler_error"):
+        yield "SLURM does not answer here, so queued and lost shards show as to do."
+    if (
+        not summary["whole"]
+        and not summary.get("shards", {}).get("running")
+        and not summary.get("jobs")
+    ):
+        yield f"Unfinished. Next: posetok retry {shlex.quote(summary['output_dir'])}"
+
+
+def capped(lines: list[str], full_list: str) -> Iterator[str]:
+    yield from lines[:_SHOWN]
+    if len(lines) > _SHOWN:
+        yield f"... and {len(lines) - _SHOWN:,} more; {full_list} lists them all"
+
+
+def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    inputs, frames, windows = summary["inputs"], summary["frames"], summary["windows"]
+    outcomes = {name: inputs[name] for name in ("done", "empty", "failed", "pending")}
+    text = f"{inputs['total']:,}: {_listed(outcomes)}"
+    if inputs["unverified"]:
+        text += f" ({inputs['unverified']:,} unverified: kept as found; --overwrite redoes them)"
+    yield "inputs", text
+    if any(count != outcomes[name] for name, count in summary["videos"].items()):
+        yield "videos", _listed(summary["videos"])
+    if shards := summary.get("shards"):
+        yield (
+            "shards",
+            f"{shards['total']:,}: {_listed({k: n for k, n in shards.items() if k != 'total'})}",
+        )
+    for job, tasks in summary.get("jobs", {}).items():
+        yield "job", f"{job}: {tasks} tasks"
+    if frames["read"]:
+        kept = "{read:,} read; {clean:,} clean at 30 fps, {filled:,} filled".format(**frames)
+        yield "frames", kept + _dropped(frames)
+    if summary["command"] != "clean":
+        yield "windows", f"{windows['kept']:,} kept{_dropped(windows)}"
+    if tokens := summary["tokens"]:
+        yield "tokens", f"{tokens:,} ({tokens / windows['kept']:.1f} a window)"
+        yield (
+            "knots",
+            ", ".join(f"{k}: {n:,}" for k, n in summary["knot_tiers"].items()) + " (knots: joints)",
+        )
+    if error := summary["error_mm"]:
+        text = "mean {mean_mm:.1f} mm, p99 {p99_mm:.1f} mm, worst {worst_mm:.1f} mm".format(**error)
+        yield "error", text + (" (in a sample of the windows)" if error["sampled"] else "")
+    if missed := windows["over_tolerance"]:
+        yield "missed", f"{missed:,} windows are over the tolerance; a higher --max-cps helps"
+    if (clipped := summary["clipped"])["coordinates"]:
+        yield (
+            "clipped",
+            "{coordinates:,} coordinates beyond 2 m, in {windows:,} windows".format(**clipped),
+        )
+    output = summary["output"]
+    yield (
+        "output",
+        f"{summary['output_dir']} ({output['files']:,} files, {readable_size(output['bytes'])})",
+    )
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+
+
+def _dropped(stage: dict[str, Any]) -> str:
+    return f"; dropped: {_listed(stage['dropped'])}" if stage["dropped"] else ""
+
+
+def _failure(failure: dict[str, Any]) -> str:
+    log = f"\n  log: {failure['log']}" if failure["log"] else ""
+    return (
+        f"failed: {failure['input']}: {failure['error']}{log}\n  reproduce: {failure['reproduce']}"
+    )

@@ -1,0 +1,68 @@
+"""run, clean, window, tokenize and retry."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from posetok.cli.options import config_from, overrides_from, settings_options
+from posetok.cli.printing import summary_lines
+
+if TYPE_CHECKING:
+    from posetok.executors.launch import Submitted
+    from posetok.run.config import Stage
+    from posetok.run.survey import Survey
+
+
+def _processing_command(stage: "Stage", help_text: str) -> click.Command:
+    # Every command takes every flag, so that one set of flags serves a chain of stages.
+    @click.command(stage, help=f"{help_text}\n\nRunning the same command again resumes.")
+    @click.argument("files", nargs=-1)
+    @settings_options("input", "output", "source", "clean", "window", "tokens", "run")
+    @click.option("--overwrite", is_flag=True, help="Redo everything, also with other settings.")
+    @click.option("--dry-run", is_flag=True, help="Print the plan and batch script; do nothing.")
+    def command(overwrite: bool, dry_run: bool, **options: Any) -> None:
+        from posetok.executors import launch
+
+        config = config_from(options)
+        if dry_run:
+            click.echo(launch.dry_run(stage, config, overwrite))
+        else:
+            _finish(launch.start(stage, config, overwrite))
+
+    return command
+
+
+run = _processing_command("run", "Clean, window and tokenize pose tracks.")
+clean = _processing_command("clean", "Turn pose tracks into clean 30 fps frames.")
+window = _processing_command("window", "Cut clean frames into windows.")
+tokenize = _processing_command("tokenize", "Turn windows into token records.")
+
+
+@click.command()
+@click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@settings_options("run")
+def retry(out: Path, **options: Any) -> None:
+    """Redo what failed, is missing or is damaged."""
+    from posetok.executors import launch
+
+    _finish(launch.retry(out.resolve(), options["config"], overrides_from(options)))
+
+
+def _finish(result: "Survey | Submitted") -> None:
+    from posetok.run.summary import summarize
+    from posetok.run.survey import Survey
+
+    if isinstance(result, Survey):
+        click.echo("\n".join(summary_lines(summarize(result))))
+        sys.exit(0 if result.whole else 1)
+    if result.job_id:
+        click.echo(f"Submitted job {result.job_id}")
+    else:
+        click.echo(
+            f"Nothing submitted: job {result.live_job_ids} already has the unfinished shards"
+        )
+    for command in ("status", "check", "retry", "cancel"):
+        click.echo(f"  posetok {command} {shlex.quote(str(result.out))}")

@@ -1,0 +1,69 @@
+"""`posetok status`: receipts say what is done; heartbeats and the queue say what is alive."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from posetok.executors.scheduler import SchedulerError
+from posetok.executors.submissions import Queue, load_submissions
+from posetok.run.attempts import attempt_folders, is_in_flight
+from posetok.run.plan import load_plan
+from posetok.run.summary import summarize
+from posetok.run.survey import Survey
+
+SHARD_STATES = ("done", "failed", "running", "queued", "lost", "to_do")
+
+
+def status(out: Path) -> dict[str, Any]:
+    plan = load_plan(out)
+    # The queue is read first, so that a task that ends meanwhile has its receipt read.
+    try:
+        queue, scheduler_error = Queue.look(out), None
+    except SchedulerError as error:
+        queue, scheduler_error = Queue(load_submissions(out), []), str(error)
+    survey = Survey.take(out, plan)
+    live = queue.tasks_by_shard()
+    submitted = {
+        index: (submission, task)
+        for submission in queue.submissions
+        for task, indices in enumerate(submission.tasks)
+        for index in indices
+    }
+
+    shards, inputs, lost = Counter[str](), Counter[str](), []
+    for state in survey.states:
+        index = state.shard.index
+        attempts = [] if state.whole else attempt_folders(out, index)
+        uncommitted = all(finding.kind == "uncommitted" for finding in state.findings)
+        if state.whole:
+            name = "done"
+        elif index in live:
+            name = "queued" if live[index].queued else "running"
+        elif any(map(is_in_flight, attempts)):
+            name = "running"
+        elif state.receipt:
+            name = "failed"
+        elif attempts or (index in submitted and not scheduler_error and uncommitted):
+            name = "lost"
+            submission, task = submitted.get(index, (None, 0))
+            log = submission and submission.log(out, task)
+            lost.append({"shard": index, "log": log and str(log)})
+        else:
+            name = "to_do"
+        shards[name] += 1
+        inputs[name] += 0 if state.receipt else len(state.shard.members)
+
+    report = summarize(survey)
+    report["inputs"] |= {name: inputs[name] for name in ("running", "queued", "lost")}
+    return report | {
+        "shards": {"total": len(plan.shards)} | {name: shards[name] for name in SHARD_STATES},
+        "lost": lost,
+        "jobs": dict(
+            Counter(
+                f"{task.job_id.partition('_')[0]} {task.state}"
+                + (f" ({task.reason})" if task.queued else "")
+                for task in queue.tasks
+            )
+        ),
+        "scheduler_error": scheduler_error,
+    }
