@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from support import Saboteur
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -14,3 +16,10 @@ def shared():
     if not folder.is_dir():
         pytest.skip("no ../shared folder")
     return folder
+
+
+@pytest.fixture
+def saboteur(tmp_path):
+    saboteur = Saboteur(tmp_path / "saboteur")
+    yield saboteur
+    saboteur.release()
