@@ -90,12 +90,19 @@ IDENTITY = JointMap(tuple({joint: 1.0} for joint in range(JOINT_COUNT)))
 
 def map_joints(names: Sequence[str], own_rules: Mapping[str, JointRule] | None = None) -> JointMap:
     """Find the 17 joints among named points. The user's own rules come before RULES."""
-    if names == JOINTS and not own_rules:
-        return IDENTITY
+    return _map_joints(names, own_rules) if own_rules else _map_by_rules(tuple(names))
+
+
+@lru_cache(maxsize=32)
+def _map_by_rules(names: tuple[str, ...]) -> JointMap:
+    return IDENTITY if names == JOINTS else _map_joints(names, {})
+
+
+def _map_joints(names: Sequence[str], own_rules: Mapping[str, JointRule]) -> JointMap:
     points: dict[str, int] = {}
     for index, name in enumerate(names):
         points.setdefault(plain_name(name), index)
-    found = {joint: _own_weights(rule, names, points) for joint, rule in (own_rules or {}).items()}
+    found = {joint: _own_weights(rule, names, points) for joint, rule in own_rules.items()}
     for joint, rules in RULES.items():
         for rule in rules:
             if joint not in found and (weights := _weights(rule, points, found)):

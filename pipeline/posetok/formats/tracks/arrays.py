@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
-from posetok.formats.tracks.keys import check_pose_shape, choose_pose_key, listing
+from posetok.formats.tracks.keys import check_pose_shape, choose_pose_key, flat_width, listing
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.stored import Stored
 
@@ -25,6 +26,9 @@ def array_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> Itera
     shapes = {key: array.shape for key, array in arrays.items()}
     key = choose_pose_key(shapes, settings.key, dimensions=3)
     array = arrays[key]
+    if array.shape[1:] == (flat_width(settings),):
+        strides = array.strides and (array.strides[0], 3 * array.strides[1], array.strides[1])
+        array = replace(array, shape=(array.shape[0], array.shape[1] // 3, 3), strides=strides)
     axes = _axes(array.shape, settings)
     outer = [axis for axis, name in enumerate(axes) if name not in _POSE_AXES]
     inner = [axes.index(name) for name in _POSE_AXES]

@@ -1,42 +1,52 @@
 """From a clip and the user's declarations to a validated Track."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.presence import read_presence, scores_by_frame
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.formats.tracks.timing import clip_timing
+from posetok.formats.tracks.timing import Timing, clip_timing
 from posetok.pose.body import JOINT_COUNT
-from posetok.pose.skeletons import IDENTITY, SKELETONS, JointMap, map_joints
+from posetok.pose.declarations import check_declarations
+from posetok.pose.skeletons import IDENTITY, SKELETONS, JointMap, map_joints, plain_name
 from posetok.pose.track import Tally, Track
 
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
 NO_UP = "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x"
+_SAMPLE_FRAMES = 48
 
 
 def assemble(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) -> Track:
-    units = clip.units or settings.units
-    if units is None or settings.up is None:
+    units, up = clip.units or settings.units, settings.up
+    if units is None or up is None:
         raise DataError(NO_UP if units else NO_UNITS)
     if settings.units not in (None, units):
         tally.warnings.append(f"using the file's own unit, {units}, not --units {settings.units}")
-    joint_map = _joint_map(clip, settings)
+    joint_map = joint_map_for(clip, settings)
     timing = clip_timing(clip, video_id, settings, tally)
-    positions, confidence = _joints(clip, joint_map, timing.places)
-    track = Track(
-        video_id + clip.suffix, positions, units, settings.up, timing.fps, timing.times, confidence
-    )
+    positions, confidence, sample = _joints(clip, joint_map, timing.places)
+    if settings.checks:
+        tally.warnings += check_declarations(sample, joint_map, units, up, settings.mirrored)
     if settings.mirrored:
-        positions[..., 1 if settings.up[1] == "x" else 0] *= -1
-    return track
+        positions[..., 1 if up[1] == "x" else 0] *= -1
+    presence = _presence(clip, video_id, timing, settings, tally)
+    return Track(
+        video_id + clip.suffix, positions, units, up, timing.fps, timing.times, confidence, presence
+    )
 
 
-def _joint_map(clip: Clip, settings: SourceSettings) -> JointMap:
+def joint_map_for(clip: Clip, settings: SourceSettings) -> JointMap:
+    """Names in the file come before the declared skeleton, unless they mean nothing to us."""
     count = clip.shape[1]
     if clip.names is not None:
-        return map_joints(clip.names, settings.joints)
+        foreign = {"lknee", "rknee", "lelbow", "relbow"}.isdisjoint(map(plain_name, clip.names))
+        if settings.joints or not (foreign and settings.skeleton):
+            return map_joints(clip.names, settings.joints)
     if settings.joints and settings.skeleton is None:
         return map_joints([str(index) for index in range(count)], settings.joints)
     skeleton = settings.skeleton or "h36m17"
@@ -51,27 +61,59 @@ def _joint_map(clip: Clip, settings: SourceSettings) -> JointMap:
     return map_joints(SKELETONS[skeleton], settings.joints)
 
 
+def small_blocks(clip: Clip) -> Iterator[NDArray]:
+    step = limits.BLOCK_VALUES // (clip.shape[1] * clip.shape[2])
+    for block in clip.blocks:
+        for start in range(0, len(block), step):
+            yield block[start : start + step]
+
+
+def sample_of(points: NDArray) -> NDArray:
+    """The x, y, z of a few frames, spread over those that have a person in them."""
+    middle = points[:, points.shape[1] * 3 // 4, :3]
+    seen = np.flatnonzero(np.isfinite(middle[:, 0]) & middle.any(axis=1))
+    return points[seen[:: len(seen) // _SAMPLE_FRAMES + 1], :, :3]
+
+
 def _joints(
     clip: Clip, joint_map: JointMap, places: NDArray | None
-) -> tuple[NDArray[np.float32], NDArray[np.float32] | None]:
-    """Positions and confidence of the 17 joints, filled in a block at a time."""
+) -> tuple[NDArray[np.float32], NDArray[np.float32] | None, NDArray]:
+    """Positions and confidence of the 17 joints, and a sample of the source's points."""
     frames, count, width = clip.shape
     positions = np.empty((frames, JOINT_COUNT, 3), np.float32)
     confidence = np.empty((frames, JOINT_COUNT), np.float32) if width == 4 else None
-    step, done = limits.BLOCK_VALUES // (count * width), 0
-    for block in clip.blocks:
-        for start in range(0, len(block), step):
-            points = block[start : start + step]
-            rows = slice(done, done + len(points))
-            done = rows.stop
+    samples, done = [np.empty((0, count, 3), np.float32)], 0
+    for points in small_blocks(clip):
+        rows = slice(done, done + len(points))
+        done, where = rows.stop, rows if places is None else places[rows]
+        joints = points[..., :3]
+        if joint_map is not IDENTITY:
             with np.errstate(over="ignore", invalid="ignore"):
-                joints = points[..., :3]
-                if joint_map is not IDENTITY or count != JOINT_COUNT:
-                    joints = joint_map.positions(joints)
-            if not (finite := np.isfinite(joints)).all():
-                joints = np.where(finite.all(axis=2, keepdims=True), joints, np.nan)
-            where = rows if places is None else places[rows]
-            positions[where] = joints
-            if confidence is not None:
-                confidence[where] = joint_map.confidence(points[..., 3])
-    return positions, confidence
+                joints = joint_map.positions(joints)
+        if not (finite := np.isfinite(joints)).all():
+            joints = np.where(finite.all(axis=2, keepdims=True), joints, np.nan)
+        positions[where] = joints
+        if confidence is not None:
+            confidence[where] = joint_map.confidence(points[..., 3])
+        samples.append(sample_of(points))
+    return positions, confidence, sample_of(np.concatenate(samples))
+
+
+def _presence(
+    clip: Clip, video_id: str, timing: Timing, settings: SourceSettings, tally: Tally
+) -> NDArray[np.float32] | None:
+    if settings.presence_dir is None and clip.presence is None:
+        return None
+    times = timing.times
+    frames = np.arange(clip.shape[0]) if times is None else np.round(times * timing.fps)
+    if settings.presence_dir is not None:
+        span = int(frames[-1]) + 1 if len(frames) else 0
+        ids = [video_id + clip.suffix, video_id]
+        scores = read_presence(settings.presence_dir, ids, span, settings, tally)
+        if scores is not None:
+            return scores
+    if clip.presence is None:
+        return None
+    return scores_by_frame(
+        frames if timing.places is None else frames[timing.places], clip.presence
+    )

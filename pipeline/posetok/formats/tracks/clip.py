@@ -11,7 +11,9 @@ from posetok.pose.track import Units
 @dataclass(frozen=True)
 class Clip:
     shape: tuple[int, ...]  # (frames, points, 3), or 4 with confidence
-    blocks: Iterable[NDArray]  # the frames in order; to be used up before the next clip is asked for
+    blocks: Iterable[
+        NDArray
+    ]  # the frames in order; to be used up before the next clip is asked for
     video_id: str | None = None  # if the file states one
     suffix: str = ""  # tells apart the people or samples of one video
     names: tuple[str, ...] | None = None  # of the points

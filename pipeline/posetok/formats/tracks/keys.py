@@ -6,6 +6,7 @@ from itertools import islice
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.settings import SourceSettings
+from posetok.pose.skeletons import SKELETONS
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -15,11 +16,23 @@ _BODY_MODEL_KEYS = {
     *("smpl_poses", "smpl_pose", "thetas", "pose_aa", "rotmat", "pred_rotmat", "dmpls"),
 }
 _ROTATIONS_BESIDE_THEM = ("pose", "orient", "rot", "theta")
-_FEWEST_POINTS = 12  # the limbs' joints; the rest can be derived
+FEWEST_POINTS = 12  # the limbs' joints; the rest can be derived
+
+
+def pose_like(shape: tuple[int, ...]) -> bool:
+    enough_points = any(FEWEST_POINTS <= size <= limits.MAX_POINTS for size in shape)
+    return enough_points and (3 in shape or 4 in shape) and shape[-1] != 2
+
+
+def flat_width(settings: SourceSettings) -> int:
+    """The length of a pose that is saved as one list: x, y, z of each joint in turn."""
+    return 3 * len(SKELETONS[settings.skeleton or "h36m17"])
 
 
 def listing(shapes: Shapes) -> str:
-    shown = ", ".join(f"{key or 'array'} {shape}" for key, shape in islice(shapes.items(), 30))
+    shown = ", ".join(
+        f"{key or 'array'} {shape or ''}".strip() for key, shape in islice(shapes.items(), 30)
+    )
     return (shown or "no numbers") + (f" and {len(shapes) - 30} more" if len(shapes) > 30 else "")
 
 
@@ -49,19 +62,14 @@ def choose_pose_key(shapes: Shapes, key: str | None, dimensions: int) -> str:
         if len(shape) >= dimensions
         and not (body_model and any(part in leaves[name] for part in _ROTATIONS_BESIDE_THEM))
     ]
-    likely = [
-        name
-        for name in candidates
-        if {3, 4} & set(shapes[name])
-        and any(_FEWEST_POINTS <= size <= limits.MAX_POINTS for size in shapes[name])
-        and not leaves[name].startswith(("vert", "pred_vert"))
-    ]
+    likely = [name for name in candidates if pose_like(shapes[name]) and "vert" not in leaves[name]]
+    in_space = [name for name in likely if "3d" in leaves[name] or "world" in leaves[name]]
     if body_model and not likely:
         raise DataError(
             f"it holds body-model parameters and no joint positions: {listing(shapes)}. "
             "Run the body model and save its joints; if they are here, name them with --key"
         )
-    for choices in (likely, candidates, list(shapes)):
+    for choices in (likely, in_space, candidates, list(shapes)):
         if len(choices) == 1:
             return choices[0]
     problem = "several arrays could hold" if likely else "found nothing shaped like"

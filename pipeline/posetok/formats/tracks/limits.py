@@ -8,9 +8,11 @@ MAX_POINTS = 2_000  # joints or markers in a frame
 MAX_VIDEOS = 1_000_000  # in one file
 MAX_DIMENSIONS = 8
 MAX_ELEMENTS = 10**9  # of one array
+MAX_ARRAY_BYTES = 8 * MAX_ELEMENTS + (1 << 16)
 MAX_METADATA_BYTES = 32 << 20  # of a pickle, without its arrays' data
 MAX_PICKLE_STEPS = 5_000_000
-MAX_TEXT_BYTES = 512 << 20  # of a JSON file, or of one line of any text file
+MAX_JSON_BYTES = 512 << 20  # of a JSON file, or of one line of JSONL
+MAX_TABLE_LINE = 1 << 20  # characters in a line of CSV or TRC
 MAX_EXPANSION = 500  # of compressed rows, once they pass the size below
 FREE_EXPANSION_BYTES = 64 << 20
 
@@ -19,7 +21,9 @@ BLOCK_VALUES = 1 << 18  # numbers handled at a time
 
 def check_limit(count: float, limit: int, what: str) -> None:
     if count > limit:
-        raise DataError(f"it has over {limit:,} {what}, which is the limit. Save it in smaller parts")
+        raise DataError(
+            f"it has over {limit:,} {what}, which is the limit. Save it in smaller parts"
+        )
 
 
 def check_expansion(unpacked_bytes: int, file_bytes: int) -> None:

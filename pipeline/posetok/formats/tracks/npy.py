@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
@@ -27,7 +26,7 @@ def contents(path: Path) -> list[str]:
 
 def open_arrays(path: Path) -> dict[str, Stored]:
     with path.open("rb") as file:
-        return index_npy(file, path.stat().st_size, partial(path.open, "rb"), "")
+        return index_npy(file, path.stat().st_size, lambda: path.open("rb"), "")
 
 
 def index_npy(file: IO[bytes], size: int, opener: Opener, key: str) -> dict[str, Stored]:

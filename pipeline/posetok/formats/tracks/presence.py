@@ -1,5 +1,6 @@
-"""Per-video files of person-detector scores, one score for each frame of the video."""
+"""Person-detector scores, one for each frame of the video."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,20 +8,89 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
+from posetok.formats.tracks.npy import open_arrays
+from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.text import parse_numbers, read_json, simple_name, text_lines
+from posetok.pose.track import Tally
 
-SUFFIXES = (".npy", ".json", ".csv", ".txt")
-_SCORE_COLUMNS = ("presence", "score", "confidence", "conf")
+_SUFFIXES = (".npy", ".json", ".csv", ".txt")
+_SCORE_NAMES = ("presence", "score", "scores", "confidence", "conf")
+_SLACK_FRAMES = 2  # decoders disagree about a video's last frames
 
 
-def presence_files(folder: Path, video_id: str) -> list[Path]:
-    return [path for suffix in SUFFIXES if (path := folder / f"{video_id}{suffix}").is_file()]
+def presence_files(folder: Path, ids: list[str]) -> list[Path]:
+    """The files of the first id that has any."""
+    for video_id in ids:
+        paths = [folder / f"{video_id}{suffix}" for suffix in _SUFFIXES]
+        if found := list(filter(os.path.isfile, paths)):
+            return found
+    return []
 
 
 def scores_by_frame(frames: NDArray, scores: NDArray) -> NDArray[np.float32]:
-    """Spread scores over the video's frames. A frame without one had no detection."""
-    if not ((frames >= 0) & (frames % 1 == 0)).all():
+    """Spread scores over the video's frames: the best of each frame's, and 0 where it has none."""
+    if not ((frames >= 0) & (frames == np.floor(frames))).all():
         raise DataError("frame numbers must be whole, and no lower than source.first_frame")
     limits.check_limit(frames.max(initial=0), 10 * limits.MAX_FRAMES, "frames")
     spread = np.zeros(int(frames.max(initial=-1)) + 1, np.float32)
-    np.fmax.at(spread, frames.astype(np.intp), scores)
+    np.fmax.at(spread, frames.astype(np.intp), np.clip(scores, -1, 1e30))
     return spread
+
+
+def read_presence(
+    folder: Path, ids: list[str], frames: int, settings: SourceSettings, tally: Tally
+) -> NDArray[np.float32] | None:
+    """The scores of the first of `ids` that has a file, for a track that spans `frames`."""
+    paths = presence_files(folder, ids)
+    if not paths:
+        tally.warnings.append(f"no presence file in {folder}, so the person counts as present")
+        return None
+    if len(paths) > 1:
+        raise DataError(f"both {paths[0]} and {paths[1]} hold its presence. Remove one")
+    try:
+        numbers, scores = _load(paths[0], settings)
+        dense = numbers is None
+        scores = scores_by_frame(np.arange(len(scores)) if numbers is None else numbers, scores)
+    except DataError as error:
+        raise DataError(f"presence file {paths[0]}: {error}") from error
+    if dense and abs(len(scores) - frames) > _SLACK_FRAMES:
+        tally.warnings.append(
+            f"{paths[0].name} has {len(scores)} presence scores for {frames} frames. They are "
+            "taken to be at the video's frame rate, and frames past the last count as absent"
+        )
+    return np.pad(scores, (0, max(0, frames - len(scores))))
+
+
+def _load(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray]:
+    """Frame numbers, if the file has them, and scores."""
+    if path.suffix == ".npy":
+        arrays = list(open_arrays(path).values())
+        if len(arrays) != 1 or arrays[0].shape[1:] not in ((), (1,)) or not arrays[0].shape:
+            raise DataError(f"expected one score a frame, got {', '.join(map(str, arrays))}")
+        return None, arrays[0].read(np.float32).ravel()
+    if path.suffix == ".json":
+        document = read_json(path)
+        if isinstance(document, dict):
+            document = next((document[n] for n in _SCORE_NAMES if n in document), document)
+        if not isinstance(document, list):
+            raise DataError("expected a list of scores, one a frame")
+        return None, parse_numbers(document, lambda index: f"item {index + 1}")
+    lines = "".join(text_lines(path)).rstrip().splitlines()
+    if not any(name in line.lower() for line in lines[:50] for name in _SCORE_NAMES):
+        return None, parse_numbers(lines, lambda index: f"line {index + 1}")
+    return _load_columns(path, settings)
+
+
+def _load_columns(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray]:
+    from posetok.formats.tracks.rows import COLUMNS
+    from posetok.formats.tracks.wide_csv import csv_tables
+
+    def find(header: tuple[str, ...], names: tuple[str, ...] = _SCORE_NAMES) -> str:
+        return next((column for column in header if simple_name(column) in names), "")
+
+    numbers, scores = [], [np.empty(0)]
+    for table in csv_tables(path, find, "a column named score, and perhaps frame"):
+        scores.append(table.numbers(find(tuple(table.columns))))
+        if frame := find(tuple(table.columns), COLUMNS["frame"]):
+            numbers.append(table.numbers(frame) - settings.first_frame)
+    return np.concatenate(numbers) if numbers else None, np.concatenate(scores)

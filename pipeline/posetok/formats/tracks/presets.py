@@ -1,11 +1,13 @@
 """What each pose tool fixes about its output, as config tables that the user's own override."""
 
+from typing import Any
+
 _ALREADY_SMOOTH = {"smooth_frames": 1}
 _CAMERA_SPACE = {"skeleton": "h36m17", "units": "m", "up": "-y"}
 _OPENSIM = {"up": "+y"}  # a TRC header gives the units and the rate
 _HUMANML3D = {"skeleton": "smpl22", "units": "m", "up": "+y", "fps": 20}
 
-PRESETS: dict[str, dict[str, dict[str, object]]] = {
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "motionbert": {"source": {**_CAMERA_SPACE, "units": "relative"}},
     "videopose3d": {"source": _CAMERA_SPACE},
     "mhformer": {"source": _CAMERA_SPACE},

@@ -2,13 +2,16 @@
 
 import importlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
 from posetok.errors import DataError, UsageError
 from posetok.formats.tracks.assemble import NO_UNITS, NO_UP, assemble
+from posetok.formats.tracks.presence import presence_files
 from posetok.formats.tracks.rates import check_rate_table, rate_table
-from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.settings import SourceSettings, parse_rate
+from posetok.formats.tracks.suggest import suggest
 from posetok.formats.tracks.timing import NO_RATE
 from posetok.pose.track import Tally, Track
 
@@ -43,8 +46,21 @@ def read_tracks(
     path: Path, video_id: str, settings: SourceSettings, tally: Tally
 ) -> Iterator[Track]:
     """Each video and person in the file, once. Ids that the file states replace `video_id`."""
+    seen = set()
     for clip in _reader(path).read_clips(path, settings):
-        yield assemble(clip, clip.video_id or video_id, settings, tally)
+        video = clip.video_id or video_id
+        name = video + clip.suffix
+        if name in seen:
+            raise DataError(f"two of its tracks would both have the id {name!r}. Rename one")
+        seen.add(name)
+        prefix = "" if name == video_id else f"{name}: "
+        notes = Tally(tally.counts)
+        try:
+            tracks = [assemble(clip, video, settings, notes)]
+        except DataError as error:
+            raise DataError(f"{prefix}{error}") from error
+        tally.warnings += [prefix + warning for warning in notes.warnings]
+        yield tracks.pop()  # no reference stays here while the next one loads
 
 
 def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> None:
@@ -69,12 +85,27 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
 
 def side_fingerprint(video_id: str, settings: SourceSettings) -> str:
     """Changes when this video's entry in the fps table, or its presence file, does."""
-    return "" if settings.fps_json is None else str(rate_table(settings.fps_json).get(video_id))
+    # An id with a person's or sample's suffix falls back on its video's entries.
+    ids = [video_id.rsplit("_", cuts)[0] for cuts in range(video_id.count("_") + 1)]
+    parts = []
+    if settings.fps_json is not None:
+        table = rate_table(settings.fps_json)
+        rate = next((table[name] for name in ids if name in table), None)
+        with suppress(ValueError):
+            rate = parse_rate(rate)
+        parts.append(str(rate))
+    if settings.presence_dir is not None:
+        files = [(path.suffix, path.stat()) for path in presence_files(settings.presence_dir, ids)]
+        parts.append(str([(suffix, stat.st_size, stat.st_mtime_ns) for suffix, stat in files]))
+    return "|".join(parts)
 
 
 def describe(path: Path) -> list[str]:
     """What the file holds, and the flags that would read it."""
-    return _reader(path).contents(path)
+    reader = _reader(path)
+    contents = reader.contents(path)
+    more = [f"and {len(contents) - 40:,} more"] if len(contents) > 40 else []
+    return [*contents[:40], *more, *suggest(path, contents, reader.read_clips)]
 
 
 def _suffix(file_name: str) -> str:

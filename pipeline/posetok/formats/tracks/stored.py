@@ -42,7 +42,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
 @contextmanager
 def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
     """Open a member, and in the end read what is left of it, since its checksum is tested last."""
-    limits.check_limit(member.file_size, 8 * limits.MAX_ELEMENTS + 2**16, "bytes in one array")
+    limits.check_limit(member.file_size, limits.MAX_ARRAY_BYTES, "bytes in one array")
     try:
         with archive.open(member) as file:
             yield file
@@ -54,7 +54,7 @@ def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[I
 
 def check_shape(shape: tuple[int, ...]) -> None:
     limits.check_limit(len(shape), limits.MAX_DIMENSIONS, "dimensions in one array")
-    if not all(type(size) is int and size >= 0 for size in shape):
+    if type(shape) is not tuple or not all(type(size) is int and size >= 0 for size in shape):
         raise damaged("an array's shape is not made of whole numbers")
     elements = math.prod(size or 1 for size in shape)
     limits.check_limit(elements, limits.MAX_ELEMENTS, "elements in one array")

@@ -41,7 +41,8 @@ def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tall
             f"{limits.MAX_SECONDS:,} s. Count frames and time from the video's start, "
             "or see source.first_frame and source.time_units"
         )
-    return Timing(fps, times, places)
+    every_frame = np.array_equal(times, np.arange(len(times)) / fps)
+    return Timing(fps, None if every_frame else times, places)
 
 
 def _stated_rate(
@@ -50,7 +51,7 @@ def _stated_rate(
     declared = settings.fps
     if settings.fps_json is not None:
         table = rate_table(settings.fps_json)
-        listed = next((name for name in (video_id, video_id + clip.suffix) if name in table), None)
+        listed = next((name for name in (video_id + clip.suffix, video_id) if name in table), None)
         absent = f"{video_id!r} is missing from the fps table {settings.fps_json}"
         if listed is not None:
             try:
@@ -65,7 +66,9 @@ def _stated_rate(
                 )
             tally.warnings.append(f"{absent}; using --fps {declared:g}")
     if clip.fps and declared and abs(clip.fps / declared - 1) > 1e-4:
-        tally.warnings.append(f"using the file's own {clip.fps:g} fps, not the declared {declared:g}")
+        tally.warnings.append(
+            f"using the file's own {clip.fps:g} fps, not the declared {declared:g}"
+        )
     if needed and not (clip.fps or declared):
         raise DataError(NO_RATE)
     return clip.fps or declared

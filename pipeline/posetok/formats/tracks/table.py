@@ -1,0 +1,151 @@
+"""A batch of rows from JSON, Parquet or CSV, and its columns as arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from posetok.errors import DataError
+from posetok.formats.tracks import limits
+from posetok.formats.tracks.text import parse_numbers
+
+CONFIDENCE_NAMES = ("confidence", "visibility", "score", "conf", "likelihood", "vis", "v", "c")
+_LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
+_UNFIT = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Mapping[str, Any]  # Arrow arrays, or sequences of Python values
+    places: Sequence[int]  # of each row in the file, counted from 1
+    place_name: str = "line"
+
+    @classmethod
+    def of_records(cls, records: list, places: Sequence[int], place_name: str) -> "Table":
+        for record, place in zip(records, places, strict=True):
+            if not isinstance(record, dict):
+                raise DataError(
+                    f'{place_name} {place} is not an object such as {{"frame": 0, "joints": […]}}'
+                )
+        names = dict.fromkeys(name for record in records for name in record)
+        limits.check_limit(len(names), 8 * limits.MAX_POINTS, "columns")
+        return cls({name: [r.get(name) for r in records] for name in names}, places, place_name)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def where(self, row: int, name: str) -> str:
+        return f"{self.place_name} {self.places[row]}, {name!r}"
+
+    def row(self, index: int) -> "Table":
+        columns = {name: column[index : index + 1] for name, column in self.columns.items()}
+        return Table(columns, self.places[index : index + 1], self.place_name)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """The shape of the column's first value that is not empty."""
+        column = self.columns[name]
+        if isinstance(column, pa.Array) and not pa.types.is_nested(column.type):
+            return ()
+        return _first_shape(column, limits.MAX_DIMENSIONS)
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        column = self.columns[name]
+        if isinstance(column, pa.Array):
+            if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+                return column.to_numpy(zero_copy_only=False).astype(np.float64)
+            if pa.types.is_duration(column.type):
+                return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")
+            column = column.to_pylist()
+        return parse_numbers(column, lambda row: self.where(row, name))
+
+    def labels(self, name: str | None) -> list[str | None]:
+        """A column as text, None where it is empty; all None without a column."""
+        column = [None] * len(self) if name is None else self.columns[name]
+        values = column.to_pylist() if isinstance(column, pa.Array) else column
+        # Data frames turn whole numbers into floats as soon as one is missing.
+        whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+        return [None if v is None or v != v else str(v).strip() or None for v in whole]
+
+    def dense(self, name: str, dtype: type = np.float32) -> tuple[NDArray, tuple[str, ...] | None]:
+        """A column of nested lists, NaN where null; and the points' names if it has them."""
+        try:
+            column = self.columns[name]
+            array = column if isinstance(column, pa.Array) else pa.array(column)
+            return _dense(array, dtype), _point_names(array.type)
+        except (*_UNFIT, UnicodeError) as error:
+            if len(self) == 1:
+                raise DataError(
+                    f"{self.where(0, name)} is not a grid of numbers: {error}"
+                ) from error
+        usual = self.shape(name)
+        for index in range(len(self)):
+            row = self.row(index)
+            shape = row.dense(name, dtype)[0].shape[1:]
+            if all(shape) and shape not in ((), usual):
+                raise DataError(f"{row.where(0, name)} has shape {shape}, and other rows {usual}")
+        raise DataError(f"from {self.where(0, name)} on, numbers are mixed with other values")
+
+
+def _first_shape(values: Any, depth: int) -> tuple[int, ...]:
+    for value in values if depth else ():
+        if isinstance(value, pa.Scalar) and not value.is_valid:
+            continue
+        if isinstance(value, dict | pa.StructScalar) and len(value):
+            if "x" in value and "y" in value:
+                return (len(_coordinates(list(value))),)
+            return (len(value), *_first_shape(value.values(), depth - 1))
+        if isinstance(value, list | pa.ListScalar) and len(value):
+            inner = _first_shape(value, depth - 1)
+            if inner or any(item is not None and getattr(item, "is_valid", True) for item in value):
+                return (len(value), *inner)
+        elif isinstance(value, str | float | int | pa.FloatScalar | pa.DoubleScalar):
+            break
+    return ()
+
+
+def _coordinates(fields: list[str]) -> list[str]:
+    if "z" not in fields:
+        return ["x", "y"]
+    return ["x", "y", "z", *[name for name in CONFIDENCE_NAMES if name in fields][:1]]
+
+
+def _point_names(kind: pa.DataType) -> tuple[str, ...] | None:
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    fields = sorted(field.name for field in kind) if pa.types.is_struct(kind) else None
+    return tuple(fields) if fields and "x" not in fields else None
+
+
+def _dense(array: pa.Array, dtype: type) -> NDArray:
+    if isinstance(array, pa.ExtensionArray):
+        return _dense(array.storage, dtype)
+    if isinstance(array, pa.StructArray) and array.type.num_fields:
+        fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+        names = _coordinates(list(fields)) if {"x", "y"} <= fields.keys() else sorted(fields)
+        parts = [_dense(fields[name], dtype) for name in names]
+        shape = max(part.shape for part in parts)
+        if any(part.shape not in (shape, shape[:1]) for part in parts):
+            raise pa.ArrowInvalid("its points differ in length")
+        return np.stack(
+            [p if p.shape == shape else np.full(shape, np.nan, dtype) for p in parts], 1
+        )
+    if not isinstance(array, _LISTS):
+        values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return values.astype(dtype)
+    lengths = np.nan_to_num(pc.list_value_length(array).to_numpy(zero_copy_only=False))
+    size, filled = int(lengths.max(initial=0)), lengths > 0
+    if (lengths[filled] != size).any():
+        raise pa.ArrowInvalid(f"it has lists of {lengths[filled].min():g} and of {size} items")
+    inner = _dense(array.flatten(), dtype)
+    inner = inner.reshape(int(filled.sum()), size, *inner.shape[1:])
+    if filled.all():
+        return inner
+    limits.check_limit(len(array) * inner[:1].size, limits.MAX_ELEMENTS, "elements in one array")
+    grid: NDArray = np.full((len(array), *inner.shape[1:]), np.nan, dtype)
+    grid[filled] = inner
+    return grid
