@@ -61,6 +61,11 @@ class Decoded(np.ndarray):
         """The share of windows in which every joint is valid."""
         return float(self.valid.all(axis=1).mean()) if len(self) else 0.0
 
+    def copy(self, order: Any = "C") -> "Decoded":
+        return Decoded.joined([self])
+
+    __copy__ = __deepcopy__ = copy
+
     def __getitem__(self, index: Any) -> Any:
         return self.poses[index]
 

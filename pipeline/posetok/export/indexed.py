@@ -12,7 +12,7 @@ from posetok.export.publish import ValidationFailed
 
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _HEADER = struct.Struct("<9sQBQQ")
-_DTYPES = {8: np.dtype("<u2"), 4: np.dtype("<i4")}
+_DTYPES: dict[int, np.dtype[Any]] = {8: np.dtype("<u2"), 4: np.dtype("<i4")}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 

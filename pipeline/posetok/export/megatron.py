@@ -44,7 +44,7 @@ class _Split:
         breaks |= ~np.isin(np.diff(window_ids, prepend=window_id), self.steps)
         self.latest = videos[-1], window_ids[-1]
 
-        # A window takes: the end of the document before it if there is one, <agent>, tags, </agent>.
+        # Each window is <agent>, its tags and </agent>; at a break, the end token comes first.
         tags, counts = self.table.look_up(rows["token_str"])
         closes = np.cumsum(breaks + counts + 2) - 1
         opens = closes - counts - 1

@@ -131,6 +131,7 @@ def _compact(ids: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     # A still bone gets its knot at both ends.
     counts = knots.counts.op("Max", 2)
     rows = (knots.counts < 2).choose(rows.cut(0, 1, 2), rows)
+    rows = rows.op("Min", len(all_points()) - 1)  # in a broken window, knots can share a cell
     times = _spread_times(pins, counts, frames)
 
     steps = np.arange(frames)
