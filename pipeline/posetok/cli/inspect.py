@@ -33,16 +33,12 @@ def inspect(
 
     FILE holds tracks, clean frames, windows or tokens. Nothing is written unless asked for.
     """
-    from posetok.inspection.inspect_file import id_in_plan, inspect_file
+    from posetok.inspection.inspect_file import inspect_file
     from posetok.run.plan import load_plan
 
-    if run is None:
-        config = config_from(options)
-    elif options.get("config"):
-        raise click.UsageError("--run and --config both give settings. Leave one out")
-    else:
-        plan = load_plan(run)
-        config = plan.config.changed(overrides_from(options))
-        video = id_in_plan(plan, file) if video is None else video
-    for line in inspect_file(file, config, video, window, plot, animate):
+    if run and (options.get("config") or "source.preset" in overrides_from(options)):
+        raise click.UsageError("--run gives all the settings. Leave out --config and --source")
+    plan = load_plan(run) if run else None
+    config = plan.config.changed(overrides_from(options)) if plan else config_from(options)
+    for line in inspect_file(file, config, plan, video, window, plot, animate):
         click.echo(line)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from posetok.errors import DataError, UsageError
+from posetok.formats.blocks import JSONL_SUFFIXES, Kind
 from posetok.formats.records import record_kind
 from posetok.formats.tracks.read import describe, require_declarations
 from posetok.inspection.animation import animate
@@ -17,6 +18,8 @@ from posetok.pose.body import FPS
 from posetok.run.config import Config
 from posetok.run.defaults import complete
 from posetok.run.plan import Plan
+from posetok.run.recipe import INPUT_KINDS
+from posetok.run.sinks import check_file_name
 
 _HOLDS = {"frames": "clean frames", "windows": "windows", "tokens": "token records"}
 
@@ -24,6 +27,7 @@ _HOLDS = {"frames": "clean frames", "windows": "windows", "tokens": "token recor
 def inspect_file(
     path: Path,
     config: Config,
+    plan: Plan | None = None,
     video: str | None = None,
     window: int | None = None,
     plot_path: Path | None = None,
@@ -31,7 +35,7 @@ def inspect_file(
 ) -> Iterator[str]:
     """Lines to print. They come as they are known, so an error follows what led up to it."""
     try:
-        kind = record_kind(path)
+        kind, planned_id = _kind_and_id(path, plan)
         yield f"{path}: {_HOLDS.get(kind or '', 'pose tracks')}"
         if kind is None and not config.source.model_dump(exclude_defaults=True):
             yield from describe(path)
@@ -42,7 +46,9 @@ def inspect_file(
         if kind == "windows":
             folders = dict.fromkeys(("input.dir", "output.dir"), path.parent)
             config = complete("tokenize", config.changed(folders))
-        found, video_ids = examine(path, kind, config, video, window)
+        found, video_ids = examine(path, kind, config, video or planned_id, window)
+        for video_id in video_ids:
+            check_file_name(video_id, JSONL_SUFFIXES["tokens"])
     except DataError as error:
         raise DataError(f"{path}: {error}") from error
     except OSError as error:
@@ -71,10 +77,13 @@ def inspect_file(
         yield f"wrote {animation_path} ({_animate(animation_path, found) / FPS:.1f} s)"
 
 
-def id_in_plan(plan: Plan, path: Path) -> str | None:
-    """The id that a run gave this file, which for a nested input includes its folders."""
+def _kind_and_id(path: Path, plan: Plan | None) -> tuple[Kind | None, str | None]:
+    """As a run sees the file. Only a plan knows the folders in a nested input's id."""
     names = {str(path.absolute()), str(path.parent.resolve() / path.name)}
-    return next((member.id for member in plan.members() if member.path in names), None)
+    if plan and (member := next((m for m in plan.members() if m.path in names), None)):
+        return INPUT_KINDS.get(plan.stage), member.id
+    is_named_windows = path.name.endswith(JSONL_SUFFIXES["windows"])
+    return record_kind(path) or ("windows" if is_named_windows else None), None
 
 
 def _animate(path: Path, found: Findings) -> int:

@@ -1,5 +1,6 @@
 """Findings as one picture: the timeline, the error over time, and joint curves with knots."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +57,14 @@ def plot(path: Path, found: Findings) -> None:
         if "errors" in axes:
             axes["errors"].sharex(axes["timeline"])
             _draw_errors(axes["errors"], found)
+        axes["timeline"].set_xlim(axes["timeline"].dataLim.intervalx if found.window_ids else None)
         if found.focus:
             _draw_close_up(
                 [axes[f"curve {row}"] for row in range(SHOWN_JOINTS)], found, found.focus
             )
             _draw_joints(axes["joints"], found)
-        with replacing(path) as temporary:
+        with replacing(path) as temporary, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # an id in a script that the font lacks
             figure.savefig(temporary, dpi=110)
 
 
@@ -77,7 +80,6 @@ def _draw_timeline(axes: Any, found: Findings) -> None:
                 )
     axes.set_yticks(range(len(found.timelines)), list(found.timelines))
     axes.invert_yaxis()
-    axes.margins(x=0.005)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.xaxis.set_major_formatter("{x:g} s")
@@ -133,7 +135,8 @@ def _draw_joints(axes: Any, found: Findings) -> None:
         axes.barh(names, [error.worst_mm for error in errors], color=COLOURS["kept"], label="worst")
         axes.barh(names, [error.mean_mm for error in errors], color=INK, label="mean")
         axes.set(title="Error (knots a window)", xlabel="mm")
-        axes.legend(loc="upper right")
+        axes.margins(x=0.35)
+        axes.legend(loc="upper right", handlelength=1, borderaxespad=0)
     else:
         axes.barh(JOINTS, knots, color=COLOURS["kept"])
         axes.set_title("Knots a window")

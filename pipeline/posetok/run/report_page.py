@@ -83,7 +83,10 @@ def _yield(figures: Figures) -> Iterator[Html]:
         "source frames": _kept_and_dropped(
             frames["read"] - sum(frames["dropped"].values()), frames
         ),
-        "30 fps frames": {"kept": frames["clean"], "missing": frames["timeline"] - frames["clean"]},
+        "frames at 30 fps": {
+            "kept": frames["clean"],
+            "missing": frames["timeline"] - frames["clean"],
+        },
         "windows": _kept_and_dropped(windows["kept"], windows),
     }
     yield _tag("h2", "Yield")
