@@ -13,7 +13,9 @@ class CleanSettings(Section):
     up: Axis | Literal[False] = Field(
         "+y", description="up axis of the output; false keeps the input's axes"
     )
-    drop_zero_frames: bool = Field(True, description="a frame of nothing but zeros is missing")
+    drop_zero_frames: bool = Field(
+        True, description="an all-zero frame is missing, as is a lone zero joint but the pelvis"
+    )
     min_confidence: float = Field(
         0.3, ge=0, description="a joint with less confidence is missing; 0 is off"
     )
