@@ -31,7 +31,7 @@ _THIGHS, _SHINS, _TRUNK, _HIPS = slice(0, 2), slice(2, 4), 8, 9
 
 METRES: dict[Units, float] = {"m": 1, "cm": 0.01, "mm": 0.001}
 _HUMAN_SIZES = (0.15, 4)  # times an adult: room for infants, and for a lifter's loose scale
-_TYPICAL_MISFIT, _HUMAN_MISFIT = 0.2, 0.3
+_HUMAN_MISFIT = 0.2
 _SKIP = "; --set source.checks=false reads it as declared"
 
 
@@ -96,8 +96,8 @@ def check_declarations(
     body = Body.of(points, joint_map)
     if body is None:
         return []
-    other = best_skeleton(points) if body.misfit > _TYPICAL_MISFIT else None
-    if other and other[1].misfit > min(_TYPICAL_MISFIT, body.misfit / 2):
+    other = best_skeleton(points) if body.misfit > _HUMAN_MISFIT else None
+    if other and other[1].misfit > body.misfit / 2:
         other = None
     check_three_dimensional(points, other[1] if other else body)
     if other:

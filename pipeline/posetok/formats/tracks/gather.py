@@ -50,6 +50,8 @@ def gather(batches: Iterable[Rows], settings: SourceSettings) -> Iterator[Clip]:
                 video.fps = fps or video.fps
                 _put(spool, video, rows, chosen)
             limits.check_limit(len(videos), limits.MAX_VIDEOS, "videos")
+        if len({video_id is None for video_id, _ in videos}) > 1:
+            raise DataError("some rows have a video id and others none. Give each row its id")
         people = Counter(video_id for video_id, person in videos if person is not None)
         for (video_id, person), video in videos.items():
             if person is None and people[video_id]:

@@ -37,6 +37,8 @@ def _tables(path: Path) -> Iterator[Table]:
 
 def _whole_lines(path: Path) -> Iterator[bytes]:
     codec, file_bytes = _CODECS.get(path.suffix.lower()), path.stat().st_size
+    if codec and not file_bytes:
+        raise damaged("it has no bytes")
     unfinished, total = bytearray(), 0
     with path.open("rb") as file:
         stream = pa.CompressedInputStream(file, codec) if codec else file

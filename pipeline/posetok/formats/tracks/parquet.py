@@ -30,7 +30,7 @@ def _tables(path: Path) -> Iterator[Table]:
             )
             groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
             sizes = [_values(group) for group in groups]
-            unpacked = max(sum(sizes), sum(group.total_byte_size for group in groups))
+            unpacked = max(4 * sum(sizes), sum(group.total_byte_size for group in groups))
             limits.check_expansion(unpacked, source.size())
             first = 1
             for index, (group, values) in enumerate(zip(groups, sizes, strict=True)):

@@ -53,10 +53,11 @@ def numpy_stand_ins(opener: Opener) -> dict[str, object]:
         "numpy.ndarray": None,
         "numpy.dtype": lambda code, *_: Pending(partial(_dtype, code)),
         "collections.OrderedDict": lambda: {},
-        # Protocol 2 spells bytes and sets as calls. The text is encoded if it is ever read.
+        # Older protocols spell bytes and sets as calls. The text is encoded if it is ever read.
         "_codecs.encode": lambda text, _: text,
         "__builtin__.bytes": lambda: b"",
         "__builtin__.set": lambda items: items,
+        "builtins.set": lambda items: items,
     }
 
 

@@ -75,14 +75,17 @@ def _load(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray
         if not isinstance(document, list):
             raise DataError("expected a list of scores, one a frame")
         return None, parse_numbers(document, lambda index: f"item {index + 1}")
-    lines = "".join(text_lines(path)).rstrip().splitlines()
-    if not any(name in line.lower() for line in lines[:50] for name in _SCORE_NAMES):
-        return None, parse_numbers(lines, lambda index: f"line {index + 1}")
-    return _load_columns(path, settings)
+    lines = [line.strip() for line in "".join(text_lines(path)).rstrip().splitlines()]
+    if any(mark in line for line in lines[:50] for mark in ",;\t"):
+        return _load_columns(path, settings)
+    if "" in lines:
+        raise DataError(f"line {lines.index('') + 1} is blank. Remove it, or write 0 for nobody")
+    header = bool(lines) and simple_name(lines[0]) in _SCORE_NAMES
+    return None, parse_numbers(lines[header:], lambda index: f"line {index + header + 1}")
 
 
 def _load_columns(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray]:
-    from posetok.formats.tracks.rows import COLUMNS
+    from posetok.formats.tracks.columns import COLUMNS
     from posetok.formats.tracks.wide_csv import csv_tables
 
     def find(header: tuple[str, ...], names: tuple[str, ...] = _SCORE_NAMES) -> str:

@@ -1,6 +1,5 @@
 """What the rows of a table mean: a frame each or a video each, and which column is what."""
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -8,9 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
+from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.columns import (
+    FRAME_MARKS,
+    find_column,
+    only_known_columns,
+    ticks_per_second,
+)
 from posetok.formats.tracks.gather import Owner, Rows, gather
 from posetok.formats.tracks.keys import (
+    FEWEST_POINTS,
     check_pose_shape,
     choose_pose_key,
     flat_width,
@@ -21,26 +28,6 @@ from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.table import Table
 from posetok.formats.tracks.text import simple_name
 from posetok.formats.tracks.wide import Wide, find_wide
-
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6}
-# Column names that need no setting, as `simple_name` spells them. The first that is there wins.
-COLUMNS = {
-    "video": ("videoid", "video", "videoname", "clipid", "clip", "sequence"),
-    "person": ("personid", "trackid", "person"),
-    "frame": (
-        *("frame", "frameid", "frameidx", "frameindex", "framenumber", "framenum", "frameno"),
-        *("frames", "frameids", "frameindices", "framenumbers"),
-    ),
-    "time": tuple(
-        name + unit
-        for name in ("time", "timestamp", "timestamps", "t")
-        for unit in ("", "s", "sec", "seconds", "ms", "msec", "us")
-    ),
-    "confidence": ("confidence", "confidences", "conf", "keypointscores", "scores", "visibility"),
-    "presence": ("presence",),
-    "fps": ("fps", "framerate"),
-}
-FRAME_MARKS = {*COLUMNS["frame"], *COLUMNS["time"]}
 
 
 def table_clips(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Clip]:
@@ -65,27 +52,35 @@ def describe_table(tables: Iterable[Table]) -> list[str]:
 
 
 def _all_rows(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Rows]:
+    tables = iter(tables)
     source: str | Wide | None = None
     shapes: dict[str, tuple[int, ...]] = {}
+    seen: list[Table] = []  # a video may well begin with nobody in it
     for table in tables:
-        if source is None:  # a video may well begin with nobody in it
-            shapes |= {name: table.shape(name) for name in table.columns}
-            source = _pose_source(shapes, settings)
-        if isinstance(source, str) and source in table.columns and _holds_videos(table, source):
-            for index in range(len(table)):
-                yield _video_row(table.row(index), source, settings)
-        else:
-            yield _frame_rows(table, source, settings)
+        shapes |= {name: table.shape(name) for name in table.columns}
+        if (source := _pose_source(shapes, settings)) is not None:
+            seen.append(table)
+            break
+        seen.append(only_known_columns(table, settings))
+        limits.check_limit(table.places[-1], limits.MAX_FRAMES, "rows before the first pose")
     if source is None and shapes:
         key = choose_pose_key(shapes, settings.key, dimensions=2)
         if shapes[key] or settings.key is None:
             raise DataError(f"found no joint positions among {listing(shapes)}")
+    if isinstance(source, str) and _holds_videos(seen[-1], source):
+        for table in chain(seen, tables):
+            yield from (_video_row(table.row(i), source, settings) for i in range(len(table)))
+    else:
+        yield from (_frame_rows(table, source, settings) for table in chain(seen, tables))
 
 
 def _pose_source(shapes: dict[str, tuple[int, ...]], settings: SourceSettings) -> str | Wide | None:
     if settings.key is not None:
         return settings.key if shapes.get(settings.key) else None
-    if any(pose_like(shape) for shape in shapes.values()):
+    planar = (
+        shape[-1] == 2 and shape[-2] >= FEWEST_POINTS for shape in shapes.values() if shape[1:]
+    )
+    if any(map(pose_like, shapes.values())) or any(planar):
         return choose_pose_key(shapes, None, dimensions=2)
     flat = [name for name, shape in shapes.items() if shape == (flat_width(settings),)]
     if len(flat) == 1 and "betas" not in shapes:
@@ -101,37 +96,23 @@ def _holds_videos(table: Table, key: str) -> bool:
     return table.shape(key)[0] > 1 or all(table.shape(name) for name in marks)
 
 
-def _column(table: Table, role: str, settings: SourceSettings, depth: int = 0) -> str | None:
-    """The column with this role, whose values are lists nested `depth` deep."""
-    if chosen := getattr(settings, f"{role}_key", None):
-        if chosen not in table.columns:
-            raise DataError(
-                f"source.{role}_key is {chosen!r}, but the columns at {table.place_name} "
-                f"{table.places[0]} are {', '.join(list(table.columns)[:30])}"
-            )
-        return chosen
-    names = {simple_name(name): name for name in table.columns}
-    known = (names[name] for name in COLUMNS[role] if name in names)
-    return next((name for name in known if len(table.shape(name)) == depth), None)
-
-
 def _frame_rows(table: Table, source: str | Wide | None, settings: SourceSettings) -> Rows:
     poses, names = None, None
     if isinstance(source, Wide):
         poses, names = source.poses(table), source.names
-    elif source is not None and source in table.columns and table.shape(source):
+    elif source is not None and table.shape(source):
         poses, names = table.dense(source)
         if poses.shape[1:] == (flat_width(settings),):
             poses = poses.reshape(len(table), -1, 3)
         elif poses.ndim == 4 and poses.shape[1] == 1:
             poses = poses[:, 0]
     if poses is not None:
-        name = _column(table, "confidence", settings, depth=1)
+        name = find_column(table, "confidence", settings, depth=1)
         scores = table.dense(name)[0] if name else None
         poses = _with_confidence(poses, scores, table, source, settings)
-    columns = [_column(table, role, settings) for role in ("frame", "time", "presence")]
+    columns = [find_column(table, role, settings) for role in ("frame", "time", "presence")]
     marks = [table.numbers(name) if name else None for name in columns]
-    owners = _owners(table, _column(table, "video", settings), settings)
+    owners = _owners(table, find_column(table, "video", settings), settings)
     return Rows(owners, _marks(len(table), marks, columns[1], settings), poses, names)
 
 
@@ -140,16 +121,16 @@ def _video_row(row: Table, key: str, settings: SourceSettings) -> Rows:
     frames = 0
     if row.shape(key):
         (poses,), names = row.dense(key)
-        name = _column(row, "confidence", settings, depth=2)
+        name = find_column(row, "confidence", settings, depth=2)
         scores = row.dense(name)[0][0] if name else None
         poses = _with_confidence(poses, scores, row, key, settings)
         frames = len(poses)
-    if (name := _column(row, "frame", settings)) and simple_name(name) == "frame":
+    if (name := find_column(row, "frame", settings)) and simple_name(name) == "frame":
         raise DataError(
             f"{row.where(0, key)} has {frames} poses for one frame. "
             "Save a row for each person and frame, with a person_id"
         )
-    columns = [_column(row, role, settings, depth=1) for role in ("frame", "time", "presence")]
+    columns = [find_column(row, role, settings, depth=1) for role in ("frame", "time", "presence")]
     marks = [row.dense(name, np.float64)[0][0] if name and frames else None for name in columns]
     for name, values in zip(columns, marks, strict=True):
         if values is not None and values.shape != (frames,):
@@ -158,9 +139,7 @@ def _video_row(row: Table, key: str, settings: SourceSettings) -> Rows:
             )
     if marks[0] is None:  # so that a second row with this id is refused, not appended
         marks[0] = np.arange(frames) + settings.first_frame
-    video = _column(row, "video", settings) or next(
-        (n for n in ("id", "name") if n in row.columns), None
-    )
+    video = find_column(row, "video", settings) or find_column(row, "row", settings)
     owners = _owners(row, video, settings)
     return Rows(owners, _marks(frames, marks, columns[1], settings), poses, names)
 
@@ -182,22 +161,17 @@ def _with_confidence(
     return np.concatenate([poses[..., :3], scores[..., None]], axis=2)
 
 
-def _seconds(times: NDArray, column: str, settings: SourceSettings) -> NDArray:
-    stated = re.search(r"(?:^t|time|stamps?|[\W_])(ms|us)(?:ec)?\W*$", column.lower())
-    return times / _PER_SECOND[settings.time_units or (stated[1] if stated else "s")]
-
-
 def _marks(
     count: int, values: list[NDArray | None], time_column: str | None, settings: SourceSettings
 ) -> NDArray[np.float64]:
     marks = np.stack([np.full(count, np.nan) if v is None else v for v in values], axis=1)
     marks[:, 0] -= settings.first_frame
-    marks[:, 1] = _seconds(marks[:, 1], time_column or "", settings)
+    marks[:, 1] /= ticks_per_second(time_column or "", settings)
     return marks
 
 
 def _owners(table: Table, video: str | None, settings: SourceSettings) -> list[Owner]:
-    person, fps = (_column(table, role, settings) for role in ("person", "fps"))
+    person, fps = (find_column(table, role, settings) for role in ("person", "fps"))
     videos, people, rates = (table.labels(name) for name in (video, person, fps))
     if video and None in videos:
         raise DataError(f"{table.where(videos.index(None), video)} is empty. Give each row its id")

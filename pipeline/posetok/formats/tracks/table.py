@@ -47,7 +47,7 @@ class Table:
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of the column's first value that is not empty."""
-        column = self.columns[name]
+        column = self.columns.get(name, ())
         if isinstance(column, pa.Array) and not pa.types.is_nested(column.type):
             return ()
         return _first_shape(column, limits.MAX_DIMENSIONS)

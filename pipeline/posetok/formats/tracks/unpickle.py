@@ -62,8 +62,8 @@ class _Metered:
             check_metadata(limits.MAX_METADATA_BYTES - self.left)
         return self.file.read(size)
 
-    def readline(self) -> bytes:
-        return self.file.readline(1024)
+    def read_line(self) -> str:
+        return self.file.readline(1024).decode().rstrip("\n")
 
     def skip_blob(self, size_bytes: int) -> Blob:
         size = int.from_bytes(self.read(size_bytes), "little")
@@ -96,8 +96,13 @@ def unpickle(
                 machine.stack.append(source.skip_blob(_BLOB_SIZE_BYTES[opcode.name]))
             elif opcode.name in _LITERALS:
                 machine.stack.append(opcode.arg and opcode.arg.reader(source))
+            elif opcode.name in ("GLOBAL", "INST"):
+                machine.stack += [source.read_line(), source.read_line()]
+                machine.step("STACK_GLOBAL", None)
             else:
-                machine.step(opcode.name, opcode.arg and opcode.arg.reader(source))
+                size = max(0, opcode.arg.n) if opcode.arg else 0
+                number = int.from_bytes(source.read(size), "little") if size else None
+                machine.step(opcode.name, number)
     except DataError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -134,8 +139,6 @@ class _Machine:
                     stack[-1][str(key) if plain else f"#{len(stack[-1])}"] = value
             case "TUPLE" | "FROZENSET" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(tuple(self._pop(int(name[-1]) if name[-1].isdigit() else None)))
-            case "GLOBAL" | "INST":
-                stack.append(self._named(*argument.split(" ", 1)))
             case "STACK_GLOBAL":
                 stack.append(self._named(*self._pop(2)))
             case "REDUCE":

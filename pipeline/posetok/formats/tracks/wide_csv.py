@@ -8,7 +8,8 @@ from pathlib import Path
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
-from posetok.formats.tracks.rows import FRAME_MARKS, describe_table, table_clips
+from posetok.formats.tracks.columns import FRAME_MARKS
+from posetok.formats.tracks.rows import describe_table, table_clips
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.table import Table
 from posetok.formats.tracks.text import simple_name, text_lines
