@@ -39,13 +39,18 @@ def unsettle(c: Curve, first: int, last: int) -> None:
 
 @kernel
 def insert_at_worst(c: Curve) -> None:
-    """Put a knot on the worst frame that has none."""
-    worst, time, at = -1.0, 0, 0
+    """Split the worst segment that has a frame to spare, at the worst such frame."""
+    most, time, at = -1.0, 0, 0
     for knot in range(1, c.count):
-        for frame in range(c.times[knot - 1] + 1, c.times[knot]):
-            error = squared_error(c, frame)
-            if error > worst:
-                worst, time, at = error, frame, knot
+        start, end = c.times[knot - 1], c.times[knot]
+        total, worst, worst_frame = 0.0, -1.0, 0
+        for frame in range(start, end + 1):
+            square = squared_error(c, frame)
+            total += square * square * (1e3 if square > c.tolerance * c.tolerance else 1.0)
+            if start < frame < end and square > worst:
+                worst, worst_frame = square, frame
+        if worst_frame and total > most:
+            most, time, at = total, worst_frame, knot
     for knot in range(c.count, at, -1):
         place(c, knot, c.times[knot - 1], c.points[knot - 1])
     place(c, at, time, c.nearest[time])
