@@ -11,7 +11,6 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from posetok.codec.encoder import prepare
 from posetok.errors import DataError, PosetokError
 from posetok.executors.progress import Progress
 from posetok.pose.track import Tally
@@ -19,7 +18,6 @@ from posetok.run.attempts import attempt_folders, discard_stopped_attempt
 from posetok.run.job import Job
 from posetok.run.plan import Member, Shard
 from posetok.run.receipts import InputResult
-from posetok.run.recipe import OUTPUT_KINDS
 from posetok.run.survey import examine
 from posetok.run.worker import process_shard, read_input
 
@@ -35,8 +33,7 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
     """Raises if the output cannot be written. Receipts tell the rest."""
     if not shards:
         return
-    if OUTPUT_KINDS[job.stage] == "tokens":
-        prepare(job.config.tokens)
+    job.prepare_encoder()
     if job.config.output.format == "parquet":
         import posetok.formats.parquet_writer  # noqa: F401  (once, not in every worker)
     gc.freeze()

@@ -16,7 +16,6 @@ import submitit
 from submitit.core.utils import FailedJobError
 from submitit.slurm.slurm import _make_sbatch_string
 
-from posetok.codec.encoder import prepare
 from posetok.errors import UsageError
 from posetok.executors.local import run_shards
 from posetok.executors.scheduler import (
@@ -31,7 +30,6 @@ from posetok.run.config import SlurmSettings
 from posetok.run.job import Job
 from posetok.run.plan import Shard
 from posetok.run.planning import input_size
-from posetok.run.recipe import OUTPUT_KINDS
 from posetok.run.state import STATE_FOLDER, numbered, publish_numbered, seal, state_path
 from posetok.run.survey import examine
 
@@ -84,8 +82,7 @@ def preflight(settings: SlurmSettings, out: Path) -> None:
 
 def submit(job: Job, shards: list[Shard]) -> str | None:
     """Submit the shards that no live task holds. Returns the job id, if there were any."""
-    if OUTPUT_KINDS[job.stage] == "tokens":
-        prepare(job.config.tokens)  # Compiled once here, not by every task.
+    job.prepare_encoder()
     limit, parent = array_limit(), state_path(job.out, "jobs")
     while True:
         number = max(numbered(parent), default=0) + 1
@@ -118,7 +115,8 @@ def preview(job: Job, shards: list[Shard]) -> str:
         limit = sys.maxsize
     tasks = _pack(job, shards, limit)
     submission = _submission(job, max(numbered(state_path(job.out, "jobs")), default=0) + 1, tasks)
-    parameters = _parameters(job, submission) | {"map_count": len(tasks) if tasks[1:] else None}
+    parameters = _parameters(job, submission)
+    parameters["map_count"] = len(tasks) if len(tasks) > 1 else None
     folder = job.out / submission.log_dir
     command = f"{_python(job)} -u -m submitit.core._submit {shlex.quote(str(folder))}"
     script = _make_sbatch_string(command, folder, **parameters)

@@ -21,6 +21,10 @@ def complete(stage: Stage, config: Config) -> Config:
     if stage == "window" and config.source.presence_dir and not _has_presence(upstream):
         raise UsageError("presence scores travel with the frames. Give them to `posetok clean`")
 
+    tokens = config.tokens
+    for key in sorted(tokens.model_fields_set - tokens.in_effect().keys()):
+        log.warning("tokens.%s has no effect with --method %s", key, tokens.method)
+
     filled: dict[str, object] = {}
     if config.window.stride is None:
         stride = TOKENIZE_STRIDE if stage == "tokenize" else config.window.frames

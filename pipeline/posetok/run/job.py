@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from posetok.codec.encoder import prepare
 from posetok.formats.tracks.read import side_fingerprint
 from posetok.run.config import Config, Stage
 from posetok.run.plan import Plan
-from posetok.run.recipe import INPUT_KINDS, digest
+from posetok.run.recipe import INPUT_KINDS, OUTPUT_KINDS, digest
+from posetok.run.state import state_path
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Job:
         return cls(
             out, plan.stage, plan.config, recipe, plan.generation, plan.jsonl_suffix, foreign
         )
+
+    def prepare_encoder(self) -> None:
+        """Compile or load the method once, for all the workers or tasks that come after."""
+        if OUTPUT_KINDS[self.stage] == "tokens":
+            prepare(self.config.tokens, state_path(self.out, "kernels"))
 
     def side_fingerprint(self, video_id: str) -> str:
         return "" if self.stage in INPUT_KINDS else side_fingerprint(video_id, self.config.source)

@@ -1,0 +1,127 @@
+"""The stages alone and together, in both formats."""
+
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import posetok as api
+from posetok.formats.records import read_tokens, token_line
+from posetok.pose.track import Windows
+from posetok.run import stages
+from posetok.run.stats import ErrorMeter
+from support import DECLARED, as_json, motion, outputs, posetok, write_tracks, write_windows
+
+
+@pytest.fixture(scope="module")
+def tracks(tmp_path_factory):
+    folder = write_tracks(tmp_path_factory.mktemp("tracks"), 1, frames=700)
+    gappy = motion(200, 7).copy()
+    gappy[40:43] = gappy[100:130, 13] = np.nan
+    (folder / "a b").mkdir()
+    np.save(folder / "a b" / "-舞.1.npy", gappy)
+    np.save(folder / "short.npy", motion(5, 8))
+    return folder
+
+
+def token_lines(out):
+    paths = sorted(out / name for name in outputs(out))
+    return sorted(token_line(r) for path in paths for batch in read_tokens(path) for r in batch)
+
+
+@pytest.mark.parametrize(
+    ("format_", "flags"),
+    [("jsonl", ["--window-frames", 12]), ("parquet", ["--stride", 3, "--method", "fit"])],
+)
+def test_stages_one_by_one_give_the_tokens_of_run(tracks, tmp_path, format_, flags):
+    posetok("run", "--input-dir", tracks, "--output-dir", tmp_path / "run", *DECLARED, *flags)
+    together = outputs(tmp_path / "run")
+    assert set(together) == {"v00_tokens.jsonl", "a b/-舞.1_tokens.jsonl"}
+
+    source = tracks
+    for stage in ("clean", "window", "tokenize"):
+        out = tmp_path / stage
+        posetok(
+            stage,
+            "--input-dir",
+            source,
+            "--output-dir",
+            out,
+            "--format",
+            format_,
+            *DECLARED,
+            *flags,
+        )
+        posetok("check", "--deep", source := out)
+    assert token_lines(source) == sorted(b"".join(together.values()).splitlines(keepends=True))
+
+
+def test_parquet_schema_is_fixed(tracks, tmp_path):
+    flags = ["--format", "parquet", "--shard-mb", "0.001", *DECLARED]
+    posetok("run", "--input-dir", tracks, "--output-dir", tmp_path, *flags)
+    first, second = (pq.ParquetFile(path) for path in tmp_path.glob("part-*.parquet"))
+    assert first.schema_arrow == second.schema_arrow
+    assert first.schema_arrow.names == ["video_id", "window_id", "fps", "token_str", "cp_counts"]
+    assert first.metadata.row_group(0).column(3).compression == "ZSTD"
+
+
+@pytest.mark.parametrize("method", ["curvature", "fit"])
+def test_receipts_hold_the_true_error(tmp_path, method):
+    source, out = write_windows(tmp_path / "in", 4, count=30), tmp_path / "out"
+    flags = ["--method", method, "--shard-mb", "0.6", "--max-cps", "3"]
+    posetok("tokenize", "--input-dir", source, "--output-dir", out, *flags)
+    truth = [json.loads(line)["states"] for p in sorted(source.iterdir()) for line in p.open()]
+    records = [json.loads(line) for p in sorted(out.glob("*.jsonl")) for line in p.open()]
+    errors = 1000 * np.linalg.norm(np.asarray(api.decode(records)) - truth, axis=3)
+
+    status = as_json("status", out)
+    assert status["error_mm"] == {
+        "mean_mm": pytest.approx(errors.mean(), abs=1e-3),
+        "p99_mm": pytest.approx(np.percentile(errors, 99), rel=0.02),
+        "worst_mm": pytest.approx(errors.max(), abs=1e-3),
+        "sampled": False,
+    }
+    if method == "fit":
+        peaks = errors.max(axis=(1, 2))
+        assert [r["max_error_mm"] for r in records] == pytest.approx(peaks, abs=0.011)
+        assert status["windows"]["over_tolerance"] == (peaks > 20).sum() > 0
+
+
+def test_a_sampled_error_says_so(tmp_path):
+    source = write_windows(tmp_path / "in", 2, count=400)
+    assert (
+        "sample"
+        in posetok("tokenize", "--input-dir", source, "--output-dir", tmp_path / "out").stdout
+    )
+
+
+def test_errors_add_up_across_shards():
+    errors = np.random.default_rng(0).gamma(2, 5, (90, 8, 17)).astype(np.float32)
+    owners = [("input", "video", index) for index in range(90)]
+    whole, parts = ErrorMeter(), [ErrorMeter() for _ in range(3)]
+    whole.add(errors, owners, 1)
+    for index, part in enumerate(parts):
+        part.add(errors[index::3], owners[index::3], 1)
+    added = ErrorMeter(part.stored() for part in parts)
+    assert vars(added.summary(4)) == pytest.approx(vars(whole.summary(4)))
+    assert added.worst_windows == whole.worst_windows
+
+
+def test_spool_returns_what_it_put_on_disk_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(stages, "_HELD_BYTES", 4000)
+    spool = stages.Spool(tmp_path)
+    for index in range(8):
+        spool.add(Windows("v", np.array([index]), np.full((1, 8, 17, 3), index, np.float32)))
+    assert [block.poses.max() for block in spool] == list(range(8))
+    spool.close()
+
+
+def test_a_joint_that_is_always_missing_is_named(tmp_path):
+    track = motion(64, 0).copy()
+    track[:, 9] = np.nan
+    np.save(tmp_path / "a.npy", track)
+    result = posetok(
+        "run", tmp_path / "a.npy", "--output-dir", tmp_path / "out", *DECLARED, expect=None
+    )
+    assert "nose missing from every frame" in result.stdout
