@@ -58,8 +58,8 @@ def compare(work: Path, base: str, method: str) -> None:
         ids = np.fromfile(f"{prefix}.bin", sidecar["dtype"])
         if not np.array_equal(ids[ids != sidecar["eod_id"]], np.fromfile(work / "ids", np.int32)):
             sys.exit("the ids differ from the tokenizer's")
-        cells = f"{len(ids):,} | {theirs:.1f} s | {ours:.1f} s | {theirs / ours:.1f}x | {peak_mb:.0f} MB"
-        print(f"| {method}, {format_} | {cells} |", flush=True)
+        cells = f"{len(ids):,} | {theirs:.1f} s | {ours:.1f} s | {theirs / ours:.1f}x"
+        print(f"| {method}, {format_} | {cells} | {peak_mb:.0f} MB |", flush=True)
 
 
 @click.command(help=__doc__)

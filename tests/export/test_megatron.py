@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from posetok.codec.vocabulary import vocabulary
-from posetok.export import token_run
+from posetok.export import megatron as megatron_module
 from posetok.export.indexed import read_index
 from posetok.export.megatron import is_held_out
 from posetok.formats.records import read_tokens
@@ -54,12 +54,12 @@ def documents(prefix):
     )
 
 
-@pytest.mark.parametrize("batch_bytes", [16, 1 << 20])
+@pytest.mark.parametrize("batch_chars", [16, 1 << 20])
 @pytest.mark.parametrize(("method", "format_"), [("curvature", "jsonl"), ("compact", "parquet")])
 def test_a_document_is_an_unbroken_run_in_the_tokenizers_ids(
-    megatron, make_run, pose_tokenizer, tmp_path, monkeypatch, method, format_, batch_bytes
+    megatron, make_run, pose_tokenizer, tmp_path, monkeypatch, method, format_, batch_chars
 ):
-    monkeypatch.setattr(token_run, "_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(megatron_module, "_BATCH_CHARS", batch_chars)
     out = make_run(VIDEOS, "--method", method, "--format", format_)
     assert "documents: 6" in megatron(out, tokenizer=pose_tokenizer(method))
     assert documents(tmp_path / "d/p.1") == expected_documents(out, pose_tokenizer(method))

@@ -1,20 +1,22 @@
 """`posetok export megatron`: a document for each unbroken run of windows."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from posetok.codec.vocabulary import AGENT_CLOSE, AGENT_OPEN
 from posetok.errors import UsageError
 from posetok.export.indexed import IndexedWriter, read_index
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
-from posetok.export.tag_table import TagTable
 from posetok.export.token_run import TokenRun
+from posetok.export.tokenizer_ids import END_OF_DOCUMENT, TokenizerIds
 
+_BATCH_CHARS = 1 << 18  # keeps the lookup's arrays in the CPU's cache
+_SAMPLES = 100
 _READ_IDS = 1 << 22
 
 
@@ -24,78 +26,71 @@ def is_held_out(video_id: str, val_fraction: float, seed: int) -> bool:
     return int.from_bytes(digest[:8], "big") < val_fraction * 2**64
 
 
-@dataclass
 class _Split:
     """One pair of files."""
 
-    prefix: Path
-    table: TagTable
-    steps: list[int]
-    latest: tuple[str, int] | None = None  # the last window written; its document is still open
-    samples: dict[int, str] = field(default_factory=dict)  # windows' texts by their place
+    def __init__(self, prefix: Path, tokenizer: TokenizerIds, steps: set[int]) -> None:
+        self._prefix, self._tokenizer, self._steps = prefix, tokenizer, steps
+        self._writer = IndexedWriter(prefix, tokenizer.dtype)
+        self._held: list[str] = []
+        self._held_chars = 0
+        self._samples: dict[int, str] = {}  # the texts of some windows, by their place
 
-    def __post_init__(self) -> None:
-        self.writer = IndexedWriter(self.prefix, self.table.dtype)
+    def add_video(self, records: Iterable[tuple[str, int, str]]) -> None:
+        held, latest = self._held, None
+        for _, window_id, text in records:
+            if latest is not None and window_id - latest not in self._steps:
+                held.append(END_OF_DOCUMENT)
+            latest = window_id
+            if self._held_chars >= _BATCH_CHARS:
+                self._flush()
+            if not held and len(self._samples) < _SAMPLES:
+                self._samples[self._writer.tokens] = f"{AGENT_OPEN} {text} {AGENT_CLOSE}"
+            held += AGENT_OPEN, text, AGENT_CLOSE
+            self._held_chars += len(text)
+        held.append(END_OF_DOCUMENT)
 
-    def add(self, rows: pa.Table) -> None:
-        videos, window_ids = rows["video_id"].to_pylist(), rows["window_id"].to_numpy()
-        video, window_id = self.latest or (videos[0], window_ids[0] - self.steps[0])
-        breaks = np.array(videos, object) != np.array([video, *videos[:-1]], object)
-        breaks |= ~np.isin(np.diff(window_ids, prepend=window_id), self.steps)
-        self.latest = videos[-1], window_ids[-1]
-
-        # Each window is <agent>, its tags and </agent>; at a break, the end token comes first.
-        tags, counts = self.table.look_up(rows["token_str"])
-        closes = np.cumsum(breaks + counts + 2) - 1
-        opens = closes - counts - 1
-        ids = np.empty(closes[-1] + 1, tags.dtype)
-        is_tag = np.ones(len(ids), np.bool_)
-        table = self.table
-        for at, id_ in (
-            (opens, table.open_id),
-            (closes, table.close_id),
-            (opens[breaks] - 1, table.eod_id),
-        ):
-            ids[at], is_tag[at] = id_, False
-        ids[is_tag] = tags
-        if len(self.samples) < 1000:
-            self.samples[self.writer.tokens + int(opens[-1])] = rows["token_str"][-1].as_py()
-        self.writer.write(ids, opens[breaks])
+    def _flush(self) -> None:
+        ids = self._tokenizer.table.look_up(self._held)
+        self._writer.write(ids, np.flatnonzero(ids == self._tokenizer.eod_id) + 1)
+        self._held.clear()
+        self._held_chars = 0
 
     def close(self) -> None:
-        if not self.latest:
+        if not self._held:
             raise ValidationFailed(
-                f"no video falls into {self.prefix.name}, and Megatron cannot read an empty "
+                f"no video falls into {self._prefix.name}, and Megatron cannot read an empty "
                 "dataset. Change --val-fraction or --seed"
             )
-        self.writer.write(np.array([self.table.eod_id]), np.array([1]))
-        self.writer.close()
+        self._flush()
+        self._writer.close()
 
     def validate(self) -> dict[str, int]:
         """Read the files back, and hold a sample of their windows against the tokenizer."""
-        table = self.table
-        dtype, bounds = read_index(self.prefix)
-        path, windows, ends = f"{self.prefix}.bin", 0, []
+        tokenizer = self._tokenizer
+        dtype, bounds = read_index(self._prefix)
+        path, windows, ends = f"{self._prefix}.bin", 0, []
         for start in range(0, bounds[-1], _READ_IDS):
             ids = np.fromfile(path, dtype, _READ_IDS, offset=start * dtype.itemsize)
-            windows += int(np.count_nonzero(ids == table.open_id))
-            ends.append(np.flatnonzero(ids == table.eod_id) + start + 1)
+            windows += int(np.count_nonzero(ids == tokenizer.open_id))
+            ends.append(np.flatnonzero(ids == tokenizer.eod_id) + start + 1)
         if not np.array_equal(np.concatenate(ends), bounds[1:]):
-            raise ValidationFailed(f"{table.eod_token} does not stand at documents' ends alone")
-        for start, text in self.samples.items():
-            expected = table.encode(f"{AGENT_OPEN} {text} {AGENT_CLOSE}")
+            raise ValidationFailed(f"{tokenizer.eod_token} does not stand at documents' ends alone")
+        for start, text in self._samples.items():
+            expected = tokenizer.encode(text)
             ids = np.fromfile(path, dtype, len(expected), offset=start * dtype.itemsize)
             if ids.tolist() != expected:
                 raise ValidationFailed(
-                    f"the tokenizer gives {len(expected)} ids for {text.count(' ') + 3} tags, so a "
-                    f"model would be prompted with other ids than it was trained on. {table.remedy}"
+                    f"the tokenizer gives {len(expected)} ids for {len(text.split())} tags, so a "
+                    f"model would be prompted with other ids than it was trained on. "
+                    f"{tokenizer.remedy}"
                 )
         return {"documents": len(bounds) - 1, "windows": windows, "tokens": int(bounds[-1])}
 
 
 def export_megatron(
     out: Path,
-    tokenizer: Path,
+    folder: Path,
     output_prefix: Path,
     val_fraction: float = 0.0,
     seed: int = 0,
@@ -104,22 +99,17 @@ def export_megatron(
     if output_prefix.name in ("", ".."):
         raise UsageError("--output-prefix is the start of a file name, such as data/poses")
     run = TokenRun.open(out)
-    table = TagTable(tokenizer, run.layout, eod_token)
+    tokenizer = TokenizerIds(folder, run.layout, eod_token)
     splits: dict[str, _Split] = {}
 
-    def write(folder: Path) -> None:
+    def write(staged: Path) -> None:
         for side in ("_train", "_val") if val_fraction else ("",):
-            splits[side] = _Split(folder / (output_prefix.name + side), table, run.unbroken_steps)
-        for rows in run.tables():
-            parts = [rows]
-            if val_fraction:
-                videos = pc.unique(rows["video_id"]).to_pylist()
-                held_out = [video for video in videos if is_held_out(video, val_fraction, seed)]
-                is_val = pc.is_in(rows["video_id"], pa.array(held_out, pa.string()))
-                parts = [rows.filter(pc.invert(is_val)), rows.filter(is_val)]
-            for split, part in zip(splits.values(), parts, strict=True):
-                if len(part):
-                    split.add(part)
+            splits[side] = _Split(
+                staged / (output_prefix.name + side), tokenizer, run.unbroken_steps
+            )
+        sides = list(splits.values())
+        for video_id, records in groupby(run.records(), itemgetter(0)):
+            sides[is_held_out(video_id, val_fraction, seed)].add_video(records)
         for split in splits.values():
             split.close()
 
@@ -134,11 +124,11 @@ def export_megatron(
         }
 
     description = run.layout.description("megatron", run.recipe) | {
-        "tokenizer": str(tokenizer),
-        "vocabulary_size": table.vocabulary_size,
-        "dtype": table.dtype.name,
-        "eod_token": table.eod_token,
-        "eod_id": table.eod_id,
+        "tokenizer": str(folder),
+        "vocabulary_size": tokenizer.vocabulary_size,
+        "dtype": tokenizer.dtype.name,
+        "eod_token": tokenizer.eod_token,
+        "eod_id": tokenizer.eod_id,
         "val_fraction": val_fraction,
         "seed": seed,
     }

@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+
+from posetok import DataError
+from posetok.export.layout import Layout
+from posetok.export.tag_table import TagTable
+
+
+@pytest.mark.parametrize("method", ["curvature", "compact"])
+def test_every_tag_is_found_wherever_it_stands(method):
+    tags = Layout(method, 256).vocabulary
+    table = TagTable(tags, np.arange(len(tags)))
+    ids = np.random.default_rng(0).permutation(len(tags))
+    texts = [" ".join(tags[id_] for id_ in part) for part in np.array_split(ids, 100)]
+    np.testing.assert_array_equal(table.look_up(texts), ids)
+    assert [table.look_up([tag]).item() for tag in tags[:100]] == list(range(100))
+    with pytest.raises(DataError, match="<nose_x_256>"):
+        table.look_up([*texts, "<agent> <nose_x_256> </agent>"])
