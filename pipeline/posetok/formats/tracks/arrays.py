@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.columns import column_choices, ticks_per_second
 from posetok.formats.tracks.keys import check_pose_shape, choose_pose_key, flat_width, listing
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.stored import Stored
@@ -40,10 +41,20 @@ def array_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> Itera
         return
     lengths = _lengths(arrays, key, counts, shape[0])
 
+    beside = _beside(arrays, key, counts, shape, settings)
+
     def clip(index: tuple[int, ...], blocks: Iterator[NDArray]) -> Clip:
         suffix = "".join(f"_{i}" for i, count in zip(index, counts, strict=True) if count > 1)
         length = int(lengths[index[0]]) if lengths is not None else shape[0]
-        return Clip((length, *shape[1:]), _first(length, blocks), suffix=suffix)
+        own = {role: values[index][:length] for role, values in beside.items()}
+        return Clip(
+            (length, *shape[1:]),
+            _first(length, blocks),
+            suffix=suffix,
+            frames=own.get("frame"),
+            times=own.get("time"),
+            confidence=own.get("confidence"),
+        )
 
     if array.strides is not None or outer != list(range(len(outer))):
         whole = array.read(np.float32).transpose(outer + inner)
@@ -85,6 +96,34 @@ def _lengths(
             return lengths
     shapes = listing({k: arrays[k].shape for k in (key, name)})
     raise DataError(f"expected {name} to hold {counts[0]} numbers from 0 to {frames}: {shapes}")
+
+
+def _beside(
+    arrays: Mapping[str, Stored],
+    key: str,
+    counts: list[int],
+    shape: list[int],
+    settings: SourceSettings,
+) -> dict[str, NDArray]:
+    """Frame numbers, seconds and confidence from arrays next to the poses, for each batch entry."""
+    folder = key[: key.rfind(".") + 1]
+    near = {
+        n.removeprefix(folder): a for n, a in arrays.items() if n.startswith(folder) and n != key
+    }
+    found = {}
+    for role, own in (("frame", shape[:1]), ("time", shape[:1]), ("confidence", shape[:2])):
+        for name in column_choices(near, role, settings) if near else ():
+            if list(near[name].shape) in (own, counts + own):
+                values = near[name].read(np.float32 if role == "confidence" else np.float64)
+                if role == "frame":
+                    values = values - settings.first_frame
+                elif role == "time":
+                    values = values / ticks_per_second(name, settings)
+                found[role] = np.broadcast_to(values, counts + own)
+                break
+            if getattr(settings, f"{role}_key"):
+                raise DataError(f"expected {name} of shape {(*counts, *own)}, got {near[name]}")
+    return found
 
 
 def _blocks(take: Callable, shape: tuple[int, ...], order: list[int]) -> Iterator[NDArray]:

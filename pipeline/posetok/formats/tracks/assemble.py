@@ -96,6 +96,11 @@ def _joints(
         if confidence is not None:
             confidence[where] = joint_map.confidence(points[..., 3])
         samples.append(sample_of(points))
+    if clip.confidence is not None:
+        confidence = np.empty((frames, JOINT_COUNT), np.float32)
+        confidence[slice(None) if places is None else places] = joint_map.confidence(
+            clip.confidence
+        )
     return positions, confidence, sample_of(np.concatenate(samples))
 
 

@@ -19,6 +19,7 @@ class Clip:
     names: tuple[str, ...] | None = None  # of the points
     frames: NDArray | None = None  # (frames,) numbers, counted from 0
     times: NDArray | None = None  # (frames,) seconds
+    confidence: NDArray | None = None  # (frames, points), if it is not in the blocks
     presence: NDArray | None = None  # (frames,)
     units: Units | None = None
     fps: float | None = None

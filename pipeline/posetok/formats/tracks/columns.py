@@ -1,10 +1,10 @@
-"""Which column of a table is the video id, the frame number, the time and so on."""
+"""Which column or array is the video id, the frame number, the time and so on."""
 
 import re
+from collections.abc import Collection
 
 from posetok.errors import DataError
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.formats.tracks.table import Table
 from posetok.formats.tracks.text import simple_name
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6}
@@ -30,24 +30,20 @@ FRAME_MARKS = {*COLUMNS["frame"], *COLUMNS["time"]}
 _KNOWN = {name for names in COLUMNS.values() for name in names}
 
 
-def find_column(table: Table, role: str, settings: SourceSettings, depth: int = 0) -> str | None:
-    """The column with this role, whose values are lists nested `depth` deep."""
-    if chosen := _chosen(role, settings):
-        if chosen not in table.columns:
-            raise DataError(
-                f"source.{role}_key is {chosen!r}, but the columns at {table.place_name} "
-                f"{table.places[0]} are {', '.join(list(table.columns)[:30])}"
-            )
-        return chosen
-    names = {simple_name(name): name for name in table.columns}
-    known = (names[name] for name in COLUMNS[role] if name in names)
-    return next((name for name in known if len(table.shape(name)) == depth), None)
+def column_choices(names: Collection[str], role: str, settings: SourceSettings) -> list[str]:
+    """The names that may have this role, best first. One that the user chose must be there."""
+    chosen = _chosen(role, settings)
+    if chosen and chosen not in names:
+        raise DataError(f"source.{role}_key is {chosen!r}, but there is only {list(names)[:30]}")
+    if chosen is not None:
+        return [chosen] if chosen else []
+    taken = {_chosen(other, settings) for other in COLUMNS}
+    free = {simple_name(name): name for name in names if name not in taken}
+    return [free[name] for name in COLUMNS[role] if name in free]
 
 
-def only_known_columns(table: Table, settings: SourceSettings) -> Table:
-    chosen = {_chosen(role, settings) for role in COLUMNS}
-    names = [name for name in table.columns if name in chosen or simple_name(name) in _KNOWN]
-    return Table({name: table.columns[name] for name in names}, table.places, table.place_name)
+def has_role(name: str, settings: SourceSettings) -> bool:
+    return simple_name(name) in _KNOWN or any(name == _chosen(role, settings) for role in COLUMNS)
 
 
 def ticks_per_second(time_column: str, settings: SourceSettings) -> float:

@@ -28,7 +28,7 @@ def contents(path: Path) -> list[str]:
 def _tables(path: Path) -> Iterator[Table]:
     first = 1
     for chunk in _whole_lines(path):
-        lines = enumerate(() if chunk.isspace() else chunk.split(b"\n"), first)
+        lines = enumerate(() if chunk.isspace() else chunk.splitlines(), first)
         records = {number: parse_json(line, number) for number, line in lines if line.strip()}
         first += chunk.count(b"\n")
         if records:

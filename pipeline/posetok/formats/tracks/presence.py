@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
+from posetok.formats.tracks.columns import COLUMNS
 from posetok.formats.tracks.npy import open_arrays
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.text import parse_numbers, read_json, simple_name, text_lines
@@ -43,7 +44,9 @@ def read_presence(
     """The scores of the first of `ids` that has a file, for a track that spans `frames`."""
     paths = presence_files(folder, ids)
     if not paths:
-        tally.warnings.append(f"no presence file in {folder}, so the person counts as present")
+        tally.warnings.append(
+            f"no presence file {folder / ids[-1]}.npy (or .json, .csv, .txt), so the person counts as present"
+        )
         return None
     if len(paths) > 1:
         raise DataError(f"both {paths[0]} and {paths[1]} hold its presence. Remove one")
@@ -85,7 +88,6 @@ def _load(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray
 
 
 def _load_columns(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray]:
-    from posetok.formats.tracks.columns import COLUMNS
     from posetok.formats.tracks.wide_csv import csv_tables
 
     def find(header: tuple[str, ...], names: tuple[str, ...] = _SCORE_NAMES) -> str:

@@ -1,6 +1,7 @@
 """What the rows of a table mean: a frame each or a video each, and which column is what."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -11,8 +12,8 @@ from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.columns import (
     FRAME_MARKS,
-    find_column,
-    only_known_columns,
+    column_choices,
+    has_role,
     ticks_per_second,
 )
 from posetok.formats.tracks.gather import Owner, Rows, gather
@@ -61,7 +62,8 @@ def _all_rows(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Row
         if (source := _pose_source(shapes, settings)) is not None:
             seen.append(table)
             break
-        seen.append(only_known_columns(table, settings))
+        kept = {name: column for name, column in table.columns.items() if has_role(name, settings)}
+        seen.append(replace(table, columns=kept))
         limits.check_limit(table.places[-1], limits.MAX_FRAMES, "rows before the first pose")
     if source is None and shapes:
         key = choose_pose_key(shapes, settings.key, dimensions=2)
@@ -96,6 +98,12 @@ def _holds_videos(table: Table, key: str) -> bool:
     return table.shape(key)[0] > 1 or all(table.shape(name) for name in marks)
 
 
+def _column(table: Table, role: str, settings: SourceSettings, depth: int = 0) -> str | None:
+    """The column with this role, whose values are lists nested `depth` deep."""
+    choices = column_choices(table.columns, role, settings)
+    return next((name for name in choices if len(table.shape(name)) == depth), None)
+
+
 def _frame_rows(table: Table, source: str | Wide | None, settings: SourceSettings) -> Rows:
     poses, names = None, None
     if isinstance(source, Wide):
@@ -107,12 +115,12 @@ def _frame_rows(table: Table, source: str | Wide | None, settings: SourceSetting
         elif poses.ndim == 4 and poses.shape[1] == 1:
             poses = poses[:, 0]
     if poses is not None:
-        name = find_column(table, "confidence", settings, depth=1)
+        name = _column(table, "confidence", settings, depth=1)
         scores = table.dense(name)[0] if name else None
         poses = _with_confidence(poses, scores, table, source, settings)
-    columns = [find_column(table, role, settings) for role in ("frame", "time", "presence")]
+    columns = [_column(table, role, settings) for role in ("frame", "time", "presence")]
     marks = [table.numbers(name) if name else None for name in columns]
-    owners = _owners(table, find_column(table, "video", settings), settings)
+    owners = _owners(table, _column(table, "video", settings), settings)
     return Rows(owners, _marks(len(table), marks, columns[1], settings), poses, names)
 
 
@@ -121,16 +129,16 @@ def _video_row(row: Table, key: str, settings: SourceSettings) -> Rows:
     frames = 0
     if row.shape(key):
         (poses,), names = row.dense(key)
-        name = find_column(row, "confidence", settings, depth=2)
+        name = _column(row, "confidence", settings, depth=2)
         scores = row.dense(name)[0][0] if name else None
         poses = _with_confidence(poses, scores, row, key, settings)
         frames = len(poses)
-    if (name := find_column(row, "frame", settings)) and simple_name(name) == "frame":
+    if (name := _column(row, "frame", settings)) and simple_name(name) == "frame":
         raise DataError(
             f"{row.where(0, key)} has {frames} poses for one frame. "
             "Save a row for each person and frame, with a person_id"
         )
-    columns = [find_column(row, role, settings, depth=1) for role in ("frame", "time", "presence")]
+    columns = [_column(row, role, settings, depth=1) for role in ("frame", "time", "presence")]
     marks = [row.dense(name, np.float64)[0][0] if name and frames else None for name in columns]
     for name, values in zip(columns, marks, strict=True):
         if values is not None and values.shape != (frames,):
@@ -139,7 +147,7 @@ def _video_row(row: Table, key: str, settings: SourceSettings) -> Rows:
             )
     if marks[0] is None:  # so that a second row with this id is refused, not appended
         marks[0] = np.arange(frames) + settings.first_frame
-    video = find_column(row, "video", settings) or find_column(row, "row", settings)
+    video = _column(row, "video", settings) or _column(row, "row", settings)
     owners = _owners(row, video, settings)
     return Rows(owners, _marks(frames, marks, columns[1], settings), poses, names)
 
@@ -171,7 +179,7 @@ def _marks(
 
 
 def _owners(table: Table, video: str | None, settings: SourceSettings) -> list[Owner]:
-    person, fps = (find_column(table, role, settings) for role in ("person", "fps"))
+    person, fps = (_column(table, role, settings) for role in ("person", "fps"))
     videos, people, rates = (table.labels(name) for name in (video, person, fps))
     if video and None in videos:
         raise DataError(f"{table.where(videos.index(None), video)} is empty. Give each row its id")

@@ -63,11 +63,13 @@ class SourceSettings(Section):
     axes: str | None = Field(
         None, description="order of an array's axes, such as batch,joint,xyz,time"
     )
-    video_key: str | None = Field(None, description="the column of video ids")
-    person_key: str | None = Field(None, description="the column of person ids")
-    frame_key: str | None = Field(None, description="the column of frame numbers")
-    time_key: str | None = Field(None, description="the column of timestamps")
-    confidence_key: str | None = Field(None, description="the column of per-joint confidence")
+    video_key: str | None = Field(None, description='the column of video ids; "" for none')
+    person_key: str | None = Field(None, description='the column of person ids; "" for none')
+    frame_key: str | None = Field(None, description='the column of frame numbers; "" for none')
+    time_key: str | None = Field(None, description='the column of timestamps; "" for none')
+    confidence_key: str | None = Field(
+        None, description='the column of per-joint confidence; "" for none'
+    )
     first_frame: int = Field(
         0, ge=0, le=2**53, description="the number that a frame column gives a video's first frame"
     )

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def parse_json(data: bytes, first_line: int = 1) -> Any:
     except json.JSONDecodeError as error:
         raise DataError(
             f"line {first_line + error.lineno - 1}, column {error.colno} is not valid JSON "
-            f"({error.msg}). If the file was cut short, export it again"
+            f"({error.msg}). Correct it, or export the file again if it was cut short"
         ) from error
     except (ValueError, RecursionError) as error:
         raise DataError(f"line {first_line} cannot be read as JSON: {error}") from error
@@ -74,6 +75,7 @@ def parse_numbers(cells: Sequence, where: Callable[[int], str]) -> NDArray[np.fl
     return numbers
 
 
+@lru_cache(maxsize=1 << 14)
 def simple_name(name: str) -> str:
     """One spelling for `Frame #`, `frame_id`, `Time (s)` and the like: letters and digits only."""
     return re.sub(r"[\W_]", "", name.lower())

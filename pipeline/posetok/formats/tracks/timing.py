@@ -39,7 +39,7 @@ def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tall
         raise DataError(
             f"its frames lie at {times[0]:g} to {times[-1]:g} s, outside 0 to "
             f"{limits.MAX_SECONDS:,} s. Count frames and time from the video's start, "
-            "or see source.first_frame and source.time_units"
+            "or see source.first_frame, source.time_units and source.time_key"
         )
     every_frame = np.array_equal(times, np.arange(len(times)) / fps)
     return Timing(fps, None if every_frame else times, places)
