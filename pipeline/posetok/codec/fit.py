@@ -10,13 +10,21 @@ from posetok.codec.xyz import RANGE_M, Knots
 
 
 def fit_knots(poses: NDArray[np.float32], tolerance_mm: float, most_knots: int) -> Knots:
-    frames = poses.shape[1]
-    # What is out of range is fitted as clipped: no number of knots would reach it.
-    paths = poses.swapaxes(1, 2).astype(np.float64, "C").clip(-RANGE_M, RANGE_M)
-    scratch = new_scratch(frames, tolerance_mm)
-    scratch["step"] = 2000 * RANGE_M / (LEVELS - 1)
-    points = np.full(paths.shape[:3], -1, np.int32)
-    millimetres = 1000 * (paths.reshape(-1, frames, 3) + RANGE_M)
-    fit_paths(scratch, millimetres, min(most_knots, frames), points.reshape(-1, frames))
+    count, frames, joints, _ = poses.shape
+    scratch, paths = cube_problem(poses, tolerance_mm)
+    points = np.full((count, joints, frames), -1, np.int32)
+    fit_paths(scratch, paths, min(most_knots, frames), points.reshape(-1, frames))
     is_knot = points >= 0
     return Knots(is_knot, (points[is_knot][:, None] >> [0, 8, 16] & 255).astype(np.uint8))
+
+
+def cube_problem(
+    poses: NDArray[np.float32], tolerance_mm: float
+) -> tuple[NDArray[np.void], NDArray[np.float64]]:
+    """The search's scratch record, and every joint's (W, 3) path in millimetres from level 0."""
+    frames = poses.shape[1]
+    scratch = new_scratch(frames, tolerance_mm)
+    scratch["step"] = 2000 * RANGE_M / (LEVELS - 1)
+    # What is out of range is fitted as clipped: no number of knots would reach it.
+    paths = poses.swapaxes(1, 2).astype(np.float64, "C").clip(-RANGE_M, RANGE_M)
+    return scratch, 1000 * (paths.reshape(-1, frames, 3) + RANGE_M)

@@ -52,7 +52,7 @@ def all_points() -> NDArray[np.float64]:
 
 @cache
 def neighbours(size: int, count: int) -> NDArray[np.int16]:
-    """(size, count): the points around each point, nearest first."""
+    """(size, count): the points around each point, with all whose cells touch its cell."""
     # The indices of neighbours differ by a Fibonacci number.
     steps = [1, 2]
     while steps[-1] ** 2 < 9 * size:

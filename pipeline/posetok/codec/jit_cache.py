@@ -50,11 +50,19 @@ def cache_folder() -> Path | None:
     return None
 
 
+def compiled_sources() -> list[Path]:
+    """The kernels, and the modules whose constants are compiled into them."""
+    constants = [_CODEC / "grid.py", _CODEC.parent / "pose" / "body.py"]
+    return sorted(_CODEC.glob("kernels/*.py")) + constants
+
+
 def _places() -> list[Path]:
     home_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    places = [_CODEC / "__pycache__", *([home_cache / "posetok"] * home_cache.is_absolute())]
-    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        places.insert(0, Path(chosen))
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    places = [Path(chosen)] if chosen else []
+    places.append(_CODEC / "__pycache__")
+    if home_cache.is_absolute():  # it is not for a user without a home
+        places.append(home_cache / "posetok")
     return places + _fallbacks
 
 
@@ -66,11 +74,6 @@ def _build_key() -> str:
     cpu = config.CPU_NAME or llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
     build = (llvm.get_process_triple(), cpu, config.CPU_FEATURES, numba.__version__)
     digest = hashlib.sha256(repr(build).encode())
-    for source in sorted(_CODEC.glob("kernels/*.py")) + _constant_sources():
+    for source in compiled_sources():
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
-
-
-def _constant_sources() -> list[Path]:
-    """The modules outside `kernels` whose constants are compiled in."""
-    return [_CODEC / "grid.py", _CODEC.parent / "pose" / "body.py"]

@@ -79,11 +79,15 @@ def _fit_bone(c: Curve, joint: int, most: int, look_ahead: bool) -> bool:
             target[frame, axis] = c.truth[joint, frame, axis] - c.decoded[parent, frame, axis]
     use_bone(c, joint)
     find_nearest_points(c, point_at_height(c, joint, target[0, 2]))
-    # More knots will hardly bring the error under that of the grid itself.
-    floor = 0.8 * _rounding_error(c) / c.price
-
+    # What more knots could gain is limited by the grid. A curve between its points can beat it
+    # a little, but a bone that holds still is not given knots for that alone.
+    rounding = _rounding_error(c)
+    floor = 0.8 * rounding / c.price
     _hold_still(c)
     best = _contend(c, joint, math.inf, look_ahead)
+    if best < math.inf and summed_error(c) <= 1.05 * rounding + 0.1 * c.frames:
+        return True
+
     # Evenly spread knots need no time tokens. From 24 on, not every count is worth a try.
     count = TWO
     while count <= most and count + floor < best:

@@ -1,0 +1,60 @@
+"""The tracks that the quality benchmarks score, in groups."""
+
+from pathlib import Path
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.codec.compact import require_canonical
+from posetok.errors import DataError
+from posetok.pose.body import JOINT_COUNT
+from posetok.pose.clean import clean_track
+from posetok.pose.settings import CleanSettings
+from posetok.pose.synthetic import synthetic_motion
+from posetok.pose.track import Tally, Track
+
+Poses = NDArray[np.float32]
+
+data_argument = click.argument(
+    "data", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+
+
+def load_groups(data: Path | None) -> dict[str, list[Poses]]:
+    """Each folder's .npy tracks under the folder's name; without a folder, synthetic motion."""
+    if data is None:
+        return {"synthetic": [_synthetic(seed) for seed in range(8)]}
+    groups: dict[str, list[Poses]] = {}
+    for path in sorted(data.rglob("*.npy")):
+        name = path.parent.relative_to(data).as_posix()
+        groups.setdefault(data.resolve().name if name == "." else name, []).append(_load(path))
+    if not groups:
+        raise click.UsageError(f"{data} holds no .npy tracks")
+    return groups
+
+
+def windows_of(tracks: list[Poses], frames: int, stride: int | None = None) -> Poses:
+    """(N, frames, 17, 3). Windows do not overlap unless a stride says so."""
+    windows = [
+        track[start : start + frames]
+        for track in tracks
+        for start in range(0, len(track) - frames + 1, stride or frames)
+    ]
+    return np.array(windows, np.float32).reshape(-1, frames, JOINT_COUNT, 3)
+
+
+def _load(path: Path) -> Poses:
+    try:
+        track = np.load(path).astype(np.float32)
+        if track.shape[1:] != (JOINT_COUNT, 3) or not np.isfinite(track).all():
+            raise DataError(f"expected finite (T, 17, 3) poses, got shape {track.shape}")
+        require_canonical(track[None])
+    except (ValueError, EOFError) as error:
+        raise click.ClickException(f"{path}: {error}") from error
+    return track
+
+
+def _synthetic(seed: int) -> Poses:
+    track = Track("synthetic", synthetic_motion(480, seed), "m", "+y", 30)
+    return np.concatenate([block.poses for block in clean_track(track, CleanSettings(), Tally())])

@@ -1,0 +1,94 @@
+"""What `fit` and `compact` both promise."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from motion import acted, bench_windows, errors_mm, shaken
+from posetok.codec.decoder import decode_text
+from posetok.codec.encoder import encode_windows
+from posetok.codec.settings import TOLERANCE_FLOORS_MM, TokenSettings
+from twins import compact, decoder
+
+TWINS = {"fit": lambda text: decoder.decode_window(text.split()), "compact": compact.decode_window}
+both = pytest.mark.parametrize("method", TWINS)
+
+
+@both
+@given(
+    frames=st.integers(2, 32),
+    force=st.sampled_from([0, 1, 10, 100, 10_000]),
+    above_floor=st.sampled_from([0.001, 2, 10, 100, 9000]),
+    seed=st.integers(0, 999),
+)
+@example(frames=256, force=10_000, above_floor=0.001, seed=0)
+@example(frames=256, force=1, above_floor=6, seed=0)
+def test_every_decoded_joint_is_within_the_tolerance(method, frames, force, above_floor, seed):
+    poses = shaken(2, frames, seed, force)
+    tolerance = TOLERANCE_FLOORS_MM[method][0] + above_floor
+    settings = TokenSettings(method=method, tolerance_mm=tolerance, max_cps=frames)
+    encoded = encode_windows(poses, settings)
+    texts = [text.decode() for text in encoded.texts]
+    decoded = decode_text(texts)
+    assert errors_mm(decoded.poses, poses).max() <= tolerance
+    np.testing.assert_allclose(decoded.poses[0], TWINS[method](texts[0]), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(encoded.errors_mm, errors_mm(decoded.poses, poses), atol=1e-4)
+    assert np.array_equal(encoded.is_knot, decoded.is_knot)
+    assert encoded.token_counts.tolist() == [len(text.split()) for text in texts]
+
+
+@both
+@pytest.mark.parametrize("max_cps", [2, 3, 20])
+def test_the_cap_holds_and_the_miss_shows(method, max_cps):
+    encoded = encode_windows(
+        shaken(1, 128, force=3000), TokenSettings(method=method, max_cps=max_cps)
+    )
+    assert encoded.is_knot.sum(axis=2).max() == max_cps
+    assert encoded.errors_mm.max() > 24
+
+
+@both
+def test_output_does_not_depend_on_batches_or_threads(method):
+    poses = np.concatenate([acted(8, 24), shaken(4, 24, force=500), shaken(4, 24, force=0)])
+    poses = np.random.default_rng(0).permutation(poses)
+    settings = TokenSettings(method=method)
+    with ThreadPoolExecutor(4) as pool:
+        singly = pool.map(lambda window: encode_windows(window[None], settings).texts[0], poses)
+    assert list(singly) == encode_windows(poses, settings).texts
+    assert encode_windows(poses[:0], settings).texts == []
+
+
+@pytest.mark.parametrize(
+    ("method", "digest"), [("fit", "c18a086a02006676"), ("compact", "ce77820d7ca35c87")]
+)
+def test_output_is_pinned(method, digest):
+    """If the search changes on purpose, raise METHOD_VERSIONS with the digest."""
+    texts = []
+    for frames, force, max_cps in ((8, 20, 8), (24, 10, 24), (24, 100, 4), (64, 3, 64)):
+        settings = TokenSettings(method=method, max_cps=max_cps)
+        texts += encode_windows(shaken(10, frames, force=force), settings).texts
+    assert hashlib.sha256(b"\n".join(texts)).hexdigest()[:16] == digest
+
+
+@pytest.mark.parametrize(
+    ("method", "frames", "tolerance", "group", "limits"),
+    [
+        ("fit", 8, 20, "mocap", (200, 8.4, 20)),
+        ("fit", 8, 20, "lifted", (182, 7.5, 20)),
+        ("fit", 24, 40, "mocap", (290, 15, 55)),
+        ("fit", 24, 40, "lifted", (232, 13.5, 80)),
+        ("compact", 8, None, "mocap", (44, 8.9, 25)),
+        ("compact", 8, None, "lifted", (32, 8.5, 25)),
+        ("compact", 24, None, "mocap", (148, 8.9, 25)),
+        ("compact", 24, None, "lifted", (100, 8.9, 25)),
+    ],
+)
+def test_tokens_and_errors_on_real_motion(shared, method, frames, tolerance, group, limits):
+    settings = TokenSettings(method=method, tolerance_mm=tolerance)
+    encoded = encode_windows(bench_windows(shared, group, frames), settings)
+    figures = encoded.token_counts.mean(), encoded.errors_mm.mean(), encoded.errors_mm.max()
+    assert np.less_equal(figures, limits).all(), figures

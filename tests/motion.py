@@ -1,0 +1,42 @@
+"""Windows of poses with canonical bones, for the encoders' tests."""
+
+import numpy as np
+
+from posetok.pose.body import BONE_LENGTHS, JOINT_COUNT, PARENTS
+from posetok.pose.synthetic import synthetic_motion
+
+
+def body(directions):
+    """(..., 17, 3) bone directions of any length, as float32 poses."""
+    poses = np.zeros(directions.shape)
+    for joint in range(1, JOINT_COUNT):
+        x, y, z = np.moveaxis(directions[..., joint, :].astype(np.float64), -1, 0)
+        scale = BONE_LENGTHS[joint] / np.sqrt(x * x + y * y + z * z)
+        poses[..., joint, :] = (
+            poses[..., PARENTS[joint], :] + np.stack([x, y, z], -1) * scale[..., None]
+        )
+    return poses.astype(np.float32)
+
+
+def acted(count, frames, seed=0):
+    poses = synthetic_motion(count * frames, seed)
+    return body(poses - poses[:, PARENTS]).reshape(count, frames, JOINT_COUNT, 3)
+
+
+def shaken(count, frames, seed=0, force=20):
+    """Bones under random pushes, from barely moving to noise. The same bits on every CPU."""
+    raw = np.random.PCG64(seed).random_raw((count, frames + 1, JOINT_COUNT, 3))
+    numbers = (raw % 2001).astype(np.int64) - 1000
+    pushes = force * numbers[:, 1:]
+    return body(1000 * numbers[:, :1] + 1 + pushes.cumsum(axis=1).cumsum(axis=1))
+
+
+def errors_mm(decoded, poses):
+    return 1000 * np.linalg.norm(decoded.astype(np.float64) - poses, axis=-1)
+
+
+def bench_windows(shared, group, frames):
+    tracks = map(np.load, sorted((shared / "data" / "bench" / group).glob("*.npy")))
+    return np.concatenate(
+        [t[: len(t) // frames * frames].reshape(-1, frames, JOINT_COUNT, 3) for t in tracks]
+    )
