@@ -12,7 +12,7 @@ from support import posetok
 DOCS = Path(__file__).parents[2] / "docs" / "inputs.md"
 
 
-def run_documented(shared, tmp_path, marked_by, files):
+def run_documented(shared, tmp_path, marked_by, files, more=()):
     """Run the one command in the docs that has this flag, on these files."""
     commands = re.findall(
         r"^posetok run --input-dir \S+ --output-dir \S+ (.*)$", DOCS.read_text(), re.M
@@ -22,7 +22,7 @@ def run_documented(shared, tmp_path, marked_by, files):
     flags = [str(tracks / "motionbert_fps.json") if flag == "fps.json" else flag for flag in flags]
     paths = sorted(tracks.glob(files))
     arguments = ["run", *map(str, paths), "--output-dir", str(tmp_path), "--workers", "1", *flags]
-    return paths, posetok(*arguments, expect=None)
+    return paths, posetok(*arguments, *more, expect=None)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def run_documented(shared, tmp_path, marked_by, files):
         ("--units mm", "video2bvh/*", None),
         ("--source mdm", "mdm/*", [36]),
         ("--source pose2sim", "trc/pose2sim_*", [6, 1]),
-        ("--source opencap", "trc/opencap_*", [13]),
+        ("--source opencap", "trc/opencap_*", None),
     ],
 )
 def test_every_file_gives_tokens(shared, tmp_path, marked_by, files, windows):
@@ -45,6 +45,15 @@ def test_every_file_gives_tokens(shared, tmp_path, marked_by, files, windows):
     assert starts and all(starts)
     if windows:  # every whole window of the track
         assert starts == [list(range(0, 8 * count, 8)) for count in windows]
+
+
+def test_opencap_loses_only_the_second_in_which_its_markers_jump(shared, tmp_path):
+    off = ("max_jump", "max_joint_jump", "max_resize", "max_speed", "max_bone_error")
+    unscreened = [word for key in off for word in ("--set", f"clean.{key}=0")]
+    for name, more, first in (("screened", [], 32), ("unscreened", unscreened, 0)):
+        run_documented(shared, tmp_path / name, "--source opencap", "trc/opencap_*", more)
+        lines = (tmp_path / name / "opencap_walk_tokens.jsonl").read_text().splitlines()
+        assert {json.loads(line)["window_id"] for line in lines} >= set(range(first, 104, 8))
 
 
 def test_2d_keypoints_are_refused(shared, tmp_path):

@@ -153,6 +153,26 @@ def test_a_bad_line_is_named(tmp_path, line, message):
         read_all(text(tmp_path / "a.jsonl", "\n".join(lines)))
 
 
+def test_long_lines_read_as_short_ones_do(tmp_path, monkeypatch):
+    poses = MOTION.tolist()
+    poses[3], poses[4][2][0] = None, float("nan")
+    records = [
+        {"video_id": "a NaN", "joints": poses, "note": '"NaN'},
+        {"video_id": "mixed", "joints": poses, "note": [1, "a"] * 50},
+    ]
+    path = jsonl(tmp_path / "a.jsonl", records)
+    expected = read_all(path)
+    monkeypatch.setattr(jsonl_reader, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(jsonl_reader, "_BATCH_ITEMS", 1)
+    monkeypatch.setattr(jsonl_reader, "_LONG_LINE_BYTES", 100)
+    tracks = read_all(path)
+    assert list(tracks) == ["a NaN", "mixed"]
+    for name, track in tracks.items():
+        assert_array_equal(track.positions, expected[name].positions)
+    with pytest.raises(DataError, match="line 1"):
+        read_all(text(path, '{"a":' + "[" * 10**5 + "]" * 10**5 + "}"))
+
+
 def test_jsonl_from_windows(tmp_path):
     content = "\ufeff" + "\r\n\r\n".join(map(json.dumps, frame_rows()))
     assert_array_equal(read_one(text(tmp_path / "a.jsonl", content)).positions, MOTION)

@@ -45,7 +45,8 @@ def read_presence(
     paths = presence_files(folder, ids)
     if not paths:
         tally.warnings.append(
-            f"no presence file {folder / ids[-1]}.npy (or .json, .csv, .txt), so the person counts as present"
+            f"no presence file {folder / ids[-1]}.npy (or .json, .csv, .txt), "
+            "so the person counts as present"
         )
         return None
     if len(paths) > 1:
