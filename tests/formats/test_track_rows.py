@@ -187,6 +187,15 @@ def test_rows_without_poses_list_their_columns(write):
         read_all(write([{"frame": 0, "label": "walk"}]))
 
 
+def test_a_video_with_nobody_in_it_is_empty_but_poses_as_text_are_an_error(write):
+    for nothing in (None, [], [None] * 17):
+        track = read_one(write([{"frame": n, "joints": nothing} for n in range(5)]))
+        assert track.positions.shape == (5, 17, 3)
+        assert np.isnan(track.positions).all()
+    with pytest.raises(DataError, match="joint positions among frame, joints"):
+        read_all(write([{"frame": 0, "joints": str(MOTION[0].tolist())}]))
+
+
 def test_decompression_bombs(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 1 << 20)
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b"\n" * (8 << 20)))

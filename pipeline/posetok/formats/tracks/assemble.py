@@ -13,7 +13,7 @@ from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.timing import Timing, clip_timing
 from posetok.pose.body import JOINT_COUNT
 from posetok.pose.declarations import check_declarations
-from posetok.pose.skeletons import IDENTITY, SKELETONS, JointMap, map_joints, plain_name
+from posetok.pose.skeletons import IDENTITY, SKELETONS, JointMap, map_joints
 from posetok.pose.track import Tally, Track
 
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
@@ -41,12 +41,9 @@ def assemble(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) 
 
 
 def joint_map_for(clip: Clip, settings: SourceSettings) -> JointMap:
-    """Names in the file come before the declared skeleton, unless they mean nothing to us."""
     count = clip.shape[1]
     if clip.names is not None:
-        foreign = {"lknee", "rknee", "lelbow", "relbow"}.isdisjoint(map(plain_name, clip.names))
-        if settings.joints or not (foreign and settings.skeleton):
-            return map_joints(clip.names, settings.joints)
+        return map_joints(clip.names, settings.joints)
     if settings.joints and settings.skeleton is None:
         return map_joints([str(index) for index in range(count)], settings.joints)
     skeleton = settings.skeleton or "h36m17"

@@ -1,5 +1,6 @@
 """What the rows of a table mean: a frame each or a video each, and which column is what."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -30,6 +31,9 @@ from posetok.formats.tracks.table import Table
 from posetok.formats.tracks.text import simple_name
 from posetok.formats.tracks.wide import Wide, find_wide
 
+_POSE_NAME = re.compile("joint|keypoint|landmark|pose|position", re.IGNORECASE)
+_NO_NUMBERS = re.compile(r"(?:[][, ]|None)*+")
+
 
 def table_clips(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Clip]:
     return gather(_all_rows(tables, settings), settings)
@@ -57,18 +61,19 @@ def _all_rows(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Row
     source: str | Wide | None = None
     shapes: dict[str, tuple[int, ...]] = {}
     seen: list[Table] = []  # a video may well begin with nobody in it
+    nobody = True
     for table in tables:
         shapes |= {name: table.shape(name) for name in table.columns}
         if (source := _pose_source(shapes, settings)) is not None:
             seen.append(table)
             break
+        nobody = nobody and _has_only_empty_poses(table, settings)
         kept = {name: column for name, column in table.columns.items() if has_role(name, settings)}
         seen.append(replace(table, columns=kept))
         limits.check_limit(table.places[-1], limits.MAX_FRAMES, "rows before the first pose")
-    if source is None and shapes:
-        key = choose_pose_key(shapes, settings.key, dimensions=2)
-        if shapes[key] or settings.key is None:
-            raise DataError(f"found no joint positions among {listing(shapes)}")
+    if source is None and not nobody:
+        choose_pose_key(shapes, settings.key, dimensions=2)  # it may have a better reason
+        raise DataError(f"found no joint positions among {listing(shapes)}")
     if isinstance(source, str) and _holds_videos(seen[-1], source):
         for table in chain(seen, tables):
             yield from (_video_row(table.row(i), source, settings) for i in range(len(table)))
@@ -90,6 +95,15 @@ def _pose_source(shapes: dict[str, tuple[int, ...]], settings: SourceSettings) -
     return find_wide(tuple(shapes))
 
 
+def _has_only_empty_poses(table: Table, settings: SourceSettings) -> bool:
+    names = [settings.key] if settings.key else filter(_POSE_NAME.search, table.columns)
+    return any(name in table.columns and _has_no_numbers(table, name) for name in names)
+
+
+def _has_no_numbers(table: Table, name: str) -> bool:
+    return not table.shape(name) and all(_NO_NUMBERS.fullmatch(v or "") for v in table.labels(name))
+
+
 def _holds_videos(table: Table, key: str) -> bool:
     """Lists of poses are videos, but for a list of one beside a frame number: that is a person."""
     if len(table.shape(key)) < 3:
@@ -108,7 +122,7 @@ def _frame_rows(table: Table, source: str | Wide | None, settings: SourceSetting
     poses, names = None, None
     if isinstance(source, Wide):
         poses, names = source.poses(table), source.names
-    elif source is not None and table.shape(source):
+    elif source is not None and source in table.columns and not _has_no_numbers(table, source):
         poses, names = table.dense(source)
         if poses.shape[1:] == (flat_width(settings),):
             poses = poses.reshape(len(table), -1, 3)
@@ -127,8 +141,9 @@ def _frame_rows(table: Table, source: str | Wide | None, settings: SourceSetting
 def _video_row(row: Table, key: str, settings: SourceSettings) -> Rows:
     poses, names = None, None
     frames = 0
-    if row.shape(key):
-        (poses,), names = row.dense(key)
+    if key in row.columns and not _has_no_numbers(row, key):
+        values, names = row.dense(key)
+        poses = values[0]
         name = _column(row, "confidence", settings, depth=2)
         scores = row.dense(name)[0][0] if name else None
         poses = _with_confidence(poses, scores, row, key, settings)
