@@ -137,6 +137,11 @@ def test_a_text_without_tokens_counts_as_a_failed_window(text):
     assert np.isnan(decoded[2]).all() and decoded.valid_rate == 0.75
 
 
+def test_an_agent_without_tokens_among_good_windows_counts_too():
+    decoded = decode(f"<agent>{GOOD}</agent> <agent>dances</agent> <agent>{GOOD}", strict=False)
+    assert decoded.valid.sum(axis=1).tolist() == [17, 0, 17]
+
+
 @settings(max_examples=300)
 @given(damaged("curvature"))
 def test_strict_agrees_with_the_twin_and_lenient_invents_nothing(pair):
@@ -149,7 +154,6 @@ def test_strict_agrees_with_the_twin_and_lenient_invents_nothing(pair):
         expected = decode_window(whole)
     else:
         assert not decoded.problems
-    # Slips that leave a joint well formed cannot be seen; none is made beside one that can.
     for poses, valid in zip(decoded, decoded.valid, strict=True):
         np.testing.assert_allclose(poses[:, valid], expected[:, valid], atol=1e-6)
         assert np.isnan(poses[:, ~valid]).all()

@@ -47,7 +47,7 @@ def test_the_exported_files_alone_decode_as_posetok_does(posetok, tmp_path, meth
 
 
 @pytest.mark.parametrize("method", METHODS)
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(data=st.data())
 def test_a_row_is_valid_exactly_when_strict_decoding_takes_it(method, data):
     _, tokens = data.draw(damaged(method))

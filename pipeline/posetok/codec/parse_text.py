@@ -16,6 +16,8 @@ from posetok.codec.vocabulary import AGENT_CLOSE, AGENT_OPEN, TOKEN_IDS
 _AGENT_IDS = TOKEN_IDS[AGENT_OPEN], TOKEN_IDS[AGENT_CLOSE]
 _NOTHING = Parsed(faults=[Fault(0, None, "the text holds no window of pose tokens")])
 
+_EMPTY = Parsed(faults=[Fault(0, None, "<agent> holds no window of pose tokens")])
+
 
 class Window(NamedTuple):
     passage: Passage
@@ -76,7 +78,8 @@ def _parse(passages: list[Passage]) -> list[list[Window]]:
         if frames:
             windows = [Parsed(frames, fps, parse_xyz.evaluate, ids[start:end], ALL_VALID)]
         elif is_agent[start]:
-            continue
+            pair = tag_lists[owner][start - first : start - first + 2]
+            windows = [_EMPTY] if pair == [AGENT_OPEN, AGENT_CLOSE] else []
         elif tags[start].startswith(parse_compact.HEADER_START):
             windows = [parse_compact.parse(tags[start])]
         elif ids[start:end].max() == UNKNOWN and (
