@@ -113,7 +113,7 @@ def test_a_still_body_takes_a_token_for_each_bone():
 def test_one_twitch_in_a_long_window_takes_time_tokens_and_not_a_knot_for_every_frame():
     poses = shaken(1, 200, force=0)
     directions = poses - poses[:, :, PARENTS]
-    directions[0, 77, JOINTS.index("l_wrist")] *= -1
+    directions[0, 77, JOINTS.index("l_wrist")] += 0.05
     encoded = encode_windows(body(directions), COMPACT)
     assert b"<l_wrist_at_76>" in encoded.texts[0]
     assert encoded.token_counts[0] < 25

@@ -43,3 +43,11 @@ def test_a_joint_out_of_range_wastes_no_knots_and_shows_its_true_error():
     assert (encoded.is_knot.sum(axis=2) == 2).all()
     assert encoded.clipped.tolist() == [16]
     assert (encoded.errors_mm[0, :, 3:5] >= 500).all()
+
+
+def test_a_narrow_spike_is_met_within_the_default_cap():
+    poses = shaken(1, 200, force=0)
+    poses[0, 77, 13] += 0.05
+    encoded = encode_windows(poses, FIT)
+    assert np.flatnonzero(encoded.is_knot[0, 13]).tolist() == [0, 76, 77, 78, 199]
+    assert encoded.errors_mm.max() <= 20

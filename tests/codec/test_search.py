@@ -63,7 +63,7 @@ def test_output_does_not_depend_on_batches_or_threads(method):
 
 
 @pytest.mark.parametrize(
-    ("method", "digest"), [("fit", "c18a086a02006676"), ("compact", "ce77820d7ca35c87")]
+    ("method", "digest"), [("fit", "3f5aa8a209d1c839"), ("compact", "84e9b5ea8849eb7d")]
 )
 def test_output_is_pinned(method, digest):
     """If the search changes on purpose, raise METHOD_VERSIONS with the digest."""

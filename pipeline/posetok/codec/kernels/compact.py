@@ -21,7 +21,7 @@ from posetok.codec.kernels.curve import (
 )
 from posetok.codec.kernels.jit import NO, ONE, TWO, YES, ZERO, entry, kernel
 from posetok.codec.kernels.lattice import find_nearest_points, nearest, neighbour, place, position
-from posetok.codec.kernels.moves import GAIN, insert_at_worst, restore, save, spread, spread_time
+from posetok.codec.kernels.moves import GAIN, restore, save, spread, spread_time
 from posetok.codec.kernels.reach import (
     PARENT_OF,
     curve_is_safe,
@@ -29,7 +29,7 @@ from posetok.codec.kernels.reach import (
     safe_point,
     use_bone,
 )
-from posetok.codec.kernels.search import lower_mean, lower_worst, meets_tolerance
+from posetok.codec.kernels.search import grow, lower_mean, lower_worst, meets_tolerance, prune
 from posetok.pose.body import JOINT_COUNT
 
 _WINNER = ONE  # a slot for `save`
@@ -100,10 +100,13 @@ def _fit_bone(c: Curve, joint: int, most: int, look_ahead: bool) -> bool:
 
     spread(c, TWO)
     trace_all(c)
+    pruned = False
     # Then knots at times of their own. One more costs two tokens, and must promise to save one.
     while c.count < most and _tokens(c) + 3 + floor < best:
-        insert_at_worst(c)
-        if meets_tolerance(c, YES):
+        if grow(c):
+            if c.count > 8 and not pruned:
+                prune(c)
+            pruned = True
             lower_mean(c, YES)
             best = _contend(c, joint, best, look_ahead)
 

@@ -38,8 +38,8 @@ def unsettle(c: Curve, first: int, last: int) -> None:
 
 
 @kernel
-def insert_at_worst(c: Curve) -> None:
-    """Split the worst segment that has a frame to spare, at the worst such frame."""
+def insert_at_worst(c: Curve) -> int:
+    """Split the worst segment that has a frame to spare, at the worst such frame, and return it."""
     most, time, at = -1.0, 0, 0
     for knot in range(1, c.count):
         start, end = c.times[knot - 1], c.times[knot]
@@ -57,6 +57,7 @@ def insert_at_worst(c: Curve) -> None:
     c.unsettled[c.count] = False
     c.count += 1
     unsettle(c, at - 1, at + 1)
+    return time
 
 
 @kernel

@@ -4,6 +4,7 @@ from posetok.codec.kernels.curve import (
     COST,
     MEAN,
     Curve,
+    squared_error,
     summed_error,
     trace_all,
     worst_error,
@@ -28,17 +29,32 @@ _MOST_RESTARTS = 16
 def fewest_knots(c: Curve, most: int) -> bool:
     """Whether `most` knots or fewer, at any times, were found to meet the tolerance."""
     spread(c, TWO)
-    while not meets_tolerance(c, YES):
+    met = meets_tolerance(c, YES)
+    while not met:
         if c.count == c.frames:
             # Rounded samples always do.
             spread(c, c.frames)
             break
         if c.count == most:
             return False
-        insert_at_worst(c)
+        met = grow(c)
     if c.count > 3:
-        _prune(c)
+        prune(c)
     return True
+
+
+@kernel
+def grow(c: Curve) -> bool:
+    """Add a knot, and say whether the curve now meets the tolerance."""
+    frame = insert_at_worst(c)
+    error_before = squared_error(c, frame)
+    save(c, _BEST)
+    if meets_tolerance(c, YES):
+        return True
+    # Least squares pulls a lone knot off a narrow spike. Leave it there until others join it.
+    if squared_error(c, frame) > max(0.7 * error_before, c.tolerance * c.tolerance):
+        restore(c, _BEST)
+    return worst_error(c) <= c.tolerance
 
 
 @kernel
@@ -115,7 +131,7 @@ def _unsettle_misses(c: Curve) -> None:
 
 
 @kernel
-def _prune(c: Curve) -> None:
+def prune(c: Curve) -> None:
     """Drop the knots that later ones made needless."""
     save(c, _BEST)
     knot = ONE
