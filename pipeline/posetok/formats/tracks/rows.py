@@ -155,11 +155,9 @@ def _video_row(row: Table, key: str, settings: SourceSettings) -> Rows:
         )
     columns = [_column(row, role, settings, depth=1) for role in ("frame", "time", "presence")]
     marks = [row.dense(name, np.float64)[0][0] if name and frames else None for name in columns]
-    for name, values in zip(columns, marks, strict=True):
-        if values is not None and values.shape != (frames,):
-            raise DataError(
-                f"{row.where(0, str(name))} has shape {values.shape} for {frames} poses"
-            )
+    for name, given in zip(columns, marks, strict=True):
+        if given is not None and given.shape != (frames,):
+            raise DataError(f"{row.where(0, str(name))} has shape {given.shape} for {frames} poses")
     if marks[0] is None:  # so that a second row with this id is refused, not appended
         marks[0] = np.arange(frames) + settings.first_frame
     video = _column(row, "video", settings) or _column(row, "row", settings)
