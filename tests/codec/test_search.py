@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from motion import acted, bench_windows, errors_mm, shaken
+from motion import acted, bench_windows, body, errors_mm, shaken
 from posetok.codec.decoder import decode_text
 from posetok.codec.encoder import encode_windows
 from posetok.codec.settings import TOLERANCE_FLOORS_MM, TokenSettings
@@ -45,7 +45,8 @@ def test_every_decoded_joint_is_within_the_tolerance(method, frames, force, abov
 @pytest.mark.parametrize("max_cps", [2, 3, 20])
 def test_the_cap_holds_and_the_miss_shows(method, max_cps):
     encoded = encode_windows(
-        shaken(1, 128, force=3000), TokenSettings(method=method, max_cps=max_cps)
+        body(np.random.default_rng(0).normal(size=(2, 40, 17, 3))),
+        TokenSettings(method=method, max_cps=max_cps),
     )
     assert encoded.is_knot.sum(axis=2).max() == max_cps
     assert encoded.errors_mm.max() > 24

@@ -150,10 +150,10 @@ def trace(c: Curve, first: int, last: int, budget: float) -> bool:
             y = y0 + rise * dy + leave * slopes[1] - arrive * end_slopes[1]
             z = z0 + rise * dz + leave * slopes[2] - arrive * end_slopes[2]
             if radius > 0:
-                # Next to the centre the direction is unstable: count the curve as missing there.
                 length = math.sqrt(x * x + y * y + z * z)
-                scale = radius / length if length > 1 else 0.0
-                x, y, z = x * scale, y * scale, z * scale
+                scale = radius / length
+                # Next to the centre the direction is unstable, so that counts as far off.
+                x, y, z = (x * scale, y * scale, z * scale) if length > 1 else (1e5, 0.0, 0.0)
             x, y, z = target[frame, 0] - x, target[frame, 1] - y, target[frame, 2] - z
             cost = _frame_cost(x * x + y * y + z * z, power, tolerance)
             total += cost
