@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -80,6 +81,11 @@ def test_slurm_is_never_replaced_by_this_machine(tmp_path):
     assert f"'{out}/" in script
     assert "wckey" not in script
     assert not out.exists()
+
+
+def test_the_settings_page_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "settings.py"))["page"]()
+    assert (ROOT / "docs" / "settings.md").read_text() == page, "run: python docs/settings.py"
 
 
 def test_help_loads_nothing_heavy():

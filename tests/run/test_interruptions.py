@@ -31,6 +31,9 @@ def run(source, out, format_, fault=None, at_step=0):
     """
     steps, whole = fork.RawValue("i", 0), fork.RawValue("b", 0)
 
+    settings = {"input.dir": source, "output.dir": out, "output.format": format_}
+    config = load_config(None, settings | {"output.shard_mb": 0.02, "run.workers": 1})
+
     def hook(event, args):
         writes = event in WRITES or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
         if writes and threading.current_thread() is threading.main_thread():
@@ -40,8 +43,6 @@ def run(source, out, format_, fault=None, at_step=0):
 
     def child():
         os.setsid()
-        settings = {"input.dir": source, "output.dir": out, "output.format": format_}
-        config = load_config(None, settings | {"output.shard_mb": 0.06, "run.workers": 1})
         sys.dont_write_bytecode = True
         sys.addaudithook(hook)
         try:
@@ -72,7 +73,11 @@ def test_a_fault_at_every_step(tmp_path, format_, fault):
     chance = random.Random(0)
     for step in itertools.count(1):
         work = tmp_path / str(step)
-        source, out, expected = write_windows(work / "in", 4), work / "out", work / "expected"
+        source, out, expected = (
+            write_windows(work / "in", 4, count=1),
+            work / "out",
+            work / "expected",
+        )
         run(source, expected, format_)
         # A first run, then one that must replace and remove records, each cut short.
         struck, whole = run(source, out, format_, fault, step)

@@ -1,6 +1,5 @@
 """The `posetok` command."""
 
-import importlib.util
 import logging
 import os
 import signal
@@ -9,7 +8,7 @@ from typing import Any
 
 import click
 
-from posetok.cli import process, state
+from posetok.cli import decode, demo, export, inspect, process, report, state
 from posetok.errors import PosetokError
 
 
@@ -36,13 +35,12 @@ def cli() -> None:
     """Turn 3D human motion into tokens for language models."""
 
 
-for command in (process.run, process.clean, process.window, process.tokenize):
+for command in (
+    *(process.run, process.clean, process.window, process.tokenize),
+    *(state.status, state.check, process.retry, state.cancel),
+    *(inspect.inspect, decode.decode, report.report, export.export, demo.demo),
+):
     cli.add_command(command)
-for command in (state.status, state.check, process.retry, state.cancel):
-    cli.add_command(command)
-for name in ("inspect", "decode", "report", "export", "demo"):
-    if importlib.util.find_spec(f"posetok.cli.{name}"):
-        cli.add_command(getattr(importlib.import_module(f"posetok.cli.{name}"), name))
 
 
 def main() -> None:

@@ -16,11 +16,11 @@ FLAGS = {
     "--input-dir": ("input.dir", "DIR"),
     "--file-list": ("input.file_list", "FILE"),
     "--output-dir": ("output.dir", "DIR"),
-    "--format": ("output.format", "jsonl|parquet"),
+    "--format": ("output.format", "NAME"),
     "--shard-mb": ("output.shard_mb", "N"),
     "--source": ("source.preset", "NAME"),
     "--skeleton": ("source.skeleton", "NAME"),
-    "--units": ("source.units", "m|cm|mm|relative"),
+    "--units": ("source.units", "UNIT"),
     "--up": ("source.up", "AXIS"),
     "--fps": ("source.fps", "RATE"),
     "--fps-json": ("source.fps_json", "FILE"),
@@ -28,22 +28,24 @@ FLAGS = {
     "--presence-dir": ("source.presence_dir", "DIR"),
     "--window-frames": ("window.frames", "N"),
     "--stride": ("window.stride", "N"),
-    "--method": ("tokens.method", "curvature|fit|compact"),
+    "--method": ("tokens.method", "NAME"),
     "--tau-low": ("tokens.tau_low", "X"),
     "--tau-high": ("tokens.tau_high", "X"),
     "--tolerance-mm": ("tokens.tolerance_mm", "X"),
     "--max-cps": ("tokens.max_cps", "N"),
     "--workers": ("run.workers", "N"),
-    "--executor": ("run.executor", "local|slurm"),
+    "--executor": ("run.executor", "NAME"),
     "--wait": ("run.wait", ""),
 }
 
 
 class _SettingOption(click.Option):
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
-        from posetok.run.config import describe_setting
+        from posetok.run.config import SETTINGS, describe_setting
 
-        self.help = describe_setting(FLAGS[self.opts[0]][0])
+        key = FLAGS[self.opts[0]][0]
+        default = SETTINGS[key].default
+        self.help = describe_setting(key) + (f" [default: {default}]" if default else "")
         return super().get_help_record(ctx)
 
 

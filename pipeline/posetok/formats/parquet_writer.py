@@ -14,6 +14,9 @@ from posetok.pose.track import Frames, Windows
 
 _ROW_GROUP_BYTES = 16 * 2**20
 
+# Arrow imports pandas, if it is installed, at its first array. Do so before workers fork.
+pa.array([0])
+
 
 class ParquetWriter:
     """Creates its file at the first block, so that a shard with no record leaves none."""

@@ -202,9 +202,9 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 
 def describe_setting(key: str) -> str:
-    """A line of help, with the choices and the default."""
+    """A line of help, with the choices."""
     field = SETTINGS[key]
-    literals = [kind for kind in get_args(field.annotation) if get_origin(kind) is Literal]
-    choices = ", ".join(str(choice) for kind in literals for choice in get_args(kind))
-    text = f"{field.description}: {choices}" if choices else str(field.description)
-    return text if field.default in (None, False) else f"{text} [{field.default}]"
+    kinds = (field.annotation, *get_args(field.annotation))
+    literals = [kind for kind in kinds if get_origin(kind) is Literal]
+    choices = ", ".join(str(choice).lower() for kind in literals for choice in get_args(kind))
+    return f"{field.description} ({choices})" if choices else str(field.description)
