@@ -52,8 +52,10 @@ def fit_bones(
                     c.truth[joint, frame, axis] = paths[window, joint, frame, axis]
         joint, look_ahead = ONE, NO
         while joint < JOINT_COUNT:
-            if not _fit_bone(c, joint, most, look_ahead) and not look_ahead and most == c.frames:
-                # Seldom needed, and slow, so the first pass goes without.
+            _fit_bone(c, joint, most, look_ahead)
+            # A narrow miss may be the parent's doing. Looking ahead is slow and seldom needed,
+            # so the first pass goes without.
+            if not look_ahead and c.tolerance < worst_error(c) < 1.5 * c.tolerance:
                 joint, look_ahead = ONE, YES
                 continue
             for frame in range(c.frames):
@@ -71,8 +73,8 @@ def fit_bones(
 
 
 @kernel
-def _fit_bone(c: Curve, joint: int, most: int, look_ahead: bool) -> bool:
-    """Leave the best curve traced, and say whether it meets the tolerance."""
+def _fit_bone(c: Curve, joint: int, most: int, look_ahead: bool) -> None:
+    """Leave the best curve traced."""
     target, parent = c.target, PARENT_OF[joint]
     for frame in range(c.frames):
         for axis in range(3):
@@ -86,7 +88,7 @@ def _fit_bone(c: Curve, joint: int, most: int, look_ahead: bool) -> bool:
     _hold_still(c)
     best = _contend(c, joint, math.inf, look_ahead)
     if best < math.inf and summed_error(c) <= 1.05 * rounding + 0.1 * c.frames:
-        return True
+        return
 
     # Evenly spread knots need no time tokens. From 24 on, not every count is worth a try.
     count = TWO
@@ -112,12 +114,10 @@ def _fit_bone(c: Curve, joint: int, most: int, look_ahead: bool) -> bool:
 
     if best < math.inf:
         restore(c, _WINNER)
-        return True
-    if most < c.frames:
+    elif most < c.frames:
         lower_worst(c)
     else:
         _knot_every_frame(c, joint)
-    return worst_error(c) <= c.tolerance
 
 
 @kernel
