@@ -69,6 +69,19 @@ def test_only_the_shards_of_added_changed_and_removed_inputs_are_redone(source, 
     posetok("check", out, "--deep")
 
 
+def test_an_input_that_only_fails_again_costs_its_shard_nothing(source, out):
+    broken = source / "v00_cleaned.jsonl"
+    good = broken.read_text()
+    broken.write_text(good[:-9])
+    tokenize(source, out, expect=1)
+    before = stamps(out)
+    assert "line 3" in tokenize(source, out, expect=1).stdout
+    assert not rewritten(out, before)
+    broken.write_text(good)
+    tokenize(source, out)
+    assert rewritten(out, before) == names(0, 1)
+
+
 def test_a_change_that_keeps_size_and_mtime_is_seen(source, out):
     tokenize(source, out)
     path = source / "v00_cleaned.jsonl"

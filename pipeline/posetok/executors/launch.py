@@ -25,7 +25,7 @@ from posetok.run.plan import Member, load_plan
 from posetok.run.planning import input_size, update_plan
 from posetok.run.receipts import erase_shard, withdraw
 from posetok.run.recipe import INPUT_KINDS, make_recipe
-from posetok.run.survey import Survey, examine
+from posetok.run.survey import Survey
 
 log = logging.getLogger(__name__)
 
@@ -139,8 +139,7 @@ def _execute(before: Survey) -> Survey | Submitted:
     workers = min(job.config.run.workers or usable_cpus(), len(shards))
     log.info("%d of %d shards to do, on %d workers", len(shards), len(before.states), workers)
     run_shards(job, shards, workers)
-    states = [state if state.whole else examine(job, state.shard) for state in before.states]
-    return _warn_of_strangers(Survey(job, plan, states))
+    return _warn_of_strangers(Survey.take(job.out, plan, (state.shard for state in before.states)))
 
 
 def _tidy(survey: Survey) -> None:

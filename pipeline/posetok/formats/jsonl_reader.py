@@ -88,6 +88,8 @@ def _strict_window_decoder() -> "msgspec.json.Decoder[Any]":
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     number = 0
     with _open(path) as file:
+        # The default is less than a window's line, which more than doubles the cost of reading.
+        file._CHUNK_SIZE = 2**17  # type: ignore[attr-defined]
         try:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS), ""), 1):
                 if len(line) == MAX_LINE_CHARS:

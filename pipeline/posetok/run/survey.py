@@ -27,6 +27,7 @@ class ShardState:
     shard: Shard
     receipt: Receipt | None = None  # None unless it describes the inputs and outputs as they are
     findings: list[Finding] = field(default_factory=list)  # why there is none
+    damaged_receipt: Receipt | None = None  # true of the inputs, but not of the outputs
 
     @property
     def whole(self) -> bool:
@@ -60,10 +61,14 @@ def examine(job: Job, shard: Shard, *, checksums: bool = False) -> ShardState:
         for member, result in zip(shard.members, receipt.inputs, strict=True)
         if (finding := _input_finding(job, member, result))
     ]
-    for output in receipt.outputs:
-        if damage := _damage(f"{job.out}/{output.name}", output, checksums):
-            findings.append(damage)
-    return ShardState(shard, None if findings else receipt, findings)
+    damage = [
+        finding
+        for output in receipt.outputs
+        if (finding := _damage(f"{job.out}/{output.name}", output, checksums))
+    ]
+    if findings or damage:
+        return ShardState(shard, None, findings + damage, None if findings else receipt)
+    return ShardState(shard, receipt)
 
 
 def _input_finding(job: Job, member: Member, result: InputResult) -> Finding | None:
@@ -130,15 +135,17 @@ class Survey:
     def failures(self) -> list[Failure]:
         """Includes video ids that two shards met inside their files, which neither could know."""
         failures, owners = [], dict[str, Member]()
-        for member, result, receipt in self.results():
-            error = result.error
-            for video in result.videos:
-                if (owner := owners.setdefault(video, member)) is not member:
-                    error = f"the video id {video!r} is also in {owner.path}. Rename one"
-            if error:
-                failures.append(
-                    Failure(member, error, receipt.log and str(self.job.out / receipt.log))
-                )
+        for state in self.states:
+            if not (receipt := state.receipt or state.damaged_receipt):
+                continue
+            log = receipt.log and str(self.job.out / receipt.log)
+            for member, result in zip(state.shard.members, receipt.inputs, strict=True):
+                error = result.error
+                for video in result.videos:
+                    if (owner := owners.setdefault(video, member)) is not member:
+                        error = f"the video id {video!r} is also in {owner.path}. Rename one"
+                if error:
+                    failures.append(Failure(member, error, log))
         return failures
 
     def inputs(self) -> dict[str, int]:
