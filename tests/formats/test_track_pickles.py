@@ -156,7 +156,7 @@ def test_bare_tensors_batches_and_numpy_inside(torch, save):
 def test_torch_is_not_imported(torch, save):
     code = (
         "import sys, pathlib; from posetok.formats.tracks.read import describe;"
-        "print(describe(pathlib.Path(sys.argv[1]))[0], 'torch' in sys.modules)"
+        "print(next(describe(pathlib.Path(sys.argv[1]), None)), 'torch' in sys.modules)"
     )
     command = [sys.executable, "-c", code, save(torch.tensor(MOTION))]
     assert subprocess.check_output(command, text=True) == "array: (40, 17, 3) float32 False\n"

@@ -124,3 +124,20 @@ def test_real_captures_lose_only_their_broken_stretch(shared):
         assert "dropped" not in text
     text = posetok("inspect", folder / "opencap_walk.trc", "--source", "opencap")
     assert "kept 9 at 1.07-3.47 s" in text
+
+
+@pytest.mark.parametrize("third", [None, 1, "scores"])
+def test_without_flags_2d_keypoints_fail_after_the_listing(tmp_path, third):
+    pixels = synthetic_motion(40, seed=1) * [100, 600, 0]  # squeezed out of human proportions
+    pixels[..., 2] = np.random.default_rng(0).random((40, 17)) if third == "scores" else 1
+    np.save(tmp_path / "a.npy", pixels[..., : 3 if third else 2])
+    text = posetok("inspect", tmp_path / "a.npy", code=1)
+    assert "array: (40, 17," in text
+    assert "2D keypoints" in text
+
+
+def test_a_key_alone_still_gets_a_suggestion(tmp_path):
+    motion = synthetic_motion(40, seed=1)
+    np.savez(tmp_path / "a.npz", raw=motion, smooth=motion, fps=25)
+    assert "--key" in posetok("inspect", tmp_path / "a.npz", code=1)
+    assert "--up +y --fps 25" in posetok("inspect", tmp_path / "a.npz", "--key", "raw")

@@ -22,6 +22,11 @@ from posetok.run.recipe import INPUT_KINDS
 from posetok.run.sinks import check_file_name
 
 _HOLDS = {"frames": "clean frames", "windows": "windows", "tokens": "token records"}
+# Settings that only say where in the file things are, and so still call for a suggestion.
+_LAYOUT = {
+    *("key", "axes", "joints", "time_units"),
+    *("video_key", "person_key", "frame_key", "time_key", "confidence_key"),
+}
 
 
 def inspect_file(
@@ -37,8 +42,8 @@ def inspect_file(
     try:
         kind, planned_id = _kind_and_id(path, plan)
         yield f"{path}: {_HOLDS.get(kind or '', 'pose tracks')}"
-        if kind is None and not config.source.model_dump(exclude_defaults=True):
-            yield from describe(path)
+        if kind is None and config.source.model_dump(exclude_defaults=True).keys() <= _LAYOUT:
+            yield from describe(path, config.source)
             if (window, plot_path, animation_path) == (None, None, None):
                 return
         if kind is None:

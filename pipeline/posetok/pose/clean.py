@@ -18,6 +18,7 @@ from posetok.pose.track import Frames, Tally, Track
 CLEAN_VERSION = 1
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+_PERCENT_ABOVE = 20  # some detectors' scores pass 1, but not by this much
 
 
 def clean_track(
@@ -34,6 +35,13 @@ def clean_frames(
     screened: Screened, settings: CleanSettings, tally: Tally, block_frames: int = BLOCK_FRAMES
 ) -> Iterator[Frames]:
     track = screened.track
+    if track.confidence is not None and 0 < settings.min_confidence <= 1:
+        highest = np.fmax.reduce(track.confidence, axis=None)
+        if highest > _PERCENT_ABOVE:
+            tally.warnings.append(
+                f"confidence reaches {highest:g}, so clean.min_confidence of "
+                f"{settings.min_confidence:g} drops little. If it is a percentage, raise that"
+            )
     timeline = range(ceil(screened.ticks[0]), floor(screened.ticks[-1]) + 1)
     source_fps = track.fps if settings.resample else FPS
     margin = settings.smooth_frames // 2

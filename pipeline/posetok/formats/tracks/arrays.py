@@ -1,7 +1,7 @@
 """From a file's named arrays to clips: which array holds the poses, and along which axes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +12,11 @@ from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.columns import column_choices, ticks_per_second
 from posetok.formats.tracks.keys import check_pose_shape, choose_pose_key, flat_width, listing
-from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.stored import Stored
 
 _POSE_AXES = ["time", "joint", "xyz"]
+_FEWEST_FRAMES = 8  # a shorter second axis, after a longer first one, more likely counts people
 
 
 def describe_arrays(arrays: Mapping[str, Stored]) -> list[str]:
@@ -46,7 +47,18 @@ def array_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> Itera
     def clip(index: tuple[int, ...], blocks: Iterator[NDArray]) -> Clip:
         suffix = "".join(f"_{i}" for i, count in zip(index, counts, strict=True) if count > 1)
         length = int(lengths[index[0]]) if lengths is not None else shape[0]
-        own = {role: values[index][:length] for role, values in beside.items()}
+        own = {role: values[index] for role, values in beside.items()}
+        try:
+            fps = parse_rate(own.pop("fps")) if "fps" in own else None
+        except ValueError as error:
+            raise DataError(f"its own fps: {error}") from error
+        own = {role: values[:length] for role, values in own.items()}
+        for role in ("video", "person"):
+            if role in own and len(np.unique(own[role])) > 1:
+                raise DataError(
+                    f"the {role} id changes from frame to frame. Save an array for each {role}, "
+                    f"or ignore the ids with --set source.{role}_key="
+                )
         return Clip(
             (length, *shape[1:]),
             _first(length, blocks),
@@ -54,6 +66,8 @@ def array_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> Itera
             frames=own.get("frame"),
             times=own.get("time"),
             confidence=own.get("confidence"),
+            presence=own.get("presence"),
+            fps=fps,
         )
 
     if array.strides is not None or outer != list(range(len(outer))):
@@ -68,6 +82,11 @@ def array_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> Itera
 
 def _axes(shape: tuple[int, ...], settings: SourceSettings) -> list[str]:
     if settings.axes is None and len(shape) in (3, 4):
+        if len(shape) == 4 and 0 < shape[1] < _FEWEST_FRAMES <= shape[0]:
+            raise DataError(
+                f"shape {shape} would be {shape[0]:,} videos, each {shape[1]} long. If time comes "
+                "first, give --set source.axes=time,person,joint,xyz; if not, batch,time,joint,xyz"
+            )
         return ["batch", *_POSE_AXES][-len(shape) :]
     axes = (settings.axes or "").split(",")
     if settings.axes and len(axes) == len(shape):
@@ -105,25 +124,35 @@ def _beside(
     shape: list[int],
     settings: SourceSettings,
 ) -> dict[str, NDArray]:
-    """Frame numbers, seconds and confidence from arrays next to the poses, for each batch entry."""
+    """What the arrays next to the poses say about each batch entry, by role."""
     folder = key[: key.rfind(".") + 1]
     near = {
         n.removeprefix(folder): a for n, a in arrays.items() if n.startswith(folder) and n != key
     }
     found = {}
-    for role, own in (("frame", shape[:1]), ("time", shape[:1]), ("confidence", shape[:2])):
-        for name in column_choices(near, role, settings) if near else ():
-            if list(near[name].shape) in (own, counts + own):
-                values = near[name].read(np.float32 if role == "confidence" else np.float64)
+    per_frame = dict.fromkeys(("frame", "time", "presence", "video", "person"), shape[:1])
+    for role, own in (per_frame | {"confidence": shape[:2], "fps": shape[:0]}).items():
+        # A key for ids is meant for the tables of a mixed corpus.
+        if not near or (role in ("video", "person") and getattr(settings, f"{role}_key")):
+            continue
+        for name in column_choices(near, role, settings):
+            fits = (s for s in (own, counts + own) if _squeezed(s) == _squeezed(near[name].shape))
+            if (fit := next(fits, None)) is not None:
+                dtype = np.float32 if role == "confidence" else np.float64
+                values = near[name].read(dtype).reshape(fit)
                 if role == "frame":
                     values = values - settings.first_frame
                 elif role == "time":
                     values = values / ticks_per_second(name, settings)
                 found[role] = np.broadcast_to(values, counts + own)
                 break
-            if getattr(settings, f"{role}_key"):
+            if getattr(settings, f"{role}_key", None):
                 raise DataError(f"expected {name} of shape {(*counts, *own)}, got {near[name]}")
     return found
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def _blocks(take: Callable, shape: tuple[int, ...], order: list[int]) -> Iterator[NDArray]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
-from posetok.formats.tracks.presence import read_presence, scores_by_frame
+from posetok.formats.tracks.presence import presence_files, read_presence, scores_by_frame
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.timing import Timing, clip_timing
 from posetok.pose.body import JOINT_COUNT
@@ -19,6 +19,7 @@ from posetok.pose.track import Tally, Track
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
 NO_UP = "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x"
 _SAMPLE_FRAMES = 48
+_HIGHEST_SCORE = 10  # leaves room for a count of people
 
 
 def assemble(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) -> Track:
@@ -106,16 +107,27 @@ def _presence(
 ) -> NDArray[np.float32] | None:
     if settings.presence_dir is None and clip.presence is None:
         return None
-    times = timing.times
+    times, folder = timing.times, settings.presence_dir
     frames = np.arange(clip.shape[0]) if times is None else np.round(times * timing.fps)
-    if settings.presence_dir is not None:
+    if folder and (paths := presence_files(folder, [video_id + clip.suffix, video_id])):
         span = int(frames[-1]) + 1 if len(frames) else 0
-        ids = [video_id + clip.suffix, video_id]
-        scores = read_presence(settings.presence_dir, ids, span, settings, tally)
-        if scores is not None:
-            return scores
-    if clip.presence is None:
+        scores = read_presence(paths, span, timing.fps, settings, tally)
+    elif clip.presence is not None:
+        in_row_order = frames if timing.places is None else frames[timing.places]
+        scores = scores_by_frame(in_row_order, clip.presence)
+    else:
+        lacking = f"no presence file {folder}/{video_id}.npy (or .json, .csv, .txt)"
+        if settings.require_presence and len(frames):
+            raise DataError(
+                f"{lacking}. Add it, or give --set source.require_presence=false to count the "
+                "person as present in such videos"
+            )
+        tally.counts["videos.without_presence"] += 1
+        tally.warnings.append(f"{lacking}, so the person counts as present")
         return None
-    return scores_by_frame(
-        frames if timing.places is None else frames[timing.places], clip.presence
-    )
+    if (highest := scores.max(initial=0)) > _HIGHEST_SCORE:
+        tally.warnings.append(
+            f"presence scores reach {highest:g}, where 0 to 1 is usual. "
+            "If they are percentages, check that window.min_presence is one too"
+        )
+    return scores

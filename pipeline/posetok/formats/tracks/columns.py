@@ -7,7 +7,7 @@ from posetok.errors import DataError
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.text import simple_name
 
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6}
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 # Column names that need no setting, as `simple_name` spells them. The first that is there wins.
 COLUMNS = {
     "video": ("videoid", "video", "videoname", "clipid", "clip", "sequence"),
@@ -15,14 +15,26 @@ COLUMNS = {
     "person": ("personid", "trackid", "person"),
     "frame": (
         *("frame", "frameid", "frameidx", "frameindex", "framenumber", "framenum", "frameno"),
-        *("frames", "frameids", "frameindices", "framenumbers"),
+        *("framenr", "frames", "frameids", "frameindices", "framenumbers", "frameidxs"),
+        *("frameinds", "framenums"),
     ),
-    "time": tuple(
-        name + unit
-        for name in ("time", "times", "timestamp", "timestamps", "t")
-        for unit in ("", "s", "sec", "seconds", "ms", "msec", "us")
+    "time": (
+        *(
+            name + unit
+            for name in ("time", "times", "timestamp", "timestamps", "t")
+            for unit in ("", "s", "sec", "seconds", "ms", "msec", "us", "ns")
+        ),
+        "seconds",
     ),
-    "confidence": ("confidence", "confidences", "conf", "keypointscores", "scores", "visibility"),
+    "confidence": (
+        "confidence",
+        "confidences",
+        "conf",
+        "keypointscores",
+        "scores",
+        "score",
+        "visibility",
+    ),
     "presence": ("presence",),
     "fps": ("fps", "framerate"),
 }
@@ -47,7 +59,7 @@ def has_role(name: str, settings: SourceSettings) -> bool:
 
 
 def ticks_per_second(time_column: str, settings: SourceSettings) -> float:
-    stated = re.search(r"(?:^t|times?|stamps?|[\W_])(ms|us)(?:ec)?\W*$", time_column.lower())
+    stated = re.search(r"(?:^t|times?|stamps?|[\W_])(ms|us|ns)(?:ec)?\W*$", time_column.lower())
     return _PER_SECOND[settings.time_units or (stated[1] if stated else "s")]
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 from posetok.errors import DataError
 from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.columns import COLUMNS, FRAME_MARKS
 from posetok.formats.tracks.rows import describe_table, table_clips
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.table import Table
-from posetok.formats.tracks.text import read_json
+from posetok.formats.tracks.text import read_json, simple_name
 
 _BATCH_ROWS = 1024
+_OF_A_VIDEO = {*COLUMNS["video"], *COLUMNS["person"], *COLUMNS["fps"]}
 
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
@@ -30,11 +32,43 @@ def _tables(document: object) -> Iterator[Table]:
         records = list(_mmpose_rows(frames, from_demo=isinstance(document, dict)))
     elif isinstance(document, list) and not any(isinstance(item, list) for item in document):
         records = document
+    elif isinstance(document, dict):
+        records = _rows_of_object(document)
     else:
         records = [{"joints": document} if isinstance(document, list) else document]
     for start in range(0, len(records), _BATCH_ROWS):
         batch = records[start : start + _BATCH_ROWS]
         yield Table.of_records(batch, range(start + 1, start + 1 + len(batch)), "record")
+
+
+def _rows_of_object(document: dict) -> list:
+    """The object as one row, unless it wraps a list of numbered frames."""
+    lists = [
+        value
+        for value in document.values()
+        if isinstance(value, list)
+        and value
+        and all(isinstance(row, dict) for row in value)
+        and not FRAME_MARKS.isdisjoint(map(simple_name, value[0]))
+        and any(isinstance(cell, list | dict) for row in value for cell in row.values())
+    ]
+    if len(lists) == 1:
+        shared = {name: v for name, v in document.items() if simple_name(name) in _OF_A_VIDEO}
+        return [shared | row for row in lists[0]]
+    if (
+        document.keys() >= {"columns", "data"}
+        or (_is_numbered(document) and all(isinstance(v, dict) for v in document.values()))
+        or (document and all(map(_is_numbered, document.values())))
+    ):
+        raise DataError(
+            "expected a list of rows, not an object of columns or of numbered rows. "
+            'From pandas, save it with to_json(orient="records")'
+        )
+    return [document]
+
+
+def _is_numbered(value: object) -> bool:
+    return isinstance(value, dict) and bool(value) and all(name.isdecimal() for name in value)
 
 
 def _mmpose_frames(document: Any) -> list | None:

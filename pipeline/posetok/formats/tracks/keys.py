@@ -72,6 +72,11 @@ def choose_pose_key(shapes: Shapes, key: str | None, dimensions: int) -> str:
     for choices in (likely, in_space, candidates, list(shapes)):
         if len(choices) == 1:
             return choices[0]
+    if sum(len(shape) == 2 and pose_like(shape) for shape in shapes.values()) > 2 and not likely:
+        raise DataError(
+            f"it holds an array for each frame: {listing(shapes)}. Stack them into one of "
+            "(time, joint, xyz), with NaN where nobody was seen"
+        )
     problem = "several arrays could hold" if likely else "found nothing shaped like"
     raise DataError(f"{problem} joint positions among {listing(shapes)}. Choose with --key")
 

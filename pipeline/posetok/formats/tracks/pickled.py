@@ -12,7 +12,9 @@ import numpy as np
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
+from posetok.formats.tracks.columns import COLUMNS
 from posetok.formats.tracks.stored import Opener, Stored, check_shape, damaged, fortran_strides
+from posetok.formats.tracks.text import simple_name
 from posetok.formats.tracks.unpickle import Blob, Pending, check_metadata, unpickle
 
 BIG_ENDIAN = "it holds big-endian data. Save it again on a little-endian machine, or as plain .npy"
@@ -111,6 +113,10 @@ def arrays_in(root: object, key: str) -> dict[str, Stored]:
     return arrays
 
 
+def _is_rate(path: str) -> bool:
+    return simple_name(path.rpartition(".")[2][:40]) in COLUMNS["fps"]
+
+
 class _Walk:
     """A pickle can refer to one list many times over, so every visit is counted."""
 
@@ -123,6 +129,9 @@ class _Walk:
             yield from self.visit(value.value, path, depth + 1)
         elif isinstance(value, Stored):
             yield path, value
+        elif isinstance(value, int | float) and _is_rate(path) and 0 < value < 1e9:
+            data = np.float64(value).tobytes()
+            yield path, Stored((), np.dtype(np.float64), partial(io.BytesIO, data))
         elif isinstance(value, list | tuple) and (array := self._numbers(value)):
             yield path, array
         elif isinstance(value, list | tuple | dict):

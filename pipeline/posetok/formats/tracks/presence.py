@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
-from posetok.formats.tracks.columns import COLUMNS
+from posetok.formats.tracks.columns import COLUMNS, ticks_per_second
 from posetok.formats.tracks.npy import open_arrays
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.text import parse_numbers, read_json, simple_name, text_lines
@@ -39,20 +39,13 @@ def scores_by_frame(frames: NDArray, scores: NDArray) -> NDArray[np.float32]:
 
 
 def read_presence(
-    folder: Path, ids: list[str], frames: int, settings: SourceSettings, tally: Tally
-) -> NDArray[np.float32] | None:
-    """The scores of the first of `ids` that has a file, for a track that spans `frames`."""
-    paths = presence_files(folder, ids)
-    if not paths:
-        tally.warnings.append(
-            f"no presence file {folder / ids[-1]}.npy (or .json, .csv, .txt), "
-            "so the person counts as present"
-        )
-        return None
+    paths: list[Path], frames: int, fps: float, settings: SourceSettings, tally: Tally
+) -> NDArray[np.float32]:
+    """The scores in a video's `presence_files`, for a track that spans `frames`."""
     if len(paths) > 1:
         raise DataError(f"both {paths[0]} and {paths[1]} hold its presence. Remove one")
     try:
-        numbers, scores = _load(paths[0], settings)
+        numbers, scores = _load(paths[0], frames, fps, settings)
         dense = numbers is None
         scores = scores_by_frame(np.arange(len(scores)) if numbers is None else numbers, scores)
     except DataError as error:
@@ -65,7 +58,9 @@ def read_presence(
     return np.pad(scores, (0, max(0, frames - len(scores))))
 
 
-def _load(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray]:
+def _load(
+    path: Path, frames: int, fps: float, settings: SourceSettings
+) -> tuple[NDArray | None, NDArray]:
     """Frame numbers, if the file has them, and scores."""
     if path.suffix == ".npy":
         arrays = list(open_arrays(path).values())
@@ -81,22 +76,33 @@ def _load(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray
         return None, parse_numbers(document, lambda index: f"item {index + 1}")
     lines = [line.strip() for line in "".join(text_lines(path)).rstrip().splitlines()]
     if any(mark in line for line in lines[:50] for mark in ",;\t"):
-        return _load_columns(path, settings)
+        return _load_columns(path, fps, settings)
     if "" in lines:
         raise DataError(f"line {lines.index('') + 1} is blank. Remove it, or write 0 for nobody")
     header = bool(lines) and simple_name(lines[0]) in _SCORE_NAMES
+    # pandas heads a column that has no name with 0, which would delay every score by a frame.
+    header |= len(lines) == frames + 1 and lines[0] == "0" and "0" not in lines[1:]
     return None, parse_numbers(lines[header:], lambda index: f"line {index + header + 1}")
 
 
-def _load_columns(path: Path, settings: SourceSettings) -> tuple[NDArray | None, NDArray]:
+def _load_columns(
+    path: Path, fps: float, settings: SourceSettings
+) -> tuple[NDArray | None, NDArray]:
+    from posetok.formats.tracks.lookalikes import COUNTERS
     from posetok.formats.tracks.wide_csv import csv_tables
 
     def find(header: tuple[str, ...], names: tuple[str, ...] = _SCORE_NAMES) -> str:
         return next((column for column in header if simple_name(column) in names), "")
 
-    numbers, scores = [], [np.empty(0)]
+    numbers, scores, counted = [], [np.empty(0)], [np.empty(0)]
     for table in csv_tables(path, find, "a column named score, and perhaps frame"):
         scores.append(table.numbers(find(tuple(table.columns))))
         if frame := find(tuple(table.columns), COLUMNS["frame"]):
             numbers.append(table.numbers(frame) - settings.first_frame)
+        elif time := find(tuple(table.columns), COLUMNS["time"]):
+            numbers.append(np.round(table.numbers(time) / ticks_per_second(time, settings) * fps))
+        elif counter := find(tuple(table.columns), tuple(COUNTERS)):
+            counted.append(table.numbers(counter))
+    if (np.diff(np.concatenate(counted)) != 1).any():
+        raise DataError("its index skips or repeats numbers. If they are frames, name it frame")
     return np.concatenate(numbers) if numbers else None, np.concatenate(scores)

@@ -97,15 +97,20 @@ def side_fingerprint(video_id: str, settings: SourceSettings) -> str:
     if settings.presence_dir is not None:
         files = [(path.suffix, path.stat()) for path in presence_files(settings.presence_dir, ids)]
         parts.append(str([(suffix, stat.st_size, stat.st_mtime_ns) for suffix, stat in files]))
+        if not files and not settings.require_presence:
+            parts.append("present")
     return "|".join(parts)
 
 
-def describe(path: Path) -> list[str]:
-    """What the file holds, and the flags that would read it."""
+def describe(path: Path, settings: SourceSettings) -> Iterator[str]:
+    """What the file holds; then the flags that would read it, or the error that stops that."""
     reader = _reader(path)
     contents = reader.contents(path)
-    more = [f"and {len(contents) - 40:,} more"] if len(contents) > 40 else []
-    return [*contents[:40], *more, *suggest(path, contents, reader.read_clips)]
+    yield from contents[:40]
+    if len(contents) > 40:
+        yield f"and {len(contents) - 40:,} more"
+    needs_rate = _CONTAINERS[_suffix(path.name)] in _CANNOT_STATE_A_RATE
+    yield from suggest(path, contents, reader.read_clips, settings, needs_rate)
 
 
 def _suffix(file_name: str) -> str:

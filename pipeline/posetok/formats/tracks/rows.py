@@ -26,6 +26,7 @@ from posetok.formats.tracks.keys import (
     listing,
     pose_like,
 )
+from posetok.formats.tracks.lookalikes import Lookalikes
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.table import Table
 from posetok.formats.tracks.text import simple_name
@@ -78,7 +79,12 @@ def _all_rows(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Row
         for table in chain(seen, tables):
             yield from (_video_row(table.row(i), source, settings) for i in range(len(table)))
     else:
-        yield from (_frame_rows(table, source, settings) for table in chain(seen, tables))
+        lookalikes = Lookalikes(settings)
+        for table in chain(seen, tables):
+            rows = _frame_rows(table, source, settings)
+            if np.isnan(rows.marks[:, :2]).all():
+                lookalikes.check(table, rows.owners)
+            yield rows
 
 
 def _pose_source(shapes: dict[str, tuple[int, ...]], settings: SourceSettings) -> str | Wide | None:
@@ -196,6 +202,8 @@ def _owners(table: Table, video: str | None, settings: SourceSettings) -> list[O
     videos, people, rates = (table.labels(name) for name in (video, person, fps))
     if video and None in videos:
         raise DataError(f"{table.where(videos.index(None), video)} is empty. Give each row its id")
+    # One empty cell makes a data frame write its whole column of ids as 1.0, 2.0.
+    people = [who and who.removesuffix(".0") for who in people]
     parsed: dict[str | None, float | None] = {None: None}
     for rate in dict.fromkeys(filter(None, rates)):
         try:

@@ -59,6 +59,9 @@ class SourceSettings(Section):
     presence_dir: Path | None = Field(
         None, description="folder of person-detector scores, one file per video"
     )
+    require_presence: bool = Field(
+        True, description="with a presence folder, fail a video that has no scores; else warn"
+    )
     key: str | None = Field(None, description="the array or column that holds joint positions")
     axes: str | None = Field(
         None, description="order of an array's axes, such as batch,joint,xyz,time"
@@ -73,8 +76,8 @@ class SourceSettings(Section):
     first_frame: int = Field(
         0, ge=0, le=2**53, description="the number that a frame column gives a video's first frame"
     )
-    time_units: Literal["s", "ms", "us"] | None = Field(
-        None, description="unit of timestamps; s, unless the column's name ends in ms or us"
+    time_units: Literal["s", "ms", "us", "ns"] | None = Field(
+        None, description="unit of timestamps; s, unless the column's name ends in ms, us or ns"
     )
     checks: bool = Field(
         True, description="test the declared skeleton, units and axes against the body's shape"

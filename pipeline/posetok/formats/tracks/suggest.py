@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from posetok.errors import DataError
 from posetok.formats.tracks.assemble import joint_map_for, sample_of, small_blocks
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.presets import PRESETS
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.pose.declarations import Body, best_skeleton, check_three_dimensional
-from posetok.pose.skeletons import SKELETONS
+from posetok.pose.skeletons import SKELETONS, map_joints
 
 Reader = Callable[[Path, SourceSettings], Iterator[Clip]]
 _NONE = np.empty((0, 1, 3))
@@ -22,17 +21,19 @@ _PRESET_BY_BODY: dict[tuple, str] = {
 }
 
 
-def suggest(path: Path, contents: list[str], read_clips: Reader) -> list[str]:
+def suggest(
+    path: Path, contents: list[str], read_clips: Reader, given: SourceSettings, needs_rate: bool
+) -> list[str]:
     preset = _preset_by_layout(path, "\n".join(contents))
-    settings = SourceSettings.model_validate(PRESETS[preset]["source"] if preset else {})
-    try:
-        clips = read_clips(path, settings)
-        clip = next(clips)
-        flags = _flags(clip, preset, settings)
-    except DataError as error:
-        return [f"cannot be read as it stands: {error}"]
-    if not (clip.fps or clip.times is not None or "--source mdm" in flags or "humanml" in flags):
-        flags += " --fps RATE"
+    settings = SourceSettings.model_validate(
+        (PRESETS[preset]["source"] if preset else {}) | given.model_dump(exclude_defaults=True)
+    )
+    clips = read_clips(path, settings)
+    clip = next(clips)
+    flags = _flags(clip, preset, settings)
+    has_rate = not needs_rate and (clip.fps or clip.times is not None)
+    if not (has_rate or "--source mdm" in flags or "humanml" in flags):
+        flags += f" --fps {clip.fps:g}" if clip.fps else " --fps RATE"
     frames, points, _ = clip.shape
     return [
         f"first track: {frames:,} frames of {points} points",
@@ -60,6 +61,11 @@ def _flags(clip: Clip, preset: str | None, settings: SourceSettings) -> str:
     if body is None and (clip.names or clip.shape[1] not in map(len, SKELETONS.values())):
         body = Body.of(sample, joint_map_for(clip, settings))
     if body is None:
+        # 2D keypoints have human proportions in no joint order, and any order shows them as flat.
+        for names in SKELETONS.values():
+            if len(names) == clip.shape[1] and (shape := Body.of(sample, map_joints(names))):
+                check_three_dimensional(sample, shape)
+                break
         return f"--source {preset}" if preset else "--skeleton NAME --units UNIT --up AXIS"
     check_three_dimensional(sample, body)
     upright = body.uprightness()

@@ -41,6 +41,8 @@ def parse_json(data: bytes, first_line: int = 1) -> Any:
     except UnicodeDecodeError as error:
         raise DataError(NOT_UTF8) from error
     except json.JSONDecodeError as error:
+        if error.msg == "Extra data" and error.colno == 1:
+            raise DataError("it has a record on each line. Rename it to end in .jsonl") from error
         raise DataError(
             f"line {first_line + error.lineno - 1}, column {error.colno} is not valid JSON "
             f"({error.msg}). Correct it, or export the file again if it was cut short"
@@ -68,6 +70,11 @@ def parse_numbers(cells: Sequence, where: Callable[[int], str]) -> NDArray[np.fl
             try:
                 numbers[index] = float(plain.replace(",", ".") if decimal_comma else plain)
             except ValueError:
+                if re.search(r"\d:\d\d", text):
+                    raise DataError(
+                        f"{where(index)}: {text[:40]!r} is a date or clock time. Save seconds "
+                        "since the video's start, or ignore the column with --set source.time_key="
+                    ) from None
                 raise DataError(
                     f"{where(index)}: {text[:40]!r} is not a plain number. Write it without "
                     "units or thousands separators, or leave it empty if it is missing"

@@ -101,7 +101,7 @@ def _rate_of_timestamps(times: NDArray[np.float64], stated: float | None) -> flo
     if not MIN_FPS * 0.99 <= 1 / usual <= MAX_FPS * 1.01:
         raise DataError(
             f"its timestamps are {usual:g} s apart, which is no frame rate. "
-            "Declare their unit with --set source.time_units=ms (or s, us)"
+            "Declare their unit with --set source.time_units=ms (or s, us, ns)"
         )
     if stated:
         if steps.min() > 1.5 / stated or usual < 0.5 / stated:

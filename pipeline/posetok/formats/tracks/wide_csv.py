@@ -16,6 +16,7 @@ from posetok.formats.tracks.text import simple_name, text_lines
 from posetok.formats.tracks.wide import find_wide
 
 _HEADER_WITHIN_LINES = 50
+_INDEX = "Unnamed: 0"
 
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
@@ -40,6 +41,8 @@ def csv_tables(
         header_line, delimiter, header = _header(lines, is_header, expected)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t")
         width = max(index for index, name in enumerate(header) if name) + 1
+        # pandas saves its index first, without a name, and calls it this on reading it back.
+        names = header if header[0] or _INDEX in header else (_INDEX, *header[1:])
         rows: dict[int, list[str]] = {}
         for cells in reader:
             line = header_line + reader.line_num
@@ -53,9 +56,9 @@ def csv_tables(
             if cells[0].strip() != header[0] or tuple(map(str.strip, cells)) != header:
                 rows[line] = cells[:width]
             if len(rows) * width >= limits.BLOCK_VALUES:
-                yield from _table(header, rows)
+                yield from _table(names, rows)
                 rows = {}
-        yield from _table(header, rows)
+        yield from _table(names, rows)
     except csv.Error as error:
         raise DataError(f"it is not valid CSV: {error}. Look for an unclosed quote") from error
 
