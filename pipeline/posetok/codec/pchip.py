@@ -18,14 +18,17 @@ def interpolate(is_knot: NDArray[np.bool_], values: Floats) -> Floats:
     widths = np.diff(times).astype(np.float64)[:, None]
     secants = np.diff(values, axis=0) / widths
     slopes = _slopes(times, widths, secants, frames)
+    bends = (slopes[:-1] + slopes[1:] - 2 * secants) / widths
+    squares = (secants - slopes[:-1]) / widths - bends
 
     left = np.cumsum(is_knot.ravel()).reshape(is_knot.shape) - 1
     left[:, -1] -= 1
-    width, secant, start, end = widths[left], secants[left], slopes[left], slopes[left + 1]
-    elapsed = (np.arange(frames) - times[left])[..., None]
-    bend = (start + end - 2 * secant) / width
-    square = (secant - start) / width - bend
-    return ((bend / width * elapsed + square) * elapsed + start) * elapsed + values[left]
+    elapsed = (np.arange(frames, dtype=np.float64) - times[left]).repeat(3).reshape(-1, frames, 3)
+    curves = (bends / widths).take(left, axis=0)
+    for coefficients in (squares, slopes, values):
+        curves *= elapsed
+        curves += coefficients.take(left, axis=0)
+    return curves
 
 
 def _slopes(times: NDArray[np.intp], widths: Floats, secants: Floats, frames: int) -> Floats:

@@ -67,6 +67,12 @@ def new_scratch(frames: int, tolerance_mm: float) -> NDArray[np.void]:
 
 
 @kernel
+def _frames(start: int, stop: int) -> range:
+    # An unsigned index spares numba the test for a negative one.
+    return range(np.uint64(start), np.uint64(stop))
+
+
+@kernel
 def _inner_slope(before: float, after: float, width_before: float, width_after: float) -> float:
     """From the rises, not the secants, which leaves one division."""
     product = before * after
@@ -115,6 +121,14 @@ def _slopes(c: Curve, knot: int) -> tuple[float, float, float]:
 
 
 @kernel
+def _cubic(rise: float, slope: float, end_slope: float, per_width: float) -> tuple[float, float]:
+    """A segment's coefficients of time squared and time cubed."""
+    secant = rise * per_width
+    bend = (slope + end_slope - 2 * secant) * per_width
+    return (secant - slope) * per_width - bend, bend * per_width
+
+
+@kernel
 def _frame_cost(square: float, power: int, tolerance: float) -> float:
     if power == MEAN:
         error = math.sqrt(square)
@@ -138,17 +152,17 @@ def trace(c: Curve, first: int, last: int, budget: float) -> bool:
     for knot in range(first, last):
         slopes, end_slopes = end_slopes, _slopes(c, knot + 1)
         start, end = times[knot], times[knot + 1]
-        width = float(end - start)
-        per_width = 1 / width
+        per_width = 1 / (end - start)
         x0, y0, z0 = values[knot, 0], values[knot, 1], values[knot, 2]
-        dx, dy, dz = values[knot + 1, 0] - x0, values[knot + 1, 1] - y0, values[knot + 1, 2] - z0
-        for frame in range(start, end + (knot == last - 1)):
-            done = (frame - start) * per_width
-            bulge = done * (1 - done) * width
-            rise, leave, arrive = done * done * (3 - 2 * done), bulge * (1 - done), bulge * done
-            x = x0 + rise * dx + leave * slopes[0] - arrive * end_slopes[0]
-            y = y0 + rise * dy + leave * slopes[1] - arrive * end_slopes[1]
-            z = z0 + rise * dz + leave * slopes[2] - arrive * end_slopes[2]
+        x2, x3 = _cubic(values[knot + 1, 0] - x0, slopes[0], end_slopes[0], per_width)
+        y2, y3 = _cubic(values[knot + 1, 1] - y0, slopes[1], end_slopes[1], per_width)
+        z2, z3 = _cubic(values[knot + 1, 2] - z0, slopes[2], end_slopes[2], per_width)
+        elapsed = 0.0
+        for frame in _frames(start, end + (knot == last - 1)):
+            x = x0 + elapsed * (slopes[0] + elapsed * (x2 + elapsed * x3))
+            y = y0 + elapsed * (slopes[1] + elapsed * (y2 + elapsed * y3))
+            z = z0 + elapsed * (slopes[2] + elapsed * (z2 + elapsed * z3))
+            elapsed += 1
             if radius > 0:
                 length = math.sqrt(x * x + y * y + z * z)
                 scale = radius / length
@@ -161,7 +175,7 @@ def trace(c: Curve, first: int, last: int, budget: float) -> bool:
                 return False
             trial[frame, 0], trial[frame, 1], trial[frame, 2], trial[frame, COST] = x, y, z, cost
     misses = c.misses
-    for frame in range(times[first], times[last] + 1):
+    for frame in _frames(c.times[first], c.times[last] + 1):
         for column in range(4):
             misses[frame, column] = trial[frame, column]
     return True
@@ -175,7 +189,7 @@ def trace_all(c: Curve) -> None:
 @kernel
 def cost_between(c: Curve, first: int, last: int) -> float:
     total = 0.0
-    for frame in range(c.times[first], c.times[last] + 1):
+    for frame in _frames(c.times[first], c.times[last] + 1):
         total += c.misses[frame, COST]
     return total
 

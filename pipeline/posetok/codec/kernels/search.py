@@ -138,7 +138,7 @@ def prune(c: Curve) -> None:
     while knot < c.count - 1:
         remove(c, knot)
         trace_all(c)
-        if worst_error(c) < 4 * c.tolerance and meets_tolerance(c, YES):
+        if worst_error(c) < 2.5 * c.tolerance and meets_tolerance(c, YES):
             save(c, _BEST)
         else:
             restore(c, _BEST)
