@@ -117,8 +117,8 @@ def test_missing_short_and_wrong_presence_files(tmp_path):
     path, folder, tally = npy(tmp_path, MOTION), tmp_path / "presence", Tally()
     folder.mkdir()
     with pytest.raises(DataError, match=r"no presence file .*clip.npy.*require_presence=false"):
-        read_one(path, presence_dir=folder)
-    assert read_one(path, tally, presence_dir=folder, require_presence=False).presence is None
+        read_one(path, presence_dir=folder, require_presence=True)
+    assert read_one(path, tally, presence_dir=folder).presence is None
     assert tally.counts["videos.without_presence"] == 1
     npy(folder, np.ones(20))
     assert read_one(path, tally, presence_dir=folder).presence.tolist() == [1] * 20 + [0] * 20

@@ -39,7 +39,9 @@ def run_documented(shared, tmp_path, marked_by, files, more=()):
 def test_every_file_gives_tokens(shared, tmp_path, marked_by, files, windows):
     paths, result = run_documented(shared, tmp_path, marked_by, files)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "warning" not in (result.stdout + result.stderr).lower()
+    warnings = [line for line in (result.stdout + result.stderr).splitlines() if "warning" in line]
+    assert len(warnings) == ("pose2sim" in files)
+    assert all("states 50 frames, but it holds 25" in warning for warning in warnings)
     texts = [(tmp_path / f"{path.stem}_tokens.jsonl").read_text() for path in paths]
     starts = [[json.loads(line)["window_id"] for line in text.splitlines()] for text in texts]
     assert starts and all(starts)

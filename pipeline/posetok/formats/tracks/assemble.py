@@ -28,6 +28,11 @@ def assemble(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) 
         raise DataError(NO_UP if units else NO_UNITS)
     if settings.units not in (None, units):
         tally.warnings.append(f"using the file's own unit, {units}, not --units {settings.units}")
+    if (clip.stated_frames or 0) > clip.shape[0]:
+        tally.warnings.append(
+            f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}. "
+            "Check that it was not cut short"
+        )
     joint_map = joint_map_for(clip, settings)
     timing = clip_timing(clip, video_id, settings, tally)
     positions, confidence, sample = _joints(clip, joint_map, timing.places)

@@ -11,9 +11,7 @@ from posetok.pose.track import Units
 @dataclass(frozen=True)
 class Clip:
     shape: tuple[int, ...]  # (frames, points, 3), or 4 with confidence
-    blocks: Iterable[
-        NDArray
-    ]  # the frames in order; to be used up before the next clip is asked for
+    blocks: Iterable[NDArray]  # the frames in order; use them up before asking for the next clip
     video_id: str | None = None  # if the file states one
     suffix: str = ""  # tells apart the people or samples of one video
     names: tuple[str, ...] | None = None  # of the points
@@ -23,3 +21,4 @@ class Clip:
     presence: NDArray | None = None  # (frames,)
     units: Units | None = None
     fps: float | None = None
+    stated_frames: int | None = None  # what a header claims

@@ -60,7 +60,7 @@ class SourceSettings(Section):
         None, description="folder of person-detector scores, one file per video"
     )
     require_presence: bool = Field(
-        True, description="with a presence folder, fail a video that has no scores; else warn"
+        False, description="with a presence folder, fail a video that has no scores; else warn"
     )
     key: str | None = Field(None, description="the array or column that holds joint positions")
     axes: str | None = Field(

@@ -28,6 +28,7 @@ Lines = Iterator[tuple[int, str]]
 class _Header:
     fps: float
     units: Units
+    frames: int | None
     start_frame: str
     markers: tuple[str, ...]
 
@@ -55,6 +56,7 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
         times=_times(frames, times, header),
         units=header.units,
         fps=header.fps,
+        stated_frames=header.frames,
     )
 
 
@@ -99,7 +101,8 @@ def _header(lines: Lines) -> _Header:
         raise DataError("the header names no markers")
     limits.check_limit(len(cells) - 2, limits.MAX_POINTS, "markers")
     markers = tuple(name.rpartition(":")[2] for name in cells[2:])  # Vicon adds "Subject:"
-    return _Header(fps, _UNITS[units], fields.get("origdatastartframe", ""), markers)
+    frames = int(fields["numframes"]) if fields.get("numframes", "").isdecimal() else None
+    return _Header(fps, _UNITS[units], frames, fields.get("origdatastartframe", ""), markers)
 
 
 def _values(batch: list[tuple[int, str]], width: int) -> NDArray[np.float64]:
