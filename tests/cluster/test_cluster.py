@@ -126,6 +126,21 @@ def test_submitting_again_makes_no_duplicate(cluster):
     cluster.assert_like_local()
 
 
+def test_a_shard_that_changes_in_the_queue_is_submitted_again(cluster):
+    cluster.submit("--set", "slurm.sbatch.hold=true")
+    (cluster.source / HELD).unlink()
+    assert "1 shard in 1 task" in cluster.submit("--set", "slurm.sbatch.hold=true").stderr
+    cluster.shell("scontrol", "release", ",".join(set(cluster.queue("%F"))))
+    until(lambda: not cluster.queue())
+    cluster.assert_like_local()
+
+
+def test_waiting_shows_why_tasks_die_and_gives_up(cluster):
+    setup = 'slurm.setup=["echo no such module", "exit 3"]'
+    assert "| no such module" in cluster.submit("--wait", "--set", setup, expect=1).stderr
+    assert cluster.submissions() == 3
+
+
 @site(EXTRA_CONF="MaxArraySize=2")
 def test_more_shards_than_the_array_limit(cluster):
     assert "6 shards in 2 tasks" in cluster.submit("--wait", "--set", "slurm.tasks=50").stderr

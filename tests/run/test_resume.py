@@ -140,23 +140,85 @@ def test_naming_a_few_files_keeps_the_rest(source, out, tmp_path):
     assert outputs(out) == before
 
 
-def test_a_line_removed_from_the_list_removes_its_records(source, out, tmp_path):
+def test_a_shortened_list_removes_records_only_with_prune(source, out, tmp_path):
     listing = tmp_path / "list.txt"
-    for numbers, expected in (([0, 1, 2], [0, 1, 2]), ([0, 2], [0, 2]), ([4], [0, 2, 4])):
+    for numbers in ([0, 1, 2], [0, 2]):
         listing.write_text("".join(f"{source}/v0{n}_cleaned.jsonl\n" for n in numbers))
-        tokenize(source, out, "--file-list", listing)
-        assert set(outputs(out)) == names(*expected)
+        log = tokenize(source, out, "--file-list", listing).stderr
+        assert set(outputs(out)) == names(0, 1, 2)
+    assert "--prune" in log
+    tokenize(source, out, "--file-list", listing, "--prune")
+    assert set(outputs(out)) == names(0, 2)
+    posetok("check", out)
 
 
-def test_a_vanished_input_folder_costs_no_output(source, out):
+def test_overwriting_one_file_redoes_only_its_shard(source, out):
     tokenize(source, out)
+    before = stamps(out)
+    tokenize(source, out, source / "v03_cleaned.jsonl", "--overwrite")
+    assert (rewritten(out, before), set(outputs(out))) == (names(2, 3), set(before))
+
+
+def test_overwrite_never_deletes_the_commands_inputs(tmp_path, out):
+    posetok(
+        "clean", "--input-dir", write_tracks(tmp_path / "in", 1), "--output-dir", out, *DECLARED
+    )
+    posetok("window", "--input-dir", out, "--output-dir", windows := tmp_path / "windows")
+    assert "new --output-dir" in tokenize(windows, windows, "--overwrite", expect=2).stderr
+    assert set(outputs(windows)) == {"v00_cleaned.jsonl"}
+
+
+def test_a_file_keeps_its_id_however_it_is_named(tmp_path, out):
+    nested = write_tracks(tmp_path / "tracks" / "day", 1)
+    command = ["run", "--output-dir", out, *DECLARED]
+    posetok(*command, "--input-dir", nested.parent)
+    posetok(*command, nested / "v00.npy")
+    assert "'day/v00'" in posetok(*command, "--input-dir", nested, expect=2).stderr
+    assert set(outputs(out)) == {"day/v00_tokens.jsonl"}
+    posetok(*command, "--input-dir", nested, "--prune")
+    assert set(outputs(out)) == names(0)
+
+
+def test_retry_finds_new_inputs_in_every_folder_of_the_run(source, out, tmp_path):
+    tokenize(source, out)
+    tokenize(write_windows(tmp_path / "more", 1, first=7), out)
+    write_windows(source, 1, first=8)
+    posetok("check", out, expect=1)
+    posetok("retry", out)
+    assert set(outputs(out)) == names(*range(6), 7, 8)
+
+
+def test_a_removed_input_leaves_no_file_even_if_its_receipt_is_lost(source, out):
+    tokenize(source, out)
+    shutil.rmtree(out / ".posetok" / "receipts")
+    (source / "v00_cleaned.jsonl").unlink()
+    (source / "v01_cleaned.jsonl").write_text("")
+    tokenize(source, out)
+    assert set(outputs(out)) == names(2, 3, 4, 5)
+
+
+@pytest.mark.parametrize("naming", ["folder", "list", "arguments"])
+def test_vanished_inputs_cost_no_output(source, out, tmp_path, naming):
+    files = sorted(source.iterdir())
+    (tmp_path / "list.txt").write_text("\n".join(map(str, files)))
+    flags = {"folder": [], "list": ["--file-list", tmp_path / "list.txt"], "arguments": files}
+    tokenize(source, out, *flags[naming])
     before = outputs(out)
     shutil.rmtree(source)
-    tokenize(source, out, expect=2)
-    assert "is gone" in posetok("retry", out, expect=2).stderr
+    tokenize(source, out, *flags[naming], expect=2)
     source.mkdir()
-    posetok("retry", out, expect=2)
+    assert "is gone" in posetok("retry", out, expect=2).stderr
     assert outputs(out) == before
+
+
+def test_a_dangling_link_to_a_folder_costs_no_output(tmp_path, out):
+    tracks, store = write_tracks(tmp_path / "tracks", 1), write_tracks(tmp_path / "store", 1)
+    (tracks / "linked").symlink_to(store)
+    command = ["run", "--input-dir", tracks, "--output-dir", out, *DECLARED]
+    posetok(*command)
+    store.rename(tmp_path / "unmounted")
+    posetok(*command, expect=2)
+    assert len(outputs(out)) == 2
 
 
 def test_a_run_survives_being_moved_with_its_inputs(source, out, tmp_path):
@@ -176,15 +238,27 @@ def test_two_files_with_one_id_are_refused_by_name(source, out, tmp_path):
     assert not out.exists()
 
 
+def write_videos(path, *video_ids):
+    rows = [{"video_id": name, "joints": motion(16, ord(name[0])).tolist()} for name in video_ids]
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(map(json.dumps, rows)))
+
+
+def test_a_video_may_move_from_one_file_to_another(tmp_path, out):
+    tracks = tmp_path / "tracks"
+    for first, second in (("a", "bc"), ("ac", "b")):
+        write_videos(tracks / "0.jsonl", *first)
+        write_videos(tracks / "1.jsonl", *second)
+        flags = ["--shard-mb", "0.001", "--workers", 1, *DECLARED]
+        posetok("run", "--input-dir", tracks, "--output-dir", out, *flags)
+        assert set(outputs(out)) == {f"{name}_tokens.jsonl" for name in "abc"}
+
+
 @pytest.mark.parametrize("shard_mb", ["0.001", "32"])
 def test_one_id_inside_two_files_fails_the_run(tmp_path, out, shard_mb):
-    (tracks := tmp_path / "tracks").mkdir()
-    for seed in range(2):
-        rows = [
-            {"video_id": "same", "frame": frame, "joints": joints.tolist()}
-            for frame, joints in enumerate(motion(16, seed))
-        ]
-        (tracks / f"{seed}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    tracks = tmp_path / "tracks"
+    write_videos(tracks / "0.jsonl", "same")
+    write_videos(tracks / "1.jsonl", "same", "other")
     command = ["run", "--input-dir", tracks, "--shard-mb", shard_mb, *DECLARED, "--output-dir"]
     assert "'same' is also in" in posetok(*command, out, expect=1).stdout
     (tracks / "1.jsonl").unlink()

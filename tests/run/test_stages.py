@@ -57,6 +57,25 @@ def test_stages_one_by_one_give_the_tokens_of_run(tracks, tmp_path, format_, fla
     assert token_lines(source) == sorted(b"".join(together.values()).splitlines(keepends=True))
 
 
+def test_named_windows_keep_their_stride_and_their_runs_damage_shows(tracks, tmp_path):
+    frames, windows = tmp_path / "frames", tmp_path / "windows"
+    posetok("clean", tracks / "v00.npy", "--output-dir", frames, *DECLARED)
+    posetok("window", "--input-dir", frames, "--output-dir", windows, "--stride", 4)
+    path = windows / "v00_cleaned.jsonl"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:9]))
+    result = posetok("tokenize", path, "--output-dir", tmp_path / "tokens")
+    assert "9 kept" in result.stdout
+    assert "damaged" in result.stderr
+
+
+def test_a_negative_axis_is_a_value_and_not_a_flag(tmp_path):
+    upright = write_tracks(tmp_path / "up", 1) / "v00.npy"
+    np.save(tmp_path / "v00.npy", np.load(upright) * np.float32([1, -1, -1]))
+    posetok("run", upright, "--output-dir", tmp_path / "a", *DECLARED)
+    posetok("run", tmp_path / "v00.npy", "--output-dir", tmp_path / "b", *DECLARED, "--up", "-y")
+    assert outputs(tmp_path / "a") == outputs(tmp_path / "b")
+
+
 def test_parquet_schema_is_fixed(tracks, tmp_path):
     flags = ["--format", "parquet", "--shard-mb", "0.001", *DECLARED]
     posetok("run", "--input-dir", tracks, "--output-dir", tmp_path, *flags)

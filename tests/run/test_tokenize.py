@@ -134,8 +134,10 @@ def test_files_without_a_receipt_are_kept_until_overwrite(tmp_path):
         assert "1 unverified" in tokenize(source, out).stdout
         assert outputs(out)["v00_tokens.jsonl"] == b"theirs"
     assert [f["kind"] for f in as_json("check", out, expect=1)["findings"]] == ["unverified"]
+    (source / "none_cleaned.jsonl").touch()
+    (out / "none_tokens.jsonl").write_text("stale")
     tokenize(source, out, "--overwrite")
-    assert len(outputs(out)["v00_tokens.jsonl"].splitlines()) == 3
+    assert [len(text.splitlines()) for text in outputs(out).values()] == [3, 3]
     posetok("check", out, "--deep")
 
 
@@ -145,6 +147,14 @@ def test_an_array_task_takes_every_nth_file(tmp_path):
         source, tmp_path / "out", env={"SLURM_ARRAY_TASK_ID": "1", "SLURM_ARRAY_TASK_COUNT": "3"}
     )
     assert set(outputs(tmp_path / "out")) == {"v01_tokens.jsonl", "v04_tokens.jsonl"}
+
+
+def test_array_tasks_with_files_of_their_own_lose_none(tmp_path):
+    source = write_windows(tmp_path / "in", 3)
+    for task, path in enumerate(source.iterdir()):
+        array = {"SLURM_ARRAY_TASK_ID": str(task), "SLURM_ARRAY_TASK_COUNT": "3"}
+        posetok("tokenize", path, "--output-dir", tmp_path / "out", env=array)
+    assert len(outputs(tmp_path / "out")) == 3
 
 
 @pytest.mark.parametrize(("tasks", "format_"), [(64, "jsonl"), (5, "parquet")])

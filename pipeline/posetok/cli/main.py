@@ -1,5 +1,6 @@
 """The `posetok` command."""
 
+import errno
 import logging
 import os
 import signal
@@ -25,7 +26,9 @@ class _Group(click.Group):
         except (PosetokError, OSError) as error:
             if debug:
                 raise
-            click.echo(f"posetok: {error}", err=True)
+            full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            advice = ". Free some space for the output, then run the command again" if full else ""
+            click.echo(f"posetok: {error}{advice}", err=True)
             ctx.exit(getattr(error, "exit_code", 1))
 
 

@@ -51,8 +51,15 @@ class _SettingOption(click.Option):
 
 def settings_options(*tables: str) -> Callable[[Command], Command]:
     """Add the flags of these config tables, with --config and --set."""
+    # With is_flag=False, click would take the -y of `--up -y` for another option.
     options = [
-        click.option(flag, _parameter(key), cls=_SettingOption, metavar=takes, is_flag=not takes)
+        click.option(
+            flag,
+            _parameter(key),
+            cls=_SettingOption,
+            metavar=takes,
+            is_flag=None if takes else True,
+        )
         for flag, (key, takes) in FLAGS.items()
         if key.partition(".")[0] in tables
     ]

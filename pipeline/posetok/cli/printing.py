@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from posetok.wording import counted
+
 _SHOWN = 20
 
 
@@ -35,12 +37,10 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield from capped(lost, "`posetok status --json`")
     if summary.get("scheduler_error"):
         yield "SLURM does not answer here, so queued and lost shards show as to do."
-    if (
-        not summary["whole"]
-        and not summary.get("shards", {}).get("running")
-        and not summary.get("jobs")
-    ):
-        yield f"Unfinished. Next: posetok retry {shlex.quote(summary['output_dir'])}"
+    busy = summary.get("jobs") or summary.get("shards", {}).get("running")
+    if not summary["whole"] and not busy:
+        first = "fix or remove the failed inputs, then " if summary["failures"] else ""
+        yield f"Unfinished. Next: {first}posetok retry {shlex.quote(summary['output_dir'])}"
 
 
 def capped(lines: list[str], full_list: str) -> Iterator[str]:
@@ -58,13 +58,12 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "inputs", text
     if any(count != outcomes[name] for name, count in summary["videos"].items()):
         yield "videos", _listed(summary["videos"])
-    if shards := summary.get("shards"):
-        yield (
-            "shards",
-            f"{shards['total']:,}: {_listed({k: n for k, n in shards.items() if k != 'total'})}",
-        )
+    if unscreened := summary["videos_without_presence"]:
+        yield "presence", f"{counted(unscreened, 'video')} with no scores, taken as present"
+    if shards := dict(summary.get("shards", {})):
+        yield "shards", f"{shards.pop('total'):,}: {_listed(shards)}"
     for job, tasks in summary.get("jobs", {}).items():
-        yield "job", f"{job}: {tasks} tasks"
+        yield "job", f"{job}: {counted(tasks, 'task')}"
     if frames["read"]:
         kept = "{read:,} read; {clean:,} clean at 30 fps, {filled:,} filled".format(**frames)
         yield "frames", kept + _dropped(frames)
@@ -72,25 +71,18 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "windows", f"{windows['kept']:,} kept{_dropped(windows)}"
     if tokens := summary["tokens"]:
         yield "tokens", f"{tokens:,} ({tokens / windows['kept']:.1f} a window)"
-        yield (
-            "knots",
-            ", ".join(f"{k}: {n:,}" for k, n in summary["knot_tiers"].items()) + " (knots: joints)",
-        )
+        tiers = (f"{n:,} with {knots}" for knots, n in summary["knot_tiers"].items())
+        yield "knots", f"joints: {', '.join(tiers)}"
     if error := summary["error_mm"]:
         text = "mean {mean_mm:.1f} mm, p99 {p99_mm:.1f} mm, worst {worst_mm:.1f} mm".format(**error)
         yield "error", text + (" (in a sample of the windows)" if error["sampled"] else "")
     if missed := windows["over_tolerance"]:
-        yield "missed", f"{missed:,} windows are over the tolerance; a higher --max-cps helps"
-    if (clipped := summary["clipped"])["coordinates"]:
-        yield (
-            "clipped",
-            "{coordinates:,} coordinates beyond 2 m, in {windows:,} windows".format(**clipped),
-        )
-    output = summary["output"]
-    yield (
-        "output",
-        f"{summary['output_dir']} ({output['files']:,} files, {readable_size(output['bytes'])})",
-    )
+        yield "missed", f"{counted(missed, 'window')} over the tolerance; raise --max-cps"
+    if clipped := summary["clipped"]["coordinates"]:
+        where = counted(summary["clipped"]["windows"], "window")
+        yield "clipped", f"{counted(clipped, 'coordinate')} beyond 2 m, in {where}"
+    files, size = summary["output"]["files"], readable_size(summary["output"]["bytes"])
+    yield "output", f"{summary['output_dir']} ({counted(files, 'file')} written, {size})"
 
 
 def _listed(counts: dict[str, int]) -> str:

@@ -22,15 +22,16 @@ def _processing_command(stage: "Stage", help_text: str) -> click.Command:
     @click.argument("files", nargs=-1)
     @settings_options("input", "output", "source", "clean", "window", "tokens", "run")
     @click.option("--overwrite", is_flag=True, help="Redo everything, also with other settings.")
+    @click.option("--prune", is_flag=True, help="Remove the records of inputs not named now.")
     @click.option("--dry-run", is_flag=True, help="Print the plan and batch script; do nothing.")
-    def command(overwrite: bool, dry_run: bool, **options: Any) -> None:
+    def command(overwrite: bool, prune: bool, dry_run: bool, **options: Any) -> None:
         from posetok.executors import launch
 
         config = config_from(options)
         if dry_run:
-            click.echo(launch.dry_run(stage, config, overwrite))
+            click.echo(launch.dry_run(stage, config, overwrite, prune))
         else:
-            _finish(launch.start(stage, config, overwrite))
+            _finish(launch.start(stage, config, overwrite, prune))
 
     return command
 

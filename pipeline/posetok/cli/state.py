@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from posetok.cli.printing import capped, readable_size, summary_lines
+from posetok.wording import counted
 
 _out_argument = click.argument(
     "out", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
@@ -49,7 +50,7 @@ def check(out: Path, deep: bool, as_json: bool) -> None:
         lines = [f"{label}: {f.subject}{f.detail and f' ({f.detail})'}" for f in group]
         click.echo("\n".join(capped(lines, "--json")))
     if not audit.findings:
-        click.echo(f"All is whole: {audit.inputs['total']:,} inputs accounted for.")
+        click.echo(f"All is whole: {counted(audit.inputs['total'], 'input')} accounted for.")
     elif audit.inputs and {finding.kind for finding in audit.findings} - _RETRY_LEAVES:
         click.echo(f"Not whole. Once no job is running: posetok retry {shlex.quote(str(out))}")
     sys.exit(1 if audit.findings else 0)

@@ -35,7 +35,7 @@ class ArrayShare:
             log.info("array task %d of %d: taking its share", self.rank + 1, self.tasks)
             return [shard for shard in shards if shard.lane % self.tasks == self.rank]
         # Workers skip finished shards, and overlap is safe, so this only costs some double work.
-        log.info("the array's ids are unevenly spaced: taking whichever shards are unfinished")
+        log.info("array task without a fixed share: taking whichever shards are unfinished")
         return random.Random(self.task_id).sample(shards, len(shards))
 
 

@@ -1,7 +1,9 @@
 """From a command to a plan, and from its unfinished shards to an executor."""
 
 import logging
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from posetok.errors import PosetokError, UsageError
@@ -20,12 +22,13 @@ from posetok.run.attempts import (
 from posetok.run.config import Config, Stage, load_config
 from posetok.run.defaults import complete
 from posetok.run.job import Job
-from posetok.run.listing import list_inputs, walk
+from posetok.run.listing import Listing, list_again, list_inputs, walk
 from posetok.run.plan import Member, load_plan
 from posetok.run.planning import input_size, update_plan
-from posetok.run.receipts import erase_shard, withdraw
+from posetok.run.receipts import erase_shard, shards_with_records, withdraw
 from posetok.run.recipe import INPUT_KINDS, make_recipe
 from posetok.run.survey import Survey
+from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -37,46 +40,63 @@ class Submitted:
     live_job_ids: str
 
 
-def start(stage: Stage, config: Config, overwrite: bool) -> Survey | Submitted:
-    out, config, listed = _prepare(stage, config)
-    on_slurm = config.run.executor == "slurm"
-    share = ArrayShare.from_environment() if config.run.array_share and not on_slurm else None
+def start(
+    stage: Stage, config: Config, overwrite: bool = False, prune: bool = False
+) -> Survey | Submitted:
+    out, config, listing = _prepare(stage, config)
+    share = None
+    if config.run.executor == "slurm":
+        from posetok.executors import slurm
+
+        slurm.preflight(config.slurm, out)
+    elif config.run.array_share:
+        share = ArrayShare.from_environment()
+    if share and config.input.files:
+        share = replace(share, rank=None)  # Each task may have been given files of its own.
+    elif share and overwrite and share.rank is None:
+        raise UsageError("--overwrite needs an array with evenly spaced ids, such as 0-63")
     if overwrite:
         _refuse_while_alive(out)
+    tasks = share.tasks if share else 0
     plan = update_plan(
-        out, stage, config, listed, overwrite=overwrite, array_tasks=share.tasks if share else 0
+        out, stage, config, listing, overwrite=overwrite, prune=prune, array_tasks=tasks
     )
     shards = share.select(plan.shards) if share else plan.shards
-    if overwrite and share:
-        if share.rank is None:
-            raise UsageError("--overwrite needs an array with evenly spaced ids, such as 0-63")
-        for shard in shards:
-            erase_shard(out, shard.index)
+    named = {member.path for member in listing.members}
+    ours = {shard.index for shard in shards if any(m.path in named for m in shard.members)}
+    # A requeued task has cleared its share before.
+    if overwrite and not (share and int(os.getenv("SLURM_RESTART_COUNT", "0"))):
+        for index in ours:
+            erase_shard(out, index)
+    if not listing.folders:
+        # Other commands' shards are left to them, unless they hold records that may be stale.
+        ours.update(shards_with_records(out))
+        shards = [shard for shard in shards if shard.index in ours or not shard.members]
     return _execute(Survey.take(out, plan, shards))
 
 
 def retry(out: Path, config_file: Path | None, overrides: dict[str, object]) -> Survey | Submitted:
-    """As the last command again, but with every output held against its checksum."""
+    """As the run's commands again, but with every output held against its checksum."""
     plan = load_plan(out)
     # Of a config file, only the resources apply.
     given = load_config(config_file, {}).model_dump(include={"run", "slurm"}, exclude_unset=True)
     config = plan.config.changed({"output.dir": out, "run.wait": False}).changed(given | overrides)
     if make_recipe(plan.stage, config) != make_recipe(plan.stage, plan.config):
         raise UsageError("retry keeps the recipe. To change it, run the command with --overwrite")
-    source = config.input.file_list or config.input.dir
-    listed = list_inputs(plan.stage, config) if source and source.exists() else []
-    _preflight(plan.stage, config, out, listed or list(plan.members()))
-    return _execute(Survey.take(out, update_plan(out, plan.stage, config, listed), checksums=True))
+    _require_declarations(plan.stage, config, plan.members())
+    plan = update_plan(out, plan.stage, config, list_again(out, plan))
+    return _execute(Survey.take(out, plan, checksums=True))
 
 
-def dry_run(stage: Stage, config: Config, overwrite: bool) -> str:
-    out, config, listed = _prepare(stage, config, check_cluster=False)
-    plan = update_plan(out, stage, config, listed, overwrite=overwrite, store=False)
+def dry_run(stage: Stage, config: Config, overwrite: bool, prune: bool) -> str:
+    out, config, listing = _prepare(stage, config)
+    plan = update_plan(out, stage, config, listing, overwrite=overwrite, prune=prune, store=False)
     shards = plan.shards if overwrite else Survey.take(out, plan).unfinished()
     members = [member for shard in shards for member in shard.members]
+    size_mib = sum(map(input_size, members)) / 2**20
     text = (
-        f"plan: {len(plan.shards)} shards, of which {len(shards)} to do "
-        f"({len(members)} inputs, {sum(map(input_size, members)) / 2**20:,.1f} MiB) into {out}"
+        f"plan: {counted(len(plan.shards), 'shard')}, of which {len(shards)} to do "
+        f"({counted(len(members), 'input')}, {size_mib:,.1f} MiB) into {out}"
     )
     if config.run.executor == "slurm" and shards:
         from posetok.executors import slurm
@@ -85,28 +105,20 @@ def dry_run(stage: Stage, config: Config, overwrite: bool) -> str:
     return text
 
 
-def _prepare(
-    stage: Stage, config: Config, check_cluster: bool = True
-) -> tuple[Path, Config, list[Member]]:
+def _prepare(stage: Stage, config: Config) -> tuple[Path, Config, Listing]:
     config = complete(stage, config)
     assert config.output.dir
     out = config.output.dir.resolve()
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file. Give a folder as --output-dir")
-    listed = list_inputs(stage, config)
-    _preflight(stage, config, out, listed, check_cluster)
-    return out, config, listed
+    listing = list_inputs(stage, config)
+    _require_declarations(stage, config, listing.members)
+    return out, config, listing
 
 
-def _preflight(
-    stage: Stage, config: Config, out: Path, members: list[Member], check_cluster: bool = True
-) -> None:
+def _require_declarations(stage: Stage, config: Config, members: Iterable[Member]) -> None:
     if stage not in INPUT_KINDS:
         require_declarations(config.source, (Path(member.path) for member in members))
-    if config.run.executor == "slurm" and check_cluster:
-        from posetok.executors import slurm
-
-        slurm.preflight(config.slurm, out)
 
 
 def _refuse_while_alive(out: Path) -> None:
@@ -127,6 +139,7 @@ def _execute(before: Survey) -> Survey | Submitted:
     if job.config.run.executor == "slurm":
         from posetok.executors import slurm, waiting
 
+        slurm.preflight(job.config.slurm, job.out)
         submitted = Submitted(job.out, slurm.submit(job, shards), Queue.look(job.out).job_ids())
         if not job.config.run.wait:
             return submitted
@@ -137,7 +150,12 @@ def _execute(before: Survey) -> Survey | Submitted:
         return _warn_of_strangers(waiting.wait_for(job.out, plan))
 
     workers = min(job.config.run.workers or usable_cpus(), len(shards))
-    log.info("%d of %d shards to do, on %d workers", len(shards), len(before.states), workers)
+    log.info(
+        "%s of %d to do, on %s",
+        counted(len(shards), "shard"),
+        len(before.states),
+        counted(workers, "worker"),
+    )
     run_shards(job, shards, workers)
     return _warn_of_strangers(Survey.take(job.out, plan, (state.shard for state in before.states)))
 
@@ -161,8 +179,8 @@ def _warn_of_strangers(survey: Survey) -> Survey:
         )
         if names:
             log.warning(
-                "%d files, such as %s, are not this run's; see `posetok check`",
-                len(names),
+                "warning: the folder also has %s that this run did not write, such as %s",
+                counted(len(names), "output file"),
                 names[0],
             )
     return survey

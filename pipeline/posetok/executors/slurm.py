@@ -25,13 +25,14 @@ from posetok.executors.scheduler import (
     most_cpus,
     require_slurm,
 )
-from posetok.executors.submissions import ACCEPTED, RECORD, Queue, Submission
+from posetok.executors.submissions import ACCEPTED, RECORD, Queue, Submission, members_digest
 from posetok.run.config import SlurmSettings
 from posetok.run.job import Job
 from posetok.run.plan import Shard
 from posetok.run.planning import input_size
 from posetok.run.state import STATE_FOLDER, numbered, publish_numbered, seal, state_path
 from posetok.run.survey import examine
+from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -86,8 +87,8 @@ def submit(job: Job, shards: list[Shard]) -> str | None:
     limit, parent = array_limit(), state_path(job.out, "jobs")
     while True:
         number = max(numbered(parent), default=0) + 1
-        held = Queue.settled(job.out).tasks_by_shard()
-        free = [shard for shard in shards if shard.index not in held]
+        queue = Queue.settled(job.out)
+        free = [shard for shard in shards if not queue.holder(shard)]
         if not (tasks := _pack(job, [s for s in free if not examine(job, s).whole], limit)):
             return None
         submission = _submission(job, number, tasks)
@@ -100,7 +101,8 @@ def submit(job: Job, shards: list[Shard]) -> str | None:
             shutil.rmtree(job.out / submission.log_dir, ignore_errors=True)
             shutil.rmtree(submission.folder(job.out), ignore_errors=True)
             if "MaxSubmitJob" not in str(error) or len(tasks) == 1:
-                raise SchedulerError(f"sbatch refused the job: {str(error).strip()}") from None
+                reasons = "\n".join(dict.fromkeys(str(error).strip().splitlines()))
+                raise SchedulerError(f"sbatch refused the job:\n{reasons}") from None
             limit = len(tasks) // 2
             log.info(
                 "the site's limit on submitted jobs refuses %d tasks; trying fewer", len(tasks)
@@ -141,7 +143,9 @@ def _pack(job: Job, shards: list[Shard], limit: int) -> list[list[Shard]]:
 def _submission(job: Job, number: int, tasks: list[list[Shard]]) -> Submission:
     name, log_dir = f"posetok-{uuid.uuid4().hex[:8]}", job.config.slurm.log_dir
     logs = str(log_dir / name) if log_dir else f"{STATE_FOLDER}/jobs/{number}"
-    return Submission(number, name, [[shard.index for shard in task] for task in tasks], logs)
+    members = {shard.index: members_digest(shard) for task in tasks for shard in task}
+    indices = [[shard.index for shard in task] for task in tasks]
+    return Submission(number, name, indices, members, logs)
 
 
 def _sbatch(job: Job, submission: Submission, tasks: list[list[Shard]]) -> str:
@@ -155,7 +159,7 @@ def _sbatch(job: Job, submission: Submission, tasks: list[list[Shard]]) -> str:
         jobs = executor.submit_array([Task(job, shards) for shards in tasks])
     job_id = str(jobs[0].job_id).partition("_")[0]
     (submission.folder(job.out) / ACCEPTED).write_text(job_id)
-    log.info("%d shards in %d tasks", sum(map(len, tasks)), len(tasks))
+    log.info("%s in %s", counted(len(submission.members), "shard"), counted(len(tasks), "task"))
     return job_id
 
 

@@ -22,13 +22,7 @@ def status(out: Path) -> dict[str, Any]:
     except SchedulerError as error:
         queue, scheduler_error = Queue(load_submissions(out), []), str(error)
     survey = Survey.take(out, plan)
-    live = queue.tasks_by_shard()
-    submitted = {
-        index: (submission, task)
-        for submission in queue.submissions
-        for task, indices in enumerate(submission.tasks)
-        for index in indices
-    }
+    submitted = {index for submission in queue.submissions for index in submission.members}
 
     shards, inputs, lost = Counter[str](), Counter[str](), []
     for state in survey.states:
@@ -37,16 +31,15 @@ def status(out: Path) -> dict[str, Any]:
         uncommitted = all(finding.kind == "uncommitted" for finding in state.findings)
         if state.whole:
             name = "done"
-        elif index in live:
-            name = "queued" if live[index].queued else "running"
+        elif task := queue.holder(state.shard):
+            name = "queued" if task.queued else "running"
         elif any(map(is_in_flight, attempts)):
             name = "running"
         elif state.receipt:
             name = "failed"
         elif attempts or (index in submitted and not scheduler_error and uncommitted):
             name = "lost"
-            submission, task = submitted.get(index, (None, 0))
-            log = submission and submission.log(out, task)
+            log = queue.last_log(out, index)
             lost.append({"shard": index, "log": log and str(log)})
         else:
             name = "to_do"

@@ -3,11 +3,14 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
+import xxhash
 
 from posetok.executors.scheduler import LiveTask, SchedulerError, cancel_tasks, live_tasks
+from posetok.run.plan import Shard
 from posetok.run.state import DamagedStateError, numbered, read_sealed, state_path
 
 RECORD = "submission.json"
@@ -20,6 +23,7 @@ class Submission(msgspec.Struct, frozen=True):
     number: int
     name: str
     tasks: list[list[int]]  # each task's shards
+    members: dict[int, str]  # a digest of each shard's inputs at the time
     log_dir: str  # absolute, or relative to the output folder
 
     def folder(self, out: Path) -> Path:
@@ -29,7 +33,8 @@ class Submission(msgspec.Struct, frozen=True):
         with suppress(FileNotFoundError):
             job_id = (self.folder(out) / ACCEPTED).read_text()
             task_id = f"{job_id}_{task}" if len(self.tasks) > 1 else job_id
-            return out / self.log_dir / f"{task_id}_0_log.out"
+            path = out / self.log_dir / f"{task_id}_0_log.out"
+            return path if path.exists() else None
         return None
 
 
@@ -56,14 +61,32 @@ class Queue:
                 return queue
             time.sleep(1)
 
-    def tasks_by_shard(self) -> dict[int, LiveTask]:
+    def holder(self, shard: Shard) -> LiveTask | None:
+        """The live task that has this shard, with the inputs that it has now."""
+        return self._holders.get((shard.index, members_digest(shard))) if self.tasks else None
+
+    @cached_property
+    def _holders(self) -> dict[tuple[int, str], LiveTask]:
         by_name = {submission.name: submission for submission in self.submissions}
         return {
-            shard: task for task in self.tasks for shard in by_name[task.name].tasks[task.index]
+            (index, by_name[task.name].members[index]): task
+            for task in self.tasks
+            for index in by_name[task.name].tasks[task.index]
         }
+
+    def last_log(self, out: Path, index: int) -> Path | None:
+        for submission in reversed(self.submissions):
+            if index in submission.members:
+                task = next(i for i, indices in enumerate(submission.tasks) if index in indices)
+                return submission.log(out, task)
+        return None
 
     def job_ids(self) -> str:
         return ", ".join(sorted({task.job_id.partition("_")[0] for task in self.tasks}))
+
+
+def members_digest(shard: Shard) -> str:
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode(shard.members))
 
 
 def load_submissions(out: Path) -> list[Submission]:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from posetok.executors.submissions import CANCELLED, Queue
 from posetok.run.plan import Plan, load_plan
 from posetok.run.receipts import receipt_path
 from posetok.run.survey import Survey
+from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +30,24 @@ def wait_for(out: Path, plan: Plan) -> Survey:
             # A failed input has a receipt; it would only fail again.
             lost = [state.shard for state in survey.states if not state.receipt]
             cancelled = any((s.folder(out) / CANCELLED).exists() for s in queue.submissions[-1:])
+            if lost and not cancelled:
+                _explain_loss(queue.last_log(out, lost[0].index), len(lost))
             if not lost or cancelled or not resubmits:
                 return survey
             resubmits -= 1
-            log.warning(
-                "resubmitted %d lost shards as job %s", len(lost), slurm.submit(survey.job, lost)
-            )
+            log.info("resubmitted as job %s", slurm.submit(survey.job, lost))
     except KeyboardInterrupt:
         log.warning("stopped waiting; the jobs keep running. `posetok cancel %s` stops them", out)
         raise
+
+
+def _explain_loss(task_log: Path | None, shards: int) -> None:
+    cause = "The first one's task left no log: it never started, or its node cannot see the folder"
+    if task_log:
+        with task_log.open(errors="replace") as file:
+            tail = "".join(f"  | {line}" for line in deque(file, maxlen=8)).rstrip()
+        cause = f"The first one's log is {task_log}\n{tail or '  (empty: see slurm.setup)'}"
+    log.warning("the tasks ended with %s unfinished. %s", counted(shards, "shard"), cause)
 
 
 def _follow(out: Path, plan: Plan) -> Queue:

@@ -30,8 +30,8 @@ def read_windows(path: Path, video_id: str, sieve: WindowSieve) -> Iterator[Wind
         except (msgspec.DecodeError, RecursionError):
             # NaN, null, a wrong shape or broken JSON: the slow parser tells which.
             with _at_line(number):
-                record = _record(line, "window_id", "states")
-                sieve.add(_whole_number(record, "window_id"), record["states"])
+                record = _record(line, "window_id")
+                sieve.add(_whole_number(record, "window_id"), record.get("states", "absent"))
         else:
             sieve.add_frames(window.window_id, window.states)
         if sieve.full:

@@ -54,7 +54,7 @@ class WindowSieve:
         else:
             leaves = {type(leaf) for leaf in _leaves(states)}
             if not leaves <= {int, float, type(None)}:
-                raise DataError("`states` holds something other than numbers")
+                raise DataError("`states` is missing, or holds something other than numbers")
             self._drop("nan" if type(None) in leaves else "wrong_shape")
 
     def take(self, video_id: str) -> Iterator[Windows]:

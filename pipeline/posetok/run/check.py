@@ -12,7 +12,7 @@ from posetok.formats.records import read_frames, read_tokens, read_windows
 from posetok.pose.track import Tally
 from posetok.run.attempts import attempt_folders, is_in_flight, shards_with_attempts
 from posetok.run.job import Job
-from posetok.run.listing import list_inputs
+from posetok.run.listing import list_again
 from posetok.run.plan import NoRunError, damaged_copies, load_plan
 from posetok.run.receipts import Output, claimed_outputs
 from posetok.run.recipe import OUTPUT_KINDS
@@ -82,16 +82,13 @@ def _inventory(
     return {kind: dict(totals) for kind, totals in inventory.items()}
 
 
-def _new_inputs(survey: Survey) -> Iterator[Finding]:
-    config = survey.job.config.changed({"output.dir": survey.job.out})
-    with suppress(UsageError):  # The list or folder may be gone, which the fingerprints show.
-        listed = {member.id: member for member in list_inputs(survey.plan.stage, config)}
-        origins = {member.origin for member in listed.values()}
-        for member in survey.plan.members():
-            unlisted = listed.pop(member.id, None) is None and member.origin in origins
-            if unlisted and os.path.exists(member.path):
-                yield Finding("changed_input", member.path, "it is no longer listed")
-        yield from (Finding("new_input", member.path) for member in listed.values())
+def _new_inputs(survey: Survey) -> list[Finding]:
+    try:
+        listed = list_again(survey.job.out, survey.plan).members
+    except UsageError as error:
+        return [Finding("new_input", "the inputs", str(error))]
+    known = set(survey.plan.members())
+    return [Finding("new_input", member.path) for member in listed if member not in known]
 
 
 def _temporary_folders(out: Path) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from posetok.errors import PosetokError
 from posetok.formats.atomic import sync
+from posetok.formats.blocks import part_name
 from posetok.run.attempts import DRAFT, attempt_folders, discard_attempts
 from posetok.run.job import Job
 from posetok.run.plan import Shard, load_plan, newest_generation
@@ -15,6 +16,7 @@ from posetok.run.receipts import (
     claimed_outputs,
     receipt_path,
     remove_outputs,
+    shards_with_state,
     withdraw,
     withdrawn_path,
 )
@@ -36,7 +38,7 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
     if not _vouches_for_same(receipt_path(out, shard.index), receipt):
         withdraw(out, shard.index)
     names = {output.name for output in receipt.outputs}
-    remove_outputs(out, claimed_outputs(out, shard.index) - names - job.foreign)
+    remove_outputs(out, _stale_outputs(job, shard, receipt))
     folders = {out} | {(out / name).parent for name in names if "/" in name}
     for folder in (*folders, receipt_path(out, shard.index).parent):
         folder.mkdir(parents=True, exist_ok=True)
@@ -49,6 +51,20 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
     sync(receipt_path(out, shard.index).parent)
     withdrawn_path(out, shard.index).unlink(missing_ok=True)
     discard_attempts(attempt_folders(out, shard.index))
+
+
+def _stale_outputs(job: Job, shard: Shard, receipt: Receipt) -> set[str]:
+    stale = claimed_outputs(job.out, shard.index)
+    if job.config.output.format == "jsonl":
+        # A video with no record has no file, even if --overwrite found one that has no receipt.
+        stale |= {video + job.suffix for result in receipt.inputs for video in result.videos}
+    stale -= {output.name for output in receipt.outputs} | job.foreign
+    stale = {name for name in stale if (job.out / name).exists()}
+    if stale - {part_name(shard.index), *(member.id + job.suffix for member in shard.members)}:
+        # A video may have moved from one file of many videos to another shard's.
+        for other in shards_with_state(job.out) - {shard.index}:
+            stale -= claimed_outputs(job.out, other)
+    return stale
 
 
 def _still_wanted(job: Job, shard: Shard, receipt: Receipt) -> bool:

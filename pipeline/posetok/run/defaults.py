@@ -2,12 +2,14 @@
 
 import logging
 from contextlib import suppress
+from pathlib import Path
 
 from posetok.errors import PosetokError, UsageError
 from posetok.run.config import Config, Stage
+from posetok.run.listing import named_paths
 from posetok.run.plan import Plan, load_plan
-from posetok.run.receipts import receipt_path
-from posetok.run.recipe import INPUT_KINDS
+from posetok.run.recipe import INPUT_KINDS, OUTPUT_KINDS
+from posetok.run.survey import Survey
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +46,21 @@ def _has_presence(upstream: Plan | None) -> bool:
 
 
 def _upstream(stage: Stage, config: Config) -> Plan | None:
-    """The run that wrote the input folder, if one did."""
-    folder = config.input.dir
-    if stage not in INPUT_KINDS or folder is None:
+    """The run that wrote the inputs, if one did."""
+    if stage not in INPUT_KINDS:
         return None
-    with suppress(PosetokError):
-        plan = load_plan(folder)
-        if plan.stage == stage:
-            return None
-        if not all(receipt_path(folder, shard.index).exists() for shard in plan.shards):
-            log.warning("the run in %s is unfinished; run this again once it has ended", folder)
-        return plan
+    named = named_paths(config.input)
+    start = Path(named[0]).parent if named else config.input.dir
+    for folder in (start, *start.parents) if start else ():
+        with suppress(PosetokError, OSError):
+            plan = load_plan(folder)
+            if OUTPUT_KINDS[plan.stage] != INPUT_KINDS[stage]:
+                return None
+            if not Survey.take(folder, plan).whole:
+                log.warning(
+                    "warning: the run that wrote these inputs is unfinished, damaged or out of "
+                    "date, so they may lack records. See `posetok check %s`",
+                    folder,
+                )
+            return plan
     return None

@@ -3,52 +3,78 @@
 import fnmatch
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-
-import xxhash
 
 from posetok.errors import UsageError
 from posetok.formats.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
 from posetok.formats.tracks.read import track_stem
-from posetok.run.config import Config, Stage
-from posetok.run.plan import Member
+from posetok.run.config import Config, InputSettings, Stage
+from posetok.run.plan import Member, Plan
 from posetok.run.recipe import INPUT_KINDS
 
 log = logging.getLogger(__name__)
 
-ARGUMENTS = "arguments"
+
+class NoInputsError(UsageError):
+    """The folder or list is not there, or is empty."""
 
 
-def list_inputs(stage: Stage, config: Config) -> list[Member]:
+@dataclass(frozen=True)
+class Listing:
+    members: list[Member]
+    folders: tuple[str, ...]  # those that were searched, each with a slash at its end
+    from_command: bool = True  # rather than from the run's stored sources
+
+    def folder_of(self, path: str) -> str | None:
+        return next((folder for folder in self.folders if path.startswith(folder)), None)
+
+
+def list_inputs(stage: Stage, config: Config) -> Listing:
     """Arguments and a list win over the folder, which then only gives their ids."""
-    settings = config.input
-    named = [(str(path), ARGUMENTS) for path in settings.files]
-    if settings.file_list:
-        origin = _origin(settings.file_list)
-        named += [(path, origin) for path in _read_list(settings.file_list)]
-    if settings.files or settings.file_list:
-        members = [_named_member(path, origin, stage, config) for path, origin in named]
-    elif settings.dir:
-        members = _folder_members(settings.dir, stage, config)
-    else:
+    if paths := named_paths(config.input):
+        return Listing(_unique(_named_member(path, stage, config) for path in paths), ())
+    if not (folder := config.input.dir):
         raise UsageError("no inputs. Give --input-dir, --file-list, or files as arguments")
+    return Listing(_unique(_folder_members(folder, stage, config)), (f"{folder.resolve()}/",))
 
+
+def list_again(out: Path, plan: Plan) -> Listing:
+    """What the run's folders and lists hold now. One that is gone or empty adds nothing."""
+    known = {member.path: member for member in plan.members()}
+    members: list[Member] = []
+    folders: tuple[str, ...] = ()
+    for source in plan.sources:
+        with suppress(NoInputsError):
+            listing = list_inputs(
+                plan.stage, plan.config.changed({"input": source, "output.dir": out})
+            )
+            members += (known.get(member.path, member) for member in listing.members)
+            folders += listing.folders
+    return Listing(_unique(members), folders, from_command=False)
+
+
+def named_paths(settings: InputSettings) -> list[str]:
+    listed = _read_list(settings.file_list) if settings.file_list else []
+    return [*map(str, settings.files), *listed]
+
+
+def same_id_error(first: Member, second: Member, remedy: str) -> UsageError:
+    return UsageError(
+        f"two inputs have the video id {first.id!r}: {first.path} and {second.path}. {remedy}"
+    )
+
+
+def _unique(members: Iterable[Member]) -> list[Member]:
     by_id: dict[str, Member] = {}
     for member in members:
         if not member.path.isprintable() and any("\ud800" <= c <= "\udfff" for c in member.path):
             raise UsageError(f"{member.path!r}: the name is not UTF-8. Rename the file")
-        first = by_id.setdefault(member.id, member)
-        if first.path != member.path:
-            raise same_id_error(member.id, first.path, member.path)
+        if (first := by_id.setdefault(member.id, member)).path != member.path:
+            raise same_id_error(first, member, "Rename one, or leave one out")
     return list(by_id.values())
-
-
-def same_id_error(video_id: str, first: str, second: str) -> UsageError:
-    return UsageError(
-        f"two inputs have the video id {video_id!r}: {first} and {second}. "
-        "Rename one, leave one out, or use a new output folder"
-    )
 
 
 def walk(folder: Path, recursive: bool = True, skip: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -70,8 +96,8 @@ def walk(folder: Path, recursive: bool = True, skip: frozenset[str] = frozenset(
 
 def _folder_members(folder: Path, stage: Stage, config: Config) -> list[Member]:
     if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder. Check --input-dir")
-    root, origin = os.path.realpath(folder), _origin(folder)
+        raise NoInputsError(f"{folder} is not a folder. Check --input-dir")
+    root = os.path.realpath(folder)
     others = (config.output.dir, config.source.presence_dir, config.source.fps_json)
     skip = frozenset(os.path.realpath(path) for path in others if path)
     if stage != "tokenize" and config.output.dir and os.path.realpath(config.output.dir) == root:
@@ -85,7 +111,7 @@ def _folder_members(folder: Path, stage: Stage, config: Config) -> list[Member]:
         if (video_id := _video_id(path, relative, stage)) is None:
             passed_over.append(relative)
         else:
-            members.append(Member(video_id, path, origin))
+            members.append(Member(video_id, path))
 
     examples = ", ".join(passed_over[:3]) + (", ..." if len(passed_over) > 3 else "")
     if any(name.endswith("/") for name in passed_over):
@@ -94,18 +120,16 @@ def _folder_members(folder: Path, stage: Stage, config: Config) -> list[Member]:
         kind = INPUT_KINDS.get(stage)
         wanted = f"*{JSONL_SUFFIXES[kind]} or part-*.parquet" if kind else "pose track"
         found = f" It holds {examples}." if passed_over else ""
-        raise UsageError(
+        raise NoInputsError(
             f"{folder} has no {wanted} file.{found} "
             "`posetok run` reads tracks, and `posetok tokenize` reads *_cleaned.jsonl windows"
         )
     if passed_over:
-        log.info(
-            "passed over %d that are not inputs of `%s`: %s", len(passed_over), stage, examples
-        )
+        log.info("not inputs of `%s`, so passed over (%d): %s", stage, len(passed_over), examples)
     return members
 
 
-def _named_member(path: str, origin: str, stage: Stage, config: Config) -> Member:
+def _named_member(path: str, stage: Stage, config: Config) -> Member:
     if os.path.isdir(path):
         raise UsageError(f"{path} is a folder. Give it as --input-dir")
     parent, name = os.path.split(path)
@@ -116,7 +140,7 @@ def _named_member(path: str, origin: str, stage: Stage, config: Config) -> Membe
         inside = os.path.relpath(path, os.path.realpath(config.input.dir))
         relative = name if inside.startswith("../") else inside
     video_id = _video_id(path, relative, stage)
-    return Member(os.path.splitext(relative)[0] if video_id is None else video_id, path, origin)
+    return Member(os.path.splitext(relative)[0] if video_id is None else video_id, path)
 
 
 def _video_id(path: str, relative: str, stage: Stage) -> str | None:
@@ -137,18 +161,15 @@ def _read_list(file_list: Path) -> list[str]:
     try:
         text = file_list.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise UsageError(f"{file_list}: {error.strerror}. Check --file-list") from error
+        raise NoInputsError(f"{file_list}: {error.strerror}. Check --file-list") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"{file_list}: not UTF-8 text. Save it as UTF-8") from error
     if "\0" in text:
         raise UsageError(f"{file_list}: not UTF-8 text. Save it as UTF-8")
     lines = (line.strip() for line in text.split("\n"))
     # Spreadsheets and "Copy as path" put quotes around a path.
-    paths = [line.strip('"') for line in lines if line and not line.startswith("# ")]
+    paths = [line.strip('"') for line in lines if line]
+    paths = [path for path in paths if not path.startswith("# ") or os.path.exists(path)]
     if not paths:
-        raise UsageError(f"{file_list} names no input. Write one path on each line")
+        raise NoInputsError(f"{file_list} names no input. Write one path on each line")
     return [os.path.join(os.getcwd(), os.path.expanduser(path)) for path in paths]
-
-
-def _origin(path: Path) -> str:
-    return xxhash.xxh32_hexdigest(os.fsencode(os.path.realpath(path)))

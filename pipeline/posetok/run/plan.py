@@ -32,7 +32,6 @@ class NoRunError(PosetokError):
 class Member(msgspec.Struct, frozen=True, array_like=True, gc=False):
     id: str  # the video id that the path gives; a file of many videos has its own inside
     path: str
-    origin: str  # a digest of the folder or list that named it
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -45,6 +44,7 @@ class Plan(msgspec.Struct, frozen=True):
     generation: int
     recipe: Recipe
     settings: dict[str, Any]
+    sources: list[dict[str, Any]]  # the `input` settings of each folder and list so far
     shards: list[Shard]
     foreign: list[str]  # output files that were there before the run, and are left alone
 

@@ -1,6 +1,5 @@
 """Brings the stored plan up to date with a command's inputs and settings."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ from msgspec.structs import replace
 from posetok.errors import UsageError
 from posetok.formats.blocks import part_name
 from posetok.run.config import Config, OutputSettings, Stage
-from posetok.run.listing import ARGUMENTS, same_id_error, walk
+from posetok.run.listing import Listing, walk
+from posetok.run.membership import reconcile
 from posetok.run.plan import (
     Member,
     NoRunError,
@@ -22,11 +22,9 @@ from posetok.run.plan import (
     newest_generation,
     publish_plan,
 )
-from posetok.run.receipts import claimed_outputs, erase_shard, shards_with_state
+from posetok.run.receipts import claimed_outputs, erase_shard, remove_outputs, shards_with_state
 from posetok.run.recipe import differences, make_recipe
 from posetok.run.state import DamagedStateError
-
-log = logging.getLogger(__name__)
 
 MIB = 2**20
 MAX_SHARD_INPUTS = 1000
@@ -38,34 +36,47 @@ def update_plan(
     out: Path,
     stage: Stage,
     config: Config,
-    listed: list[Member],
+    listing: Listing,
     *,
     overwrite: bool = False,
+    prune: bool = False,
     array_tasks: int = 0,
     store: bool = True,
 ) -> Plan:
     """Many processes may do this at once: one stores its plan, and the others start from that."""
-    # The output folder may move, and files named as arguments are stored as members.
-    unstored = {"output": {"dir"}, "input": {"files", "dir"} if config.input.files else set()}
-    settings = config.model_dump(mode="json", exclude=unstored)
+    # The output folder may move, and the inputs are stored as sources and members.
+    settings = config.model_dump(mode="json", exclude={"output": {"dir"}, "input": True})
+    source = config.input.model_dump(mode="json")
+    sources = [source] if listing.from_command and not config.input.files else []
     while True:
-        blank = Plan(newest_generation(out), make_recipe(stage, config), settings, [], [])
+        blank = Plan(newest_generation(out), make_recipe(stage, config), settings, sources, [], [])
         stored = _stored_plan(out, overwrite)
-        if stored and not overwrite and (changes := differences(stored.recipe, blank.recipe)):
-            lines = "".join(f"\n  {change}" for change in changes)
-            raise UsageError(
-                f"{out} was made with other settings:{lines}\n"
-                "Add --overwrite to redo it, or use a new --output-dir"
-            )
-        # The tasks of a plain array cannot start afresh together, so each clears only its share.
-        afresh = overwrite and not array_tasks
+        changes = differences(stored.recipe, blank.recipe) if stored else []
+        if stored and changes:
+            _refuse_change(out, stored, listing, [] if overwrite else changes)
+        # To overwrite a few named files is to redo just those. The tasks of a plain array cannot
+        # start afresh together either; in both cases the caller clears its own shards.
+        whole_run = bool(changes or listing.folders or not stored)
+        afresh = overwrite and whole_run and not array_tasks
         base = blank if afresh or not stored else stored
-        shards, new = _reconcile(base.shards, listed)
+        pruning = prune or (overwrite and whole_run)
+        staying, new = reconcile(list(base.members()), listing, pruning)
+        shards = [
+            replace(shard, members=[staying[m.id] for m in shard.members if m.id in staying])
+            for shard in base.shards
+        ]
         for lane, members in _group(new, config.output, array_tasks):
             shards.append(Shard(len(shards), len(shards) if lane is None else lane, members))
         plan = replace(blank, generation=base.generation, shards=shards)
+        if not pruning:
+            plan = replace(
+                plan, sources=base.sources + [s for s in sources if s not in base.sources]
+            )
         if not overwrite:
             plan = replace(plan, foreign=_foreign(out, base, bool(new)))
+        elif not whole_run:
+            redone = {member.id + plan.jsonl_suffix for member in listing.members}
+            plan = replace(plan, foreign=sorted(set(base.foreign) - redone))
         if not store:
             return plan
         if afresh:
@@ -75,7 +86,25 @@ def update_plan(
             return plan
         plan = replace(plan, generation=plan.generation + 1)
         if publish_plan(out, plan):
+            # The next commit would remove these too, unless the receipt that names them is lost.
+            if not changes and len(staying) < sum(len(shard.members) for shard in base.shards):
+                remove_outputs(out, _planned_names(base) - _planned_names(plan))
             return plan
+
+
+def _refuse_change(out: Path, stored: Plan, listing: Listing, changes: list[str]) -> None:
+    inside = (m.path for m in listing.members if m.path.startswith(f"{out}/"))
+    if path := next((p for p in inside if stored.is_output_name(os.path.basename(p))), None):
+        raise UsageError(
+            f"{path} is an output of the `{stored.stage}` run in {out}, and a folder holds one "
+            "run. Use a new --output-dir"
+        )
+    if changes:
+        lines = "".join(f"\n  {change}" for change in changes)
+        raise UsageError(
+            f"{out} was made with other settings:{lines}\n"
+            "Add --overwrite to redo it, or use a new --output-dir"
+        )
 
 
 def _stored_plan(out: Path, overwrite: bool) -> Plan | None:
@@ -87,55 +116,6 @@ def _stored_plan(out: Path, overwrite: bool) -> Plan | None:
         if overwrite:
             return None
         raise
-
-
-def _reconcile(shards: list[Shard], listed: list[Member]) -> tuple[list[Shard], list[Member]]:
-    """The existing shards without their removed members, and the inputs that are in none."""
-    unplaced = {member.id: member for member in listed}
-    # A list that shares no input with its earlier self is a new batch, not a mass removal.
-    relisted = {member.origin for member in listed} - {ARGUMENTS}
-    relisted &= {old.origin for shard in shards for old in shard.members if old.id in unplaced}
-    revised, removed, earlier = [], 0, 0
-    for shard in shards:
-        members = []
-        for old in shard.members:
-            if now := unplaced.pop(old.id, None):
-                if now.path == old.path:
-                    now = now if old.origin == ARGUMENTS else old
-                elif now.origin != old.origin and _are_two_files(old.path, now.path):
-                    raise same_id_error(old.id, old.path, now.path)
-                members.append(now)
-            elif old.origin in relisted or _was_deleted(old):
-                removed += 1
-            else:
-                members.append(old)
-                earlier += 1
-        revised.append(replace(shard, members=members))
-    if removed:
-        log.warning("%d inputs were removed, so their records go too", removed)
-    if earlier and listed:
-        log.info("%d inputs of earlier commands stay in this run", earlier)
-    return revised, list(unplaced.values())
-
-
-def _are_two_files(first: str, second: str) -> bool:
-    try:
-        return not os.path.samefile(first, second)
-    except OSError:
-        return False
-
-
-def _was_deleted(member: Member) -> bool:
-    if os.path.lexists(member.path):
-        return False
-    folder = os.path.dirname(member.path)
-    if not os.path.isdir(folder):
-        # An unmounted disk must not cost the output.
-        raise UsageError(
-            f"{folder}, which held inputs of this run, is gone. Restore it, give its new place as "
-            "--input-dir, or start again with --overwrite or a new --output-dir"
-        )
-    return True
 
 
 def _group(

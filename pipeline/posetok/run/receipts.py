@@ -104,8 +104,15 @@ def erase_shard(out: Path, index: int) -> None:
     withdrawn_path(out, index).unlink(missing_ok=True)
 
 
-def shards_with_state(out: Path) -> list[int]:
+def shards_with_records(out: Path) -> set[int]:
+    """Those that have put files in place, or may have."""
     stems = (name.partition(".")[0] for name in names_in(state_path(out, "receipts")))
-    return sorted(
-        {int(stem) for stem in stems if stem.isdecimal()} | set(shards_with_attempts(out))
-    )
+    return {int(stem) for stem in stems if stem.isdecimal()} | {
+        index
+        for index in shards_with_attempts(out)
+        if any((folder / DRAFT).exists() for folder in attempt_folders(out, index))
+    }
+
+
+def shards_with_state(out: Path) -> set[int]:
+    return shards_with_records(out).union(shards_with_attempts(out))

@@ -23,7 +23,7 @@ OUTPUT_KINDS: dict[Stage, Kind] = {
 # Stages that are not here read tracks.
 INPUT_KINDS: dict[Stage, Kind] = {"window": "frames", "tokenize": "windows"}
 
-_SIDE_FILES = {"fps_json", "presence_dir"}
+_SIDE_FILES = {"fps_json", "presence_dir", "require_presence"}
 
 
 def make_recipe(stage: Stage, config: Config) -> Recipe:

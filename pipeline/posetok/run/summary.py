@@ -18,6 +18,7 @@ def summarize(survey: Survey) -> dict[str, Any]:
         "command": survey.plan.stage,
         "inputs": survey.inputs(),
         "videos": survey.videos(),
+        "videos_without_presence": counts["videos.without_presence"],
         "frames": {
             "read": counts["frames.read"],
             "clean": counts["frames.clean"],

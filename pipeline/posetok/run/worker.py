@@ -19,6 +19,8 @@ from posetok.run.stages import Spool, read_blocks
 from posetok.run.stats import ErrorMeter
 from posetok.run.tokenizing import BatchEncoder
 
+_WARNINGS_KEPT = 10
+
 
 def process_shard(job: Job, shard: Shard, killers: dict[str, str]) -> None:
     """`killers` maps the inputs that must not be read to the way that they ended a process."""
@@ -84,7 +86,9 @@ class _ShardWriter:
                 self._sink.write(block)
         result.outcome = "unverified" if foreign else "done" if spool.videos else "empty"
         result.empty_videos = len(result.videos.keys() - spool.videos - foreign)
-        result.warnings = tally.warnings[:10]
+        result.warnings = tally.warnings[:_WARNINGS_KEPT]
+        if more := tally.warnings[_WARNINGS_KEPT:]:
+            result.warnings.append(f"and {len(more):,} more, which `posetok inspect` shows")
         return result
 
     def _is_foreign(self, video_id: str) -> bool:
