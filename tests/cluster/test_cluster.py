@@ -147,6 +147,13 @@ def test_more_shards_than_the_array_limit(cluster):
     cluster.assert_like_local()
 
 
+@site(ACCT="1", EXTRA_CONF="AccountingStorageEnforce=limits")
+def test_a_limit_on_submitted_jobs(cluster):
+    cluster.shell("sacctmgr", "-i", "modify", "user", "root", "set", "MaxSubmitJobs=2")
+    assert "in 1 task" in cluster.submit("--wait", "--set", "slurm.tasks=6").stderr
+    cluster.assert_like_local()
+
+
 def test_submission_from_inside_a_job(cluster):
     command = shlex.join(map(str, [*POSETOK, *cluster.command, *ONE_TASK, "--wait"]))
     cluster.shell("sbatch", "--wait", "--array=7", "--mem-per-cpu=300", "--wrap", command)
