@@ -8,12 +8,14 @@ from posetok.codec.kernels.curve import (
     squared_error,
     trace,
     trace_all,
+    worst_error,
 )
 from posetok.codec.kernels.jit import ZERO, kernel
 from posetok.codec.kernels.lattice import nearest, neighbour, place, position
 
 # A move must gain more than rounding can, or moves could go round in a circle.
 GAIN = 1 - 1e-6
+NEAR = 1.6  # tolerances: a curve that is further off will not get within by nudging
 
 
 @kernel
@@ -88,9 +90,12 @@ def restore(c: Curve, slot: int) -> None:
 def settle(c: Curve, move_times: bool) -> None:
     """Nudge the unsettled knots, and those next to any that moves, until none gains."""
     trace_all(c)
-    moved = True
+    moved, sweeps = True, 0
     while moved:
-        moved = False
+        # Give up on a curve that needs another knot anyway.
+        if sweeps and c.power == 2 and worst_error(c) > (NEAR + 0.6 / sweeps) * c.tolerance:
+            return
+        moved, sweeps = False, sweeps + 1
         for knot in range(c.count):
             if c.unsettled[knot]:
                 c.unsettled[knot] = False
@@ -138,6 +143,9 @@ def _nudge_value(c: Curve, knot: int) -> bool:
     leap = nearest(c, x + pull_x, y + pull_y, z + pull_z, here)
     if leap != here and _try_move(c, knot, time, leap):
         return True
+    # Only a step that the pull takes a quarter of the way is worth a try.
+    if c.radius == 0 and max(abs(pull_x), abs(pull_y), abs(pull_z)) < 0.25 * c.step:
+        return False
     for which in range(NEIGHBOURS):
         point = neighbour(c, here, which)
         dx, dy, dz = position(c, point)

@@ -11,6 +11,7 @@ from posetok.codec.kernels.curve import (
 )
 from posetok.codec.kernels.jit import ONE, TWO, YES, ZERO, kernel
 from posetok.codec.kernels.moves import (
+    NEAR,
     insert_at_worst,
     remove,
     restore,
@@ -63,7 +64,7 @@ def meets_tolerance(c: Curve, move_times: bool) -> bool:
     c.power = 2
     settle(c, move_times)
     worst, tolerance = worst_error(c), c.tolerance
-    if not tolerance < worst < 1.6 * tolerance:
+    if not tolerance < worst < NEAR * tolerance:
         return worst <= tolerance
     # Squeezing a curve that is far off all along would leave every frame at the tolerance.
     if c.count > 2 and summed_error(c) > c.frames * (10 + 0.15 * tolerance):
@@ -138,7 +139,7 @@ def prune(c: Curve) -> None:
     while knot < c.count - 1:
         remove(c, knot)
         trace_all(c)
-        if worst_error(c) < 2.5 * c.tolerance and meets_tolerance(c, YES):
+        if worst_error(c) < 2.2 * c.tolerance and meets_tolerance(c, YES):
             save(c, _BEST)
         else:
             restore(c, _BEST)
