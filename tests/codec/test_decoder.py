@@ -249,3 +249,29 @@ def test_a_compact_window_cut_short_spares_the_next(after):
     assert len(decoded.problems) == 1 and "cut short" in decoded.problems[0].message
     assert lost_joints(decoded) == ["head_top"]
     assert len(decoded) == 2 and decoded.valid[1].all()
+
+
+@pytest.mark.parametrize("junk", ["...", "\ufffd", "<", ",", "<head_top_end_5>"])
+def test_no_joint_is_wrong_when_a_mark_or_an_early_end_replaces_a_compact_token(junk):
+    whole = " ".join(COMPACT)
+    (poses,) = decode(whole)
+    first_of_last_bone = next(at for at, tag in enumerate(COMPACT) if "head_top" in tag)
+    for at in range(1, first_of_last_bone - 1):
+        text = " ".join([*COMPACT[:at], junk, *COMPACT[at + 1 :], whole])
+        decoded = decode(text, strict=False)
+        assert decoded.valid.all(axis=1).tolist() == [False, True]
+        kept = decoded.valid[0]
+        np.testing.assert_array_equal(decoded[0][:, kept], poses[:, kept])
+
+
+@pytest.mark.parametrize("instead", ["", "<r_wrist_d_1>"])
+def test_a_compact_window_without_its_header_spares_the_one_before(instead):
+    decoded = decode(" ".join([*COMPACT, instead, *COMPACT[1:]]), strict=False)
+    assert decoded.valid.sum(axis=1).tolist() == [17, 0]
+
+
+@pytest.mark.parametrize("between", [", ", "', '", "\\n"])
+def test_one_separator_between_all_compact_tokens_changes_nothing(between):
+    np.testing.assert_array_equal(decode(between.join(COMPACT)), decode("".join(COMPACT)))
+    with pytest.raises(DataError, match="not a token"):
+        decode(between.join([*COMPACT[:3], "", *COMPACT[4:]]))

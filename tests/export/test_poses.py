@@ -54,3 +54,10 @@ def test_a_file_without_poses_fails_even_when_lenient(posetok, tmp_path, name, t
     (path := tmp_path / name).write_text(text)
     assert message in posetok("decode", path, "--lenient", "--output", tmp_path / "p.npy", code=1)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_windows_at_another_rate_are_named(posetok, tmp_path):
+    (text := tmp_path / "t.txt").write_text(TEXTS[0] + TEXTS[1])
+    assert "fps" not in posetok("decode", text)
+    text.write_text(TEXTS[0] + TEXTS[1].replace("<fps_30>", "<fps_15>"))
+    assert "1 of 2 windows are at 15 fps" in posetok("decode", text)

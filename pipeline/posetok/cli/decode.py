@@ -49,7 +49,7 @@ def decode(
         if path and path.suffix.lower() != suffix:
             raise click.BadParameter(f"the name must end in {suffix}", param_hint=flag)
     summary = decode_file(file, output, animate, up, not lenient, window_frames)
-    for line in summary.problem_lines():
+    for line in summary.problem_lines() + summary.rate_lines():
         click.echo(line, err=True)
     click.echo(summary)
     if output:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from posetok.codec.compact import NO_KNOT, Directions
 from posetok.codec.compact_parser import parse_window
-from posetok.codec.compact_vocabulary import LAST_JOINT, header
+from posetok.codec.compact_vocabulary import JOINT_ORDER, LAST_JOINT, header
 from posetok.codec.parse import ALL_VALID, Fault, Parsed, shown
 from posetok.pose.body import FPS, JOINTS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, PARENTS
 
@@ -18,16 +18,24 @@ HEADER_START, END_START = "<compact", f"<{JOINTS[LAST_JOINT]}_end_"
 TOKEN_PATTERN = rf"<(?:{'|'.join(JOINTS)})_(?:d|at|end)_[^<>\s]*>"
 _HEADER = rf"{HEADER_START}\d+_w\d+>"
 _NEXT_WINDOW = rf"{_HEADER}|</?agent>|<fps_\d+>\s*<pelvis>"
-WINDOW_PATTERN = rf"{_HEADER}(?:[^<]++|(?!{END_START}|{_NEXT_WINDOW})<)*+(?:{END_START}[^<>\s]*>)?"
+_END = rf"{END_START}[^<>\s]*>"
+_LAST_BONES = rf"<(?:{JOINTS[JOINT_ORDER[-2]]}|{JOINTS[LAST_JOINT]})_"
+_TO_ANOTHER_END = rf"(?:\s*{_LAST_BONES}[^<>\s]*>)*?\s*{_END}"
+# An end token with more of the window after it is a stray, which may stand where a knot was.
+WINDOW_PATTERN = (
+    rf"{_HEADER}(?:[^<]++|(?!{_LAST_BONES}|{_NEXT_WINDOW})<|{_END}(?=\s*{TOKEN_PATTERN}))*+"
+    rf"(?:[^<]++|(?!{END_START}|{_NEXT_WINDOW})<|{_END}(?={_TO_ANOTHER_END}))*+(?:{_END})?"
+)
 
 _TOKEN = re.compile(TOKEN_PATTERN)
-# Times are implied, so a word or another tag may stand where a knot was: it cannot be skipped.
-_TAG_OR_WORD = re.compile(r"<[^<>\s]*>|\w[^<]*")
+# Times are implied, so any text or other tag may stand where a knot was: it cannot be skipped.
+_TAG_OR_WORD = re.compile(r"<[^<>\s]*>|\S[^<]*")
 _FRAMES = {header(frames): frames for frames in range(MIN_WINDOW_FRAMES, MAX_WINDOW_FRAMES + 1)}
 
 
 def parse(text: str) -> Parsed:
     """Read a match of `WINDOW_PATTERN`."""
+    text = _without_separator(text)
     first, *tokens = _TAG_OR_WORD.findall(text)
     if not (frames := _FRAMES.get(first)):
         known = f"{header(MIN_WINDOW_FRAMES)} to {header(MAX_WINDOW_FRAMES)}"
@@ -46,6 +54,14 @@ def parse(text: str) -> Parsed:
     if sum(valid) == 1:  # the pelvis has no tokens, so alone it says nothing
         return Parsed(frames, FPS, faults=placed)
     return Parsed(frames, FPS, evaluate, points, valid, placed)
+
+
+def _without_separator(text: str) -> str:
+    """Blank out what stands between every two tags alike, such as a comma: it hides no knot."""
+    gap = text[text.find(">") + 1 : text.find("<", 1)]
+    if gap.strip() and text.count(f">{gap}<") == text.count("<") - 1:
+        return text.replace(f">{gap}<", f">{' ' * len(gap)}<")
+    return text
 
 
 def parse_headless(tag: str) -> Parsed | None:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from posetok.codec.passages import Source
 from posetok.errors import DataError
 from posetok.formats.atomic import replacing
 from posetok.formats.records import read_tokens, record_kind
-from posetok.pose.body import JOINT_COUNT
+from posetok.pose.body import FPS, JOINT_COUNT
 from posetok.pose.track import Axis
 
 SHOWN_PROBLEMS = 20
@@ -31,6 +32,7 @@ class Summary:
     valid_joints: int = 0
     problems: int = 0
     first_problems: list[Problem] = field(default_factory=list)
+    windows_by_fps: Counter[int] = field(default_factory=Counter)
     animated_frames: int = 0
 
     def add(self, batch: Decoded) -> None:
@@ -38,12 +40,21 @@ class Summary:
         self.frames = batch.shape[1]
         self.valid_windows += int(batch.valid.all(axis=1).sum())
         self.valid_joints += int(batch.valid.sum())
+        self.windows_by_fps.update(batch.fps.tolist())
         self.problems += len(batch.problems)
         self.first_problems += batch.problems[: SHOWN_PROBLEMS - len(self.first_problems)]
 
     def problem_lines(self) -> list[str]:
         more = self.problems - len(self.first_problems)
         return [*map(str, self.first_problems), *([f"and {more:,} more"] if more else [])]
+
+    def rate_lines(self) -> list[str]:
+        """The array cannot say that some of its rows run at another rate."""
+        return [
+            f"{count:,} of {self.windows:,} windows are at {fps} fps, and not resampled to {FPS}"
+            for fps, count in sorted(self.windows_by_fps.items())
+            if fps not in (0, FPS)
+        ]
 
     def __str__(self) -> str:
         return (
