@@ -18,9 +18,11 @@ def test_a_parquet_run_gives_the_bytes_of_a_jsonl_run(posetok, make_run, tmp_pat
     assert token_files(tmp_path) == token_files(make_run(VIDEOS, "--method", method))
 
 
-def test_a_runs_folder_is_not_written_to(posetok, make_run):
+@pytest.mark.parametrize("inside", ["", "copies/jsonl"])
+def test_a_runs_folder_is_not_written_to(posetok, make_run, inside):
     out = make_run(VIDEOS, "--format", "parquet")
-    assert "folder of a run" in posetok("export", "jsonl", out, "--output-dir", out, code=2)
+    said = posetok("export", "jsonl", out, "--output-dir", out / inside, code=2)
+    assert "folder of a run" in said and not token_files(out)
 
 
 @pytest.mark.parametrize("loader", ["pyarrow", "datasets"])

@@ -149,3 +149,10 @@ def test_the_end_token_can_be_named(megatron, out, pose_tokenizer, tmp_path):
     assert "not a token" in megatron(out, "--eod-token", "<nope>", tokenizer=folder, code=2)
     megatron(out, "--eod-token", "!", tokenizer=folder)
     assert {ids[-1] for ids in documents(tmp_path / "d/p.1")} == {0}
+
+
+@pytest.mark.parametrize("end", ["data/", "data/.", "data/.."])
+def test_a_folder_is_not_a_prefix(posetok, out, pose_tokenizer, tmp_path, end):
+    flags = ["--tokenizer", pose_tokenizer(), "--output-prefix", f"{tmp_path}/{end}"]
+    assert "start of a file name" in posetok("export", "megatron", out, *flags, code=2)
+    assert not list(tmp_path.iterdir())

@@ -1,5 +1,7 @@
 import json
+import re
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -78,3 +80,15 @@ def test_a_graph_that_differs_is_not_published(posetok, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_decoder, "RANGE_M", 2.001)
     assert "differs" in posetok("export", "onnx", "--output-dir", tmp_path / "new", code=1)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_manuals_example_refuses_text_in_place_of_a_knot(posetok, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/exports.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    posetok("export", "onnx", "--output-dir", "decoder", "--method", "compact")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], example := {})
+    tokens = sample_tokens("compact")[0]
+    text = " ".join(tokens)
+    np.testing.assert_allclose(example["decode"](text), decode(text)[0], atol=1e-4)
+    for at in range(len(tokens)):
+        assert example["decode"](" ".join([*tokens[:at], "...", *tokens[at + 1 :]])) is None

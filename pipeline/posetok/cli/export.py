@@ -107,7 +107,7 @@ def tokenizer(
 @click.option(
     "--output-prefix",
     required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=click.Path(dir_okay=False),
     help="P, for P.bin and P.idx; with --val-fraction, for P_train.* and P_val.*",
 )
 @click.option(
@@ -119,11 +119,13 @@ def tokenizer(
 @click.option("--seed", default=0, show_default=True, help="of the split")
 @click.option("--eod-token", help="ends each document; by default the tokenizer's eos_token")
 @debug_option
-def megatron(out: Path, tokenizer: Path, debug: bool, **options: Any) -> None:
+def megatron(out: Path, tokenizer: Path, output_prefix: str, debug: bool, **options: Any) -> None:
     """Write the finished run in OUT as Megatron-LM's indexed .bin and .idx."""
     from posetok.export.megatron import export_megatron
 
-    _print(export_megatron(out, tokenizer, **options))
+    if output_prefix.rpartition("/")[2] in ("", ".", ".."):  # Path would drop a final slash
+        raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")
+    _print(export_megatron(out, tokenizer, Path(output_prefix), **options))
 
 
 @export.command()

@@ -17,8 +17,9 @@ SUFFIX = JSONL_SUFFIXES["tokens"]
 
 def export_jsonl(out: Path, output_dir: Path) -> Published:
     run = TokenRun.open(out)
-    if state_path(output_dir).exists():
-        raise UsageError(f"{output_dir} is the folder of a run. Give another --output-dir")
+    # Inside the run, the copies would be read as more of its records.
+    if state_path(output_dir).exists() or output_dir.resolve().is_relative_to(out.resolve()):
+        raise UsageError(f"{output_dir} is in the folder of a run. Give another --output-dir")
 
     def write(folder: Path) -> None:
         for batch in (batch for path in run.paths for batch in read_tokens(path)):

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from posetok.codec.vocabulary import AGENT_CLOSE, AGENT_OPEN
-from posetok.errors import UsageError
 from posetok.export.indexed import IndexedWriter, read_index
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
 from posetok.export.token_run import TokenRun
@@ -96,8 +95,6 @@ def export_megatron(
     seed: int = 0,
     eod_token: str | None = None,
 ) -> Published:
-    if output_prefix.name in ("", ".."):
-        raise UsageError("--output-prefix is the start of a file name, such as data/poses")
     run = TokenRun.open(out)
     tokenizer = TokenizerIds(folder, run.layout, eod_token)
     splits: dict[str, _Split] = {}
