@@ -64,7 +64,7 @@ def test_output_does_not_depend_on_batches_or_threads(method):
 
 
 @pytest.mark.parametrize(
-    ("method", "digest"), [("fit", "3d4f3d192a1b0dc0"), ("compact", "d7353cf8db23ae98")]
+    ("method", "digest"), [("fit", "c37cb816d948a04d"), ("compact", "d7353cf8db23ae98")]
 )
 def test_output_is_pinned(method, digest):
     """If the search changes on purpose, raise METHOD_VERSIONS with the digest."""

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.kernels.jit import YES, ZERO, entry
+from posetok.codec.kernels.jit import ZERO, entry
 from posetok.codec.kernels.lattice import find_nearest_points
-from posetok.codec.kernels.search import fewest_knots, lower_mean, lower_worst
+from posetok.codec.kernels.search import fewest_knots
 
 
 @entry
@@ -19,9 +19,6 @@ def fit_paths(
             for axis in range(3):
                 c.target[frame, axis] = paths[path, frame, axis]
         find_nearest_points(c, ZERO)
-        if fewest_knots(c, most):
-            lower_mean(c, YES)
-        else:
-            lower_worst(c)
+        fewest_knots(c, most)
         for knot in range(c.count):
             points[path, c.times[knot]] = c.points[knot]

@@ -27,8 +27,8 @@ _MOST_RESTARTS = 16
 
 
 @kernel
-def fewest_knots(c: Curve, most: int) -> bool:
-    """Whether `most` knots or fewer, at any times, were found to meet the tolerance."""
+def fewest_knots(c: Curve, most: int) -> None:
+    """Meet the tolerance with `most` knots or fewer, at any times, or come as close as can be."""
     spread(c, TWO)
     met = meets_tolerance(c, YES)
     while not met:
@@ -37,11 +37,14 @@ def fewest_knots(c: Curve, most: int) -> bool:
             spread(c, c.frames)
             break
         if c.count == most:
-            return False
+            lower_worst(c)
+            if worst_error(c) > c.tolerance:
+                return
+            break
         met = grow(c)
     if c.count > 3:
         prune(c)
-    return True
+    lower_mean(c, YES)
 
 
 @kernel
