@@ -50,4 +50,5 @@ $(BIN)/pip:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".$(if $(filter-out core,$*),[$*])"
+	@$(BIN)/python -m compileall -q pipeline
 	@touch $@

@@ -1,15 +1,18 @@
 """posetok against a baseline script: whole processes, side by side, start-up included."""
 
+import compileall
 import shutil
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import click
 import numpy as np
 from numpy.typing import NDArray
 
+import posetok
 from measure import DECLARED, POSETOK, Cost, measure, window_states, write_windows
 from posetok.pose.clean import clean_track
 from posetok.pose.settings import CleanSettings
@@ -17,25 +20,35 @@ from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally, Track
 
 FILES = 100
+# A shared machine's speed drifts, so the two sides take turns, and each side's mean is used.
+ROUNDS = 3
+
+Case = tuple[object, ...]  # a stage, its input folder, and flags
 
 
-def ours(stage: str, source: Path, *flags: object, cores: int = 1, repeats: int = 3) -> Cost:
-    """The run of median time. The first also compiles, if the method needs it."""
-    costs = []
-    for _ in range(repeats):
-        out = source.with_name("out")
-        shutil.rmtree(out, ignore_errors=True)
-        command = [*POSETOK, stage, "--input-dir", source, "--output-dir", out, *flags]
-        costs.append(measure(command, cores))
-    return sorted(costs, key=lambda cost: cost.seconds)[repeats // 2]
+def ours(stage: object, source: object, *flags: object, cores: int = 1) -> Cost:
+    out = Path(str(source)).with_name("out")
+    shutil.rmtree(out, ignore_errors=True)
+    return measure([*POSETOK, stage, "--input-dir", source, "--output-dir", out, *flags], cores)
 
 
-def baseline(script: Path, source: Path, frames: int) -> Cost:
-    out = source.with_name(f"{source.name}-baseline")
-    flags = ["--input-dir", source, "--output-dir", out, "--window-frames", frames]
-    cost = measure([sys.executable, "-B", script, *flags])
-    row(f"baseline, {source.name}", cost)
-    return cost
+def mean(costs: list[Cost]) -> Cost:
+    return Cost(statistics.mean(c.seconds for c in costs), max(c.peak_mb for c in costs))
+
+
+def compare(script: Path, source: Path, frames: int, cases: dict[str, Case]) -> None:
+    """In each round, the baseline does a share of the files and posetok does them all."""
+    flags = ["--input-dir", source, "--output-dir", f"{source}-out", "--window-frames", frames]
+    shares, costs = [], defaultdict(list)
+    for turn in range(ROUNDS):
+        share = [f"SLURM_ARRAY_TASK_ID={turn}", f"SLURM_ARRAY_TASK_COUNT={ROUNDS}"]
+        shares.append(measure(["env", *share, sys.executable, "-B", script, *flags]))
+        for name, case in cases.items():
+            costs[name].append(ours(*case))
+    theirs = Cost(sum(share.seconds for share in shares), mean(shares).peak_mb)
+    row(f"baseline, {source.name}", theirs)
+    for name in cases:
+        row(name, mean(costs[name]), theirs)
 
 
 def row(name: str, cost: Cost, against: Cost | None = None) -> None:
@@ -44,35 +57,33 @@ def row(name: str, cost: Cost, against: Cost | None = None) -> None:
 
 
 def against_baseline(script: Path, work: Path, track: NDArray[np.float32], windows: int) -> None:
-    for frames, count in ((8, windows), (24, windows // 3)):
-        states = window_states(track, frames)
-        source = write_windows(work / f"W={frames}", states, FILES, count // FILES, frames)
-        theirs = baseline(script, source, frames)
-        for method in ("curvature", "fit", "compact"):
-            tolerance = ["--tolerance-mm", 40] if (method, frames) == ("fit", 24) else []
-            cost = ours(
-                "tokenize", source, "--window-frames", frames, "--method", method, *tolerance
-            )
-            row(f"tokenize, W={frames}, {method}", cost, theirs)
-        if frames == 8:
-            row(
-                "tokenize, W=8, to Parquet", ours("tokenize", source, "--format", "parquet"), theirs
-            )
-            (tracks := work / "tracks").mkdir()
-            for index in range(FILES):
-                np.save(tracks / f"{index}.npy", synthetic_motion(count // FILES * 8, index))
-            row("run from .npy, W=8", ours("run", tracks, *DECLARED), theirs)
+    (tracks := work / "tracks").mkdir()
+    for index in range(FILES):
+        np.save(tracks / f"{index}.npy", synthetic_motion(windows // FILES * 8, index))
+    states = window_states(track, 8)
+    tiny = write_windows(work / "5,000 files of 2 windows", states, 5000, 2, 8)
+    compare(script, tiny, 8, {"`curvature`": ("tokenize", tiny)})
 
-    tiny = write_windows(work / "5,000 files of 2 windows", window_states(track, 8), 5000, 2, 8)
-    theirs = baseline(script, tiny, 8)
-    row(f"tokenize, {tiny.name}", ours("tokenize", tiny), theirs)
+    short = write_windows(work / "W=8", states, FILES, windows // FILES, 8)
+    cases: dict[str, Case] = {"`curvature`": ("tokenize", short)}
+    cases["`curvature`, to Parquet"] = ("tokenize", short, "--format", "parquet")
+    cases["`run` from `.npy`"] = ("run", tracks, *DECLARED)
+    for method in ("fit", "compact"):
+        cases[f"`{method}`"] = ("tokenize", short, "--method", method)
+        ours("tokenize", tiny, tiny / "v0000000_cleaned.jsonl", "--method", method)  # compiles
+    compare(script, short, 8, cases)
+
+    long = write_windows(work / "W=24", window_states(track, 24), FILES, windows // FILES // 3, 24)
+    base = ("tokenize", long, "--window-frames", 24, "--method")
+    cases = {"`curvature`": (*base, "curvature"), "`compact`": (*base, "compact")}
+    compare(script, long, 24, cases | {"`fit`, 40 mm": (*base, "fit", "--tolerance-mm", 40)})
 
 
 def two_workers(work: Path, track: NDArray[np.float32], windows: int) -> None:
-    for count in (windows, 4 * windows):
-        states = window_states(track, 8)
-        source = write_windows(work / f"{count}", states, FILES, count // FILES, 8)
-        one, two = ours("tokenize", source), ours("tokenize", source, cores=2)
+    for count in (windows, 3 * windows):
+        source = write_windows(work / f"{count}", window_states(track, 8), FILES, count // FILES, 8)
+        turns = [[ours("tokenize", source, cores=cores) for cores in (1, 2)] for _ in range(ROUNDS)]
+        one, two = (mean(list(costs)) for costs in zip(*turns, strict=True))
         row(f"two workers against one, {count:,} windows", two, one)
         shutil.rmtree(source)
 
@@ -84,8 +95,8 @@ def memory(work: Path, track: NDArray[np.float32]) -> None:
     np.save(long / "a.npy", synthetic_motion(1_000_000, 0).astype(np.float64))
     for format_ in ("jsonl", "parquet"):
         flags = ["--format", format_]
-        row(f"one 2 GB JSONL file to {format_}", ours("tokenize", large, *flags, repeats=1))
-        row(f"a million frames to {format_}", ours("run", long, *DECLARED, *flags, repeats=1))
+        row(f"one 2 GB JSONL file to {format_}", ours("tokenize", large, *flags))
+        row(f"a million frames to {format_}", ours("run", long, *DECLARED, *flags))
 
 
 @click.command(help=__doc__)
@@ -100,6 +111,7 @@ def main(script: Path, windows: int, tracks: Path | None) -> None:
         pieces = [block.poses for block in clean_track(raw, CleanSettings(), Tally())]
     track = np.concatenate([piece[: len(piece) // 24 * 24] for piece in pieces])
 
+    compileall.compile_dir(Path(posetok.__file__).parent, quiet=1)  # as an install does
     print("| case | time | speed-up | peak memory |\n|---|---|---|---|")
     seconds = statistics.median(measure([*POSETOK, "--help"]).seconds for _ in range(5))
     print(f"| --help | {seconds:.2f} s | | |")

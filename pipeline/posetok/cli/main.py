@@ -49,6 +49,7 @@ for command in (
 def main() -> None:
     # Workers are processes; a BLAS pool in each would only cost start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It scans every installed package.
     handler = logging.StreamHandler()
     logging.getLogger("posetok").addHandler(handler)
     logging.getLogger("posetok").setLevel(logging.INFO)

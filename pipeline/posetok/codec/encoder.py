@@ -34,9 +34,8 @@ def prepare(settings: TokenSettings, shared_folder: Path | None = None) -> None:
     Compiled code goes to `shared_folder` if neither the install nor the home can be written.
     This sets numba's target for the whole process, so it is for commands, not for library calls.
     """
-    if settings.bound_mm is not None:
-        share_between_hosts(shared_folder)
-        encode_windows(np.empty((0, MIN_WINDOW_FRAMES, JOINT_COUNT, 3), np.float32), settings)
+    share_between_hosts(shared_folder)
+    encode_windows(np.empty((0, MIN_WINDOW_FRAMES, JOINT_COUNT, 3), np.float32), settings)
 
 
 def check_encodable(poses: NDArray[np.float32], settings: TokenSettings) -> None:
@@ -48,8 +47,10 @@ def check_encodable(poses: NDArray[np.float32], settings: TokenSettings) -> None
 def encode_windows(poses: NDArray[np.float32], settings: TokenSettings) -> Encoded:
     """Tokenize windows that passed `check_encodable`."""
     knots, ids, offsets = _choose_knots(poses, settings)
-    tokens = _token_bytes(settings.method == "compact")[ids].tolist()
-    texts = [b" ".join(tokens[start:end]) for start, end in pairwise(offsets.tolist())]
+    padded, lengths = _spellings(settings.method == "compact")
+    text = padded.take(ids).tobytes().translate(None, b"\0")
+    ends = np.cumsum(lengths.take(ids))[offsets[1:] - 1].tolist()
+    texts = [text[start : end - 1] for start, end in pairwise([0, *ends])]
     clipped = (np.abs(poses) > RANGE_M).sum(axis=(1, 2, 3))
     errors = None if settings.bound_mm is None else _errors_mm(knots, poses)
     return Encoded(texts, np.diff(offsets), knots.is_knot, clipped, errors)
@@ -85,6 +86,8 @@ def _errors_mm(knots: Knots | Directions, poses: NDArray[np.float32]) -> NDArray
 
 
 @cache
-def _token_bytes(compact: bool) -> NDArray[np.object_]:
+def _spellings(compact: bool) -> tuple[NDArray[np.bytes_], NDArray[np.intp]]:
+    """Each token with a space after it, padded with zero bytes; and its length."""
     tokens = compact_vocabulary() if compact else vocabulary()
-    return np.array([token.encode() for token in tokens], object)
+    padded = np.array([f"{token} " for token in tokens], np.bytes_)
+    return padded, np.strings.str_len(padded)

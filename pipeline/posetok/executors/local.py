@@ -31,6 +31,8 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
     if job.config.output.format == "parquet":
         import posetok.formats.parquet_writer  # noqa: F401  (once, not in every worker)
     gc.freeze()
+    # After freeing a block this large, glibc keeps each batch's memory for the next.
+    bytes(30 * 2**20)
     waiting, done = deque(shards), 0
     running: dict[Any, tuple[BaseProcess, Shard]] = {}
     with closing(Progress(sum(len(shard.members) for shard in shards))) as progress:

@@ -24,13 +24,14 @@ from posetok.run.recipe import digest
 from posetok.run.sinks import Staged
 from posetok.run.state import DamagedStateError, read_sealed, seal
 
+_SYNC_THREADS = 16
+
 
 def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Receipt) -> None:
     out = job.out
     # The draft is on disk before any rename, so the next attempt can find whatever this one placed.
     (attempt / DRAFT).write_bytes(seal(receipt))
-    with ThreadPoolExecutor(8) as pool:  # A file system serves simultaneous flushes together.
-        list(pool.map(sync, [*staged, str(attempt / DRAFT), str(attempt)]))
+    _sync_all([*staged, str(attempt / DRAFT), str(attempt)])
     if not _still_wanted(job, shard, receipt):
         discard_attempts([attempt])
         raise PosetokError("its inputs or settings changed while it ran. Run the command again")
@@ -51,6 +52,13 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
     sync(receipt_path(out, shard.index).parent)
     withdrawn_path(out, shard.index).unlink(missing_ok=True)
     discard_attempts(attempt_folders(out, shard.index))
+
+
+def _sync_all(paths: list[str]) -> None:
+    """From several threads, since a file system serves simultaneous flushes together."""
+    shares = [paths[first::_SYNC_THREADS] for first in range(min(_SYNC_THREADS, len(paths)))]
+    with ThreadPoolExecutor(_SYNC_THREADS) as pool:
+        list(pool.map(lambda share: list(map(sync, share)), shares))
 
 
 def _stale_outputs(job: Job, shard: Shard, receipt: Receipt) -> set[str]:

@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import Literal
 
 import msgspec
 
+from posetok.errors import DataError
 from posetok.run.attempts import DRAFT, attempt_folders, discard_attempts, shards_with_attempts
 from posetok.run.state import DamagedStateError, file_checksum, names_in, read_sealed, state_path
 
@@ -23,6 +25,8 @@ class Fingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @classmethod
     def of(cls, path: str) -> "Fingerprint":
         stat = os.stat(path)
+        if not S_ISREG(stat.st_mode):
+            raise DataError("not a regular file. Remove it from the inputs")
         return cls(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, file_checksum(path))
 
     def matches(self, path: str) -> bool:

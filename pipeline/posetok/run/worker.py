@@ -1,6 +1,5 @@
 """Processes one shard. Every stage, method and executor comes through here."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -101,8 +100,6 @@ def read_input(
 ) -> Iterator[Frames | Windows]:
     """Errors in reading are the input's; those in the caller's writing never pass through here."""
     try:
-        if os.path.exists(member.path) and not os.path.isfile(member.path):
-            raise DataError("not a regular file. Remove it from the inputs")
         fingerprint = Fingerprint.of(member.path)
         # Taken before the read, so that an edit during it leaves the receipt out of date.
         own_side = job.side_fingerprint(member.id)
