@@ -27,8 +27,8 @@ Case = tuple[object, ...]  # a stage, its input folder, and flags
 
 
 def ours(stage: object, source: object, *flags: object, cores: int = 1) -> Cost:
-    out = Path(str(source)).with_name("out")
-    shutil.rmtree(out, ignore_errors=True)
+    # A new folder each time: ext4 is slow to create files just after many were deleted.
+    out = tempfile.mkdtemp(dir=Path(str(source)).parent)
     return measure([*POSETOK, stage, "--input-dir", source, "--output-dir", out, *flags], cores)
 
 

@@ -27,7 +27,8 @@ def new_attempt(out: Path, index: int) -> Iterator[Path]:
         with suppress(FileNotFoundError):  # Another attempt may just have removed the parent.
             folder.mkdir(parents=True)
     stop = threading.Event()
-    threading.Thread(target=_beat, args=(folder, stop), daemon=True).start()
+    heart = threading.Thread(target=_beat, args=(folder, stop), daemon=True)
+    heart.start()
     try:
         yield folder
     except OSError:
@@ -39,6 +40,7 @@ def new_attempt(out: Path, index: int) -> Iterator[Path]:
         raise
     finally:
         stop.set()
+        heart.join()
 
 
 def _beat(folder: Path, stop: threading.Event) -> None:

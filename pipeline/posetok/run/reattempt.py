@@ -15,7 +15,7 @@ from posetok.run.receipts import InputResult
 from posetok.run.survey import examine
 from posetok.run.worker import process_shard, read_input
 
-# Forking shares the loaded modules and compiled kernels. No process forks once it has a thread.
+# Forking shares the loaded modules and compiled kernels. None of our threads is alive at a fork.
 FORK = multiprocessing.get_context("fork")
 
 
