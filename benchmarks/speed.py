@@ -61,8 +61,9 @@ def against_baseline(script: Path, work: Path, track: NDArray[np.float32], windo
     for index in range(FILES):
         np.save(tracks / f"{index}.npy", synthetic_motion(windows // FILES * 8, index))
     states = window_states(track, 8)
-    tiny = write_windows(work / "5,000 files of 2 windows", states, 5000, 2, 8)
-    compare(script, tiny, 8, {"`curvature`": ("tokenize", tiny)})
+    for each in (2, 4):
+        tiny = write_windows(work / f"5,000 files of {each} windows", states, 5000, each, 8)
+        compare(script, tiny, 8, {"`curvature`": ("tokenize", tiny)})
 
     short = write_windows(work / "W=8", states, FILES, windows // FILES, 8)
     cases: dict[str, Case] = {"`curvature`": ("tokenize", short)}
