@@ -77,6 +77,15 @@ def test_a_copy_with_new_times_is_whole(out, tmp_path):
     assert "KiB" in posetok("check", tmp_path / "copy").stdout
 
 
+def test_an_output_away_from_its_inputs_can_be_exported(out):
+    shutil.rmtree(out.with_name("in"))
+    assert len(finished_run(out).output_paths()) == 4
+    assert "no input is here" in posetok("status", out).stdout
+    (out / VICTIM).unlink()
+    found = [finding["kind"] for finding in as_json("check", out, expect=1)["findings"]]
+    assert found == ["missing", "changed_input"]
+
+
 def test_a_stranger_is_reported_and_never_deleted(out):
     (out / "old_tokens.jsonl").write_text("{}")
     assert "unaccounted" in posetok("check", out, expect=1).stdout

@@ -35,6 +35,8 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
         for s in summary.get("lost", ())
     ]
     yield from capped(lost, "`posetok status --json`")
+    if not summary["inputs_here"]:
+        yield "warning: no input is here to compare with its receipt"
     if summary.get("scheduler_error"):
         yield "SLURM does not answer here, so queued and lost shards show as to do."
     busy = summary.get("jobs") or summary.get("shards", {}).get("running")

@@ -17,7 +17,7 @@ from posetok.run.plan import NoRunError, damaged_copies, load_plan
 from posetok.run.receipts import Output, claimed_outputs
 from posetok.run.recipe import OUTPUT_KINDS
 from posetok.run.state import STATE_FOLDER, DamagedStateError, state_path
-from posetok.run.survey import Finding, Survey
+from posetok.run.survey import INPUTS_AWAY, Finding, Survey
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ def check(out: Path, deep: bool) -> Audit:
     findings += [finding for state in survey.states for finding in state.findings]
     findings += [Finding("failed_input", f.member.path, f.error) for f in survey.failures]
     findings += _new_inputs(survey)
+    if not survey.job.inputs_here:
+        findings.append(Finding("changed_input", "all", INPUTS_AWAY))
     findings += _temporary_folders(out)
     ours = owned_outputs(survey)
     findings += _strangers(survey, files.keys() - ours)

@@ -21,6 +21,7 @@ class Job:
     suffix: str  # of its JSONL outputs
     foreign: frozenset[str]
     log: str = ""
+    inputs_here: bool = True  # False once the output has been copied away from them
 
     @classmethod
     def of(cls, out: Path, plan: Plan) -> "Job":

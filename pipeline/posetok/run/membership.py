@@ -57,6 +57,8 @@ def reconcile(
         log.warning(
             "removing the records of %s, such as %s", counted(len(gone), "input"), gone[0].path
         )
+    if new and old:
+        log.info("adding %s, such as %s", counted(len(new), "input"), new[0].path)
     if present and listing.from_command:
         log.warning(
             "keeping the records of %s that this command does not name, such as %s; "

@@ -42,6 +42,7 @@ def summarize(survey: Survey) -> dict[str, Any]:
         ],
         "output": {"files": len(outputs), "bytes": sum(output.size for output in outputs)},
         "whole": survey.whole,
+        "inputs_here": survey.job.inputs_here,
         "failures": [
             {
                 "input": failure.member.path,

@@ -1,9 +1,10 @@
 """Holds receipts against the plan and the disk, to tell what is whole."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from posetok.run.plan import Member, Plan, Shard, load_plan
 from posetok.run.receipts import InputResult, Output, Receipt, receipt_path
 from posetok.run.state import DamagedStateError, file_checksum, read_sealed
 from posetok.run.stats import ErrorMeter
+
+log = logging.getLogger(__name__)
+
+INPUTS_AWAY = "none of the run's inputs is here, so changes to them cannot be seen"
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ def _input_finding(job: Job, member: Member, result: InputResult) -> Finding | N
         kept = {video + job.suffix for video in result.videos} & job.foreign
         if not kept or not all((job.out / name).exists() for name in kept):
             return Finding("missing", f"{job.out}/{member.id}{job.suffix}")
-    if result.fingerprint is None:
+    if result.fingerprint is None or not job.inputs_here:
         return None
     if not result.fingerprint.matches(member.path):
         detail = "" if os.path.exists(member.path) else "it is gone"
@@ -112,6 +117,8 @@ class Survey:
         cls, out: Path, plan: Plan, shards: Iterable[Shard] | None = None, checksums: bool = False
     ) -> "Survey":
         job = Job.of(out, plan)
+        here = (os.path.exists(member.path) for member in plan.members())
+        job = replace(job, inputs_here=any(here) or not plan.shards)
         chosen = plan.shards if shards is None else shards
         return cls(job, plan, [examine(job, shard, checksums=checksums) for shard in chosen])
 
@@ -138,14 +145,14 @@ class Survey:
         for state in self.states:
             if not (receipt := state.receipt or state.damaged_receipt):
                 continue
-            log = receipt.log and str(self.job.out / receipt.log)
+            task_log = receipt.log and str(self.job.out / receipt.log)
             for member, result in zip(state.shard.members, receipt.inputs, strict=True):
                 error = result.error
                 for video in result.videos:
                     if (owner := owners.setdefault(video, member)) is not member:
                         error = f"the video id {video!r} is also in {owner.path}. Rename one"
                 if error:
-                    failures.append(Failure(member, error, log))
+                    failures.append(Failure(member, error, task_log))
         return failures
 
     def inputs(self) -> dict[str, int]:
@@ -198,4 +205,6 @@ def finished_run(out: Path) -> Survey:
             f"{inputs['unverified']} token files in {out} have no receipt. "
             "Run the original command with --overwrite"
         )
+    if not survey.job.inputs_here:
+        log.warning("warning: %s", INPUTS_AWAY)
     return survey
