@@ -1,6 +1,7 @@
 """posetok against a baseline script: whole processes, side by side, start-up included."""
 
 import compileall
+import os
 import shutil
 import statistics
 import sys
@@ -29,7 +30,16 @@ Case = tuple[object, ...]  # a stage, its input folder, and flags
 def ours(stage: object, source: object, *flags: object, cores: int = 1) -> Cost:
     # A new folder each time: ext4 is slow to create files just after many were deleted.
     out = tempfile.mkdtemp(dir=Path(str(source)).parent)
-    return measure([*POSETOK, stage, "--input-dir", source, "--output-dir", out, *flags], cores)
+    cost = measure([*POSETOK, stage, "--input-dir", source, "--output-dir", out, *flags], cores)
+    for path in Path(out).glob("*.jsonl"):
+        os.truncate(path, 0)
+    return cost
+
+
+def warm(source: Path) -> None:
+    """Both sides start with their inputs in the page cache, which drops idle files."""
+    for path in source.iterdir():
+        path.read_bytes()
 
 
 def mean(costs: list[Cost]) -> Cost:
@@ -42,9 +52,11 @@ def compare(script: Path, source: Path, frames: int, cases: dict[str, Case]) -> 
     shares, costs = [], defaultdict(list)
     for turn in range(ROUNDS):
         share = [f"SLURM_ARRAY_TASK_ID={turn}", f"SLURM_ARRAY_TASK_COUNT={ROUNDS}"]
-        shares.append(measure(["env", *share, sys.executable, "-B", script, *flags]))
         for name, case in cases.items():
+            warm(Path(str(case[1])))
             costs[name].append(ours(*case))
+        warm(source)
+        shares.append(measure(["env", *share, sys.executable, "-B", script, *flags]))
     theirs = Cost(sum(share.seconds for share in shares), mean(shares).peak_mb)
     row(f"baseline, {source.name}", theirs)
     for name in cases:
