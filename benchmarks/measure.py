@@ -30,7 +30,7 @@ class Cost:
     peak_mb: float  # of the largest process
 
 
-def measure(command: Sequence[object], cores: int = 1, expect: int = 0) -> Cost:
+def measure(command: Sequence[object], cores: int = 1) -> Cost:
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     os.sync()
     start = time.perf_counter()
@@ -41,7 +41,7 @@ def measure(command: Sequence[object], cores: int = 1, expect: int = 0) -> Cost:
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
     )
     seconds = time.perf_counter() - start
-    if result.returncode != expect:
+    if result.returncode:
         sys.exit(result.stderr)
     return Cost(seconds, int(result.stdout) * 1024 / 1e6)
 

@@ -15,10 +15,8 @@ from numpy.typing import NDArray
 
 import posetok
 from measure import DECLARED, POSETOK, Cost, measure, window_states, write_windows
-from posetok.pose.clean import clean_track
-from posetok.pose.settings import CleanSettings
 from posetok.pose.synthetic import synthetic_motion
-from posetok.pose.track import Tally, Track
+from tracks import clean_synthetic
 
 FILES = 100
 # A shared machine's speed drifts, so the two sides take turns, and each side's mean is used.
@@ -120,8 +118,7 @@ def main(script: Path, windows: int, tracks: Path | None) -> None:
     if tracks:
         pieces = [np.load(path) for path in sorted(tracks.rglob("*.npy"))]
     else:
-        raw = Track("v", synthetic_motion(24_000, 0), "m", "+y", 30)
-        pieces = [block.poses for block in clean_track(raw, CleanSettings(), Tally())]
+        pieces = [clean_synthetic(24_000, 0)]
     track = np.concatenate([piece[: len(piece) // 24 * 24] for piece in pieces])
 
     compileall.compile_dir(Path(posetok.__file__).parent, quiet=1)  # as an install does

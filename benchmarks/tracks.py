@@ -24,7 +24,7 @@ data_argument = click.argument(
 def load_groups(data: Path | None) -> dict[str, list[Poses]]:
     """Each folder's .npy tracks under the folder's name; without a folder, synthetic motion."""
     if data is None:
-        return {"synthetic": [_synthetic(seed) for seed in range(8)]}
+        return {"synthetic": [clean_synthetic(480, seed) for seed in range(8)]}
     groups: dict[str, list[Poses]] = {}
     for path in sorted(data.rglob("*.npy")):
         name = path.parent.relative_to(data).as_posix()
@@ -55,6 +55,6 @@ def _load(path: Path) -> Poses:
     return track
 
 
-def _synthetic(seed: int) -> Poses:
-    track = Track("synthetic", synthetic_motion(480, seed), "m", "+y", 30)
+def clean_synthetic(frames: int, seed: int) -> Poses:
+    track = Track("synthetic", synthetic_motion(frames, seed), "m", "+y", 30)
     return np.concatenate([block.poses for block in clean_track(track, CleanSettings(), Tally())])

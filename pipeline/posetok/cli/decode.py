@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from posetok.cli.options import debug_option
+
 if TYPE_CHECKING:
     from posetok.pose.track import Axis
 
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="the tokens' up axis, for --animate",
 )
-@click.option("--debug", is_flag=True, help="show the traceback of an error")
+@debug_option
 def decode(
     file: str,
     output: Path | None,
@@ -36,7 +38,6 @@ def decode(
     window_frames: int | None,
     animate: Path | None,
     up: "Axis",
-    debug: bool,
 ) -> None:
     """Turn tokens into a float32 array of poses, (N, W, 17, 3).
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from posetok.cli.options import debug_option
+
 if TYPE_CHECKING:
     from posetok.export.publish import Figures, Published
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-
-debug_option = click.option("--debug", is_flag=True, help="show the traceback of an error")
 
 
 def layout_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -52,7 +52,7 @@ def export() -> None:
 @export.command()
 @click.option("--output-dir", type=FOLDER, help="where to write; by default the tokens are printed")
 @layout_options
-def vocab(output_dir: Path | None, window_frames: int, method: str, **_: Any) -> None:
+def vocab(output_dir: Path | None, window_frames: int, method: str) -> None:
     """The pose tokens, one a line, in the order of their ids."""
     from posetok.export.layout import Layout
     from posetok.export.vocab import export_vocab, vocab_text
@@ -81,7 +81,6 @@ def tokenizer(
     overwrite: bool,
     window_frames: int,
     method: str,
-    **_: Any,
 ) -> None:
     """Add the pose tokens to a Hugging Face tokenizer."""
     from posetok.export.layout import Layout
@@ -119,7 +118,7 @@ def tokenizer(
 @click.option("--seed", default=0, show_default=True, help="of the split")
 @click.option("--eod-token", help="ends each document; by default the tokenizer's eos_token")
 @debug_option
-def megatron(out: Path, tokenizer: Path, output_prefix: str, debug: bool, **options: Any) -> None:
+def megatron(out: Path, tokenizer: Path, output_prefix: str, **options: Any) -> None:
     """Write the finished run in OUT as Megatron-LM's indexed .bin and .idx."""
     from posetok.export.megatron import export_megatron
 
@@ -132,7 +131,7 @@ def megatron(out: Path, tokenizer: Path, output_prefix: str, debug: bool, **opti
 @click.argument("out", type=EXISTING_FOLDER)
 @click.option("--output-dir", required=True, type=FOLDER, help="where to write")
 @debug_option
-def jsonl(out: Path, output_dir: Path, **_: Any) -> None:
+def jsonl(out: Path, output_dir: Path) -> None:
     """Write the finished run in OUT as one {video_id}_tokens.jsonl for each video."""
     from posetok.export.jsonl import export_jsonl
 
@@ -142,7 +141,7 @@ def jsonl(out: Path, output_dir: Path, **_: Any) -> None:
 @export.command()
 @click.option("--output-dir", required=True, type=FOLDER, help="where to write")
 @layout_options
-def onnx(output_dir: Path, window_frames: int, method: str, **_: Any) -> None:
+def onnx(output_dir: Path, window_frames: int, method: str) -> None:
     """The decoder as an ONNX graph."""
     from posetok.export.layout import Layout
     from posetok.export.onnx import export_onnx

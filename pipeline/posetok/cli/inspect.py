@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from posetok.cli.options import config_from, overrides_from, settings_options
+from posetok.cli.options import config_from, debug_option, overrides_from, settings_options
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -18,7 +18,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--animate", type=_FILE, help="Draw the input and decoded skeletons: a .gif.")
 @click.option("--run", type=Path, metavar="OUT", help="Use the settings of the run in OUT.")
 @settings_options("source", "clean", "window", "tokens")
-@click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+@debug_option
 def inspect(
     file: Path,
     video: str | None,
@@ -26,7 +26,6 @@ def inspect(
     plot: Path | None,
     animate: Path | None,
     run: Path | None,
-    debug: bool,
     **options: Any,
 ) -> None:
     """Show what one file holds, and what each step does to it.

@@ -38,6 +38,14 @@ FLAGS = {
     "--wait": ("run.wait", ""),
 }
 
+# The command group reads this flag, so commands do not receive it.
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, help="Show the traceback of an error."
+)
+out_argument = click.argument(
+    "out", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+)
+
 
 class _SettingOption(click.Option):
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:

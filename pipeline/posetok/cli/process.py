@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.cli.options import config_from, overrides_from, settings_options
+from posetok.cli.options import config_from, out_argument, overrides_from, settings_options
 from posetok.cli.printing import summary_lines
 
 if TYPE_CHECKING:
@@ -43,13 +43,13 @@ tokenize = _processing_command("tokenize", "Turn windows into token records.")
 
 
 @click.command()
-@click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@out_argument
 @settings_options("run")
 def retry(out: Path, **options: Any) -> None:
     """Redo what failed, is missing or is damaged."""
     from posetok.executors import launch
 
-    _finish(launch.retry(out.resolve(), options["config"], overrides_from(options)))
+    _finish(launch.retry(out, options["config"], overrides_from(options)))
 
 
 def _finish(result: "Survey | Submitted") -> None:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from posetok.cli.options import debug_option
+
 
 @click.command()
 @click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
@@ -15,8 +17,8 @@ import click
 @click.option(
     "--json", "as_json", is_flag=True, help="print the figures; a page only with --output"
 )
-@click.option("--debug", is_flag=True, help="show the traceback of an error")
-def report(out: Path, output: Path | None, as_json: bool, debug: bool) -> None:
+@debug_option
+def report(out: Path, output: Path | None, as_json: bool) -> None:
     """Write a page on the yield and quality of the run in OUT."""
     import json
 

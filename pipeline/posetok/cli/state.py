@@ -9,18 +9,16 @@ from pathlib import Path
 
 import click
 
+from posetok.cli.options import out_argument
 from posetok.cli.printing import capped, readable_size, summary_lines
 from posetok.wording import counted
 
-_out_argument = click.argument(
-    "out", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
-)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _RETRY_LEAVES = {"unaccounted", "unverified", "in_flight", "missing_state"}
 
 
 @click.command()
-@_out_argument
+@out_argument
 @_json_option
 def status(out: Path, as_json: bool) -> None:
     """Show a run's progress, yield and failures. Exits 1 until it is finished."""
@@ -32,7 +30,7 @@ def status(out: Path, as_json: bool) -> None:
 
 
 @click.command()
-@_out_argument
+@out_argument
 @click.option("--deep", is_flag=True, help="Also test every checksum and decode every record.")
 @_json_option
 def check(out: Path, deep: bool, as_json: bool) -> None:
@@ -57,7 +55,7 @@ def check(out: Path, deep: bool, as_json: bool) -> None:
 
 
 @click.command()
-@_out_argument
+@out_argument
 def cancel(out: Path) -> None:
     """Stop a run's SLURM jobs. Finished shards are kept."""
     from posetok.executors.submissions import cancel

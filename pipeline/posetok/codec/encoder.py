@@ -52,13 +52,13 @@ def encode_windows(poses: NDArray[np.float32], settings: TokenSettings) -> Encod
     ends = np.cumsum(lengths.take(ids))[offsets[1:] - 1].tolist()
     texts = [text[start : end - 1] for start, end in pairwise([0, *ends])]
     clipped = (np.abs(poses) > RANGE_M).sum(axis=(1, 2, 3))
-    errors = None if settings.bound_mm is None else _errors_mm(knots, poses)
+    errors = None if settings.bound_mm is None else joint_errors_mm(knots.poses(), poses)
     return Encoded(texts, np.diff(offsets), knots.is_knot, clipped, errors)
 
 
 def measure_errors_mm(poses: NDArray[np.float32], settings: TokenSettings) -> NDArray[np.float32]:
     """(N, W, 17) decoding errors, for windows whose `Encoded` has none."""
-    return _errors_mm(_choose_knots(poses, settings)[0], poses)
+    return joint_errors_mm(_choose_knots(poses, settings)[0].poses(), poses)
 
 
 def _choose_knots(
@@ -79,8 +79,10 @@ def _choose_knots(
     return knots, *knots.token_ids()
 
 
-def _errors_mm(knots: Knots | Directions, poses: NDArray[np.float32]) -> NDArray[np.float32]:
-    squares = np.square(knots.poses().astype(np.float64) - poses)
+def joint_errors_mm(
+    decoded: NDArray[np.float32], poses: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    squares = np.square(decoded.astype(np.float64) - poses)
     metres = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
     return (1000 * metres).clip(max=1e30).astype(np.float32)
 

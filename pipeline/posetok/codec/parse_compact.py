@@ -16,14 +16,14 @@ from posetok.pose.body import FPS, JOINTS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES,
 HEADER_START, END_START = "<compact", f"<{JOINTS[LAST_JOINT]}_end_"
 
 TOKEN_PATTERN = rf"<(?:{'|'.join(JOINTS)})_(?:d|at|end)_[^<>\s]*>"
-_HEADER = rf"{HEADER_START}\d+_w\d+>"
-_NEXT_WINDOW = rf"{_HEADER}|</?agent>|<fps_\d+>\s*<pelvis>"
+HEADER_PATTERN = rf"{HEADER_START}\d+_w\d+>"
+_NEXT_WINDOW = rf"{HEADER_PATTERN}|</?agent>|<fps_\d+>\s*<pelvis>"
 _END = rf"{END_START}[^<>\s]*>"
 _LAST_BONES = rf"<(?:{JOINTS[JOINT_ORDER[-2]]}|{JOINTS[LAST_JOINT]})_"
 _TO_ANOTHER_END = rf"(?:\s*{_LAST_BONES}[^<>\s]*>)*?\s*{_END}"
 # An end token with more of the window after it is a stray, which may stand where a knot was.
 WINDOW_PATTERN = (
-    rf"{_HEADER}(?:[^<]++|(?!{_LAST_BONES}|{_NEXT_WINDOW})<|{_END}(?=\s*{TOKEN_PATTERN}))*+"
+    rf"{HEADER_PATTERN}(?:[^<]++|(?!{_LAST_BONES}|{_NEXT_WINDOW})<|{_END}(?=\s*{TOKEN_PATTERN}))*+"
     rf"(?:[^<]++|(?!{END_START}|{_NEXT_WINDOW})<|{_END}(?={_TO_ANOTHER_END}))*+(?:{_END})?"
 )
 

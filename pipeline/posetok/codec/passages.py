@@ -20,7 +20,7 @@ TAG = re.compile(
     f"{parse_xyz.TOKEN_PATTERN}|{parse_compact.WINDOW_PATTERN}|{parse_compact.TOKEN_PATTERN}"
 )
 _WINDOW_END = re.compile(
-    rf"</agent>|(?={parse_compact.HEADER_START}\d+_w\d+>)"
+    rf"</agent>|(?={parse_compact.HEADER_PATTERN})"
     r"|</r_wrist>(?=[^<]*+<fps_\d+>[^<]*+<pelvis>)"
 )
 

@@ -33,6 +33,10 @@ class LiveTask:
     reason: str
 
     @property
+    def array_id(self) -> str:
+        return self.job_id.partition("_")[0]
+
+    @property
     def queued(self) -> bool:
         return self.state in ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD")
 
@@ -88,7 +92,7 @@ def live_tasks(names: list[str]) -> list[LiveTask]:
 
 
 def cancel_tasks(tasks: list[LiveTask]) -> None:
-    _ask("scancel", "--quiet", *sorted({task.job_id.partition("_")[0] for task in tasks}))
+    _ask("scancel", "--quiet", *sorted({task.array_id for task in tasks}))
 
 
 def array_limit() -> int:

@@ -53,8 +53,7 @@ def status(out: Path) -> dict[str, Any]:
         "lost": lost,
         "jobs": dict(
             Counter(
-                f"{task.job_id.partition('_')[0]} {task.state}"
-                + (f" ({task.reason})" if task.queued else "")
+                f"{task.array_id} {task.state}" + (f" ({task.reason})" if task.queued else "")
                 for task in queue.tasks
             )
         ),

@@ -82,7 +82,7 @@ class Queue:
         return None
 
     def job_ids(self) -> str:
-        return ", ".join(sorted({task.job_id.partition("_")[0] for task in self.tasks}))
+        return ", ".join(sorted({task.array_id for task in self.tasks}))
 
 
 def members_digest(shard: Shard) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posetok.codec.decoder import decode_text
-from posetok.codec.encoder import check_encodable, encode_windows
+from posetok.codec.encoder import check_encodable, encode_windows, joint_errors_mm
 from posetok.errors import DataError
 from posetok.inspection.findings import Findings, Window, spans
 from posetok.pose.body import FPS
@@ -77,8 +77,7 @@ def follow_windows(batches: Iterable[Windows], config: Config, found: Findings) 
         texts, ids = [text.decode() for text in encoded.texts], batch.window_ids.tolist()
         # From the text, so that the errors are those that any decoder will have.
         poses = decode_text(texts).poses
-        misses = poses.astype(np.float64) - batch.poses
-        errors = (1000 * np.linalg.norm(misses, axis=3)).clip(max=1e30).astype(np.float32)
+        errors = joint_errors_mm(poses, batch.poses)
         found.errors.add(errors, [("", batch.video_id, start) for start in ids], weight=1)
         found.totals["clipped"] += int(encoded.clipped.sum())
         if encoded.errors_mm is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from posetok.inspection.findings import Findings, Spans, Window
 from posetok.inspection.steps import CLEAN_FRAMES, SOURCE_FRAMES, WINDOWS
 from posetok.pose.body import JOINTS
+from posetok.wording import counted
 
 LISTED_SPANS = 6
 # A token that completes a knot, in either grammar.
@@ -50,7 +51,7 @@ def window_lines(window: Window) -> Iterator[str]:
     yield " ".join(token for token in tokens if not any(token in own for own in owned.values()))
     for joint, (name, own) in enumerate(owned.items()):
         frames = np.flatnonzero(window.is_knot[joint]).tolist()
-        note = f"{len(frames)} knot{'' if len(frames) == 1 else 's'}"
+        note = counted(len(frames), "knot")
         if window.errors_mm is not None:
             errors = window.errors_mm[:, joint]
             note += f", worst error {errors.max():.1f} mm at frame {errors.argmax()}"

@@ -12,12 +12,11 @@ from posetok.pose.geometry import BODY_METRES, Floats, rotated_planes, with_cano
 from posetok.pose.resample import bracket, resample
 from posetok.pose.screening import BLOCK_FRAMES, Screened, screen
 from posetok.pose.settings import CleanSettings
-from posetok.pose.track import Frames, Tally, Track
+from posetok.pose.track import METRES_PER_UNIT, Frames, Tally, Track
 
 # Part of the recipe: raise it whenever the output changes.
 CLEAN_VERSION = 1
 
-METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _PERCENT_ABOVE = 20  # some detectors' scores pass 1, but not by this much
 
 

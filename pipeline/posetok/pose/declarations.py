@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.pose.body import JOINTS
 from posetok.pose.skeletons import SKELETONS, JointMap, Skeleton, map_joints
-from posetok.pose.track import Axis, Units
+from posetok.pose.track import METRES_PER_UNIT, Axis, Units
 
 # Segments that every skeleton has, with an adult's lengths in metres. Left and right alternate.
 _LIMBS = (("hip", "knee", 0.43), ("knee", "ankle", 0.42), ("shoulder", "elbow", 0.29))
@@ -29,7 +29,6 @@ _STARTS, _ENDS = ([JOINTS.index(segment[end]) for segment in _SEGMENTS] for end 
 _ADULT = np.array([length for *_, length in _SEGMENTS])
 _THIGHS, _SHINS, _TRUNK, _HIPS = slice(0, 2), slice(2, 4), 8, 9
 
-METRES: dict[Units, float] = {"m": 1, "cm": 0.01, "mm": 0.001}
 _HUMAN_SIZES = (0.15, 4)  # times an adult: room for infants, and for a lifter's loose scale
 _HUMAN_MISFIT = 0.2
 _SKIP = "; --set source.checks=false reads it as declared"
@@ -60,8 +59,12 @@ class Body:
 
     def units(self) -> Units | None:
         """The unit in which this is the size of a person."""
-        fits = [u for u in METRES if _HUMAN_SIZES[0] < self.size * METRES[u] < _HUMAN_SIZES[1]]
-        return min(fits, key=lambda u: abs(np.log(self.size * METRES[u])), default=None)
+        fits = [
+            u
+            for u in METRES_PER_UNIT
+            if _HUMAN_SIZES[0] < self.size * METRES_PER_UNIT[u] < _HUMAN_SIZES[1]
+        ]
+        return min(fits, key=lambda u: abs(np.log(self.size * METRES_PER_UNIT[u])), default=None)
 
     def uprightness(self) -> dict[Axis, float]:
         """For each axis, the share of poses whose trunk points within 60 degrees of it."""
@@ -106,11 +109,14 @@ def check_declarations(
             f"the limbs have no human proportions as declared, but do in {order} joint order. "
             f"Give --skeleton {other[0]}{_SKIP}"
         )
-    if units != "relative" and not _HUMAN_SIZES[0] < body.size * METRES[units] < _HUMAN_SIZES[1]:
-        fits = body.units()
+    if (
+        units != "relative"
+        and not _HUMAN_SIZES[0] < body.size * METRES_PER_UNIT[units] < _HUMAN_SIZES[1]
+    ):
+        fits, height = body.units(), 1.75 * body.size * METRES_PER_UNIT[units]
         spelled = {"m": "metres", "cm": "centimetres", "mm": "millimetres"}
         raise DataError(
-            f"with units of {units} the person is about {1.75 * body.size * METRES[units]:.4g} m "
+            f"with units of {units} the person is about {height:.4g} m "
             + (f"tall, so the data looks like {spelled[fits]}. " if fits else "tall. ")
             + f"Give --units {fits or 'relative'}{_SKIP}"
         )

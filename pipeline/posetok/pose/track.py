@@ -13,6 +13,8 @@ from posetok.pose.body import JOINT_COUNT
 Units = Literal["m", "cm", "mm", "relative"]
 Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 
+METRES_PER_UNIT: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+
 MIN_SOURCE_FPS, MAX_SOURCE_FPS = 1, 2000
 MAX_TRACK_FRAMES = 10_000_000
 MAX_TRACK_SECONDS = 1_000_000

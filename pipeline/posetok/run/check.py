@@ -28,8 +28,6 @@ class Audit:
 
 
 def check(out: Path, deep: bool) -> Audit:
-    if not out.is_dir():
-        raise UsageError(f"{out} is not a folder. Give the --output-dir of a run")
     # Listed before the receipts are read, so that a live run's new files are all accounted for.
     files = dict(_files(out))
     try:

@@ -28,8 +28,8 @@ class Listing:
     folders: tuple[str, ...]  # those that were searched, each with a slash at its end
     from_command: bool = True  # rather than from the run's stored sources
 
-    def folder_of(self, path: str) -> str | None:
-        return next((folder for folder in self.folders if path.startswith(folder)), None)
+    def searched(self, path: str) -> bool:
+        return path.startswith(self.folders)
 
 
 def list_inputs(stage: Stage, config: Config) -> Listing:

@@ -24,7 +24,7 @@ def reconcile(
     for member in listing.members:
         twin, namesake = by_path.get(member.path), by_id.get(member.id)
         if twin and twin.id != member.id and not prune:
-            if listing.folder_of(member.path):
+            if listing.searched(member.path):
                 raise UsageError(
                     f"{member.path} is in this run as {twin.id!r}, but this --input-dir makes it "
                     f"{member.id!r}. Give the earlier folder, or add --prune to drop the old ids"
@@ -51,7 +51,7 @@ def reconcile(
         dangling = any(
             path.is_symlink() and not path.exists() for path in (folder, *folder.parents)
         )
-        if dangling or not (listing.folder_of(member.path) or str(folder) in lived_in):
+        if dangling or not (listing.searched(member.path) or str(folder) in lived_in):
             raise _gone_error(member)
     if gone:
         log.warning(

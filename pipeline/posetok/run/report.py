@@ -15,7 +15,7 @@ def report_figures(out: Path) -> dict[str, Any]:
     """Plain data, ready for JSON. What was not measured is None."""
     out = out.absolute()
     survey = Survey.take(out, load_plan(out))
-    figures, counts, meter = summarize(survey), survey.counts(), survey.errors()
+    figures, counts, meter = summarize(survey), survey.counts, survey.errors
     paths = {member.id: member.path for member in survey.plan.members()}
     sizes = dict(sorted(under(counts, "window_tokens").items(), key=lambda size: int(size[0])))
     encoded = sum(sizes.values())

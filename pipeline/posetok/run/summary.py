@@ -10,8 +10,8 @@ from posetok.run.survey import Survey
 
 
 def summarize(survey: Survey) -> dict[str, Any]:
-    counts, outputs = survey.counts(), survey.outputs()
-    meter = survey.errors()
+    counts, outputs = survey.counts, survey.outputs()
+    meter = survey.errors
     error = meter.summary()
     return {
         "output_dir": str(survey.job.out),

@@ -175,12 +175,14 @@ class Survey:
         empty = sum(result.empty_videos for _, result, _ in self.results())
         return {"done": total - empty, "empty": empty}
 
+    @cached_property
     def counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
         for receipt in self.receipts():
             counts.update(receipt.counts)
         return counts
 
+    @cached_property
     def errors(self) -> ErrorMeter:
         return ErrorMeter(receipt.quality for receipt in self.receipts())
 

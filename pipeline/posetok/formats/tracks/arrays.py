@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +17,25 @@ from posetok.formats.tracks.keys import check_pose_shape, choose_pose_key, flat_
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.stored import Stored
 
+OpenArrays = Callable[[Path], AbstractContextManager[Mapping[str, Stored]]]
+
 _POSE_AXES = ["time", "joint", "xyz"]
 _FEWEST_FRAMES = 8  # a shorter second axis, after a longer first one, more likely counts people
 
 
 def describe_arrays(arrays: Mapping[str, Stored]) -> list[str]:
     return [f"{key or 'array'}: {array}" for key, array in arrays.items()]
+
+
+def archive_clips(open_arrays: OpenArrays, path: Path, settings: SourceSettings) -> Iterator[Clip]:
+    """For a container that must stay open while its arrays are read."""
+    with open_arrays(path) as arrays:
+        yield from array_clips(arrays, settings)
+
+
+def archive_contents(open_arrays: OpenArrays, path: Path) -> list[str]:
+    with open_arrays(path) as arrays:
+        return describe_arrays(arrays)
 
 
 def array_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> Iterator[Clip]:

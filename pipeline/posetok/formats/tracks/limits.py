@@ -1,9 +1,10 @@
 """How large an input may be. Each limit is tested before the memory is spent."""
 
 from posetok.errors import DataError
+from posetok.pose.track import MAX_TRACK_FRAMES, MAX_TRACK_SECONDS
 
-MAX_FRAMES = 10_000_000  # of one video
-MAX_SECONDS = 1_000_000  # from a video's start to its last frame
+MAX_FRAMES = MAX_TRACK_FRAMES  # of one video
+MAX_SECONDS = MAX_TRACK_SECONDS  # from a video's start to its last frame
 MAX_POINTS = 2_000  # joints or markers in a frame
 MAX_VIDEOS = 1_000_000  # in one file
 MAX_DIMENSIONS = 8

@@ -5,21 +5,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from posetok.formats.tracks.arrays import array_clips, describe_arrays
-from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.arrays import archive_clips, archive_contents
 from posetok.formats.tracks.npy import index_npy
-from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.stored import Stored, open_member, open_zip
-
-
-def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
-    with open_arrays(path) as arrays:
-        yield from array_clips(arrays, settings)
-
-
-def contents(path: Path) -> list[str]:
-    with open_arrays(path) as arrays:
-        return describe_arrays(arrays)
 
 
 @contextmanager
@@ -32,3 +20,7 @@ def open_arrays(path: Path) -> Iterator[dict[str, Stored]]:
                 with archive.open(member) as file:
                     arrays |= index_npy(file, member.file_size, opener, member.filename[:-4])
         yield arrays
+
+
+read_clips = partial(archive_clips, open_arrays)
+contents = partial(archive_contents, open_arrays)

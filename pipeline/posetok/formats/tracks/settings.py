@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from posetok.pose.body import JOINTS
 from posetok.pose.skeletons import JointRule, Skeleton
-from posetok.pose.track import Axis, Units
+from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
 from posetok.section import Section
 
 Preset = Literal[
@@ -21,7 +21,6 @@ Preset = Literal[
     "mdm",
     "humanml3d",
 ]
-MIN_FPS, MAX_FPS = 1, 2000
 
 
 def parse_rate(value: object) -> float:
@@ -31,10 +30,10 @@ def parse_rate(value: object) -> float:
         rate = float(top) / (float(bottom) if slash else 1)
     except (ValueError, ZeroDivisionError):
         rate = 0
-    if not MIN_FPS <= rate <= MAX_FPS:
+    if not MIN_SOURCE_FPS <= rate <= MAX_SOURCE_FPS:
         raise ValueError(
             f"{value!r} is not a frame rate: "
-            f"expected {MIN_FPS} to {MAX_FPS}, written as in 25, 29.97 or 30000/1001"
+            f"expected {MIN_SOURCE_FPS} to {MAX_SOURCE_FPS}, written as in 25, 29.97 or 30000/1001"
         )
     return rate
 

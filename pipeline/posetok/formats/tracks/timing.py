@@ -9,8 +9,8 @@ from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.rates import rate_table
-from posetok.formats.tracks.settings import MAX_FPS, MIN_FPS, SourceSettings, parse_rate
-from posetok.pose.track import Tally
+from posetok.formats.tracks.settings import SourceSettings, parse_rate
+from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Tally
 
 NO_RATE = "the frame rate is not declared. Give --fps, or --fps-json with a rate for each video"
 _ROUNDING_SECONDS = 0.00101  # timestamps are often cut to milliseconds
@@ -29,11 +29,11 @@ def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tall
     fps = _stated_rate(clip, video_id, settings, tally, needed=clip.times is None)
     marks = clip.frames if clip.times is None else clip.times
     if marks is None or not len(marks):
-        return Timing(fps or MIN_FPS)
+        return Timing(fps or MIN_SOURCE_FPS)
     marks, places = _in_order(marks, "frame" if clip.times is None else "time")
     if stamped:
         fps = _rate_of_timestamps(marks, fps)
-    fps = fps or MIN_FPS  # a lone timestamp has no rate, and needs none
+    fps = fps or MIN_SOURCE_FPS  # a lone timestamp has no rate, and needs none
     times = marks / fps if clip.times is None else _without_rounding(marks, fps)
     if not 0 <= times[0] <= times[-1] <= limits.MAX_SECONDS:
         raise DataError(
@@ -98,7 +98,7 @@ def _in_order(marks: NDArray, what: str) -> tuple[NDArray[np.float64], NDArray[n
 def _rate_of_timestamps(times: NDArray[np.float64], stated: float | None) -> float:
     steps = np.diff(times)
     usual = float(np.quantile(steps, 0.5, method="lower"))
-    if not MIN_FPS * 0.99 <= 1 / usual <= MAX_FPS * 1.01:
+    if not MIN_SOURCE_FPS * 0.99 <= 1 / usual <= MAX_SOURCE_FPS * 1.01:
         raise DataError(
             f"its timestamps are {usual:g} s apart, which is no frame rate. "
             "Declare their unit with --set source.time_units=ms (or s, us, ns)"

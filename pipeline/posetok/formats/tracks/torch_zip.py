@@ -12,10 +12,8 @@ import numpy as np
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
-from posetok.formats.tracks.arrays import array_clips, describe_arrays
-from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.arrays import archive_clips, archive_contents
 from posetok.formats.tracks.pickled import BIG_ENDIAN, arrays_in, numpy_stand_ins
-from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.stored import (
     Opener,
     Stored,
@@ -52,16 +50,6 @@ class _Storage:
     opener: Opener
     size: int  # bytes
     kind: str
-
-
-def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
-    with open_arrays(path) as arrays:
-        yield from array_clips(arrays, settings)
-
-
-def contents(path: Path) -> list[str]:
-    with open_arrays(path) as arrays:
-        return describe_arrays(arrays)
 
 
 @contextmanager
@@ -142,3 +130,7 @@ def _view(
 def _typed_view(storage: _Storage, *arguments: Named) -> Stored:
     *layout, kind = arguments[:6]
     return _view(replace(storage, kind=kind.name), *layout, *arguments[6:])  # type: ignore[arg-type]
+
+
+read_clips = partial(archive_clips, open_arrays)
+contents = partial(archive_contents, open_arrays)
