@@ -126,6 +126,15 @@ def test_files_as_people_save_them_give_the_same_tokens(tmp_path):
     assert len({text.replace(f'"{name[:-13]}"'.encode(), b"") for name, text in files.items()}) == 1
 
 
+def test_a_file_list_may_be_a_pipe(tmp_path):
+    source, out = write_windows(tmp_path / "in", 2), tmp_path / "out"
+    tokenize(
+        "unused", out, "--file-list", "/dev/stdin", input="\n".join(map(str, source.iterdir()))
+    )
+    assert len(outputs(out)) == 2
+    posetok("check", out, input="not the run's list\n")
+
+
 def test_files_without_a_receipt_are_kept_until_overwrite(tmp_path):
     source, out = write_windows(tmp_path / "in", 2), tmp_path / "out"
     out.mkdir()

@@ -22,7 +22,7 @@ from posetok.run.attempts import (
 from posetok.run.config import Config, Stage, load_config
 from posetok.run.defaults import complete
 from posetok.run.job import Job
-from posetok.run.listing import Listing, list_again, list_inputs, walk
+from posetok.run.listing import Listing, list_again, list_inputs, named_paths, walk
 from posetok.run.plan import Member, load_plan
 from posetok.run.planning import input_size, update_plan
 from posetok.run.receipts import erase_shard, shards_with_records, withdraw
@@ -106,12 +106,13 @@ def dry_run(stage: Stage, config: Config, overwrite: bool, prune: bool) -> str:
 
 
 def _prepare(stage: Stage, config: Config) -> tuple[Path, Config, Listing]:
-    config = complete(stage, config)
+    named = named_paths(config.input)
+    config = complete(stage, config, named)
     assert config.output.dir
     out = config.output.dir.resolve()
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file. Give a folder as --output-dir")
-    listing = list_inputs(stage, config)
+    listing = list_inputs(stage, config, named)
     _require_declarations(stage, config, listing.members)
     return out, config, listing
 

@@ -50,7 +50,7 @@ def inspect_file(
             require_declarations(config.source, [path])
         if kind == "windows":
             folders = dict.fromkeys(("input.dir", "output.dir"), path.parent)
-            config = complete("tokenize", config.changed(folders))
+            config = complete("tokenize", config.changed(folders), [str(path.absolute())])
         found, video_ids = examine(path, kind, config, video or planned_id, window)
         for video_id in video_ids:
             check_file_name(video_id, JSONL_SUFFIXES["tokens"])

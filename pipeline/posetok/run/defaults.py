@@ -6,7 +6,6 @@ from pathlib import Path
 
 from posetok.errors import PosetokError, UsageError
 from posetok.run.config import Config, Stage
-from posetok.run.listing import named_paths
 from posetok.run.plan import Plan, load_plan
 from posetok.run.recipe import INPUT_KINDS, OUTPUT_KINDS
 from posetok.run.survey import Survey
@@ -16,10 +15,10 @@ log = logging.getLogger(__name__)
 TOKENIZE_STRIDE = 8
 
 
-def complete(stage: Stage, config: Config) -> Config:
+def complete(stage: Stage, config: Config, named: list[str]) -> Config:
     if config.output.dir is None:
         raise UsageError("no output folder. Give --output-dir, or output.dir in the config")
-    upstream = _upstream(stage, config)
+    upstream = _upstream(stage, config, named)
     if stage == "window" and config.source.presence_dir and not _has_presence(upstream):
         raise UsageError("presence scores travel with the frames. Give them to `posetok clean`")
 
@@ -45,11 +44,10 @@ def _has_presence(upstream: Plan | None) -> bool:
     return bool(upstream and upstream.config.source.presence_dir)
 
 
-def _upstream(stage: Stage, config: Config) -> Plan | None:
+def _upstream(stage: Stage, config: Config, named: list[str]) -> Plan | None:
     """The run that wrote the inputs, if one did."""
     if stage not in INPUT_KINDS:
         return None
-    named = named_paths(config.input)
     start = Path(named[0]).parent if named else config.input.dir
     for folder in (start, *start.parents) if start else ():
         with suppress(PosetokError, OSError):

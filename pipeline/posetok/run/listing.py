@@ -32,10 +32,10 @@ class Listing:
         return path.startswith(self.folders)
 
 
-def list_inputs(stage: Stage, config: Config) -> Listing:
+def list_inputs(stage: Stage, config: Config, named: list[str]) -> Listing:
     """Arguments and a list win over the folder, which then only gives their ids."""
-    if paths := named_paths(config.input):
-        return Listing(_unique(_named_member(path, stage, config) for path in paths), ())
+    if named:
+        return Listing(_unique(_named_member(path, stage, config) for path in named), ())
     if not (folder := config.input.dir):
         raise UsageError("no inputs. Give --input-dir, --file-list, or files as arguments")
     return Listing(_unique(_folder_members(folder, stage, config)), (f"{folder.resolve()}/",))
@@ -47,10 +47,11 @@ def list_again(out: Path, plan: Plan) -> Listing:
     members: list[Member] = []
     folders: tuple[str, ...] = ()
     for source in plan.sources:
+        config = plan.config.changed({"input": source, "output.dir": out})
+        if config.input.file_list and not config.input.file_list.is_file():
+            continue  # A pipe can be read only once.
         with suppress(NoInputsError):
-            listing = list_inputs(
-                plan.stage, plan.config.changed({"input": source, "output.dir": out})
-            )
+            listing = list_inputs(plan.stage, config, named_paths(config.input))
             members += (known.get(member.path, member) for member in listing.members)
             folders += listing.folders
     return Listing(_unique(members), folders, from_command=False)
