@@ -37,7 +37,7 @@ test: $(VENV)/.has-test $(EXTRAS:%=$(VENV)/.has-%)
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: $(VENV)/.has-test
-	$(BIN)/pytest -m slurm -n 4 tests/cluster $(ARGS)
+	$(BIN)/pytest -m slurm -n 4 tests/executors/slurm $(ARGS)
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

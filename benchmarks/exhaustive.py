@@ -7,10 +7,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.fit import cube_problem, fit_knots
-from posetok.codec.kernels.curve import trace_all, worst_error
-from posetok.codec.kernels.lattice import find_nearest_points, place
-from posetok.codec.kernels.moves import settle, tilt_segments, unsettle
+from posetok.codec.search.curve import trace_all, worst_error
+from posetok.codec.search.lattice import find_nearest_points, place
+from posetok.codec.search.moves import settle, tilt_segments, unsettle
+from posetok.codec.xyz.fit import cube_problem, fit_knots
 from tracks import data_argument, load_groups, windows_of
 
 FRAMES = 8

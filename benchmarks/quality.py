@@ -11,10 +11,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from posetok.codec.compact_vocabulary import compact_vocabulary
+from posetok.codec.compact.vocabulary import compact_vocabulary
 from posetok.codec.encoder import encode_windows, measure_errors_mm
 from posetok.codec.settings import TokenSettings
-from posetok.codec.vocabulary import vocabulary
+from posetok.codec.xyz.vocabulary import vocabulary
 from rivals import Coded, beast, fast
 from tracks import Poses, data_argument, load_groups, windows_of
 

@@ -6,13 +6,13 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.compact import require_canonical
+from posetok.codec.compact.knots import require_canonical
 from posetok.errors import DataError
 from posetok.pose.body import JOINT_COUNT
-from posetok.pose.clean import clean_track
+from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.synthetic import synthetic_motion
-from posetok.pose.track import Tally, Track
+from posetok.pose.track import Tally, Track, TrackId
 
 Poses = NDArray[np.float32]
 
@@ -56,5 +56,5 @@ def _load(path: Path) -> Poses:
 
 
 def clean_synthetic(frames: int, seed: int) -> Poses:
-    track = Track("synthetic", synthetic_motion(frames, seed), "m", "+y", 30)
+    track = Track(TrackId("synthetic"), synthetic_motion(frames, seed), "m", "+y", 30)
     return np.concatenate([block.poses for block in clean_track(track, CleanSettings(), Tally())])

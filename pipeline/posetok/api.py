@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from posetok.codec.decoded import Decoded, Problem
 from posetok.codec.decoder import FRAMES_PER_BATCH, decode_text
-from posetok.codec.passages import Source
-from posetok.codec.xyz import RANGE_M
+from posetok.codec.parsing.passages import Source
+from posetok.codec.xyz.knots import RANGE_M
 from posetok.errors import DataError, UsageError
 from posetok.pose.body import JOINT_COUNT, JOINTS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
-from posetok.codec.vocabulary import vocabulary
-from posetok.export import megatron as megatron_module
-from posetok.export.indexed import read_index
-from posetok.export.megatron import is_held_out
-from posetok.formats.records import read_tokens
+from posetok.codec.xyz.vocabulary import vocabulary
+from posetok.export.megatron import documents as megatron_module
+from posetok.export.megatron.documents import is_held_out
+from posetok.export.megatron.indexed import read_index
+from posetok.formats.records.read import read_tokens
 
 # Each video's unbroken runs. The second video starts where the first would go on.
 RUNS = {"-a b.c": [[0, 8, 16], [32], [48, 56]], "b": [[64, 72]], "歩く": [[0], [16, 24]]}

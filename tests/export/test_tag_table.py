@@ -3,7 +3,7 @@ import pytest
 
 from posetok import DataError
 from posetok.export.layout import Layout
-from posetok.export.tag_table import TagTable
+from posetok.export.megatron.tag_table import TagTable
 
 
 @pytest.mark.parametrize("method", ["curvature", "compact"])

@@ -8,10 +8,10 @@ from click.testing import CliRunner
 from PIL import Image
 
 from posetok.cli.main import cli
+from posetok.demo import DEMO_FLAGS, write_demo
 from posetok.errors import DataError
 from posetok.inspection.animation import animate
 from posetok.pose.synthetic import synthetic_motion
-from posetok.run.demo import DEMO_FLAGS, write_demo
 
 FLAGS = DEMO_FLAGS.split()
 

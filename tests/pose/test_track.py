@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from posetok.errors import DataError
-from posetok.pose.track import Track
+from posetok.pose.track import Track, TrackId
 
 GOOD = {"positions": np.ones((3, 17, 3), np.float32), "units": "m", "up": "+y", "fps": 30}
 
@@ -27,4 +27,4 @@ GOOD = {"positions": np.ones((3, 17, 3), np.float32), "units": "m", "up": "+y", 
 )
 def test_a_bad_track_is_refused_with_the_cause(change, message):
     with pytest.raises(DataError, match=message):
-        Track("v", **GOOD | change)
+        Track(TrackId("v"), **GOOD | change)

@@ -16,7 +16,7 @@ def test_windows_equal_the_twin_for_any_block_size(seed, length, stride, block):
     poses[rng.random(len(ids)) < 0.02, rng.integers(17), 1] = np.nan
     scores = rng.choice(np.float32([0.2, 0.75, 1]), len(ids))
     parts = [slice(at, at + block) for at in range(0, len(ids), block)]
-    blocks = [Frames("v", ids[part], poses[part], scores[part]) for part in parts]
+    blocks = [Frames("v", ids[part], poses[part], {"presence": scores[part]}) for part in parts]
 
     tally = Tally()
     batches = list(cut_windows(blocks, WindowSettings(frames=length, stride=stride), tally))

@@ -15,9 +15,9 @@ import threading
 import pytest
 
 from posetok.errors import PosetokError
-from posetok.executors.launch import start
-from posetok.run.check import check
+from posetok.run.audit.check import check
 from posetok.run.config import load_config
+from posetok.run.launch import start
 from support import POSETOK, as_json, environment, outputs, posetok, until, write_windows
 
 WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from posetok.executors.array_share import ArrayShare
-from posetok.run.plan import Shard
+from posetok.run.state.plan import Shard
 from support import (
     POSETOK,
     as_json,

@@ -44,7 +44,7 @@ def decode(
     FILE holds token records, as JSONL or Parquet, or any text. `-` is standard input.
     Without --output or --animate, the tokens are only checked.
     """
-    from posetok.export.poses import decode_file
+    from posetok.decoding.files import decode_file
 
     for path, flag, suffix in (output, "--output", ".npy"), (animate, "--animate", ".gif"):
         if path and path.suffix.lower() != suffix:

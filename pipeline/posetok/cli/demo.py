@@ -10,7 +10,7 @@ import click
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def demo(folder: Path) -> None:
     """Write synthetic sample tracks, with gaps and a person switch, into DIR."""
-    from posetok.run.demo import DEMO_FLAGS, write_demo
+    from posetok.demo import DEMO_FLAGS, write_demo
 
     names = ", ".join(path.name for path in write_demo(folder))
     click.echo(f"{folder} holds {names}. To tokenize them:")

@@ -120,7 +120,7 @@ def tokenizer(
 @debug_option
 def megatron(out: Path, tokenizer: Path, output_prefix: str, **options: Any) -> None:
     """Write the finished run in OUT as Megatron-LM's indexed .bin and .idx."""
-    from posetok.export.megatron import export_megatron
+    from posetok.export.megatron.documents import export_megatron
 
     if output_prefix.rpartition("/")[2] in ("", ".", ".."):  # Path would drop a final slash
         raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")

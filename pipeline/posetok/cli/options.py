@@ -29,6 +29,7 @@ FLAGS = {
     "--window-frames": ("window.frames", "N"),
     "--stride": ("window.stride", "N"),
     "--method": ("tokens.method", "NAME"),
+    "--body": ("tokens.body", "NAME"),
     "--tau-low": ("tokens.tau_low", "X"),
     "--tau-high": ("tokens.tau_high", "X"),
     "--tolerance-mm": ("tokens.tolerance_mm", "X"),

@@ -11,9 +11,9 @@ from posetok.cli.options import config_from, out_argument, overrides_from, setti
 from posetok.cli.printing import summary_lines
 
 if TYPE_CHECKING:
-    from posetok.executors.launch import Submitted
+    from posetok.run.audit.survey import Survey
     from posetok.run.config import Stage
-    from posetok.run.survey import Survey
+    from posetok.run.launch import Submitted
 
 
 def _processing_command(stage: "Stage", help_text: str) -> click.Command:
@@ -25,7 +25,7 @@ def _processing_command(stage: "Stage", help_text: str) -> click.Command:
     @click.option("--prune", is_flag=True, help="Remove the records of inputs not named now.")
     @click.option("--dry-run", is_flag=True, help="Print the plan and batch script; do nothing.")
     def command(overwrite: bool, prune: bool, dry_run: bool, **options: Any) -> None:
-        from posetok.executors import launch
+        from posetok.run import launch
 
         config = config_from(options)
         if dry_run:
@@ -47,14 +47,14 @@ tokenize = _processing_command("tokenize", "Turn windows into token records.")
 @settings_options("run")
 def retry(out: Path, **options: Any) -> None:
     """Redo what failed, is missing or is damaged."""
-    from posetok.executors import launch
+    from posetok.run import launch
 
     _finish(launch.retry(out, options["config"], overrides_from(options)))
 
 
 def _finish(result: "Survey | Submitted") -> None:
-    from posetok.run.summary import summarize
-    from posetok.run.survey import Survey
+    from posetok.run.audit.summary import summarize
+    from posetok.run.audit.survey import Survey
 
     if isinstance(result, Survey):
         click.echo("\n".join(summary_lines(summarize(result))))

@@ -23,9 +23,9 @@ def report(out: Path, output: Path | None, as_json: bool) -> None:
     import json
 
     from posetok.formats.atomic import replacing
-    from posetok.run.report import report_figures
-    from posetok.run.report_page import notices, report_page
-    from posetok.run.state import state_path
+    from posetok.report.figures import report_figures
+    from posetok.report.page import notices, report_page
+    from posetok.run.state.files import state_path
 
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("the name must end in .html", param_hint="--output")

@@ -35,7 +35,7 @@ def status(out: Path, as_json: bool) -> None:
 @_json_option
 def check(out: Path, deep: bool, as_json: bool) -> None:
     """Prove the output whole, or list what is wrong. Changes nothing."""
-    from posetok.run.check import check
+    from posetok.run.audit.check import check
 
     audit = check(out, deep)
     if as_json:
@@ -58,7 +58,7 @@ def check(out: Path, deep: bool, as_json: bool) -> None:
 @out_argument
 def cancel(out: Path) -> None:
     """Stop a run's SLURM jobs. Finished shards are kept."""
-    from posetok.executors.submissions import cancel
+    from posetok.executors.slurm.submissions import cancel
 
     jobs = cancel(out).job_ids()
     click.echo(f"Cancelled job {jobs}" if jobs else "No job of this run is alive")

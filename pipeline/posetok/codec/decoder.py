@@ -7,9 +7,9 @@ from itertools import chain
 import numpy as np
 
 from posetok.codec.decoded import Decoded, Problem
-from posetok.codec.parse import Evaluator, Fault
-from posetok.codec.parse_text import Window, find_windows
-from posetok.codec.passages import Source
+from posetok.codec.parsing.parsed import Evaluator, Fault
+from posetok.codec.parsing.passages import Source
+from posetok.codec.parsing.sections import Window, find_windows
 from posetok.errors import DataError, UsageError
 from posetok.pose.body import JOINTS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.compact import Directions, require_canonical
-from posetok.codec.compact_vocabulary import compact_vocabulary
-from posetok.codec.curvature import curvature_knots
-from posetok.codec.jit_cache import share_between_hosts
+from posetok.codec.compact.knots import Directions, require_canonical
+from posetok.codec.compact.vocabulary import compact_vocabulary
+from posetok.codec.search.jit_cache import share_between_hosts
 from posetok.codec.settings import TokenSettings
-from posetok.codec.vocabulary import vocabulary
-from posetok.codec.xyz import RANGE_M, Knots
+from posetok.codec.xyz.curvature import curvature_knots
+from posetok.codec.xyz.knots import RANGE_M, Knots
+from posetok.codec.xyz.vocabulary import vocabulary
 from posetok.pose.body import JOINT_COUNT, MIN_WINDOW_FRAMES
 
 
@@ -68,11 +68,11 @@ def _choose_knots(
     if settings.bound_mm is None:
         knots = curvature_knots(poses, settings)
     elif settings.method == "fit":
-        from posetok.codec.fit import fit_knots
+        from posetok.codec.xyz.fit import fit_knots
 
         knots = fit_knots(poses, settings.bound_mm, settings.most_knots)
     else:
-        from posetok.codec.compact_fit import fit_directions
+        from posetok.codec.compact.fit import fit_directions
 
         directions, is_timed = fit_directions(poses, settings.bound_mm, settings.most_knots)
         return directions, *directions.token_ids(is_timed)

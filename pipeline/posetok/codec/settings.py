@@ -22,6 +22,7 @@ TOLERANCE_FLOORS_MM: dict[Method, tuple[float, str]] = {
 
 class TokenSettings(Section):
     method: Method = Field("curvature", description="how knots are chosen and written")
+    body: Literal["h36m17", "smpl22"] = Field("h36m17", description="the joints that are kept")
     tau_low: float = Field(0.005, ge=0, description="curvature under which a joint gets 2 knots")
     tau_high: float = Field(0.05, ge=0, description="curvature under which a joint gets 4 knots")
     tolerance_mm: float | None = Field(

@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass
 
 from posetok.errors import UsageError
-from posetok.run.plan import Shard
+from posetok.run.state.plan import Shard
 
 log = logging.getLogger(__name__)
 

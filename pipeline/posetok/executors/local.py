@@ -11,10 +11,10 @@ from typing import Literal
 
 from posetok.errors import PosetokError
 from posetok.executors.progress import Progress
-from posetok.run.attempts import discard_stopped_attempt
 from posetok.run.job import Job
-from posetok.run.plan import Shard
-from posetok.run.reattempt import FORK, bring_up_to_date, cause_of_death
+from posetok.run.state.attempts import discard_stopped_attempt
+from posetok.run.state.plan import Shard
+from posetok.run.worker.catch_up import FORK, bring_up_to_date, cause_of_death
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)

@@ -4,12 +4,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from posetok.executors.scheduler import SchedulerError
-from posetok.executors.submissions import Queue, load_submissions
-from posetok.run.attempts import attempt_folders, is_in_flight
-from posetok.run.plan import load_plan
-from posetok.run.summary import summarize
-from posetok.run.survey import Survey
+from posetok.executors.slurm.scheduler import SchedulerError
+from posetok.executors.slurm.submissions import Queue, load_submissions
+from posetok.run.audit.summary import summarize
+from posetok.run.audit.survey import Survey
+from posetok.run.state.attempts import attempt_folders, is_in_flight
+from posetok.run.state.plan import load_plan
 
 SHARD_STATES = ("done", "failed", "running", "queued", "lost", "to_do")
 

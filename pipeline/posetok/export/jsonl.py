@@ -7,10 +7,10 @@ from pathlib import Path
 from posetok.errors import UsageError
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
 from posetok.export.token_run import TokenRun
-from posetok.formats.blocks import JSONL_SUFFIXES
-from posetok.formats.records import read_tokens, token_line
-from posetok.run.sinks import check_file_name
-from posetok.run.state import state_path
+from posetok.formats.records.blocks import JSONL_SUFFIXES
+from posetok.formats.records.read import read_tokens, token_line
+from posetok.run.state.files import state_path
+from posetok.run.worker.sinks import check_file_name
 
 SUFFIX = JSONL_SUFFIXES["tokens"]
 

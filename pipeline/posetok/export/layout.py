@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from posetok.codec import grid
-from posetok.codec.compact import NO_KNOT, Directions
-from posetok.codec.compact_vocabulary import compact_vocabulary
-from posetok.codec.vocabulary import LEVELS, vocabulary
-from posetok.codec.xyz import RANGE_M, Knots
+from posetok.codec.compact import grid
+from posetok.codec.compact.knots import NO_KNOT, Directions
+from posetok.codec.compact.vocabulary import compact_vocabulary
+from posetok.codec.xyz.knots import RANGE_M, Knots
+from posetok.codec.xyz.vocabulary import LEVELS, vocabulary
 from posetok.pose.body import BONE_LENGTHS, FPS, JOINT_COUNT, JOINTS, PARENTS
 
 

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.codec.decoder import decode_text
+from posetok.codec.onnx.graph import OPSET, onnx
 from posetok.errors import import_extra
 from posetok.export.layout import Layout
 from posetok.export.onnx_decoder import PAD_ID, decoder_model
-from posetok.export.onnx_graph import OPSET, onnx
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
 from posetok.export.vocab import vocab_text
 

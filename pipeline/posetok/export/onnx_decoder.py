@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec import compact_vocabulary as compact
-from posetok.codec import parse_xyz as xyz
-from posetok.codec.grid import GRID_SIZES, GRID_STARTS, all_points
-from posetok.codec.vocabulary import CLOSE_IDS, LEVELS
-from posetok.codec.xyz import RANGE_M
+from posetok.codec.compact import vocabulary as compact
+from posetok.codec.compact.grid import GRID_SIZES, GRID_STARTS, all_points
+from posetok.codec.onnx.graph import BOOL, FLOAT, INT, Graph, Tensor
+from posetok.codec.onnx.pchip import interpolate
+from posetok.codec.xyz import well_formed as xyz
+from posetok.codec.xyz.knots import RANGE_M
+from posetok.codec.xyz.vocabulary import CLOSE_IDS, LEVELS
 from posetok.export.layout import Layout
-from posetok.export.onnx_graph import BOOL, FLOAT, INT, Graph, Tensor
-from posetok.export.onnx_pchip import interpolate
 from posetok.pose.body import BONE_LENGTHS, JOINT_COUNT, PARENTS
 
 PAD_ID = -1

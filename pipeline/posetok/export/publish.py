@@ -11,7 +11,7 @@ from typing import Any
 
 from posetok.errors import PosetokError, UsageError
 from posetok.formats.atomic import sync
-from posetok.run.state import file_checksum
+from posetok.run.state.files import file_checksum
 
 SIDECAR_VERSION = 1
 

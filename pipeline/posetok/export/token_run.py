@@ -9,7 +9,7 @@ import msgspec
 
 from posetok.errors import PosetokError, UsageError
 from posetok.export.layout import Layout
-from posetok.run.survey import finished_run
+from posetok.run.audit.survey import finished_run
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from posetok.codec.decoder import decode_text
-from posetok.codec.vocabulary import AGENT_CLOSE, AGENT_OPEN
+from posetok.codec.xyz.vocabulary import AGENT_CLOSE, AGENT_OPEN
 from posetok.errors import DataError, UsageError, import_extra
 from posetok.export.layout import Layout
 from posetok.export.publish import Figures, Published, ValidationFailed, publish

@@ -9,8 +9,8 @@ from typing import Any
 from posetok.codec.decoder import decode_text
 from posetok.codec.encoder import check_encodable
 from posetok.errors import UsageError
-from posetok.formats.blocks import Kind, record_stem
-from posetok.formats.records import read_frames, read_tokens, read_windows
+from posetok.formats.records.blocks import Kind, record_stem
+from posetok.formats.records.read import read_frames, read_tokens, read_windows
 from posetok.formats.tracks.read import read_tracks, track_stem
 from posetok.inspection.findings import Findings
 from posetok.inspection.steps import follow_frames, follow_tokens, follow_track, follow_windows

@@ -11,7 +11,7 @@ from posetok.inspection.animation import MAX_FRAMES
 from posetok.pose.body import FPS, JOINT_COUNT
 from posetok.pose.geometry import Floats
 from posetok.pose.track import Axis, Tally
-from posetok.run.stats import ErrorMeter
+from posetok.run.state.quality import ErrorMeter
 
 # (n, 2) starts and ends in seconds.
 Spans = NDArray[np.float64]

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from posetok.errors import DataError, UsageError
-from posetok.formats.blocks import JSONL_SUFFIXES, Kind
-from posetok.formats.records import record_kind
+from posetok.formats.records.blocks import JSONL_SUFFIXES, Kind
+from posetok.formats.records.read import record_kind
 from posetok.formats.tracks.read import describe, require_declarations
 from posetok.inspection.animation import animate
 from posetok.inspection.examine import examine, listed
@@ -17,9 +17,9 @@ from posetok.inspection.text import step_lines, window_lines
 from posetok.pose.body import FPS
 from posetok.run.config import Config
 from posetok.run.defaults import complete
-from posetok.run.plan import Plan
 from posetok.run.recipe import INPUT_KINDS
-from posetok.run.sinks import check_file_name
+from posetok.run.state.plan import Plan
+from posetok.run.worker.sinks import check_file_name
 
 _HOLDS = {"frames": "clean frames", "windows": "windows", "tokens": "token records"}
 # Settings that only say where in the file things are, and so still call for a suggestion.

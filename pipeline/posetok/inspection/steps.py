@@ -10,10 +10,10 @@ from posetok.codec.encoder import check_encodable, encode_windows, joint_errors_
 from posetok.errors import DataError
 from posetok.inspection.findings import Findings, Window, spans
 from posetok.pose.body import FPS
-from posetok.pose.clean import clean_frames
-from posetok.pose.faults import REASONS
-from posetok.pose.resample import bracket
-from posetok.pose.screening import screen
+from posetok.pose.cleaning.clean import clean_frames
+from posetok.pose.cleaning.faults import REASONS
+from posetok.pose.cleaning.resample import bracket
+from posetok.pose.cleaning.screening import screen
 from posetok.pose.track import Frames, Track, Windows
 from posetok.pose.window import cut_windows, window_starts
 from posetok.run.config import Config

@@ -1,6 +1,6 @@
 """Axes, bones and body size.
 
-Cleaning holds poses as planes, (3, T, 17), so that numpy's inner loops are long. It uses only
+Cleaning holds poses as planes, (3, T, J), so that numpy's inner loops are long. It uses only
 operations that IEEE 754 rounds exactly, in a fixed order, so every CPU gives the same bits.
 """
 
@@ -10,18 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import BONE_LENGTHS, BONES, JOINT_COUNT, PARENTS
+from posetok.pose.body import Body
 from posetok.pose.track import Axis
 
 Floats = NDArray[np.float32]
-
-# A body length is the chain of bones from an ankle to the top of the head, without the hip.
-BODY_METRES = sum(
-    BONES[joint][1] for joint in ("r_ankle", "r_knee", "spine", "thorax", "nose", "head_top")
-)
-# Bone b ends at joint b + 1.
-BONE_PARENTS = np.array(PARENTS[1:])
-CANONICAL_METRES = np.array(BONE_LENGTHS[1:], np.float32)
 
 # The rotation that takes each up axis to +y. It turns about x, or about z when x is up.
 _TO_Y_UP = {
@@ -35,7 +27,7 @@ _TO_Y_UP = {
 
 
 def rotated_planes(poses: Floats, source_up: Axis, target_up: Axis) -> Floats:
-    """(T, 17, 3) poses as new (3, T, 17) planes, with `source_up` turned to `target_up`."""
+    """(T, J, 3) poses as new (3, T, J) planes, with `source_up` turned to `target_up`."""
     planes = np.empty((3, *poses.shape[:2]), np.float32)
     for plane, (axis, sign) in zip(planes, _source_axes(source_up, target_up), strict=True):
         np.multiply(poses[..., axis], sign, out=plane)
@@ -53,13 +45,19 @@ def norms(planes: Floats) -> Floats:
     return np.sqrt(x + y + z)
 
 
-def bone_vectors(planes: Floats) -> Floats:
-    return planes[..., 1:] - planes.take(BONE_PARENTS, axis=2)
+def bone_vectors(planes: Floats, body: Body) -> Floats:
+    """Bone b ends at joint b + 1."""
+    return planes[..., 1:] - planes.take(body.parents[1:], axis=2)
+
+
+def canonical_metres(body: Body) -> Floats:
+    return np.array(body.lengths[1:], np.float32)
 
 
 def at_rows(planes: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
-    """Each joint from its own row: `rows` is (n, 17)."""
-    return planes.reshape(len(planes), -1).take(rows * JOINT_COUNT + np.arange(JOINT_COUNT), axis=1)
+    """Each joint from its own row: `rows` is (n, J)."""
+    joints = rows.shape[1]
+    return planes.reshape(len(planes), -1).take(rows * joints + np.arange(joints), axis=1)
 
 
 def row_medians(values: Floats) -> Floats:
@@ -68,11 +66,11 @@ def row_medians(values: Floats) -> Floats:
     return np.sort(values, axis=1)[np.arange(len(values)), (counts - 1) // 2]
 
 
-def with_canonical_bones(planes: Floats) -> Floats:
+def with_canonical_bones(planes: Floats, body: Body) -> Floats:
     """Keep the pelvis and each bone's direction. Joints beyond a missing one become missing."""
-    bones = bone_vectors(planes)
-    bones *= CANONICAL_METRES / norms(bones)
+    bones = bone_vectors(planes, body)
+    bones *= canonical_metres(body) / norms(bones)
     rebuilt = planes.copy()
-    for bone, parent in enumerate(BONE_PARENTS):
+    for bone, parent in enumerate(body.parents[1:]):
         rebuilt[..., bone + 1] = rebuilt[..., parent] + bones[..., bone]
     return rebuilt

@@ -48,6 +48,9 @@ class CleanSettings(Section):
     )
     center: bool = Field(True, description="put the pelvis at the origin")
     canonical_bones: bool = Field(True, description="give every bone its canonical length")
+    travel: bool | None = Field(
+        None, description="keep the pelvis's path beside the pose; on for a method that writes it"
+    )
 
     @field_validator("smooth_frames")
     @classmethod

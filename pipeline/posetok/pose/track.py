@@ -1,14 +1,15 @@
 """What passes between the stages: a track, clean frames, windows, and the tally of losses."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.pose.body import JOINT_COUNT
+from posetok.pose.body import H36M17, Body
 
 Units = Literal["m", "cm", "mm", "relative"]
 Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
@@ -20,23 +21,41 @@ MAX_TRACK_FRAMES = 10_000_000
 MAX_TRACK_SECONDS = 1_000_000
 
 
+class TrackId(NamedTuple):
+    """Whose motion it is. The parts travel apart, and are never parsed back out of `name`."""
+
+    video: str
+    suffix: str = ""  # tells apart the people or samples of one video, such as "_p1"
+
+    @property
+    def name(self) -> str:
+        """The `video_id` of the track's records."""
+        return self.video + self.suffix
+
+
 @dataclass(frozen=True)
 class Track:
-    """One person's motion in H36M joint order, in the units and axes that it was saved in."""
+    """One person's motion in a body's joint order, in the units and axes that it was saved in."""
 
-    video_id: str
-    positions: NDArray[np.float32]  # (T, 17, 3); NaN where a joint is missing
+    id: TrackId
+    positions: NDArray[np.float32]  # (T, J, 3); NaN where a joint is missing
     units: Units
     up: Axis
     fps: float
     times: NDArray[np.float64] | None = None  # (T,) rising seconds; None means row / fps
-    confidence: NDArray[np.float32] | None = None  # (T, 17)
+    confidence: NDArray[np.float32] | None = None  # (T, J)
     presence: NDArray[np.float32] | None = None  # detector score of video frame i, at i / fps
+    body: Body = H36M17
+    travels: bool = True  # False if the pelvis is fixed or follows the camera, as a lifter's does
+
+    @property
+    def video_id(self) -> str:
+        return self.id.name
 
     def __post_init__(self) -> None:
-        shape = self.positions.shape
-        if shape[1:] != (JOINT_COUNT, 3):
-            raise DataError(f"expected positions of shape (T, {JOINT_COUNT}, 3), got {shape}")
+        shape, joints = self.positions.shape, len(self.body.joints)
+        if shape[1:] != (joints, 3):
+            raise DataError(f"expected positions of shape (T, {joints}, 3), got {shape}")
         if shape[0] > MAX_TRACK_FRAMES:
             raise DataError(
                 f"{shape[0]:,} frames is over the limit of {MAX_TRACK_FRAMES:,}; split the track"
@@ -82,14 +101,32 @@ class Track:
             )
 
 
+# What is known of each frame beside its pose, by name. Cleaning makes these, and what follows
+# passes on any that it does not know:
+#   presence ()      the detector's score; windowing uses it up
+#   travel   (3,)    the pelvis's path, scaled to the canonical legs; NaN if the track has none
+#   scale    ()      by which that path was multiplied
+#   source   (J, 3)  the joints before smoothing, centring and canonical bones
+Channels = Mapping[str, NDArray[np.float32]]
+
+
 @dataclass(frozen=True)
 class Frames:
     """A block of one video's clean track. A video's blocks follow each other in time."""
 
     video_id: str
     frame_ids: NDArray[np.int64]  # (n,) rising, on the 30 fps timeline; absent ids are gaps
-    poses: NDArray[np.float32]  # (n, 17, 3); NaN where a joint is missing
-    presence: NDArray[np.float32] | None = None  # (n,)
+    poses: NDArray[np.float32]  # (n, J, 3); NaN where a joint is missing
+    channels: Channels = field(default_factory=dict)  # each (n, ...)
+
+    def rows(self, rows: Any) -> "Frames":
+        channels = {name: values[rows] for name, values in self.channels.items()}
+        return Frames(self.video_id, self.frame_ids[rows], self.poses[rows], channels)
+
+    @classmethod
+    def joined(cls, blocks: "list[Frames]") -> "Frames":
+        ids = np.concatenate([block.frame_ids for block in blocks])
+        return cls(blocks[0].video_id, ids, *_joined(blocks))
 
 
 @dataclass(frozen=True)
@@ -98,7 +135,34 @@ class Windows:
 
     video_id: str
     window_ids: NDArray[np.int64]  # (N,)
-    poses: NDArray[np.float32]  # (N, W, 17, 3), finite
+    poses: NDArray[np.float32]  # (N, W, J, 3), finite
+    channels: Channels = field(default_factory=dict)  # each (N, W, ...)
+
+    def rows(self, rows: Any) -> "Windows":
+        channels = {name: values[rows] for name, values in self.channels.items()}
+        return Windows(self.video_id, self.window_ids[rows], self.poses[rows], channels)
+
+    @classmethod
+    def joined(cls, blocks: "list[Windows]") -> "Windows":
+        ids = np.concatenate([block.window_ids for block in blocks])
+        return cls(blocks[0].video_id, ids, *_joined(blocks))
+
+
+def _joined(blocks: list[Frames] | list[Windows]) -> tuple[NDArray[np.float32], Channels]:
+    """The blocks' poses and channels. A channel is NaN in the blocks that lack it."""
+    shapes = {name: each.shape[1:] for block in blocks for name, each in block.channels.items()}
+    channels = {
+        name: np.concatenate(
+            [
+                block.channels[name]
+                if name in block.channels
+                else np.full((len(block.poses), *shape), np.nan, np.float32)
+                for block in blocks
+            ]
+        )
+        for name, shape in shapes.items()
+    }
+    return np.concatenate([block.poses for block in blocks]), channels
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Cut clean frames into windows that start at multiples of the stride and lack no joint."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,16 +28,17 @@ def cut_windows(
         if tail is None:
             first_id = int(block.frame_ids[0])
         else:
-            block = _joined(tail, block)
+            block = Frames.joined([tail, block])
         rows = _whole_window_rows(block, length, stride)
         is_absent = _is_absent(block, rows, settings)
         whole, absent = whole + len(rows), absent + int(is_absent.sum())
         rows = rows[~is_absent]
         for at in range(0, len(rows), batch):
             starts = rows[at : at + batch]
-            poses = block.poses[starts[:, None] + np.arange(length)]
-            yield Windows(block.video_id, block.frame_ids[starts], poses)
-        tail = _last(block, length - 1)
+            cut = block.rows(starts[:, None] + np.arange(length))
+            channels = {name: each for name, each in cut.channels.items() if name != "presence"}
+            yield Windows(block.video_id, block.frame_ids[starts], cut.poses, channels)
+        tail = block.rows(slice(1 - length, None))
 
     if tail is not None:
         starts_on_timeline = window_starts(first_id, int(tail.frame_ids[-1]), settings)
@@ -64,10 +64,10 @@ def _whole_window_rows(block: Frames, length: int, stride: int) -> NDArray[np.in
 def _is_absent(
     block: Frames, rows: NDArray[np.intp], settings: WindowSettings
 ) -> NDArray[np.bool_]:
-    if block.presence is None or not settings.min_presence:
+    if "presence" not in block.channels or not settings.min_presence:
         return np.zeros(len(rows), bool)
     # Written this way round, a frame without a score (NaN) is absent.
-    is_low = ~(block.presence >= np.float32(settings.min_presence))
+    is_low = ~(block.channels["presence"] >= np.float32(settings.min_presence))
     share = _count_in_windows(is_low, rows, settings.frames) / settings.frames
     return share >= settings.absent_share
 
@@ -77,20 +77,3 @@ def _count_in_windows(
 ) -> NDArray[np.int64]:
     before = np.concatenate([[0], np.cumsum(flags)])
     return before[rows + length] - before[rows]
-
-
-def _last(block: Frames, count: int) -> Frames:
-    presence = None if block.presence is None else block.presence[-count:]
-    return Frames(block.video_id, block.frame_ids[-count:], block.poses[-count:], presence)
-
-
-def _joined(first: Frames, second: Frames) -> Frames:
-    ids = np.concatenate([first.frame_ids, second.frame_ids])
-    joined = Frames(second.video_id, ids, np.concatenate([first.poses, second.poses]))
-    if first.presence is None and second.presence is None:
-        return joined
-    scores = [
-        np.full(len(part.frame_ids), np.nan, np.float32) if part.presence is None else part.presence
-        for part in (first, second)
-    ]
-    return replace(joined, presence=np.concatenate(scores))

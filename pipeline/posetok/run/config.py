@@ -13,6 +13,7 @@ from posetok.codec.settings import TokenSettings
 from posetok.errors import UsageError
 from posetok.formats.tracks.presets import PRESETS
 from posetok.formats.tracks.settings import SourceSettings
+from posetok.pose.body import BODIES, Body
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.section import Section
 
@@ -111,6 +112,15 @@ class Config(Section):
     tokens: TokenSettings = Field(default_factory=TokenSettings)
     run: RunSettings = Field(default_factory=RunSettings)
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
+
+    @property
+    def body(self) -> Body:
+        return BODIES[self.tokens.body]
+
+    @property
+    def cleaning(self) -> CleanSettings:
+        """The [clean] table, with `travel` decided."""
+        return self.clean.model_copy(update={"travel": bool(self.clean.travel)})
 
     def changed(self, overrides: Mapping[str, object]) -> "Config":
         """A copy with these `table.key` settings replaced."""

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from posetok.errors import PosetokError, UsageError
+from posetok.run.audit.survey import Survey
 from posetok.run.config import Config, Stage
-from posetok.run.plan import Plan, load_plan
 from posetok.run.recipe import INPUT_KINDS, OUTPUT_KINDS
-from posetok.run.survey import Survey
+from posetok.run.state.plan import Plan, load_plan
 
 log = logging.getLogger(__name__)
 

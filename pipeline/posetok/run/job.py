@@ -6,9 +6,9 @@ from pathlib import Path
 from posetok.codec.encoder import prepare
 from posetok.formats.tracks.read import side_fingerprint
 from posetok.run.config import Config, Stage
-from posetok.run.plan import Plan
 from posetok.run.recipe import INPUT_KINDS, OUTPUT_KINDS, digest
-from posetok.run.state import state_path
+from posetok.run.state.files import state_path
+from posetok.run.state.plan import Plan
 
 
 @dataclass(frozen=True)

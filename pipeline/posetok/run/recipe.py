@@ -6,9 +6,9 @@ import msgspec
 import xxhash
 
 from posetok.codec.settings import METHOD_VERSIONS
-from posetok.formats.blocks import Kind
+from posetok.formats.records.blocks import Kind
 from posetok.formats.tracks.read import READER_VERSION
-from posetok.pose.clean import CLEAN_VERSION
+from posetok.pose.cleaning.clean import CLEAN_VERSION
 from posetok.pose.window import WINDOW_VERSION
 from posetok.run.config import Config, Stage
 
@@ -32,7 +32,8 @@ def make_recipe(stage: Stage, config: Config) -> Recipe:
     if stage in ("run", "clean"):
         # What side files say about a video is in that input's receipt instead.
         recipe["source"] = config.source.model_dump(mode="json", exclude=_SIDE_FILES)
-        recipe["clean"] = config.clean.model_dump(mode="json")
+        recipe["clean"] = config.cleaning.model_dump(mode="json", exclude={"travel"})
+        recipe["clean"] |= {"travel": True} if config.cleaning.travel else {}
         versions |= {"read": READER_VERSION, "clean": CLEAN_VERSION}
     if stage in ("run", "window"):
         recipe["window"] = config.window.model_dump(mode="json")

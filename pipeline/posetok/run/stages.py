@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import IO
 
 from posetok.codec.encoder import check_encodable
-from posetok.formats.records import read_frames, read_windows
+from posetok.formats.records.read import read_frames, read_windows
 from posetok.formats.tracks.read import read_tracks
-from posetok.pose.clean import clean_track
+from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.track import Frames, Tally, Windows
 from posetok.pose.window import cut_windows
 from posetok.run.config import Config, Stage
-from posetok.run.plan import Member
+from posetok.run.state.plan import Member
 
 _HELD_BYTES = 48 * 2**20
 
@@ -33,7 +33,7 @@ def read_blocks(
             return
         for track in read_tracks(path, member.id, config.source, tally):
             videos.add(track.video_id)
-            yield from clean_track(track, config.clean, tally)
+            yield from clean_track(track, config.cleaning, tally)
             del track  # before the next one is loaded
 
     def windows() -> Iterator[Windows]:

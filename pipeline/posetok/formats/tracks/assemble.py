@@ -8,13 +8,17 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
-from posetok.formats.tracks.presence import presence_files, read_presence, scores_by_frame
 from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.side_files.presence import (
+    presence_files,
+    read_presence,
+    scores_by_frame,
+)
 from posetok.formats.tracks.timing import Timing, clip_timing
 from posetok.pose.body import JOINT_COUNT
-from posetok.pose.declarations import check_declarations
-from posetok.pose.skeletons import IDENTITY, SKELETONS, JointMap, map_joints
-from posetok.pose.track import Tally, Track
+from posetok.pose.mapping.declarations import check_declarations
+from posetok.pose.mapping.skeletons import IDENTITY, SKELETONS, JointMap, map_joints
+from posetok.pose.track import Tally, Track, TrackId
 
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
 NO_UP = "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x"
@@ -41,9 +45,8 @@ def assemble(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) 
     if settings.mirrored:
         positions[..., 1 if up[1] == "x" else 0] *= -1
     presence = _presence(clip, video_id, timing, settings, tally)
-    return Track(
-        video_id + clip.suffix, positions, units, up, timing.fps, timing.times, confidence, presence
-    )
+    track_id = TrackId(video_id, clip.suffix)
+    return Track(track_id, positions, units, up, timing.fps, timing.times, confidence, presence)
 
 
 def joint_map_for(clip: Clip, settings: SourceSettings) -> JointMap:

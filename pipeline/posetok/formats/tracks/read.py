@@ -8,9 +8,9 @@ from types import ModuleType
 
 from posetok.errors import DataError, UsageError
 from posetok.formats.tracks.assemble import NO_UNITS, NO_UP, assemble
-from posetok.formats.tracks.presence import presence_files
-from posetok.formats.tracks.rates import check_rate_table, rate_table
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
+from posetok.formats.tracks.side_files.presence import presence_files
+from posetok.formats.tracks.side_files.rates import check_rate_table, rate_table
 from posetok.formats.tracks.suggest import suggest
 from posetok.formats.tracks.timing import NO_RATE
 from posetok.pose.track import Tally, Track
@@ -29,8 +29,8 @@ _CONTAINERS = {
     ".jsonl.zst": "jsonl",
     ".parquet": "parquet",
     ".json": "json_document",
-    ".csv": "wide_csv",
-    ".tsv": "wide_csv",
+    ".csv": "csv",
+    ".tsv": "csv",
     ".trc": "trc",
 }
 _CANNOT_STATE_A_RATE = {"npy", "npz", "torch_zip"}
@@ -121,4 +121,4 @@ def _suffix(file_name: str) -> str:
 def _reader(path: Path) -> ModuleType:
     if not (suffix := _suffix(path.name)):
         raise DataError(f"not a track file: expected a name ending in {', '.join(_CONTAINERS)}")
-    return importlib.import_module(f"{__package__}.{_CONTAINERS[suffix]}")
+    return importlib.import_module(f"{__package__}.readers.{_CONTAINERS[suffix]}")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from posetok.pose.body import JOINTS
-from posetok.pose.skeletons import JointRule, Skeleton
+from posetok.pose.mapping.skeletons import JointRule, Skeleton
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
 from posetok.section import Section
 

@@ -9,8 +9,8 @@ from posetok.formats.tracks.assemble import joint_map_for, sample_of, small_bloc
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.presets import PRESETS
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.pose.declarations import Body, best_skeleton, check_three_dimensional
-from posetok.pose.skeletons import SKELETONS, map_joints
+from posetok.pose.mapping.declarations import Body, best_skeleton, check_three_dimensional
+from posetok.pose.mapping.skeletons import SKELETONS, map_joints
 
 Reader = Callable[[Path, SourceSettings], Iterator[Clip]]
 _NONE = np.empty((0, 1, 3))

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
-from posetok.formats.tracks.rates import rate_table
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
+from posetok.formats.tracks.side_files.rates import rate_table
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Tally
 
 NO_RATE = "the frame rate is not declared. Give --fps, or --fps-json with a rate for each video"

@@ -1,0 +1,1 @@
+"""The `compact` grammar: a knot is one token, the direction of a bone."""

@@ -1,1 +1,0 @@
-"""The compiled search behind `fit` and `compact`. Importing its modules imports numba."""

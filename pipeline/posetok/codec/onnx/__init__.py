@@ -1,0 +1,1 @@
+"""The parts from which a grammar builds its decoder as an ONNX graph."""

@@ -1,0 +1,1 @@
+"""Finds windows of tokens in any text, whatever their grammar."""

@@ -1,0 +1,115 @@
+"""Texts, records and files as pieces of bounded size that know where they came from."""
+
+import io
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from posetok.codec.compact import reader as parse_compact
+from posetok.codec.xyz import well_formed as parse_xyz
+from posetok.errors import DataError
+
+Source = str | Mapping[str, Any] | io.TextIOBase
+
+BATCH_CHARS = 1 << 20
+
+# A whole compact window is one match, as it has a parser of its own.
+TAG = re.compile(
+    f"{parse_xyz.TOKEN_PATTERN}|{parse_compact.WINDOW_PATTERN}|{parse_compact.TOKEN_PATTERN}"
+)
+_WINDOW_END = re.compile(
+    rf"</agent>|(?={parse_compact.HEADER_PATTERN})"
+    r"|</r_wrist>(?=[^<]*+<fps_\d+>[^<]*+<pelvis>)"
+)
+
+
+@dataclass
+class Passage:
+    """A text, or a part of a long one that ends between windows."""
+
+    text: str
+    source: int  # index of the text or record
+    label: str = ""
+    line: int = 1  # where the part starts
+    column: int = 1
+    is_last: bool = True
+
+    def place(self, tag: int, within: int) -> str:
+        if not self._tag_starts:
+            return self.label
+        start = self._tag_starts[tag] + within
+        newlines = bisect_right(self._line_starts, start)
+        column = start - self._line_starts[newlines - 1] + 1 if newlines else start + self.column
+        position = f"line {self.line + newlines}, column {column}"
+        return f"{self.label}, {position}" if self.label else position
+
+    @cached_property
+    def _tag_starts(self) -> list[int]:
+        return [match.start() for match in TAG.finditer(self.text)]
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [match.end() for match in re.finditer("\n", self.text)]
+
+
+def passage_batches(sources: Source | Iterable[Source]) -> Iterator[list[Passage]]:
+    batch: list[Passage] = []
+    size = 0
+    for passage in _passages(sources):
+        batch.append(passage)
+        size += len(passage.text) + 100  # an empty text takes room too
+        if size >= BATCH_CHARS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _passages(sources: Source | Iterable[Source]) -> Iterator[Passage]:
+    alone = isinstance(sources, str | bytes | Mapping | io.IOBase) or not isinstance(
+        sources, Iterable
+    )
+    each: Iterable[Any] = [sources] if alone else sources
+    for index, source in enumerate(each):
+        label = "" if alone else f"text {index}"
+        if isinstance(source, Mapping):
+            keys = [f"{key} {source[key]!r}" for key in ("video_id", "window_id") if key in source]
+            label = f"record {index}" + (f" ({', '.join(keys)})" if keys else "")
+            source = source.get("token_str")
+            if not isinstance(source, str):
+                raise DataError(f"{label} has no text under token_str")
+        if isinstance(source, str) and len(source) <= BATCH_CHARS:
+            yield Passage(source, index, label)
+        elif isinstance(source, str):
+            starts = range(0, len(source), BATCH_CHARS)
+            yield from _parts((source[at : at + BATCH_CHARS] for at in starts), index, label)
+        elif isinstance(source, io.TextIOBase):
+            yield from _parts(_chunks(source), index, label)
+        else:
+            raise DataError(
+                f"expected text, a token record or an open text file, got {type(source).__name__}. "
+                "Turn token ids into text first, with the tokenizer's decode"
+            )
+
+
+def _chunks(file: io.TextIOBase) -> Iterator[str]:
+    while chunk := file.read(BATCH_CHARS):
+        yield chunk
+
+
+def _parts(chunks: Iterable[str], source: int, label: str) -> Iterator[Passage]:
+    held: list[str] = []
+    line = column = 1
+    for chunk in chunks:
+        cut = max((match.end() for match in _WINDOW_END.finditer(chunk)), default=0)
+        if cut:
+            text = "".join([*held, chunk[:cut]])
+            yield Passage(text, source, label, line, column, is_last=False)
+            line += text.count("\n")
+            column = len(text) - text.rfind("\n") if "\n" in text else column + len(text)
+            held = []
+        held.append(chunk[cut:])
+    yield Passage("".join(held), source, label, line, column)

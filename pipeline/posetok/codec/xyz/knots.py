@@ -1,0 +1,64 @@
+"""The `xyz` grammar: a knot is a time token and three quantised coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.codec.pchip import interpolate
+from posetok.codec.xyz.vocabulary import (
+    CLOSE_IDS,
+    LEVEL_ZERO_IDS,
+    LEVELS,
+    OPEN_IDS,
+    TIME_IDS,
+    TOKEN_IDS,
+)
+from posetok.pose.body import FPS, JOINT_COUNT
+
+RANGE_M = 2.0
+
+
+def quantize(metres: NDArray[np.float32]) -> NDArray[np.uint8]:
+    # The order of these float32 operations decides values on a boundary, so it is fixed.
+    inside = np.clip(metres, -RANGE_M, RANGE_M)
+    return np.rint((inside + RANGE_M) / (2 * RANGE_M) * (LEVELS - 1)).astype(np.uint8)
+
+
+def dequantize(levels: NDArray[np.integer]) -> NDArray[np.float64]:
+    return levels / (LEVELS - 1) * (2 * RANGE_M) - RANGE_M
+
+
+@dataclass(frozen=True)
+class Knots:
+    """The knots of a batch of windows."""
+
+    is_knot: NDArray[np.bool_]  # (N, 17, W), true at the first and last frame
+    levels: NDArray[np.uint8]  # (knots, 3), in the order of `np.nonzero(is_knot)`
+
+    def poses(self) -> NDArray[np.float32]:
+        """What a decoder gets: (N, W, 17, 3)."""
+        frames = self.is_knot.shape[2]
+        curves = interpolate(self.is_knot.reshape(-1, frames), dequantize(self.levels))
+        return curves.reshape(-1, JOINT_COUNT, frames, 3).swapaxes(1, 2).astype(np.float32, "C")
+
+    def token_ids(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
+        sizes = 4 * self.is_knot.sum(axis=2) + 2
+        sizes[:, 0] += 1  # the fps token
+        ends = np.cumsum(sizes).reshape(sizes.shape)
+        offsets = np.concatenate([[0], ends[:, -1]])
+        opens = ends - sizes
+        opens[:, 0] += 1
+
+        ids = np.empty(offsets[-1], np.int32)
+        ids[offsets[:-1]] = TOKEN_IDS[f"<fps_{FPS}>"]
+        ids[opens] = OPEN_IDS
+        ids[ends - 1] = CLOSE_IDS
+        window, joint, time = np.nonzero(self.is_knot)
+        # Before a knot come earlier knots, two tags per earlier joint and a token per window.
+        at = 4 * np.arange(len(time)) + 2 * (window * JOINT_COUNT + joint) + window + 2
+        ids[at] = TIME_IDS[joint, time]
+        for axis in range(3):
+            ids[at + 1 + axis] = LEVEL_ZERO_IDS[joint, axis] + self.levels[:, axis]
+        return ids, offsets

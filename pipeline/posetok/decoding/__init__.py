@@ -1,0 +1,1 @@
+"""`posetok decode`: from files of tokens to files of motion."""

@@ -1,0 +1,1 @@
+"""Runs shards on SLURM. Nothing else imports submitit."""

@@ -1,0 +1,1 @@
+"""`posetok export megatron`."""

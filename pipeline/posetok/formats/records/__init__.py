@@ -1,0 +1,1 @@
+"""posetok's own frame, window and token records, as JSONL and Parquet."""

@@ -1,0 +1,1 @@
+"""Files that say more about a track, and lie beside it."""

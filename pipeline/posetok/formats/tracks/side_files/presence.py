@@ -1,0 +1,108 @@
+"""Person-detector scores, one for each frame of the video."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.errors import DataError
+from posetok.formats.tracks import limits
+from posetok.formats.tracks.readers.npy import open_arrays
+from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.tables.columns import COLUMNS, ticks_per_second
+from posetok.formats.tracks.text import parse_numbers, read_json, simple_name, text_lines
+from posetok.pose.track import Tally
+
+_SUFFIXES = (".npy", ".json", ".csv", ".txt")
+_SCORE_NAMES = ("presence", "score", "scores", "confidence", "conf")
+_SLACK_FRAMES = 2  # decoders disagree about a video's last frames
+
+
+def presence_files(folder: Path, ids: list[str]) -> list[Path]:
+    """The files of the first id that has any."""
+    for video_id in ids:
+        paths = [folder / f"{video_id}{suffix}" for suffix in _SUFFIXES]
+        if found := list(filter(os.path.isfile, paths)):
+            return found
+    return []
+
+
+def scores_by_frame(frames: NDArray, scores: NDArray) -> NDArray[np.float32]:
+    """Spread scores over the video's frames: the best of each frame's, and 0 where it has none."""
+    if not ((frames >= 0) & (frames == np.floor(frames))).all():
+        raise DataError("frame numbers must be whole, and no lower than source.first_frame")
+    limits.check_limit(frames.max(initial=0), 10 * limits.MAX_FRAMES, "frames")
+    spread = np.zeros(int(frames.max(initial=-1)) + 1, np.float32)
+    np.fmax.at(spread, frames.astype(np.intp), np.clip(scores, -1, 1e30))
+    return spread
+
+
+def read_presence(
+    paths: list[Path], frames: int, fps: float, settings: SourceSettings, tally: Tally
+) -> NDArray[np.float32]:
+    """The scores in a video's `presence_files`, for a track that spans `frames`."""
+    if len(paths) > 1:
+        raise DataError(f"both {paths[0]} and {paths[1]} hold its presence. Remove one")
+    try:
+        numbers, scores = _load(paths[0], frames, fps, settings)
+        dense = numbers is None
+        scores = scores_by_frame(np.arange(len(scores)) if numbers is None else numbers, scores)
+    except DataError as error:
+        raise DataError(f"presence file {paths[0]}: {error}") from error
+    if dense and abs(len(scores) - frames) > _SLACK_FRAMES:
+        tally.warnings.append(
+            f"{paths[0].name} has {len(scores)} presence scores for {frames} frames. They are "
+            "taken to be at the video's frame rate, and frames past the last count as absent"
+        )
+    return np.pad(scores, (0, max(0, frames - len(scores))))
+
+
+def _load(
+    path: Path, frames: int, fps: float, settings: SourceSettings
+) -> tuple[NDArray | None, NDArray]:
+    """Frame numbers, if the file has them, and scores."""
+    if path.suffix == ".npy":
+        arrays = list(open_arrays(path).values())
+        if len(arrays) != 1 or arrays[0].shape[1:] not in ((), (1,)) or not arrays[0].shape:
+            raise DataError(f"expected one score a frame, got {', '.join(map(str, arrays))}")
+        return None, arrays[0].read(np.float32).ravel()
+    if path.suffix == ".json":
+        document = read_json(path)
+        if isinstance(document, dict):
+            document = next((document[n] for n in _SCORE_NAMES if n in document), document)
+        if not isinstance(document, list):
+            raise DataError("expected a list of scores, one a frame")
+        return None, parse_numbers(document, lambda index: f"item {index + 1}")
+    lines = [line.strip() for line in "".join(text_lines(path)).rstrip().splitlines()]
+    if any(mark in line for line in lines[:50] for mark in ",;\t"):
+        return _load_columns(path, fps, settings)
+    if "" in lines:
+        raise DataError(f"line {lines.index('') + 1} is blank. Remove it, or write 0 for nobody")
+    header = bool(lines) and simple_name(lines[0]) in _SCORE_NAMES
+    # pandas heads a column that has no name with 0, which would delay every score by a frame.
+    header |= len(lines) == frames + 1 and lines[0] == "0" and "0" not in lines[1:]
+    return None, parse_numbers(lines[header:], lambda index: f"line {index + header + 1}")
+
+
+def _load_columns(
+    path: Path, fps: float, settings: SourceSettings
+) -> tuple[NDArray | None, NDArray]:
+    from posetok.formats.tracks.readers.csv import csv_tables
+    from posetok.formats.tracks.tables.lookalikes import COUNTERS
+
+    def find(header: tuple[str, ...], names: tuple[str, ...] = _SCORE_NAMES) -> str:
+        return next((column for column in header if simple_name(column) in names), "")
+
+    numbers, scores, counted = [], [np.empty(0)], [np.empty(0)]
+    for table in csv_tables(path, find, "a column named score, and perhaps frame"):
+        scores.append(table.numbers(find(tuple(table.columns))))
+        if frame := find(tuple(table.columns), COLUMNS["frame"]):
+            numbers.append(table.numbers(frame) - settings.first_frame)
+        elif time := find(tuple(table.columns), COLUMNS["time"]):
+            numbers.append(np.round(table.numbers(time) / ticks_per_second(time, settings) * fps))
+        elif counter := find(tuple(table.columns), tuple(COUNTERS)):
+            counted.append(table.numbers(counter))
+    if (np.diff(np.concatenate(counted)) != 1).any():
+        raise DataError("its index skips or repeats numbers. If they are frames, name it frame")
+    return np.concatenate(numbers) if numbers else None, np.concatenate(scores)

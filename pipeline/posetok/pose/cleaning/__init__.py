@@ -1,0 +1,1 @@
+"""From a track as it was saved to clean frames. `clean.py` is the way in."""

@@ -1,0 +1,152 @@
+"""From a track as a tool saved it to clean frames, block by block."""
+
+from collections.abc import Iterator
+from math import ceil, floor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.pose.body import FPS, Body
+from posetok.pose.cleaning.faults import REASONS
+from posetok.pose.cleaning.resample import bracket, resample
+from posetok.pose.cleaning.screening import BLOCK_FRAMES, Screened, screen
+from posetok.pose.geometry import Floats, rotated_planes, with_canonical_bones
+from posetok.pose.settings import CleanSettings
+from posetok.pose.track import METRES_PER_UNIT, Axis, Frames, Tally, Track
+from posetok.pose.travel import travel_of
+
+# Part of the recipe: raise it whenever the output changes.
+CLEAN_VERSION = 1
+
+_PERCENT_ABOVE = 20  # some detectors' scores pass 1, but not by this much
+
+
+def clean_track(
+    track: Track,
+    settings: CleanSettings,
+    tally: Tally,
+    block_frames: int = BLOCK_FRAMES,
+    with_source: bool = False,
+) -> Iterator[Frames]:
+    """The track's clean frames, which do not depend on `block_frames`.
+
+    They have the `source` channel if it is asked for, and always beside the travel.
+    """
+    if len(track.positions):
+        yield from clean_frames(
+            screen(track, settings, block_frames), settings, tally, block_frames, with_source
+        )
+
+
+def clean_frames(
+    screened: Screened,
+    settings: CleanSettings,
+    tally: Tally,
+    block_frames: int = BLOCK_FRAMES,
+    with_source: bool = False,
+) -> Iterator[Frames]:
+    track = screened.track
+    if track.confidence is not None and 0 < settings.min_confidence <= 1:
+        highest = np.fmax.reduce(track.confidence, axis=None)
+        if highest > _PERCENT_ABOVE:
+            tally.warnings.append(
+                f"confidence reaches {highest:g}, so clean.min_confidence of "
+                f"{settings.min_confidence:g} drops little. If it is a percentage, raise that"
+            )
+    timeline = range(ceil(screened.ticks[0]), floor(screened.ticks[-1]) + 1)
+    source_fps = track.fps if settings.resample else FPS
+    margin = settings.smooth_frames // 2
+    metres = METRES_PER_UNIT.get(track.units) or track.body.length / screened.body_length
+    up = settings.up or track.up
+    travel = travel_of(track, screened.faults.is_present, metres) if settings.travel else None
+    if travel and not travel.is_real:
+        tally.counts["videos.without_travel"] += 1
+    sightings = np.zeros(len(track.body.joints), np.int64)
+    whole = filled = unscored = 0
+    for ids, is_covered in _blocks(
+        screened, timeline, ceil(block_frames / max(source_fps / FPS, 1))
+    ):
+        padded = np.arange(
+            max(ids[0] - margin, timeline[0]), min(ids[-1] + margin, timeline[-1]) + 1
+        )
+        ids = ids[is_covered]
+        rows = ids - padded[0]
+        channels = {}
+        with np.errstate(all="ignore"):
+            planes, is_filled = resample(screened, padded)
+            # Counted now, before one missing joint takes those that hang from it along.
+            sightings += (~np.isnan(planes[0, rows])).sum(axis=0)
+            if with_source or travel:
+                channels["source"] = _stacked(planes.take(rows, axis=1) * metres, up)[0]
+            planes = _smoothed(planes, margin).take(rows, axis=1)
+            if travel:
+                channels |= travel.channels(_stacked(planes[..., :1] * metres, up)[0][:, 0])
+            poses, is_whole = _stacked(_normalized(planes, track.body, metres, settings), up)
+        whole += int(is_whole.sum())
+        filled += int(is_filled[rows].sum())
+        if track.presence is not None:
+            channels["presence"] = presence = _scores_at(track.presence, ids * (source_fps / FPS))
+            unscored += int(np.isnan(presence).sum())
+        yield Frames(track.video_id, ids, poses, channels)
+
+    dropped = np.bincount(screened.faults.reasons, minlength=len(REASONS)).tolist()
+    lacking = (len(timeline) - sightings).tolist()
+    losses = {f"frames.dropped.{name}": n for name, n in zip(REASONS[1:], dropped[1:], strict=True)}
+    joints = track.body.joints
+    losses |= {f"joint_missing.{name}": n for name, n in zip(joints, lacking, strict=True)}
+    tally.counts.update({name: count for name, count in losses.items() if count})
+    totals = {"read": sum(dropped), "timeline": len(timeline), "filled": filled, "clean": whole}
+    tally.counts.update({f"frames.{name}": count for name, count in totals.items()})
+    if unscored > 1:
+        tally.warnings.append(
+            f"{unscored:,} of {len(timeline):,} frames have no presence score and count as absent; "
+            "the presence file needs one for every frame of the video"
+        )
+
+
+def _blocks(
+    screened: Screened, timeline: range, size: int
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.bool_]]]:
+    """Consecutive frame ids, and which of them are not in a long stretch without rows."""
+    start = timeline.start
+    while start < timeline.stop:
+        ids = np.arange(start, min(start + size, timeline.stop))
+        low, high = bracket(screened.ticks, ids)
+        rows = slice(low[0], high[-1] + 1)
+        is_covered = screened.timing.rows(rows).are_joined(low - low[0], high - low[0])
+        if is_covered.any():
+            yield ids, is_covered
+        start = start + size if is_covered[-1] else ceil(screened.ticks[high[-1]])
+
+
+def _smoothed(planes: Floats, passes: int) -> Floats:
+    """A binomial filter. It is symmetric, so it has no lag, and a run's end frames stay put."""
+    for _ in range(passes):
+        middle = planes[:, 1:-1]
+        mean = ((planes[:, :-2] + planes[:, 2:]) / 2 + middle) / 2
+        np.copyto(middle, mean, where=~np.isnan(mean))
+    return planes
+
+
+def _normalized(planes: Floats, body: Body, metres: float, settings: CleanSettings) -> Floats:
+    if settings.center:
+        planes = planes - planes[..., :1]
+    planes *= metres
+    return with_canonical_bones(planes, body) if settings.canonical_bones else planes
+
+
+def _stacked(planes: Floats, up: Axis) -> tuple[Floats, NDArray[np.bool_]]:
+    """(n, J, 3) poses about the output's up axis, and which of them are whole."""
+    is_missing = np.logical_not(np.isfinite(planes).all(axis=0))
+    planes = rotated_planes(planes.transpose(1, 2, 0), "+y", up)
+    planes += 0  # turns -0.0 into 0.0
+    np.copyto(planes, np.nan, where=is_missing)
+    return np.stack(tuple(planes), axis=2), np.logical_not(is_missing.any(axis=1))
+
+
+def _scores_at(scores: Floats, source_frames: NDArray[np.floating]) -> Floats:
+    nearest = np.floor(source_frames + 0.5).astype(np.intp)
+    found = np.full(len(nearest), np.nan, np.float32)
+    is_scored = nearest < len(scores)
+    found[is_scored] = scores[nearest[is_scored]]
+    return found

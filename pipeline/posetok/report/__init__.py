@@ -1,0 +1,1 @@
+"""`posetok report`: a run's yield and quality on one page."""

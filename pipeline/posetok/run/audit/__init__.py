@@ -1,0 +1,1 @@
+"""Tells what is whole, for `status`, `check` and the closing summary."""

@@ -1,0 +1,135 @@
+"""`posetok check`: a read-only audit of an output folder."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from posetok.errors import DataError, UsageError
+from posetok.formats.records.read import read_frames, read_tokens, read_windows
+from posetok.pose.track import Tally
+from posetok.run.audit.survey import INPUTS_AWAY, Finding, Survey
+from posetok.run.job import Job
+from posetok.run.planning.listing import list_again
+from posetok.run.recipe import OUTPUT_KINDS
+from posetok.run.state.attempts import attempt_folders, is_in_flight, shards_with_attempts
+from posetok.run.state.files import STATE_FOLDER, DamagedStateError, state_path
+from posetok.run.state.plan import NoRunError, damaged_copies, load_plan
+from posetok.run.state.receipts import Output, claimed_outputs
+
+
+@dataclass(frozen=True)
+class Audit:
+    inventory: dict[str, dict[str, int]]  # kind of file: how many, and their bytes
+    findings: list[Finding]
+    inputs: dict[str, int]
+
+
+def check(out: Path, deep: bool) -> Audit:
+    # Listed before the receipts are read, so that a live run's new files are all accounted for.
+    files = dict(_files(out))
+    try:
+        plan = load_plan(out)
+    except (NoRunError, DamagedStateError) as error:
+        kind = "missing_state" if isinstance(error, NoRunError) else "damaged_state"
+        findings = [Finding(kind, str(state_path(out)), str(error))]
+        return Audit(_inventory(files, set(), set()), findings, {})
+
+    survey = Survey.take(out, plan, checksums=deep)
+    findings = [Finding("damaged_state", str(path)) for path in damaged_copies(out, plan)]
+    findings += [finding for state in survey.states for finding in state.findings]
+    findings += [Finding("failed_input", f.member.path, f.error) for f in survey.failures]
+    findings += _new_inputs(survey)
+    if not survey.job.inputs_here:
+        findings.append(Finding("changed_input", "all", INPUTS_AWAY))
+    findings += _temporary_folders(out)
+    ours = owned_outputs(survey)
+    findings += _strangers(survey, files.keys() - ours)
+    if deep:
+        findings += filter(None, (_undecodable(survey.job, output) for output in survey.outputs()))
+    return Audit(_inventory(files, ours, set(plan.foreign)), findings, survey.inputs())
+
+
+def owned_outputs(survey: Survey) -> set[str]:
+    names = {output.name for output in survey.outputs()}
+    for state in survey.states:
+        if not state.receipt:
+            names |= claimed_outputs(survey.job.out, state.shard.index)
+    return names
+
+
+def _files(out: Path) -> Iterator[tuple[str, int]]:
+    for folder, _, names in os.walk(out):
+        prefix = "" if folder == str(out) else os.path.relpath(folder, out) + "/"
+        for name in names:
+            with suppress(FileNotFoundError):
+                yield prefix + name, os.lstat(f"{folder}/{name}").st_size
+
+
+def _inventory(
+    files: dict[str, int], ours: set[str], foreign: set[str]
+) -> dict[str, dict[str, int]]:
+    inventory: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    inventory["output"].update(files=0, bytes=0)
+    for name, size in files.items():
+        if name.startswith(f"{STATE_FOLDER}/"):
+            kind = {"attempts": "temporary", "jobs": "logs"}.get(name.split("/")[1], "run state")
+        else:
+            kind = "output" if name in ours else "unverified" if name in foreign else "other"
+        inventory[kind].update(files=1, bytes=size)
+    return {kind: dict(totals) for kind, totals in inventory.items()}
+
+
+def _new_inputs(survey: Survey) -> list[Finding]:
+    try:
+        listed = list_again(survey.job.out, survey.plan).members
+    except UsageError as error:
+        return [Finding("new_input", "the inputs", str(error))]
+    known = set(survey.plan.members())
+    return [Finding("new_input", member.path) for member in listed if member not in known]
+
+
+def _temporary_folders(out: Path) -> Iterator[Finding]:
+    for index in shards_with_attempts(out):
+        for folder in attempt_folders(out, index):
+            kind = "in_flight" if is_in_flight(folder) else "abandoned"
+            if folder.exists():
+                yield Finding(kind, str(folder), f"temporary files of shard {index}")
+
+
+def _strangers(survey: Survey, names: set[str]) -> Iterator[Finding]:
+    out, inputs = survey.job.out, {member.path for member in survey.plan.members()}
+    for name in sorted(names):
+        path = f"{out}/{name}"
+        if name.startswith(f"{STATE_FOLDER}/") or path in inputs or name.endswith(".DS_Store"):
+            continue
+        if name in survey.job.foreign:
+            yield Finding("unverified", path, "it has no receipt; --overwrite redoes it")
+        elif name.endswith(".tmp"):
+            yield Finding("abandoned", path, "a temporary file, not posetok's; delete it")
+        else:
+            yield Finding("unaccounted", path, "no receipt names it; move or delete it")
+
+
+def _undecodable(job: Job, output: Output) -> Finding | None:
+    path = job.out / output.name
+    try:
+        records = sum(_decoded_batches(job, path))
+    except (DataError, OSError) as error:
+        return Finding("undecodable", str(path), str(error))
+    if records != output.records:
+        return Finding("undecodable", str(path), f"{records} records, not {output.records}")
+    return None
+
+
+def _decoded_batches(job: Job, path: Path) -> Iterator[int]:
+    from posetok.codec.decoder import decode_text
+
+    kind = OUTPUT_KINDS[job.stage]
+    if kind == "tokens":
+        return (len(decode_text(records).poses) for records in read_tokens(path))
+    if kind == "frames":
+        return (len(block.poses) for block in read_frames(path, ""))
+    return (len(block.poses) for block in read_windows(path, "", job.config.window, Tally()))

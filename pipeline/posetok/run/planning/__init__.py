@@ -1,0 +1,1 @@
+"""Finds a command's inputs, and groups them into shards."""

@@ -1,0 +1,1 @@
+"""Processes a shard and commits its output."""

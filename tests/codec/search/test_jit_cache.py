@@ -1,0 +1,107 @@
+"""The cache of compiled code, tried on a copy of the package with two tiny kernels added."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import posetok
+from posetok.codec.search import jit_cache
+
+CALLEE = "from posetok.codec.search.jit import kernel\n@kernel\ndef answer(): return {}\n"
+CALLER = """
+from posetok.codec.search.callee import answer
+from posetok.codec.search.jit import entry
+@entry
+def ask(): return answer()
+"""
+TASK = """
+import pathlib, sys
+from posetok.codec.search.jit_cache import share_between_hosts
+share_between_hosts(pathlib.Path(sys.argv[1]) if sys.argv[1:] else None)
+from posetok.codec.search.caller import ask
+_, cpu, features = ask.targetctx.codegen().magic_tuple()
+print(ask(), "loaded" if ask.stats.cache_hits else "compiled", cpu, features)
+"""
+
+
+def python(code, *arguments, **environment):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "XDG_"))}
+    command = [sys.executable, "-c", code, *arguments]
+    environment = {name: str(value) for name, value in environment.items()}
+    return subprocess.check_output(command, env=inherited | environment, text=True).strip()
+
+
+@pytest.fixture
+def codec(tmp_path):
+    package = tmp_path / "posetok"
+    shutil.copytree(Path(posetok.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    (package / "codec" / "search" / "caller.py").write_text(CALLER)
+    (package / "codec" / "search" / "callee.py").write_text(CALLEE.format(1))
+    return package / "codec"
+
+
+def test_built_once_for_any_cpu_and_again_when_a_callee_changes(codec, tmp_path):
+    assert python(TASK, PYTHONPATH=tmp_path) == "1 compiled generic"
+    assert python(TASK, PYTHONPATH=tmp_path) == "1 loaded generic"
+    (codec / "search" / "callee.py").write_text(CALLEE.format(22))
+    assert python(TASK, PYTHONPATH=tmp_path) == "22 compiled generic"
+
+
+def test_places_that_cannot_be_written_are_passed_over(codec, tmp_path):
+    # A file in a folder's place stops root too, which permissions do not.
+    for blocked in (codec / "__pycache__", codec / "search" / "__pycache__", tmp_path / "home"):
+        blocked.touch()
+    closed = {"PYTHONPATH": tmp_path, "HOME": tmp_path / "home"}
+    assert python(TASK, **closed) == "1 compiled generic"
+    assert python(TASK, tmp_path / "run", **closed) == "1 compiled generic"
+    assert python(TASK, tmp_path / "run", **closed) == "1 loaded generic"
+
+
+def test_a_build_in_a_read_only_place_is_reused(codec, tmp_path):
+    python(TASK, PYTHONPATH=tmp_path)
+    read_only = f"""
+import tempfile
+create = tempfile.TemporaryFile
+def refuse(*arguments, dir, **options):
+    if str(dir).startswith({str(codec)!r}):
+        raise PermissionError
+    return create(*arguments, dir=dir, **options)
+tempfile.TemporaryFile = refuse
+"""
+    assert python(read_only + TASK, PYTHONPATH=tmp_path, HOME=tmp_path) == "1 loaded generic"
+    assert list(tmp_path.glob(".cache/posetok/*/*/*.nbc"))
+
+
+def test_all_that_kernels_import_is_in_the_key():
+    sources = jit_cache.compiled_sources()
+    package = Path(posetok.__file__).parent
+    for source in sources:
+        for module in re.findall(r"^from posetok\.(\S+) import", source.read_text(), re.M):
+            path = package / f"{module.replace('.', '/')}.py"
+            assert path in sources
+
+
+def test_curvature_and_decoding_do_not_import_numba():
+    code = """
+import sys, numpy, posetok
+from posetok.codec.encoder import prepare
+from posetok.codec.settings import TokenSettings
+prepare(TokenSettings())
+posetok.decode(posetok.encode(numpy.zeros((8, 17, 3))))
+posetok.decode("<compact1_w8> <r_hip_d_0> <r_knee_d_0>", strict=False)
+print("numba" in sys.modules)
+"""
+    assert python(code) == "False"
+
+
+def test_the_build_for_any_cpu_gives_the_pinned_output():
+    tests = Path(__file__).with_name("test_search.py")
+    code = (
+        "import sys, pytest; sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', sys.argv[1]]))"
+    )
+    assert "2 passed" in python(code, f"{tests}::test_output_is_pinned", NUMBA_CPU_NAME="generic")

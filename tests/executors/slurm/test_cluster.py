@@ -1,0 +1,200 @@
+"""After each mishap on a real SLURM, the output has the bytes of a local run."""
+
+import os
+import shlex
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support import POSETOK, rewritten, stamps, until
+
+pytestmark = pytest.mark.slurm
+
+HELD = "v03_cleaned.jsonl"
+ONE_TASK = ["--set", "slurm.tasks=1"]
+SBATCH_SCRIPT = Path(__file__).parents[3] / "slurm" / "array.sbatch"
+
+
+def site(**settings):
+    return pytest.mark.parametrize("cluster", [settings], indirect=True, ids=["site"])
+
+
+def hold_one_shard(cluster, saboteur, *flags):
+    """Start a waiting run, and return once every shard but one is done."""
+    saboteur.hold_readers_of(HELD)
+    waiting = cluster.start_waiting(*flags)
+    until(saboteur.held)
+    until(lambda: cluster.status()["shards"]["done"] == 5)
+    return waiting, stamps(cluster.out)
+
+
+def finish(cluster, saboteur, waiting, before):
+    saboteur.release()
+    log = waiting.communicate(timeout=200)[1]
+    assert waiting.returncode == 0, log
+    assert rewritten(cluster.out, before) == {"v03_tokens.jsonl"}
+    cluster.assert_like_local()
+
+
+@pytest.mark.parametrize("srun", ["true", "false"])
+def test_time_limit(cluster, saboteur, srun):
+    flags = [*ONE_TASK, "--set", "slurm.time=1", "--set", f"slurm.srun={srun}"]
+    waiting, before = hold_one_shard(cluster, saboteur, *flags)
+    until(lambda: len(saboteur.held()) > 1, 200)
+    finish(cluster, saboteur, waiting, before)
+    assert cluster.submissions() == 1
+
+
+def test_dead_node_with_two_attempts_overlapping(cluster, saboteur):
+    waiting, before = hold_one_shard(cluster, saboteur, *ONE_TASK, "--set", "slurm.srun=false")
+    (node,) = cluster.queue("%N")
+    cluster.control("kill-node", node[1:])
+    until(lambda: len(saboteur.held()) > 1, 200)
+    assert all(map(psutil.pid_exists, saboteur.held()))
+    finish(cluster, saboteur, waiting, before)
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [{}, {"EXTRA_CONF": "SlurmctldParameters=preempt_send_user_signal"}],
+    indirect=True,
+    ids=["plain", "with_signal"],
+)
+def test_preemption(cluster, saboteur):
+    waiting, before = hold_one_shard(cluster, saboteur)
+    cluster.shell("sbatch", "-p", "urgent", "-N3", "--exclusive", "--wrap", "sleep 1")
+    until(lambda: len(saboteur.held()) > 1)
+    finish(cluster, saboteur, waiting, before)
+    assert cluster.submissions() == 1
+
+
+@pytest.mark.parametrize("cluster", [{}, {"ACCT": "1"}], indirect=True, ids=["plain", "accounting"])
+def test_clean_array(cluster):
+    flags = ["--format", "parquet"]
+    setup = ["--set", 'slurm.setup=["echo set-up ran"]', "--set", "slurm.partition=main"]
+    result = cluster.submit(*flags, *setup, env={"SBATCH_PARTITION": "nowhere"}, cwd="/")
+    assert "Submitted job" in result.stdout
+    until(lambda: not cluster.queue())
+    cluster.assert_like_local(*flags)
+    assert "nothing to do" in cluster.submit(*flags).stderr
+
+
+def test_task_killed(cluster, saboteur):
+    waiting, before = hold_one_shard(cluster, saboteur)
+    worker = psutil.Process(saboteur.held()[0])
+    for process in (worker.parent(), worker):
+        process.kill()
+    finish(cluster, saboteur, waiting, before)
+    assert cluster.submissions() == 2
+
+
+def test_scancel_then_retry(cluster, saboteur):
+    waiting, before = hold_one_shard(cluster, saboteur)
+    waiting.send_signal(signal.SIGINT)
+    assert "keep running" in waiting.communicate()[1]
+    assert "RUNNING" in cluster.queue()
+    cluster.shell("scancel", *cluster.queue("%i"))
+    until(lambda: not cluster.queue())
+    (lost,) = cluster.status()["lost"]
+    assert "CANCELLED" in Path(lost["log"]).read_text()
+    saboteur.release()
+    cluster.posetok("retry", cluster.out, "--wait")
+    assert rewritten(cluster.out, before) == {"v03_tokens.jsonl"}
+    cluster.assert_like_local()
+
+
+def test_cancel_ends_the_wait_and_nothing_is_resubmitted(cluster, saboteur):
+    waiting, _ = hold_one_shard(cluster, saboteur)
+    assert "cancel" in cluster.submit("--overwrite", expect=1).stderr
+    assert "Cancelled job" in cluster.posetok("cancel", cluster.out).stdout
+    waiting.communicate(timeout=60)
+    assert (waiting.returncode, cluster.queue(), cluster.submissions()) == (1, [], 1)
+
+
+def test_submitting_again_makes_no_duplicate(cluster):
+    with ThreadPoolExecutor() as pool:
+        results = pool.map(lambda _: cluster.submit("--set", "slurm.sbatch.hold=true"), range(3))
+        assert sum("Submitted job" in result.stdout for result in results) == 1
+    assert cluster.status()["shards"]["queued"] == 6
+    (job,) = set(cluster.queue("%F"))
+    cluster.shell("scontrol", "release", job)
+    cluster.submit("--wait")
+    cluster.assert_like_local()
+
+
+def test_a_shard_that_changes_in_the_queue_is_submitted_again(cluster):
+    cluster.submit("--set", "slurm.sbatch.hold=true")
+    (cluster.source / HELD).unlink()
+    assert "1 shard in 1 task" in cluster.submit("--set", "slurm.sbatch.hold=true").stderr
+    cluster.shell("scontrol", "release", ",".join(set(cluster.queue("%F"))))
+    until(lambda: not cluster.queue())
+    cluster.assert_like_local()
+
+
+def test_waiting_shows_why_tasks_die_and_gives_up(cluster):
+    setup = 'slurm.setup=["echo no such module", "exit 3"]'
+    assert "| no such module" in cluster.submit("--wait", "--set", setup, expect=1).stderr
+    assert cluster.submissions() == 3
+
+
+@site(EXTRA_CONF="MaxArraySize=2")
+def test_more_shards_than_the_array_limit(cluster):
+    assert "6 shards in 2 tasks" in cluster.submit("--wait", "--set", "slurm.tasks=50").stderr
+    cluster.assert_like_local()
+
+
+@site(ACCT="1", EXTRA_CONF="AccountingStorageEnforce=limits")
+def test_a_limit_on_submitted_jobs(cluster):
+    cluster.shell("sacctmgr", "-i", "modify", "user", "root", "set", "MaxSubmitJobs=2")
+    assert "in 1 task" in cluster.submit("--wait", "--set", "slurm.tasks=6").stderr
+    cluster.assert_like_local()
+
+
+def test_submission_from_inside_a_job(cluster):
+    command = shlex.join(map(str, [*POSETOK, *cluster.command, *ONE_TASK, "--wait"]))
+    cluster.shell("sbatch", "--wait", "--array=7", "--mem-per-cpu=300", "--wrap", command)
+    cluster.assert_like_local()
+
+
+def test_a_task_uses_all_its_cpus(cluster, saboteur):
+    for path in cluster.source.iterdir():
+        saboteur.hold_readers_of(path.name)
+    cluster.submit("--set", "slurm.cpus_per_task=6")
+    until(lambda: len(saboteur.held()) == 6)
+    assert cluster.queue() == ["RUNNING"]
+
+
+def test_failed_and_deadly_inputs_fail_their_task_alone(cluster, saboteur):
+    (cluster.source / "v00_cleaned.jsonl").write_text("{oops")
+    saboteur.kill_readers_of(HELD)
+    cluster.submit("--wait", *ONE_TASK, expect=1)
+    status = cluster.status()
+    assert status["inputs"].items() >= {"done": 4, "failed": 2, "pending": 0}.items()
+    assert all(
+        failure["error"] in Path(failure["log"]).read_text() for failure in status["failures"]
+    )
+    assert cluster.queue("%T", "-t", "all") == ["FAILED", "FAILED"]
+
+
+def test_what_would_never_run_is_refused(cluster):
+    assert "never start" in cluster.submit("--set", "slurm.cpus_per_task=9", expect=2).stderr
+    assert "partition" in cluster.submit("--set", "slurm.partition=nowhere", expect=1).stderr
+    assert not list(cluster.out.rglob("*.pkl"))
+    cluster.out = cluster.work / "100%"
+    assert "slurm.log_dir" in cluster.submit("--output-dir", cluster.out, expect=2).stderr
+    assert not cluster.queue("%T", "-t", "all")
+    logs = f"slurm.log_dir={cluster.work}/logs"
+    cluster.submit("--output-dir", cluster.out, "--set", logs, "--wait")
+    cluster.assert_like_local()
+
+
+@pytest.mark.parametrize("array", ["1-7:3", "2,3,9"])
+def test_plain_sbatch_script(cluster, array):
+    cluster.env["POSETOK"] = os.path.join(os.path.dirname(sys.executable), "posetok")
+    cluster.shell("sbatch", "--wait", f"--array={array}", SBATCH_SCRIPT, *cluster.command)
+    until(lambda: not cluster.queue())
+    cluster.assert_like_local()
