@@ -9,7 +9,7 @@ from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
-from posetok.formats.tracks.side_files.rates import rate_table
+from posetok.formats.tracks.side_files.rates import rate_table, unlisted
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Tally
 
 NO_RATE = "the frame rate is not declared. Give --fps, or --fps-json with a rate for each video"
@@ -52,7 +52,7 @@ def _stated_rate(
     if settings.fps_json is not None:
         table = rate_table(settings.fps_json)
         listed = next((name for name in (video_id + clip.suffix, video_id) if name in table), None)
-        absent = f"{video_id!r} is missing from the fps table {settings.fps_json}"
+        absent = f"{unlisted(video_id)} {settings.fps_json}"
         if listed is not None:
             try:
                 declared = parse_rate(table[listed])

@@ -45,3 +45,8 @@ def check_rate_table(path: Path) -> None:
         except ValueError as error:
             problem = problem or f"{video_id!r}: {error}"
     raise UsageError(f"--fps-json {path}: {problem}")
+
+
+def unlisted(video_id: str) -> str:
+    """Receipts are searched for these words, so they must stay as they are."""
+    return f"{video_id!r} is missing from the fps table"
