@@ -30,7 +30,7 @@ def test_spellings_of_axes_and_rates():
         *({"fps": rate} for rate in (0, -30, "nan", "30/0", "29,97", True)),
         {"up": "w"},
         {"axes": "time,joint"},
-        {"joints": {"neck": 1}},
+        {"joints": {"tail": 1}},
         {"joints": {"nose": {"a": 0.4}}},
     ],
 )
@@ -39,11 +39,12 @@ def test_impossible_settings(fields):
         SourceSettings(**fields)
 
 
-def test_presets_are_valid_and_only_generators_fix_a_rate():
+def test_presets_are_valid_and_only_some_fix_a_rate():
+    rates = {"mdm": 20, "humanml3d": 20, "aist": 60, "ntu": 30}
     assert set(PRESETS) == set(get_args(Preset))
     for name, tables in PRESETS.items():
         CleanSettings(**tables.get("clean", {}))
-        assert SourceSettings(**tables["source"]).fps == {"mdm": 20, "humanml3d": 20}.get(name)
+        assert SourceSettings(**tables["source"]).fps == rates.get(name)
 
 
 def test_nothing_is_guessed(tmp_path):

@@ -15,7 +15,7 @@ from posetok.formats.tracks.side_files.presence import (
     scores_by_frame,
 )
 from posetok.formats.tracks.timing import Timing, clip_timing
-from posetok.pose.body import JOINT_COUNT
+from posetok.pose.body import H36M17, Body
 from posetok.pose.mapping.declarations import check_declarations
 from posetok.pose.mapping.skeletons import IDENTITY, SKELETONS, JointMap, map_joints
 from posetok.pose.track import Tally, Track, TrackId
@@ -26,8 +26,10 @@ _SAMPLE_FRAMES = 48
 _HIGHEST_SCORE = 10  # leaves room for a count of people
 
 
-def assemble(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) -> Track:
-    units, up = clip.units or settings.units, settings.up
+def assemble(
+    clip: Clip, video_id: str, settings: SourceSettings, tally: Tally, body: Body = H36M17
+) -> Track:
+    units, up = clip.units or settings.units, settings.up or clip.up
     if units is None or up is None:
         raise DataError(NO_UP if units else NO_UNITS)
     if settings.units not in (None, units):
@@ -37,7 +39,8 @@ def assemble(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) 
             f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}. "
             "Check that it was not cut short"
         )
-    joint_map = joint_map_for(clip, settings)
+    tally.warnings += clip.warnings
+    joint_map = joint_map_for(clip, settings, body)
     timing = clip_timing(clip, video_id, settings, tally)
     positions, confidence, sample = _joints(clip, joint_map, timing.places)
     if settings.checks:
@@ -45,17 +48,27 @@ def assemble(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) 
     if settings.mirrored:
         positions[..., 1 if up[1] == "x" else 0] *= -1
     presence = _presence(clip, video_id, timing, settings, tally)
-    track_id = TrackId(video_id, clip.suffix)
-    return Track(track_id, positions, units, up, timing.fps, timing.times, confidence, presence)
+    return Track(
+        TrackId(video_id, clip.suffix),
+        positions,
+        units,
+        up,
+        timing.fps,
+        timing.times,
+        confidence,
+        presence,
+        body,
+        settings.travel and clip.travels,
+    )
 
 
-def joint_map_for(clip: Clip, settings: SourceSettings) -> JointMap:
-    count = clip.shape[1]
+def joint_map_for(clip: Clip, settings: SourceSettings, body: Body = H36M17) -> JointMap:
+    count, skeleton = clip.shape[1], clip.skeleton or settings.skeleton
     if clip.names is not None:
-        return map_joints(clip.names, settings.joints)
-    if settings.joints and settings.skeleton is None:
-        return map_joints([str(index) for index in range(count)], settings.joints)
-    skeleton = settings.skeleton or "h36m17"
+        return map_joints(clip.names, settings.joints, body)
+    if settings.joints and skeleton is None:
+        return map_joints([str(index) for index in range(count)], settings.joints, body)
+    skeleton = skeleton or "h36m17"
     if count != len(SKELETONS[skeleton]):
         fits = [f"--skeleton {name}" for name, names in SKELETONS.items() if len(names) == count]
         raise DataError(
@@ -64,7 +77,7 @@ def joint_map_for(clip: Clip, settings: SourceSettings) -> JointMap:
             + (f"Give {' or '.join(fits)}" if fits else "Map them under [source.joints]")
             + ", or declare another axis order with --set source.axes=…"
         )
-    return map_joints(SKELETONS[skeleton], settings.joints)
+    return map_joints(SKELETONS[skeleton], settings.joints, body)
 
 
 def small_blocks(clip: Clip) -> Iterator[NDArray]:
@@ -84,10 +97,10 @@ def sample_of(points: NDArray) -> NDArray:
 def _joints(
     clip: Clip, joint_map: JointMap, places: NDArray | None
 ) -> tuple[NDArray[np.float32], NDArray[np.float32] | None, NDArray]:
-    """Positions and confidence of the 17 joints, and a sample of the source's points."""
+    """Positions and confidence of the body's joints, and a sample of the source's points."""
     frames, count, width = clip.shape
-    positions = np.empty((frames, JOINT_COUNT, 3), np.float32)
-    confidence = np.empty((frames, JOINT_COUNT), np.float32) if width == 4 else None
+    positions = np.empty((frames, len(joint_map.weights), 3), np.float32)
+    confidence = np.empty((frames, len(joint_map.weights)), np.float32) if width == 4 else None
     samples, done = [np.empty((0, count, 3), np.float32)], 0
     for points in small_blocks(clip):
         rows = slice(done, done + len(points))
@@ -103,7 +116,7 @@ def _joints(
             confidence[where] = joint_map.confidence(points[..., 3])
         samples.append(sample_of(points))
     if clip.confidence is not None:
-        confidence = np.empty((frames, JOINT_COUNT), np.float32)
+        confidence = np.empty((frames, len(joint_map.weights)), np.float32)
         confidence[slice(None) if places is None else places] = joint_map.confidence(
             clip.confidence
         )

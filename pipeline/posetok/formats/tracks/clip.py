@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
-from posetok.pose.track import Units
+from posetok.pose.mapping.skeletons import Skeleton
+from posetok.pose.track import Axis, Units
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,9 @@ class Clip:
     units: Units | None = None
     fps: float | None = None
     stated_frames: int | None = None  # what a header claims
+    up: Axis | None = None  # used unless the user or a preset declares one
+    skeleton: Skeleton | None = None  # the order of unnamed points; comes before --skeleton
+    travels: bool = True  # False if the root is fixed or follows the camera
+    notes: tuple[str, ...] = ()  # how the file was understood, for `inspect`
+    warnings: tuple[str, ...] = ()  # what a run's summary must show
+    since: int = 1  # the reader's version from which this clip is read as it is now

@@ -1,53 +1,40 @@
 """The way in: any supported file to validated tracks."""
 
-import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from posetok.errors import DataError, UsageError
-from posetok.formats.tracks.assemble import NO_UNITS, NO_UP, assemble
+from posetok.formats.tracks.assemble import NO_UNITS, NO_UP, assemble, joint_map_for
+from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.presets import STATED_BY_FILES
+from posetok.formats.tracks.registry import READERS, reader_for, track_suffix
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.side_files.presence import presence_files
 from posetok.formats.tracks.side_files.rates import check_rate_table, rate_table
 from posetok.formats.tracks.suggest import suggest
 from posetok.formats.tracks.timing import NO_RATE
+from posetok.pose.body import H36M17, Body
 from posetok.pose.track import Tally, Track
 
-# Part of the recipe: raise it whenever the same file and settings give another track.
-READER_VERSION = 1
-
-# Suffix: the module that reads it, which has `read_clips(path, settings)` and `contents(path)`.
-_CONTAINERS = {
-    ".npy": "npy",
-    ".npz": "npz",
-    ".pt": "torch_zip",
-    ".pth": "torch_zip",
-    ".jsonl": "jsonl",
-    ".jsonl.gz": "jsonl",
-    ".jsonl.zst": "jsonl",
-    ".parquet": "parquet",
-    ".json": "json_document",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".trc": "trc",
-}
-_CANNOT_STATE_A_RATE = {"npy", "npz", "torch_zip"}
+READER_VERSION = 1  # what recipes hold; a reader's own version is in the registry
 
 
 def track_stem(file_name: str) -> str | None:
     """The name without its container's suffix, or None if it is not a track file."""
-    suffix = _suffix(file_name)
+    suffix = track_suffix(file_name)
     return file_name[: -len(suffix)] if suffix else None
 
 
 def read_tracks(
-    path: Path, video_id: str, settings: SourceSettings, tally: Tally
+    path: Path, video_id: str, settings: SourceSettings, tally: Tally, body: Body = H36M17
 ) -> Iterator[Track]:
     """Each video and person in the file, once. Ids that the file states replace `video_id`."""
     seen = set()
-    for clip in _reader(path).read_clips(path, settings):
+    for clip in reader_for(path.name).clips(path, settings):
         video = clip.video_id or video_id
         name = video + clip.suffix
         if name in seen:
@@ -56,23 +43,64 @@ def read_tracks(
         prefix = "" if name == video_id else f"{name}: "
         notes = Tally(tally.counts)
         try:
-            tracks = [assemble(clip, video, settings, notes)]
+            tracks = [assemble(clip, video, settings, notes, body)]
         except DataError as error:
             raise DataError(f"{prefix}{error}") from error
         tally.warnings += [prefix + warning for warning in notes.warnings]
         yield tracks.pop()  # no reference stays here while the next one loads
 
 
+def array_track(
+    points: ArrayLike, video_id: str, settings: SourceSettings, tally: Tally, body: Body = H36M17
+) -> Track:
+    """A track from (time, joint, xyz) in memory, mapped and checked as a file's would be."""
+    from posetok.formats.tracks.arrays.keys import check_pose_shape
+
+    try:
+        array = np.asarray(points, np.float32)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"expected an array of numbers: {error}") from error
+    axes = (settings.axes or "time,joint,xyz").split(",")
+    if array.ndim != 3 or len(axes) != 3:
+        raise DataError(
+            f"expected one person's array with the axes time, joint and xyz, got {array.shape}"
+        )
+    array = array.transpose([axes.index(name) for name in ("time", "joint", "xyz")])
+    check_pose_shape(array.shape, f"the array has shape {array.shape}", settings)
+    return assemble(Clip(array.shape, [array]), video_id, settings, tally, body)
+
+
+def reads_differently(path: Path, video_id: str, settings: SourceSettings, version: int) -> bool:
+    """Whether a file that this version of its reader accepted now gives other tracks, or none."""
+    reader = reader_for(path.name)
+    if reader.version <= version:
+        return False
+    try:
+        for clip in reader.clips(path, settings):
+            if max(clip.since, joint_map_for(clip, settings).since) > version:
+                return True
+            assemble(clip, clip.video_id or video_id, settings, Tally())
+    except DataError:
+        return True
+    return False
+
+
 def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> None:
     """Refuse to start when something is undeclared that these files cannot state themselves."""
-    containers = {_CONTAINERS.get(_suffix(path.name)) for path in paths}
-    problems = []
-    if settings.units is None and containers - {"trc"}:
-        problems.append(NO_UNITS)
-    if settings.up is None:
-        problems.append(NO_UP)
-    if settings.fps is None and settings.fps_json is None and containers & _CANNOT_STATE_A_RATE:
-        problems.append(NO_RATE)
+    suffixes = {track_suffix(path.name) for path in paths}
+    readers = [reader for reader in READERS.values() if suffixes.intersection(reader.suffixes)]
+    declared = {
+        "units": (settings.units, NO_UNITS),
+        "up": (settings.up, NO_UP),
+        "fps": (settings.fps or settings.fps_json, NO_RATE),
+    }
+    problems = [
+        problem
+        for name, (value, problem) in declared.items()
+        if value is None
+        and name not in STATED_BY_FILES.get(settings.preset or "", ())
+        and any(name not in reader.states for reader in readers)
+    ]
     if problems:
         if settings.preset is None:
             problems.append("--source sets what a known tool fixes; `posetok inspect` suggests one")
@@ -104,21 +132,9 @@ def side_fingerprint(video_id: str, settings: SourceSettings) -> str:
 
 def describe(path: Path, settings: SourceSettings) -> Iterator[str]:
     """What the file holds; then the flags that would read it, or the error that stops that."""
-    reader = _reader(path)
+    reader = reader_for(path.name)
     contents = reader.contents(path)
     yield from contents[:40]
     if len(contents) > 40:
         yield f"and {len(contents) - 40:,} more"
-    needs_rate = _CONTAINERS[_suffix(path.name)] in _CANNOT_STATE_A_RATE
-    yield from suggest(path, contents, reader.read_clips, settings, needs_rate)
-
-
-def _suffix(file_name: str) -> str:
-    lower = file_name.lower()
-    return next((s for s in _CONTAINERS if lower.endswith(s) and lower != s), "")
-
-
-def _reader(path: Path) -> ModuleType:
-    if not (suffix := _suffix(path.name)):
-        raise DataError(f"not a track file: expected a name ending in {', '.join(_CONTAINERS)}")
-    return importlib.import_module(f"{__package__}.readers.{_CONTAINERS[suffix]}")
+    yield from suggest(path, contents, reader.clips, settings, "fps" not in reader.states)

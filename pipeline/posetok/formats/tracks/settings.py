@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from posetok.pose.body import JOINTS
+from posetok.pose.body import BODIES
 from posetok.pose.mapping.skeletons import JointRule, Skeleton
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
 from posetok.section import Section
@@ -20,6 +20,14 @@ Preset = Literal[
     "opencap",
     "mdm",
     "humanml3d",
+    "bvh",
+    "c3d",
+    "amass",
+    "aist",
+    "gvhmr",
+    "wham",
+    "freemocap",
+    "ntu",
 ]
 
 
@@ -45,12 +53,15 @@ class SourceSettings(Section):
     )
     joints: dict[str, JointRule] = Field(
         {},
-        description="own mapping: for an H36M joint, a source joint's index or name, "
+        description="own mapping: for one of the body's joints, a source joint's index or name, "
         "a list of them to average, or a table of weights",
     )
     units: Units | None = Field(None, description="unit of the coordinates")
     up: Axis | None = Field(None, description="the axis that points up in the input")
     mirrored: bool = Field(False, description="the input's axes are left-handed; undo that")
+    travel: bool = Field(
+        True, description="the pelvis's path is the person's own, not fixed or tied to the camera"
+    )
     fps: Annotated[float, BeforeValidator(parse_rate)] | None = Field(
         None, description="frame rate of the input, such as 25, 29.97 or 30000/1001"
     )
@@ -60,6 +71,9 @@ class SourceSettings(Section):
     )
     require_presence: bool = Field(
         False, description="with a presence folder, fail a video that has no scores; else warn"
+    )
+    confidence_dir: Path | None = Field(
+        None, description="folder of per-joint confidence, one file per video"
     )
     key: str | None = Field(None, description="the array or column that holds joint positions")
     axes: str | None = Field(
@@ -106,9 +120,10 @@ class SourceSettings(Section):
     @field_validator("joints")
     @classmethod
     def _check_joints(cls, rules: dict[str, JointRule]) -> dict[str, JointRule]:
+        known = dict.fromkeys(joint for body in BODIES.values() for joint in body.joints)
         for joint, rule in rules.items():
-            if joint not in JOINTS:
-                raise ValueError(f"{joint!r} is not one of {', '.join(JOINTS)}")
+            if joint not in known:
+                raise ValueError(f"{joint!r} is not one of {', '.join(known)}")
             if rule == [] or (isinstance(rule, dict) and abs(sum(rule.values()) - 1) > 1e-6):
                 raise ValueError(f"{joint} needs source joints whose weights add up to 1")
         return rules

@@ -9,7 +9,7 @@ from posetok.formats.tracks.assemble import joint_map_for, sample_of, small_bloc
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.presets import PRESETS
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.pose.mapping.declarations import Body, best_skeleton, check_three_dimensional
+from posetok.pose.mapping.declarations import Physique, best_skeleton, check_three_dimensional
 from posetok.pose.mapping.skeletons import SKELETONS, map_joints
 
 Reader = Callable[[Path, SourceSettings], Iterator[Clip]]
@@ -59,11 +59,11 @@ def _flags(clip: Clip, preset: str | None, settings: SourceSettings) -> str:
     )
     skeleton, body = (clip.names is None and best_skeleton(sample)) or (None, None)
     if body is None and (clip.names or clip.shape[1] not in map(len, SKELETONS.values())):
-        body = Body.of(sample, joint_map_for(clip, settings))
+        body = Physique.of(sample, joint_map_for(clip, settings))
     if body is None:
         # 2D keypoints have human proportions in no joint order, and any order shows them as flat.
         for names in SKELETONS.values():
-            if len(names) == clip.shape[1] and (shape := Body.of(sample, map_joints(names))):
+            if len(names) == clip.shape[1] and (shape := Physique.of(sample, map_joints(names))):
                 check_three_dimensional(sample, shape)
                 break
         return f"--source {preset}" if preset else "--skeleton NAME --units UNIT --up AXIS"

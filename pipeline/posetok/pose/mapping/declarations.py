@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.pose.body import JOINTS
 from posetok.pose.mapping.skeletons import SKELETONS, JointMap, Skeleton, map_joints
 from posetok.pose.track import METRES_PER_UNIT, Axis, Units
 
@@ -21,11 +20,10 @@ _SEGMENTS = (
         for start, end, length in (*_LIMBS, ("elbow", "wrist", 0.25))
         for side in "lr"
     ),
-    ("pelvis", "thorax", 0.50),
+    ("pelvis", "trunk_top", 0.50),
     ("r_hip", "l_hip", 0.22),
     ("r_shoulder", "l_shoulder", 0.35),
 )
-_STARTS, _ENDS = ([JOINTS.index(segment[end]) for segment in _SEGMENTS] for end in (0, 1))
 _ADULT = np.array([length for *_, length in _SEGMENTS])
 _THIGHS, _SHINS, _TRUNK, _HIPS = slice(0, 2), slice(2, 4), 8, 9
 
@@ -35,7 +33,7 @@ _SKIP = "; --set source.checks=false reads it as declared"
 
 
 @dataclass(frozen=True)
-class Body:
+class Physique:
     """The segments of some whole poses."""
 
     segments: NDArray[np.float64]  # (n, 11, 3)
@@ -44,10 +42,13 @@ class Body:
     misfit: float  # how far the proportions are from human, as a mean log ratio
 
     @classmethod
-    def of(cls, points: NDArray, joint_map: JointMap) -> "Body | None":
+    def of(cls, points: NDArray, joint_map: JointMap) -> "Physique | None":
+        at = {joint: index for index, joint in enumerate(joint_map.body.joints)}
+        at["trunk_top"] = at["neck" if "neck" in at else "thorax"]
+        starts, ends = ([at[segment[end]] for segment in _SEGMENTS] for end in (0, 1))
         with np.errstate(invalid="ignore", over="ignore"):
             joints = joint_map.positions(points).astype(np.float64)
-            segments = joints[:, _ENDS] - joints[:, _STARTS]
+            segments = joints[:, ends] - joints[:, starts]
         lengths = np.sqrt(np.einsum("nsc,nsc->ns", segments, segments))
         whole = (np.isfinite(lengths) & (lengths > 0)).all(axis=1)
         if not whole.any():
@@ -81,12 +82,12 @@ class Body:
         return float(_median(sines.ravel()))
 
 
-def best_skeleton(points: NDArray) -> tuple[Skeleton, Body] | None:
+def best_skeleton(points: NDArray) -> tuple[Skeleton, Physique] | None:
     """The known skeleton under which unnamed points look most like a person, if any does."""
     bodies = [
         (skeleton, body)
         for skeleton, names in SKELETONS.items()
-        if len(names) == points.shape[1] and (body := Body.of(points, map_joints(names)))
+        if len(names) == points.shape[1] and (body := Physique.of(points, map_joints(names)))
     ]
     best = min(bodies, key=lambda pair: pair[1].misfit, default=None)
     return best if best and best[1].misfit < _HUMAN_MISFIT else None
@@ -96,7 +97,7 @@ def check_declarations(
     points: NDArray, joint_map: JointMap, units: Units, up: Axis, mirrored: bool
 ) -> list[str]:
     """Raise what cannot be right and return what is only unlikely. `points` is (n, points, 3)."""
-    body = Body.of(points, joint_map)
+    body = Physique.of(points, joint_map)
     if body is None:
         return []
     other = best_skeleton(points) if body.misfit > _HUMAN_MISFIT else None
@@ -141,7 +142,7 @@ def check_declarations(
     return warnings
 
 
-def check_three_dimensional(points: NDArray, body: Body) -> None:
+def check_three_dimensional(points: NDArray, body: Physique) -> None:
     third = points[..., 2][np.isfinite(points[..., 2])]
     flat = _median(np.abs(body.segments[..., 2]).max(axis=1)) < 0.002 * body.size
     if flat or (third.min() >= 0 and third.max() <= 1.05 and _like_scores(third, body)):
@@ -153,7 +154,7 @@ def check_three_dimensional(points: NDArray, body: Body) -> None:
         )
 
 
-def _like_scores(third: NDArray, body: Body) -> bool:
+def _like_scores(third: NDArray, body: Physique) -> bool:
     """True depth makes the limbs' lengths steadier than their projections; scores do not."""
     if body.size > 10:  # pixels
         return True

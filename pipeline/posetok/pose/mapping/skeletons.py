@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.pose.body import JOINT_COUNT, JOINTS
+from posetok.pose.body import H36M17, Body
 
 Skeleton = Literal["h36m17", "coco17", "smpl22", "smpl24", "mediapipe33"]
 # A source point by index or name, the mean of several, or their weighted sum.
@@ -29,7 +29,7 @@ _SMPL22 = (
     *(*_pairs("foot"), "neck", *_pairs("collar"), "head", *_pairs("shoulder elbow wrist")),
 )
 SKELETONS: dict[Skeleton, tuple[str, ...]] = {
-    "h36m17": JOINTS,
+    "h36m17": H36M17.joints,
     "coco17": ("nose", *_pairs("eye ear shoulder elbow wrist hip knee ankle")),
     "smpl22": _SMPL22,
     "smpl24": (*_SMPL22, *_pairs("hand")),
@@ -71,6 +71,8 @@ class JointMap:
     """For each H36M joint, the weight of each source point that it is made from."""
 
     weights: tuple[dict[int, float], ...]
+    body: Body = H36M17
+    since: int = 1  # the readers' version from which these names are mapped as they are now
 
     def positions(self, points: NDArray) -> NDArray:
         """(T, points, 3) to (T, 17, 3). A joint is NaN exactly when one of its sources is."""
@@ -85,34 +87,36 @@ class JointMap:
         return np.stack([scores[:, list(weights)].min(axis=1) for weights in self.weights], axis=1)
 
 
-IDENTITY = JointMap(tuple({joint: 1.0} for joint in range(JOINT_COUNT)))
+IDENTITY = JointMap(tuple({joint: 1.0} for joint in range(len(H36M17.joints))))
 
 
-def map_joints(names: Sequence[str], own_rules: Mapping[str, JointRule] | None = None) -> JointMap:
-    """Find the 17 joints among named points. The user's own rules come before RULES."""
-    return _map_joints(names, own_rules) if own_rules else _map_by_rules(tuple(names))
+def map_joints(
+    names: Sequence[str], own_rules: Mapping[str, JointRule] | None = None, body: Body = H36M17
+) -> JointMap:
+    """Find the body's joints among named points. The user's own rules come before RULES."""
+    return _map_joints(names, own_rules, body) if own_rules else _map_by_rules(tuple(names), body)
 
 
 @lru_cache(maxsize=32)
-def _map_by_rules(names: tuple[str, ...]) -> JointMap:
-    return IDENTITY if names == JOINTS else _map_joints(names, {})
+def _map_by_rules(names: tuple[str, ...], body: Body) -> JointMap:
+    return IDENTITY if names == body.joints == H36M17.joints else _map_joints(names, {}, body)
 
 
-def _map_joints(names: Sequence[str], own_rules: Mapping[str, JointRule]) -> JointMap:
+def _map_joints(names: Sequence[str], own_rules: Mapping[str, JointRule], body: Body) -> JointMap:
     points: dict[str, int] = {}
     for index, name in enumerate(names):
         points.setdefault(plain_name(name), index)
     found = {joint: _own_weights(rule, names, points) for joint, rule in own_rules.items()}
-    for joint, rules in RULES.items():
+    for joint, rules in (RULES if body is H36M17 else {j: (j,) for j in body.joints}).items():
         for rule in rules:
             if joint not in found and (weights := _weights(rule, points, found)):
                 found[joint] = weights
-    if lacking := [joint for joint in JOINTS if joint not in found]:
+    if lacking := [joint for joint in body.joints if joint not in found]:
         raise DataError(
             f"found no {', '.join(lacking)} among the points {', '.join(names[:70])}. "
             "Map them under [source.joints] in the config, by name or index"
         )
-    return JointMap(tuple(found[joint] for joint in JOINTS))
+    return JointMap(tuple(found[joint] for joint in body.joints), body)
 
 
 def _weights(

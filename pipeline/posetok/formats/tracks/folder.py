@@ -1,0 +1,54 @@
+"""Which of a folder's files are its tracks, where tools leave several kinds side by side."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from posetok.formats.tracks.registry import reader_for, track_suffix
+from posetok.formats.tracks.settings import SourceSettings
+
+# What Pose2Sim's filtering and Pose2Sim's or OpenCap's marker augmentation add to a trial's path.
+_STEPS = re.compile(r"(?:_filt(?:_[a-z_]+?)?)?(?:_LSTM)?(?=\.trc$)")
+_STEP_FOLDERS = re.compile(r"(?:^|(?<=/))(?:Pre|Post)Augmentation(?:_[^/]*)?/")
+
+
+def choose_tracks(paths: Sequence[str], settings: SourceSettings) -> tuple[list[str], list[str]]:
+    """Of these track files' relative paths, those to read, and warnings about the choice."""
+
+    def rank(path: str) -> int:
+        presets = reader_for(path.rpartition("/")[2]).presets
+        return 0 if settings.preset in presets else 2 if presets else 1
+
+    ranks = [rank(path) for path in paths]
+    best = min(ranks, default=0)
+    taken = [path for path, own in zip(paths, ranks, strict=True) if own == best]
+    left = Counter(track_suffix(p) for p, own in zip(paths, ranks, strict=True) if own != best)
+    warnings = [
+        f"passed over the folder's {suffix} files ({count:,}), as it holds tracks of another "
+        f"kind. To read them, run them apart with --set 'input.pattern=*{suffix}'"
+        for suffix, count in left.items()
+    ]
+    return taken, warnings + _repeated_trials(taken)
+
+
+def _repeated_trials(paths: Sequence[str]) -> list[str]:
+    trials = defaultdict(list)
+    for path in paths:
+        if path.endswith(".trc"):
+            trials[_STEPS.sub("", _STEP_FOLDERS.sub("", path))].append(path)
+    repeated = [copies for copies in trials.values() if len(copies) > 1]
+    if not repeated:
+        return []
+    patterns = Counter(_pattern(copies) for copies in repeated)
+    return [
+        f"the folder holds {len(repeated):,} of its trials several times, and every copy is "
+        f"tokenized: {', '.join(repeated[0])}. "
+        f"To take one of each, give --set 'input.pattern={patterns.most_common(1)[0][0]}'"
+    ]
+
+
+def _pattern(copies: list[str]) -> str:
+    """Matches only the copy that the tool made last."""
+    last = max(copies, key=lambda path: ("PostAugmentation" in path, "_LSTM" in path, len(path)))
+    folder, steps = _STEP_FOLDERS.search(last), _STEPS.search(last)
+    return f"*{folder[0] + '*' if folder else ''}{steps[0] if steps else ''}.trc"
