@@ -18,6 +18,7 @@ from posetok.errors import PosetokError
 from posetok.run.audit.check import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
+from posetok.run.stages import STAGES
 from support import POSETOK, as_json, environment, outputs, posetok, until, write_windows
 
 WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
@@ -46,7 +47,7 @@ def run(source, out, format_, fault=None, at_step=0):
         sys.dont_write_bytecode = True
         sys.addaudithook(hook)
         try:
-            whole.value = start("tokenize", config, overwrite=False).whole
+            whole.value = start(STAGES["tokenize"], config, overwrite=False).whole
         except (OSError, PosetokError):
             sys.exit(1)
 

@@ -9,8 +9,8 @@ import pytest
 import posetok as api
 from posetok.formats.records.read import read_tokens, token_line
 from posetok.pose.track import Windows
-from posetok.run import stages
 from posetok.run.state.quality import ErrorMeter
+from posetok.run.worker.spool import Spool
 from support import DECLARED, as_json, motion, outputs, posetok, write_tracks, write_windows
 
 
@@ -128,8 +128,8 @@ def test_errors_add_up_across_shards():
 
 
 def test_spool_returns_what_it_put_on_disk_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(stages, "_HELD_BYTES", 4000)
-    spool = stages.Spool(tmp_path)
+    monkeypatch.setattr("posetok.run.worker.spool._HELD_BYTES", 4000)
+    spool = Spool(tmp_path)
     for index in range(8):
         spool.add(Windows("v", np.array([index]), np.full((1, 8, 17, 3), index, np.float32)))
     assert [block.poses.max() for block in spool] == list(range(8))

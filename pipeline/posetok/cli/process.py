@@ -12,13 +12,12 @@ from posetok.cli.printing import summary_lines
 
 if TYPE_CHECKING:
     from posetok.run.audit.survey import Survey
-    from posetok.run.config import Stage
     from posetok.run.launch import Submitted
 
 
-def _processing_command(stage: "Stage", help_text: str) -> click.Command:
+def _processing_command(name: str, help_text: str) -> click.Command:
     # Every command takes every flag, so that one set of flags serves a chain of stages.
-    @click.command(stage, help=f"{help_text}\n\nRunning the same command again resumes.")
+    @click.command(name, help=f"{help_text}\n\nRunning the same command again resumes.")
     @click.argument("files", nargs=-1)
     @settings_options("input", "output", "source", "clean", "window", "tokens", "run")
     @click.option("--overwrite", is_flag=True, help="Redo everything, also with other settings.")
@@ -26,8 +25,9 @@ def _processing_command(stage: "Stage", help_text: str) -> click.Command:
     @click.option("--dry-run", is_flag=True, help="Print the plan and batch script; do nothing.")
     def command(overwrite: bool, prune: bool, dry_run: bool, **options: Any) -> None:
         from posetok.run import launch
+        from posetok.run.stages import STAGES
 
-        config = config_from(options)
+        stage, config = STAGES[name], config_from(options)
         if dry_run:
             click.echo(launch.dry_run(stage, config, overwrite, prune))
         else:

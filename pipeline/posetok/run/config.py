@@ -17,8 +17,6 @@ from posetok.pose.body import BODIES, Body
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.section import Section
 
-Stage = Literal["run", "clean", "window", "tokenize"]
-
 
 def _one_line(text: str) -> str:
     if not text.isprintable():
@@ -121,6 +119,11 @@ class Config(Section):
     def cleaning(self) -> CleanSettings:
         """The [clean] table, with `travel` decided."""
         return self.clean.model_copy(update={"travel": bool(self.clean.travel)})
+
+    @property
+    def side_paths(self) -> dict[str, Path]:
+        """The [source] settings that name a side file or a folder of them."""
+        return {key: value for key, value in self.source if isinstance(value, Path)}
 
     def changed(self, overrides: Mapping[str, object]) -> "Config":
         """A copy with these `table.key` settings replaced."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from posetok.errors import PosetokError, UsageError
 from posetok.run.audit.survey import Survey
-from posetok.run.config import Config, Stage
-from posetok.run.recipe import INPUT_KINDS, OUTPUT_KINDS
+from posetok.run.config import Config
+from posetok.run.stages import Stage
 from posetok.run.state.plan import Plan, load_plan
 
 log = logging.getLogger(__name__)
@@ -19,24 +19,23 @@ def complete(stage: Stage, config: Config, named: list[str]) -> Config:
     if config.output.dir is None:
         raise UsageError("no output folder. Give --output-dir, or output.dir in the config")
     upstream = _upstream(stage, config, named)
-    if stage == "window" and config.source.presence_dir and not _has_presence(upstream):
+    if stage.reads == "frames" and config.source.presence_dir and not _has_presence(upstream):
         raise UsageError("presence scores travel with the frames. Give them to `posetok clean`")
 
     tokens = config.tokens
-    for key in sorted(tokens.model_fields_set - tokens.in_effect().keys()):
+    for key in sorted(tokens.model_fields_set - tokens.in_effect().keys() - {"body"}):
         log.warning("tokens.%s has no effect with --method %s", key, tokens.method)
 
     filled: dict[str, object] = {}
     if config.window.stride is None:
-        stride = TOKENIZE_STRIDE if stage == "tokenize" else config.window.frames
-        if upstream and upstream.stage == "window":
+        stride = TOKENIZE_STRIDE if stage.reads == "windows" else config.window.frames
+        if upstream and upstream.stage.writes == "windows":
             stride = upstream.recipe["window"]["stride"]
         filled["window.stride"] = stride
     if config.input.recursive is None:
-        filled["input.recursive"] = stage != "tokenize" or upstream is not None
-    for key in ("fps_json", "presence_dir"):
-        if path := getattr(config.source, key):
-            filled[f"source.{key}"] = path.expanduser().absolute()
+        filled["input.recursive"] = stage.reads != "windows" or upstream is not None
+    for key, path in config.side_paths.items():
+        filled[f"source.{key}"] = path.expanduser().absolute()
     return config.changed(filled)
 
 
@@ -46,13 +45,13 @@ def _has_presence(upstream: Plan | None) -> bool:
 
 def _upstream(stage: Stage, config: Config, named: list[str]) -> Plan | None:
     """The run that wrote the inputs, if one did."""
-    if stage not in INPUT_KINDS:
+    if stage.reads == "tracks":
         return None
     start = Path(named[0]).parent if named else config.input.dir
     for folder in (start, *start.parents) if start else ():
         with suppress(PosetokError, OSError):
             plan = load_plan(folder)
-            if OUTPUT_KINDS[plan.stage] != INPUT_KINDS[stage]:
+            if plan.stage.writes != stage.reads:
                 return None
             if not Survey.take(folder, plan).whole:
                 log.warning(

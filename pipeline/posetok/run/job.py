@@ -5,8 +5,9 @@ from pathlib import Path
 
 from posetok.codec.encoder import prepare
 from posetok.formats.tracks.read import side_fingerprint
-from posetok.run.config import Config, Stage
-from posetok.run.recipe import INPUT_KINDS, OUTPUT_KINDS, digest
+from posetok.run.config import Config
+from posetok.run.recipe import digest
+from posetok.run.stages import Stage
 from posetok.run.state.files import state_path
 from posetok.run.state.plan import Plan
 
@@ -33,8 +34,10 @@ class Job:
 
     def prepare_encoder(self) -> None:
         """Compile or load the method once, for all the workers or tasks that come after."""
-        if OUTPUT_KINDS[self.stage] == "tokens":
+        if self.stage.writes == "tokens":
             prepare(self.config.tokens, state_path(self.out, "kernels"))
 
     def side_fingerprint(self, video_id: str) -> str:
-        return "" if self.stage in INPUT_KINDS else side_fingerprint(video_id, self.config.source)
+        return (
+            "" if self.stage.reads != "tracks" else side_fingerprint(video_id, self.config.source)
+        )

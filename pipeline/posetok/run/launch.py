@@ -14,12 +14,13 @@ from posetok.executors.slurm.scheduler import SchedulerError
 from posetok.executors.slurm.submissions import Queue
 from posetok.formats.tracks.read import require_declarations
 from posetok.run.audit.survey import Survey
-from posetok.run.config import Config, Stage, load_config
+from posetok.run.config import Config, load_config
 from posetok.run.defaults import complete
 from posetok.run.job import Job
 from posetok.run.planning.listing import Listing, list_again, list_inputs, named_paths, walk
 from posetok.run.planning.update import input_size, update_plan
-from posetok.run.recipe import INPUT_KINDS, make_recipe
+from posetok.run.recipe import make_recipe
+from posetok.run.stages import Stage
 from posetok.run.state.attempts import (
     attempt_folders,
     discard_attempts,
@@ -118,7 +119,7 @@ def _prepare(stage: Stage, config: Config) -> tuple[Path, Config, Listing]:
 
 
 def _require_declarations(stage: Stage, config: Config, members: Iterable[Member]) -> None:
-    if stage not in INPUT_KINDS:
+    if stage.reads == "tracks":
         require_declarations(config.source, (Path(member.path) for member in members))
 
 

@@ -1,49 +1,74 @@
-"""The recipe: everything that decides the output's bytes, and nothing else."""
+"""The recipe: everything that decides the output's bytes, and nothing else.
 
+Receipts hold its digest, so adding a setting must not change the recipe of a run that does not use
+it. A setting that the first release lacked is therefore written only when it is off its default,
+and its default must give that release's behaviour.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import xxhash
+from pydantic_core import to_jsonable_python
 
 from posetok.codec.settings import METHOD_VERSIONS
-from posetok.formats.records.blocks import Kind
-from posetok.formats.tracks.read import READER_VERSION
 from posetok.pose.cleaning.clean import CLEAN_VERSION
 from posetok.pose.window import WINDOW_VERSION
-from posetok.run.config import Config, Stage
+from posetok.run.config import SETTINGS, Config
+from posetok.run.stages import STAGES, Stage
 
 Recipe = dict[str, Any]
 
-OUTPUT_KINDS: dict[Stage, Kind] = {
-    "run": "tokens",
-    "clean": "frames",
-    "window": "windows",
-    "tokenize": "tokens",
-}
-# Stages that are not here read tracks.
-INPUT_KINDS: dict[Stage, Kind] = {"window": "frames", "tokenize": "windows"}
+OUTPUT_KINDS = {stage: stage.writes for stage in STAGES.values()}
+INPUT_KINDS = {stage: stage.reads for stage in STAGES.values() if stage.reads != "tracks"}
 
-_SIDE_FILES = {"fps_json", "presence_dir", "require_presence"}
+# The first release's settings. Never add to these.
+_ALWAYS_WRITTEN = {
+    "source": "preset skeleton joints units up mirrored fps key axes video_key person_key "
+    "frame_key time_key confidence_key first_frame time_units checks",
+    "clean": "up drop_zero_frames min_confidence max_bone_error max_jump max_joint_jump "
+    "max_resize max_speed max_gap_frames resample smooth_frames center canonical_bones",
+    "window": "frames stride min_presence absent_share",
+    "tokens": "method tau_low tau_high tolerance_mm max_cps",
+}
 
 
 def make_recipe(stage: Stage, config: Config) -> Recipe:
-    recipe: Recipe = {"stage": stage, "format": config.output.format}
-    versions: dict[str, int] = {}
-    if stage in ("run", "clean"):
-        # What side files say about a video is in that input's receipt instead.
-        recipe["source"] = config.source.model_dump(mode="json", exclude=_SIDE_FILES)
-        recipe["clean"] = config.cleaning.model_dump(mode="json", exclude={"travel"})
-        recipe["clean"] |= {"travel": True} if config.cleaning.travel else {}
-        versions |= {"read": READER_VERSION, "clean": CLEAN_VERSION}
-    if stage in ("run", "window"):
-        recipe["window"] = config.window.model_dump(mode="json")
-        versions["window"] = WINDOW_VERSION
-    if stage == "tokenize":
-        recipe["window"] = config.window.model_dump(mode="json", include={"frames", "stride"})
-    if stage in ("run", "tokenize"):
-        recipe["tokens"] = config.tokens.in_effect()
-        versions["tokens"] = METHOD_VERSIONS[config.tokens.method]
-    return recipe | {"versions": versions}
+    recipe: Recipe = {"stage": stage.name, "format": config.output.format}
+    for table, key, value in _in_effect(config):
+        used = not {table, f"{table}.{key}"}.isdisjoint(stage.settings)
+        if used and (key in _ALWAYS_WRITTEN[table].split() or value != _unwritten(table, key)):
+            recipe.setdefault(table, {})[key] = value
+    versions = {
+        # A reader's version is in the receipt of each input, which can then be redone alone.
+        "source": ("read", 1),
+        "clean": ("clean", CLEAN_VERSION),
+        "window": ("window", WINDOW_VERSION),
+        "tokens": ("tokens", METHOD_VERSIONS[config.tokens.method]),
+    }
+    return recipe | {"versions": dict(versions[t] for t in versions if t in stage.settings)}
+
+
+def _in_effect(config: Config) -> Iterator[tuple[str, str, object]]:
+    travels = config.cleaning.travel
+    # What side files say about a video is in that input's receipt instead.
+    idle = {*config.side_paths, "require_presence", *(() if travels else ["travel"])}
+    tables = {
+        "source": config.source.model_dump(mode="json", exclude=idle),
+        "clean": config.cleaning.model_dump(mode="json", exclude=None if travels else {"travel"}),
+        "window": config.window.model_dump(mode="json"),
+        "tokens": config.tokens.in_effect() | {"body": config.tokens.body},
+    }
+    return ((table, key, value) for table in tables for key, value in tables[table].items())
+
+
+def _unwritten(table: str, key: str) -> object:
+    """What a setting is in a recipe that lacks it."""
+    field = SETTINGS.get(f"{table}.{key}")
+    if field is None or key in _ALWAYS_WRITTEN.get(table, "").split():
+        return "unused"
+    return to_jsonable_python(field.get_default(call_default_factory=True))
 
 
 def digest(recipe: Recipe) -> str:
@@ -54,16 +79,15 @@ def differences(stored: Recipe, asked: Recipe) -> list[str]:
     if stored["stage"] != asked["stage"]:
         return [f"command: {stored['stage']} -> {asked['stage']}"]
     before, after = _flat(stored), _flat(asked)
-    return [
-        f"{key}: {before.get(key, 'unused')} -> {after.get(key, 'unused')}"
-        for key in before | after
-        if before.get(key, "unused") != after.get(key, "unused")
-    ]
+    pairs = {
+        key: [each.get(key, _unwritten(*key)) for each in (before, after)] for key in before | after
+    }
+    return [f"{'.'.join(key)}: {old} -> {new}" for key, (old, new) in pairs.items() if old != new]
 
 
-def _flat(recipe: Recipe) -> dict[str, object]:
-    return {"output.format": recipe["format"]} | {
-        f"{name}.{key}": value
+def _flat(recipe: Recipe) -> dict[tuple[str, str], object]:
+    return {("output", "format"): recipe["format"]} | {
+        (name, key): value
         for name, table in recipe.items()
         if isinstance(table, dict)
         for key, value in table.items()

@@ -1,90 +1,91 @@
-"""What each command makes of one input, short of encoding and writing it."""
+"""The processing commands as a table: what each reads, does, writes and depends on."""
 
-import pickle
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import IO
+from typing import Any, Literal
 
 from posetok.codec.encoder import check_encodable
+from posetok.formats.records.blocks import Kind
 from posetok.formats.records.read import read_frames, read_windows
 from posetok.formats.tracks.read import read_tracks
 from posetok.pose.cleaning.clean import clean_track
-from posetok.pose.track import Frames, Tally, Windows
+from posetok.pose.track import Frames, Tally, Track, Windows
 from posetok.pose.window import cut_windows
-from posetok.run.config import Config, Stage
-from posetok.run.state.plan import Member
+from posetok.run.config import Config
 
-_HELD_BYTES = 48 * 2**20
+Step = Callable[[Iterable[Any], Config, Tally], Iterator[Any]]
 
 
-def read_blocks(
-    stage: Stage, config: Config, member: Member, tally: Tally, videos: set[str]
-) -> Iterator[Frames | Windows]:
-    """Adds to `videos` the id of each video that it meets, whether or not that yields a block."""
-    path = Path(member.path)
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    reads: Kind | Literal["tracks"]
+    writes: Kind
+    settings: tuple[str, ...]  # the tables, or single `table.key`s, that decide its output
+    steps: tuple[Step, ...]
 
-    def frames() -> Iterator[Frames]:
-        if stage == "window":
-            for block in read_frames(path, member.id):
-                videos.add(block.video_id)
-                yield block
-            return
-        for track in read_tracks(path, member.id, config.source, tally):
-            videos.add(track.video_id)
-            yield from clean_track(track, config.cleaning, tally)
-            del track  # before the next one is loaded
+    def __str__(self) -> str:
+        return self.name
 
-    def windows() -> Iterator[Windows]:
-        if stage == "tokenize":
-            yield from read_windows(path, member.id, config.window, tally)
-            return
-        for _, blocks in groupby(frames(), lambda block: block.video_id):
-            yield from cut_windows(blocks, config.window, tally)
+    def read(
+        self, path: Path, video_id: str, config: Config, tally: Tally
+    ) -> Iterator[Track | Frames | Windows]:
+        if self.reads == "tracks":
+            return read_tracks(path, video_id, config.source, tally, config.body)
+        if self.reads == "frames":
+            return read_frames(path, video_id)
+        return read_windows(path, video_id, config.window, tally)
 
-    if stage == "clean":
-        yield from frames()
-        return
-    for batch in windows():
-        if stage != "window":
-            check_encodable(batch.poses, config.tokens)
-        videos.add(batch.video_id)
+    def apply(self, items: Iterable[Any], config: Config, tally: Tally) -> Iterator[Any]:
+        """From what it reads to its Frames or Windows, short of encoding and writing them."""
+        for step in self.steps:
+            items = step(items, config, tally)
+        return iter(items)
+
+
+def _cleaned(tracks: Iterable[Track], config: Config, tally: Tally) -> Iterator[Frames]:
+    for track in tracks:
+        yield from clean_track(track, config.cleaning, tally)
+        del track  # before the next one is loaded
+
+
+def _windowed(frames: Iterable[Frames], config: Config, tally: Tally) -> Iterator[Windows]:
+    for _, blocks in groupby(frames, lambda block: block.video_id):
+        yield from cut_windows(blocks, config.window, tally)
+
+
+def _encodable(windows: Iterable[Windows], config: Config, tally: Tally) -> Iterator[Windows]:
+    for batch in windows:
+        check_encodable(batch.poses, config.tokens)
+        yield batch
+
+
+def _counted(windows: Iterable[Windows], config: Config, tally: Tally) -> Iterator[Windows]:
+    for batch in windows:
         tally.counts["windows.kept"] += len(batch.poses)
         yield batch
 
 
-class Spool:
-    """Holds an input's blocks until all of it has proved sound, on disk if they are many."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._held: list[Frames | Windows] = []
-        self._held_bytes = 0
-        self._file: IO[bytes] | None = None
-        self._spills = 0
-        self.videos: set[str] = set()
-
-    def add(self, block: Frames | Windows) -> None:
-        if not len(block.poses):
-            return
-        self.videos.add(block.video_id)
-        self._held.append(block)
-        self._held_bytes += block.poses.nbytes
-        if self._held_bytes > _HELD_BYTES:
-            # Nameless, so only this process can ever read what it unpickles.
-            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            pickle.dump(self._held, self._file, protocol=5)
-            self._held, self._held_bytes = [], 0
-            self._spills += 1
-
-    def __iter__(self) -> Iterator[Frames | Windows]:
-        if self._file:
-            self._file.seek(0)
-            for _ in range(self._spills):
-                yield from pickle.load(self._file)
-        yield from self._held
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
+STAGES = {
+    stage.name: stage
+    for stage in (
+        Stage(
+            "run",
+            "tracks",
+            "tokens",
+            ("source", "clean", "window", "tokens"),
+            (_cleaned, _windowed, _encodable, _counted),
+        ),
+        Stage("clean", "tracks", "frames", ("source", "clean", "tokens.body"), (_cleaned,)),
+        Stage("window", "frames", "windows", ("window", "tokens.body"), (_windowed, _counted)),
+        Stage(
+            "tokenize",
+            "windows",
+            "tokens",
+            ("window.frames", "window.stride", "tokens"),
+            (_encodable, _counted),
+        ),
+    )
+}

@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from posetok.pose.body import JOINTS
 from posetok.run.audit.survey import Survey
 
 
@@ -15,7 +14,7 @@ def summarize(survey: Survey) -> dict[str, Any]:
     error = meter.summary()
     return {
         "output_dir": str(survey.job.out),
-        "command": survey.plan.stage,
+        "command": survey.plan.stage.name,
         "inputs": survey.inputs(),
         "videos": survey.videos(),
         "videos_without_presence": counts["videos.without_presence"],
@@ -37,7 +36,7 @@ def summarize(survey: Survey) -> dict[str, Any]:
         and asdict(error) | {"sampled": meter.measured_windows < counts["windows.kept"]},
         "always_missing_joints": [
             joint
-            for joint in JOINTS
+            for joint in survey.job.config.body.joints
             if counts[f"joint_missing.{joint}"] >= counts["frames.timeline"] > 0
         ],
         "output": {"files": len(outputs), "bytes": sum(output.size for output in outputs)},

@@ -11,8 +11,8 @@ from pathlib import Path
 from posetok.errors import UsageError
 from posetok.formats.records.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
 from posetok.formats.tracks.read import track_stem
-from posetok.run.config import Config, InputSettings, Stage
-from posetok.run.recipe import INPUT_KINDS
+from posetok.run.config import Config, InputSettings
+from posetok.run.stages import Stage
 from posetok.run.state.plan import Member, Plan
 
 log = logging.getLogger(__name__)
@@ -99,9 +99,13 @@ def _folder_members(folder: Path, stage: Stage, config: Config) -> list[Member]:
     if not folder.is_dir():
         raise NoInputsError(f"{folder} is not a folder. Check --input-dir")
     root = os.path.realpath(folder)
-    others = (config.output.dir, config.source.presence_dir, config.source.fps_json)
+    others = (config.output.dir, *config.side_paths.values())
     skip = frozenset(os.path.realpath(path) for path in others if path)
-    if stage != "tokenize" and config.output.dir and os.path.realpath(config.output.dir) == root:
+    if (
+        stage.reads != "windows"
+        and config.output.dir
+        and os.path.realpath(config.output.dir) == root
+    ):
         raise UsageError(f"outputs in {folder} would be taken for inputs. Use another --output-dir")
 
     members, passed_over = [], []
@@ -118,8 +122,8 @@ def _folder_members(folder: Path, stage: Stage, config: Config) -> list[Member]:
     if any(name.endswith("/") for name in passed_over):
         examples += "; --set input.recursive=true looks in subfolders"
     if not members:
-        kind = INPUT_KINDS.get(stage)
-        wanted = f"*{JSONL_SUFFIXES[kind]} or part-*.parquet" if kind else "pose track"
+        kind = stage.reads
+        wanted = f"*{JSONL_SUFFIXES[kind]} or part-*.parquet" if kind != "tracks" else "pose track"
         found = f" It holds {examples}." if passed_over else ""
         raise NoInputsError(
             f"{folder} has no {wanted} file.{found} "
@@ -149,8 +153,8 @@ def _video_id(path: str, relative: str, stage: Stage) -> str | None:
     if PART_NAME.fullmatch(name) and not slash:
         # Every run numbers its parts from 0, so the folder tells them apart.
         folder, slash = os.path.basename(os.path.dirname(path)), "/"
-    if kind := INPUT_KINDS.get(stage):
-        stem = record_stem(name, kind)
+    if stage.reads != "tracks":
+        stem = record_stem(name, stage.reads)
     elif name.endswith((JSONL_SUFFIXES["windows"], JSONL_SUFFIXES["tokens"])):
         stem = None
     else:

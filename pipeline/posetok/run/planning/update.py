@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from posetok.errors import UsageError
 from posetok.formats.records.blocks import part_name
-from posetok.run.config import Config, OutputSettings, Stage
+from posetok.run.config import Config, OutputSettings
 from posetok.run.planning.listing import Listing, walk
 from posetok.run.planning.membership import reconcile
 from posetok.run.recipe import differences, make_recipe
+from posetok.run.stages import Stage
 from posetok.run.state.files import DamagedStateError
 from posetok.run.state.plan import (
     Member,

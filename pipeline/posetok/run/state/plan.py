@@ -10,8 +10,9 @@ import msgspec
 
 from posetok.errors import PosetokError
 from posetok.formats.records.blocks import JSONL_SUFFIXES, PART_NAME
-from posetok.run.config import Config, Stage
-from posetok.run.recipe import OUTPUT_KINDS, Recipe
+from posetok.run.config import Config
+from posetok.run.recipe import Recipe
+from posetok.run.stages import STAGES, Stage
 from posetok.run.state.files import (
     DamagedStateError,
     numbered,
@@ -50,7 +51,7 @@ class Plan(msgspec.Struct, frozen=True):
 
     @property
     def stage(self) -> Stage:
-        return self.recipe["stage"]
+        return STAGES[self.recipe["stage"]]
 
     @property
     def config(self) -> Config:
@@ -58,7 +59,7 @@ class Plan(msgspec.Struct, frozen=True):
 
     @property
     def jsonl_suffix(self) -> str:
-        return JSONL_SUFFIXES[OUTPUT_KINDS[self.stage]]
+        return JSONL_SUFFIXES[self.stage.writes]
 
     def is_output_name(self, name: str) -> bool:
         if self.recipe["format"] == "parquet":

@@ -6,16 +6,15 @@ from contextlib import closing
 from pathlib import Path
 
 from posetok.errors import DataError
-from posetok.pose.track import Frames, Tally, Windows
+from posetok.pose.track import Frames, Tally, Track, Windows
 from posetok.run.job import Job
-from posetok.run.recipe import OUTPUT_KINDS
-from posetok.run.stages import Spool, read_blocks
 from posetok.run.state.attempts import new_attempt
 from posetok.run.state.plan import Member, Shard
 from posetok.run.state.quality import ErrorMeter
 from posetok.run.state.receipts import Fingerprint, InputResult, Receipt
 from posetok.run.worker.commit import commit
 from posetok.run.worker.sinks import JsonlSink, ParquetSink, check_file_name
+from posetok.run.worker.spool import Spool
 from posetok.run.worker.tokenizing import BatchEncoder
 
 _WARNINGS_KEPT = 10
@@ -79,7 +78,7 @@ class _ShardWriter:
         for block in spool:
             if block.video_id in foreign:
                 continue
-            if isinstance(block, Windows) and OUTPUT_KINDS[self._job.stage] == "tokens":
+            if isinstance(block, Windows) and self._job.stage.writes == "tokens":
                 self._encoder.add(member.id, block)
             else:
                 self._sink.write(block)
@@ -104,7 +103,13 @@ def read_input(
         # Taken before the read, so that an edit during it leaves the receipt out of date.
         own_side = job.side_fingerprint(member.id)
         videos: set[str] = set()
-        yield from read_blocks(job.stage, job.config, member, tally, videos)
+
+        def met(item: Track | Frames | Windows) -> Track | Frames | Windows:
+            videos.add(item.video_id)
+            return item
+
+        items = job.stage.read(Path(member.path), member.id, job.config, tally)
+        yield from job.stage.apply(map(met, items), job.config, tally)
     except OSError as error:
         cause = error.strerror or error
         raise DataError(f"cannot be read ({cause}). Restore it, or leave it out") from error
