@@ -1,12 +1,15 @@
 """The three kinds of record that posetok writes, and their file names."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.errors import DataError
+from posetok.pose.body import BODIES, H36M17, Body
 from posetok.pose.track import Frames, Windows
 
 Kind = Literal["frames", "windows", "tokens"]
@@ -26,11 +29,23 @@ class Tokens:
     video_id: str
     window_ids: NDArray[np.int64]
     texts: list[bytes]
-    knot_counts: NDArray[np.int64]  # (N, 17)
+    knot_counts: NDArray[np.int64]  # (N, J)
     max_errors_mm: NDArray[np.float64] | None
+    body: Body = H36M17
+    # More columns, by name. A record's value is None, or a dict of floats and lists of floats.
+    side_columns: Mapping[str, list] = field(default_factory=dict)
 
 
 Block = Frames | Windows | Tokens
+
+
+def refuse_other_body(kind: Kind, pose_shape: tuple[int, ...], body: Body) -> None:
+    for other in BODIES.values():
+        if other is not body and pose_shape == (len(other.joints), 3):
+            raise DataError(
+                f"its {kind} have {len(other.joints)} joints, not the {len(body.joints)} of "
+                f"{body.name}. Use --body {other.name}"
+            )
 
 
 def part_name(index: int) -> str:

@@ -2,19 +2,15 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import orjson
 
+from posetok.formats.records import channels
 from posetok.formats.records.blocks import Block, Tokens
-from posetok.pose.body import FPS, JOINTS
+from posetok.pose.body import FPS, Body
 from posetok.pose.track import Windows
-
-_COUNTS = ", ".join(f'"{joint}": %d' for joint in JOINTS)
-_TOKEN_LINE = (
-    f'{{"video_id": %b, "window_id": %d, "fps": {FPS}, "token_str": "%b", '
-    f'"cp_counts": {{{_COUNTS}}}%b}}\n'
-).encode()
 
 
 def token_line(record: Mapping[str, Any]) -> bytes:
@@ -25,7 +21,7 @@ def token_line(record: Mapping[str, Any]) -> bytes:
 def block_lines(block: Block) -> bytes:
     if isinstance(block, Tokens):
         return _token_lines(block)
-    rows: list[dict[str, object]]
+    rows: list[dict[str, Any]]
     if isinstance(block, Windows):
         rows = [
             {"video_id": block.video_id, "window_id": window_id, "states": states}
@@ -39,6 +35,9 @@ def block_lines(block: Block) -> bytes:
         if "presence" in block.channels:
             for row, score in zip(rows, block.channels["presence"], strict=True):
                 row["presence"] = score
+    for name, values in channels.nested_channels(block).items():
+        for row, value in zip(rows, channels.json_values(values), strict=True):
+            row.setdefault(channels.COLUMN, {})[name] = value
     # orjson writes NaN as null, and a float32 in the fewest digits that read back the same.
     options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
     return b"".join([orjson.dumps(row, default=lambda a: a.copy(), option=options) for row in rows])
@@ -50,9 +49,24 @@ def _token_lines(block: Tokens) -> bytes:
         extras = [b""] * len(block.texts)
     else:
         extras = [b', "max_error_mm": %r' % error for error in block.max_errors_mm.tolist()]
+    for name, values in block.side_columns.items():
+        extras = [
+            extra if value is None else b"%b, %b" % (extra, token_line({name: value})[1:-2])
+            for extra, value in zip(extras, values, strict=True)
+        ]
+    line = _line_format(block.body)
     rows = zip(
         block.window_ids.tolist(), block.texts, block.knot_counts.tolist(), extras, strict=True
     )
     return b"".join(
-        [_TOKEN_LINE % (video_id, id_, text, *counts, extra) for id_, text, counts, extra in rows]
+        [line % (video_id, id_, text, *counts, extra) for id_, text, counts, extra in rows]
     )
+
+
+@cache
+def _line_format(body: Body) -> bytes:
+    counts = ", ".join(f'"{joint}": %d' for joint in body.joints)
+    return (
+        f'{{"video_id": %b, "window_id": %d, "fps": {FPS}, "token_str": "%b", '
+        f'"cp_counts": {{{counts}}}%b}}\n'
+    ).encode()

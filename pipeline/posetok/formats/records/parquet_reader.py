@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -13,39 +13,63 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
+from posetok.formats.records import channels
+from posetok.formats.records.blocks import refuse_other_body
 from posetok.formats.records.window_sieve import WindowSieve
-from posetok.pose.body import JOINT_COUNT
-from posetok.pose.track import Frames, Windows
+from posetok.pose.body import Body
+from posetok.pose.track import Channels, Frames, Windows
 
 _BATCH_ROWS = 512
+_TOKEN_COLUMNS = ("video_id", "window_id", "token_str", "cp_counts")
 
 
 def read_windows(path: Path, video_id: str, sieve: WindowSieve) -> Iterator[Windows]:
     with _opened(path, "window_id", "states") as file:
+        sieve.see_columns(file.schema_arrow.names)
         for owner, rows in _video_rows(file, video_id):
-            dense = _dense(rows["states"])
-            all_states = rows["states"].to_pylist() if dense is None else dense
-            for window_id, states in zip(_ids(rows, "window_id").tolist(), all_states, strict=True):
-                sieve.add(window_id, states)
-            yield from sieve.take(owner)
+            ids, poses = _ids(rows, "window_id"), _dense(rows["states"])
+            if poses is None or poses.shape[1:] != sieve.shape:
+                stored = rows["states"].to_pylist() if poses is None else poses
+                arrays = list(map(sieve.array, ids.tolist(), stored))
+                fits = np.array([array is not None for array in arrays])
+                ids, rows = ids[fits], rows.filter(fits)
+                poses = np.array([array for array in arrays if array is not None], np.float32)
+            yield from sieve.sift(Windows(owner, ids, poses, _channels(rows, sieve.shape[0])))
 
 
-def read_frames(path: Path, video_id: str) -> Iterator[Frames]:
+def read_frames(path: Path, video_id: str, body: Body) -> Iterator[Frames]:
     with _opened(path, "frame", "joints") as file:
         for owner, rows in _video_rows(file, video_id):
             poses = _dense(rows["joints"])
-            if poses is None or poses.shape[1:] != (JOINT_COUNT, 3):
-                raise DataError("`joints` is not 17 by 3 numbers. Write it with `posetok clean`")
-            channels = {}
+            if poses is None or poses.shape[1:] != (len(body.joints), 3):
+                refuse_other_body("frames", np.shape(poses)[1:], body)
+                raise DataError(
+                    f"`joints` is not {len(body.joints)} by 3 numbers. "
+                    "Write it with `posetok clean`"
+                )
+            found = dict(_channels(rows))
             if "presence" in rows.column_names and rows["presence"].null_count < len(rows):
-                channels["presence"] = np.asarray(_dense(rows["presence"]))
-            yield Frames(owner, _ids(rows, "frame"), poses, channels)
+                found["presence"] = np.asarray(_dense(rows["presence"]))
+            yield Frames(owner, _ids(rows, "frame"), poses, found)
 
 
 def read_tokens(path: Path) -> Iterator[list[dict[str, Any]]]:
+    """As JSONL gives them: where a side column or one of its fields is null, it is left out."""
     with _opened(path, "token_str") as file:
+        sparse = [
+            field.name
+            for field in file.schema_arrow
+            if field.name not in _TOKEN_COLUMNS
+            and (pa.types.is_struct(field.type) or pa.types.is_null(field.type))
+        ]
         for rows in file.iter_batches(_BATCH_ROWS, use_threads=False):
-            yield rows.to_pylist()
+            records = rows.to_pylist()
+            for name, record in product(sparse, records):
+                if (value := record[name]) is None:
+                    del record[name]
+                else:
+                    record[name] = {key: each for key, each in value.items() if each is not None}
+            yield records
 
 
 def first_keys(path: Path) -> list[str]:
@@ -77,6 +101,25 @@ def _video_rows(file: pq.ParquetFile, default_id: str) -> Iterator[tuple[str, pa
             length = len(list(run))
             yield video_id, rows.slice(start, length)
             start += length
+
+
+def _channels(rows: pa.RecordBatch, frames: int | None = None) -> Channels:
+    column = rows[channels.COLUMN] if channels.COLUMN in rows.column_names else None
+    if not isinstance(column, pa.StructArray):
+        return {}
+    found: dict[str, NDArray[np.float32]] = {}
+    for field, values in zip(column.type, column.flatten(), strict=True):
+        leaf = field.type
+        while hasattr(leaf, "value_type"):
+            leaf = leaf.value_type
+        if not pa.types.is_floating(leaf) or values.null_count == len(values):
+            continue
+        if (dense := _dense(values)) is None:
+            stored = [{} if each is None else {field.name: each} for each in values.to_pylist()]
+            found |= channels.stacked_channels(stored, frames)
+        elif frames is None or dense.shape[1:2] == (frames,):
+            found[field.name] = dense
+    return found
 
 
 def _filled(rows: pa.RecordBatch, name: str) -> pa.Array:

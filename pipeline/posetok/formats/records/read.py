@@ -12,17 +12,18 @@ from posetok.formats.records import jsonl_reader
 from posetok.formats.records.blocks import Kind, record_stem
 from posetok.formats.records.jsonl_writer import token_line
 from posetok.formats.records.window_sieve import WindowSieve
+from posetok.pose.body import H36M17, Body
 from posetok.pose.settings import WindowSettings
 from posetok.pose.track import Frames, Tally, Windows
 
 __all__ = ["read_frames", "read_tokens", "read_windows", "record_kind", "token_line"]
 
 
-def read_frames(path: Path, video_id: str) -> Iterator[Frames]:
+def read_frames(path: Path, video_id: str, body: Body = H36M17) -> Iterator[Frames]:
     """Blocks of clean frames. A Parquet file's own `video_id` column wins over the argument."""
     last_frames: dict[str, int] = {}
     current = None
-    for block in _reader(path).read_frames(path, video_id):
+    for block in _reader(path).read_frames(path, video_id, body):
         apart = block.video_id != current and block.video_id in last_frames
         steps = np.diff(block.frame_ids, prepend=last_frames.get(block.video_id, -1))
         if apart or (steps <= 0).any():
@@ -38,10 +39,10 @@ def read_frames(path: Path, video_id: str) -> Iterator[Frames]:
 
 
 def read_windows(
-    path: Path, video_id: str, settings: WindowSettings, tally: Tally
+    path: Path, video_id: str, settings: WindowSettings, tally: Tally, body: Body = H36M17
 ) -> Iterator[Windows]:
     """Batches of the usable windows. A Parquet file's own `video_id` column wins."""
-    sieve = WindowSieve(settings, tally)
+    sieve = WindowSieve(settings, body, tally)
     yield from _reader(path).read_windows(path, video_id, sieve)
     sieve.finish()
 

@@ -1,57 +1,48 @@
 """Decides which stored windows can be tokenized, and counts the others by reason."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.pose.body import JOINT_COUNT
+from posetok.formats.own_text import unused_text_notes
+from posetok.formats.records.blocks import refuse_other_body
+from posetok.pose.body import Body
 from posetok.pose.settings import WindowSettings
 from posetok.pose.track import Tally, Windows
 
-_BATCH_FRAMES = 2048
-
-# MessagePack gives nested floats a fixed layout, four times as fast as Python can flatten them.
-_pack = msgspec.msgpack.Encoder().encode
-_JOINT = np.dtype([("header", "V1"), ("xyz", [("tag", "V1"), ("value", ">f8")], 3)])
-_FRAME = np.dtype([("header", "V3"), ("joints", _JOINT, JOINT_COUNT)])
-
 
 class WindowSieve:
-    """Takes one file's windows one at a time, and hands back those it keeps in batches."""
+    """Sees all of one file's windows, in their order."""
 
-    def __init__(self, settings: WindowSettings, tally: Tally) -> None:
-        self._shape = (settings.frames, JOINT_COUNT, 3)
+    def __init__(self, settings: WindowSettings, body: Body, tally: Tally) -> None:
+        self.shape = (settings.frames, len(body.joints), 3)
         self._stride = settings.stride or settings.frames
-        self._tally = tally
+        self._body, self._tally = body, tally
         self._shapes: Counter[tuple[int, ...]] = Counter()
-        self._ids: list[int] = []
-        self._packed: list[bytes] = []
+        self._highest_ids: dict[str, int] = {}
+        self._out_of_order = 0
+        self._first_out_of_order = ""
+        self._notes: list[str] = []
 
-    @property
-    def full(self) -> bool:
-        return len(self._ids) * self._shape[0] >= _BATCH_FRAMES
+    def see_columns(self, names: Iterable[str]) -> None:
+        self._notes = self._notes or unused_text_notes(names)
 
-    def add_frames(self, window_id: int, frames: list[Any]) -> None:
-        """The quick way in, for frames already known to be 17 by 3 floats."""
-        if self._admits(window_id, (len(frames), JOINT_COUNT, 3)):
-            self._packed.append(_pack(frames)[-len(frames) * _FRAME.itemsize :])
-
-    def add(self, window_id: int, states: Any) -> None:
+    def array(self, window_id: int, states: Any) -> NDArray[np.float32] | None:
+        """A window that came as anything at all, ready for `sift`; None if it is dropped."""
         try:
             with np.errstate(over="ignore"):
                 array = np.asarray(states, np.float32)
         except (ValueError, TypeError, OverflowError):
             array = None
+        if array is not None and array.shape == self.shape:
+            return array
         if array is not None and array.ndim:
-            if self._admits(window_id, array.shape):
-                frames = np.empty(len(array), _FRAME)
-                _coordinates(frames)[:] = array
-                self._packed.append(frames.tobytes())
+            self._shapes[array.shape] += 1
+            self._drop("off_stride" if window_id % self._stride else "wrong_shape")
         elif window_id % self._stride:
             self._drop("off_stride")
         else:
@@ -59,56 +50,59 @@ class WindowSieve:
             if not leaves <= {int, float, type(None)}:
                 raise DataError("`states` is missing, or holds something other than numbers")
             self._drop("nan" if type(None) in leaves else "wrong_shape")
+        return None
 
-    def take(self, video_id: str) -> Iterator[Windows]:
-        if not self._ids:
+    def sift(self, windows: Windows) -> Iterator[Windows]:
+        """Of windows that have the right shape, those that are finite and on the stride."""
+        if not len(windows.poses):
             return
-        ids = np.array(self._ids, np.int64)
-        frames = np.frombuffer(b"".join(self._packed), _FRAME)
-        with np.errstate(over="ignore"):
-            # Copied as plain bytes first: numpy swaps and narrows a contiguous array far faster.
-            doubles = _coordinates(frames).view(np.uint64).copy().view(">f8")
-            poses = doubles.astype(np.float32).reshape(-1, *self._shape)
-        self._ids, self._packed = [], []
-        if not np.isfinite(poses).all():
-            finite = np.isfinite(poses).all(axis=(1, 2, 3))
-            with_nan = int(np.isnan(poses).any(axis=(1, 2, 3)).sum())
+        self._shapes[self.shape] += len(windows.poses)
+        if (is_off := windows.window_ids % self._stride != 0).any():
+            self._drop("off_stride", int(is_off.sum()))
+            windows = windows.rows(~is_off)
+        if not np.isfinite(windows.poses).all():
+            is_finite = np.isfinite(windows.poses).all(axis=(1, 2, 3))
+            with_nan = int(np.isnan(windows.poses).any(axis=(1, 2, 3)).sum())
             self._drop("nan", with_nan)
-            self._drop("infinite", int((~finite).sum()) - with_nan)
-            ids, poses = ids[finite], poses[finite]
-        if len(ids):
-            yield Windows(video_id, ids, poses)
+            self._drop("infinite", int((~is_finite).sum()) - with_nan)
+            windows = windows.rows(is_finite)
+        if len(windows.poses):
+            self._check_order(windows.video_id, windows.window_ids)
+            yield windows
 
     def finish(self) -> None:
-        """Raise if the whole file was cut to another length than the one asked for."""
-        if self._shape in self._shapes or not self._shapes:
+        """Warn of what was seen. Raise if the whole file has another length or another body."""
+        if self._out_of_order:
+            self._tally.counts["windows.out_of_order"] += self._out_of_order
+            self._tally.warnings.append(
+                f"its window_ids repeat or go backward in {self._out_of_order:,} of its windows "
+                f"(first: {self._first_out_of_order}). They are tokenized as they come. "
+                "Keep one person in a file, and sort its windows"
+            )
+        self._tally.warnings += self._notes
+        if self.shape in self._shapes or not self._shapes:
             return
         shape = self._shapes.most_common(1)[0][0]
-        if shape[1:] == self._shape[1:]:
+        if shape[1:] == self.shape[1:]:
             raise DataError(
-                f"its windows have {shape[0]} frames, not {self._shape[0]}. "
+                f"its windows have {shape[0]} frames, not {self.shape[0]}. "
                 f"Use --window-frames {shape[0]}"
             )
-        self._tally.warnings.append(f"its windows have shape {shape}, not {self._shape}")
+        refuse_other_body("windows", shape[1:], self._body)
+        self._tally.warnings.append(f"its windows have shape {shape}, not {self.shape}")
 
-    def _admits(self, window_id: int, shape: tuple[int, ...]) -> bool:
-        self._shapes[shape] += 1
-        if window_id % self._stride:
-            self._drop("off_stride")
-        elif shape != self._shape:
-            self._drop("wrong_shape")
-        else:
-            self._ids.append(window_id)
-            return True
-        return False
+    def _check_order(self, video_id: str, ids: NDArray[np.int64]) -> None:
+        before = self._highest_ids.get(video_id, np.iinfo(np.int64).min)
+        highest = np.maximum.accumulate(np.append(before, ids))
+        self._highest_ids[video_id] = int(highest[-1])
+        late = np.flatnonzero(ids <= highest[:-1])
+        if len(late) and not self._out_of_order:
+            self._first_out_of_order = f"{ids[late[0]]} after {highest[late[0]]} in {video_id!r}"
+        self._out_of_order += len(late)
 
     def _drop(self, reason: str, count: int = 1) -> None:
         if count:
             self._tally.counts[f"windows.dropped.{reason}"] += count
-
-
-def _coordinates(frames: NDArray[np.void]) -> NDArray[Any]:
-    return frames["joints"]["xyz"]["value"]
 
 
 def _leaves(value: Any) -> Iterator[Any]:
