@@ -1,7 +1,6 @@
 """The cache of compiled code, tried on a copy of the package with two tiny kernels added."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -77,13 +76,11 @@ tempfile.TemporaryFile = refuse
     assert list(tmp_path.glob(".cache/posetok/*/*/*.nbc"))
 
 
-def test_all_that_kernels_import_is_in_the_key():
-    sources = jit_cache.compiled_sources()
-    package = Path(posetok.__file__).parent
-    for source in sources:
-        for module in re.findall(r"^from posetok\.(\S+) import", source.read_text(), re.M):
-            path = package / f"{module.replace('.', '/')}.py"
-            assert path in sources
+def test_a_kernels_key_covers_what_it_imports_and_no_other_kernel():
+    codec = Path(posetok.__file__).parent / "codec"
+    sources = set(jit_cache.compiled_sources(codec / "compact" / "kernel.py"))
+    assert {codec / "search" / "curve.py", codec / "compact" / "grid.py"} <= sources
+    assert codec / "xyz" / "kernel.py" not in sources
 
 
 def test_curvature_and_decoding_do_not_import_numba():

@@ -5,6 +5,7 @@ let the compiler reorder or fuse them.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -33,7 +34,7 @@ def kernel(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """Compile a function that Python calls, and cache it with all that it calls."""
-    config, folder = _numba.config, cache_folder()
+    config, folder = _numba.config, cache_folder(Path(function.__code__.co_filename))
     users_folder, config.CACHE_DIR = config.CACHE_DIR, str(folder)
     try:
         return _numba.njit(function, error_model="numpy", nogil=True, cache=folder is not None)

@@ -1,9 +1,11 @@
 """Find the folder for compiled kernels.
 
 numba checks only the file of the function that it caches, not those of its callees, and processes
-on unlike CPUs can overwrite each other's entries. So the folder is named after all of those.
+on unlike CPUs can overwrite each other's entries. So a module's kernels have a folder named
+after the CPU, that module and all of ours that it imports.
 """
 
+import ast
 import hashlib
 import os
 import shutil
@@ -26,9 +28,9 @@ def share_between_hosts(fallback: Path | None) -> None:
 
 
 @cache
-def cache_folder() -> Path | None:
-    """The first place that we can write to, or None."""
-    name = f"posetok-{_build_key()}"
+def cache_folder(module: Path) -> Path | None:
+    """The first place that we can write this module's kernels to, or None."""
+    name = f"posetok-{_build_key(module)}"
     passed_over = []
     for place in _places():
         folder = place / name
@@ -50,11 +52,24 @@ def cache_folder() -> Path | None:
     return None
 
 
-def compiled_sources() -> list[Path]:
-    """The kernels, and the modules whose constants are compiled into them."""
-    package = _CODEC.parent
-    constants = [_CODEC / "compact" / "grid.py", package / "pose" / "body.py"]
-    return sorted([*_CODEC.glob("search/*.py"), *package.glob("*/*/kernel*.py")]) + constants
+def compiled_sources(module: Path) -> list[Path]:
+    """The module and those of ours that it imports, whose code or constants it may hold."""
+    sources = [module]
+    for source in sources:
+        sources += [path for path in _imported(source) if path not in sources]
+    return sources
+
+
+def _imported(source: Path) -> list[Path]:
+    names = set()
+    for node in ast.parse(source.read_bytes()).body:
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {f"{node.module}", *(f"{node.module}.{alias.name}" for alias in node.names)}
+    ours = sorted(name for name in names - {__name__} if name.startswith("posetok."))
+    paths = (_CODEC.parents[1] / f"{name.replace('.', '/')}.py" for name in ours)
+    return [path for path in paths if path.exists()]
 
 
 def _places() -> list[Path]:
@@ -67,7 +82,7 @@ def _places() -> list[Path]:
     return places + _fallbacks
 
 
-def _build_key() -> str:
+def _build_key(module: Path) -> str:
     import llvmlite.binding as llvm
     import numba
 
@@ -75,6 +90,6 @@ def _build_key() -> str:
     cpu = config.CPU_NAME or llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
     build = (llvm.get_process_triple(), cpu, config.CPU_FEATURES, numba.__version__)
     digest = hashlib.sha256(repr(build).encode())
-    for source in compiled_sources():
+    for source in compiled_sources(module):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
