@@ -11,10 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from posetok.codec.compact.vocabulary import compact_vocabulary
-from posetok.codec.encoder import encode_windows, measure_errors_mm
+from posetok.codec.encoder import encode_windows
 from posetok.codec.settings import TokenSettings
-from posetok.codec.xyz.vocabulary import vocabulary
 from rivals import Coded, beast, fast
 from tracks import Poses, data_argument, load_groups, windows_of
 
@@ -58,10 +56,10 @@ def ours(group: str, windows: Poses) -> Iterator[Result]:
     for mm in (19, 24, 32, 48, 64):
         sweep.append(("compact", f"{mm} mm", TokenSettings(method="compact", tolerance_mm=mm)))
     for name, setting, settings in sweep:
-        encoded = encode_windows(windows, settings)
+        encoded = encode_windows(windows, settings, measure=True)
         errors = encoded.errors_mm
-        errors = measure_errors_mm(windows, settings) if errors is None else errors
-        entries = len((compact_vocabulary if name == "compact" else vocabulary)(frames))
+        assert errors is not None
+        entries = len(settings.grammar(frames).vocabulary)
         yield group, name, setting, Coded(encoded.token_counts, errors, entries)
 
 

@@ -6,9 +6,9 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.compact.knots import require_canonical
 from posetok.errors import DataError
-from posetok.pose.body import JOINT_COUNT
+from posetok.pose.body import H36M17, JOINT_COUNT
+from posetok.pose.canonical import require_canonical
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.synthetic import synthetic_motion
@@ -49,7 +49,7 @@ def _load(path: Path) -> Poses:
         track = np.load(path).astype(np.float32)
         if track.shape[1:] != (JOINT_COUNT, 3) or not np.isfinite(track).all():
             raise DataError(f"expected finite (T, 17, 3) poses, got shape {track.shape}")
-        require_canonical(track[None])
+        require_canonical(track[None], H36M17, "compact")
     except (ValueError, EOFError) as error:
         raise click.ClickException(f"{path}: {error}") from error
     return track

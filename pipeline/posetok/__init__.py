@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from posetok.errors import DataError, PosetokError, UsageError
 
 if TYPE_CHECKING:
-    from posetok.api import JOINTS, Decoded, Problem, decode, encode
+    from posetok.api import JOINTS, Decoded, Problem, decode, encode, grammar
 
 __all__ = [
     "JOINTS",
@@ -16,6 +16,7 @@ __all__ = [
     "UsageError",
     "decode",
     "encode",
+    "grammar",
 ]
 
 

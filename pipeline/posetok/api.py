@@ -10,11 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from posetok.codec.decoded import Decoded, Problem
 from posetok.codec.decoder import FRAMES_PER_BATCH, decode_text
 from posetok.codec.parsing.passages import Source
-from posetok.codec.xyz.knots import RANGE_M
+from posetok.codec.registry import grammar
 from posetok.errors import DataError, UsageError
-from posetok.pose.body import JOINT_COUNT, JOINTS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
+from posetok.pose.body import BODIES, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
+from posetok.pose.track import Windows
 
-__all__ = ["JOINTS", "Decoded", "Problem", "decode", "encode"]
+__all__ = ["JOINTS", "Decoded", "Problem", "decode", "encode", "grammar"]
+
+JOINTS = H36M17.joints
 
 
 def encode(poses: ArrayLike, *, method: str = "curvature", **settings: Any) -> str | list[str]:
@@ -26,7 +29,7 @@ def encode(poses: ArrayLike, *, method: str = "curvature", **settings: Any) -> s
     """
     from pydantic import ValidationError
 
-    from posetok.codec.encoder import check_encodable, encode_windows
+    from posetok.codec.encoder import Encoder
     from posetok.codec.settings import TokenSettings
 
     try:
@@ -35,23 +38,22 @@ def encode(poses: ArrayLike, *, method: str = "curvature", **settings: Any) -> s
         faults = (": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())
         known = ", ".join(TokenSettings.model_fields)
         raise UsageError(f"{'; '.join(faults)}. The settings are {known}") from None
-    array = _checked(poses)
+    array = _checked(poses, BODIES[chosen.body])
     windows = array.reshape(-1, *array.shape[-3:])
-    bound_mm = chosen.bound_mm
+    frames, bound_mm = windows.shape[1], chosen.bound_mm
+    encoder = Encoder(chosen, frames)
+    whole = Windows("", np.arange(len(windows)) * frames, windows)
+    step = FRAMES_PER_BATCH // frames
+    batches = (whole.rows(slice(start, start + step)) for start in range(0, len(windows), step))
     texts: list[str] = []
     clipped = missed = 0
-    step = FRAMES_PER_BATCH // windows.shape[1]
-    for start in range(0, len(windows), step):
-        batch = windows[start : start + step]
-        check_encodable(batch, chosen)
-        encoded = encode_windows(batch, chosen)
+    for batch in encoder.prepared(batches):
+        encoded = encoder.encode([batch])
         texts += [text.decode() for text in encoded.texts]
-        clipped += int(encoded.clipped.sum())
-        if bound_mm is not None and encoded.errors_mm is not None:
-            missed += int((encoded.errors_mm > bound_mm).any(axis=(1, 2)).sum())
+        clipped, missed = clipped + int(encoded.clipped.sum()), missed + encoded.misses
     if clipped:
         warnings.warn(
-            f"{clipped} coordinates lie beyond ±{RANGE_M:g} m and were clipped. "
+            f"{clipped} coordinates lie beyond ±{encoder.grammar.reach_m:g} m and were clipped. "
             "Poses must be in metres, with the pelvis at 0",
             stacklevel=2,
         )
@@ -61,7 +63,11 @@ def encode(poses: ArrayLike, *, method: str = "curvature", **settings: Any) -> s
 
 
 def decode(
-    tokens: Source | Iterable[Source], *, strict: bool = True, window_frames: int | None = None
+    tokens: Source | Iterable[Source],
+    *,
+    strict: bool = True,
+    window_frames: int | None = None,
+    restore: bool = False,
 ) -> Decoded:
     """Turn a text, a token record, an open text file or an iterable of them into poses.
 
@@ -70,17 +76,20 @@ def decode(
     be read are NaN instead, and the result's `valid`, `valid_rate` and `problems` tell which and
     why. `window_frames` is the length to expect; by default it is read from the tokens.
     """
-    return decode_text(tokens, strict, window_frames)
+    return decode_text(tokens, strict, window_frames, restore)
 
 
-def _checked(poses: ArrayLike) -> NDArray[np.float32]:
+def _checked(poses: ArrayLike, body: Body) -> NDArray[np.float32]:
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(poses, np.float32, order="C")
     except (TypeError, ValueError) as error:
         raise DataError(f"poses must be an array of numbers: {error}") from None
-    if array.ndim not in (3, 4) or array.shape[-2:] != (JOINT_COUNT, 3):
-        raise DataError(f"expected poses of shape (W, 17, 3) or (N, W, 17, 3), got {array.shape}")
+    joints = len(body.joints)
+    if array.ndim not in (3, 4) or array.shape[-2:] != (joints, 3):
+        raise DataError(
+            f"expected poses of shape (W, {joints}, 3) or (N, W, {joints}, 3), got {array.shape}"
+        )
     if not MIN_WINDOW_FRAMES <= array.shape[-3] <= MAX_WINDOW_FRAMES:
         raise DataError(
             f"a window has {MIN_WINDOW_FRAMES} to {MAX_WINDOW_FRAMES} frames, got "
@@ -91,7 +100,7 @@ def _checked(poses: ArrayLike) -> NDArray[np.float32]:
         *window, frame, joint, _ = np.unravel_index(finite.argmin(), array.shape)
         where = "".join(f"window {index}, " for index in window)
         raise DataError(
-            f"{where}frame {frame}, {JOINTS[joint]} is NaN or infinite. "
+            f"{where}frame {frame}, {body.joints[joint]} is NaN or infinite. "
             "Leave out the windows that have a missing joint"
         )
     return array

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from damage import damaged, sample_tokens
 from posetok import DataError, decode
-from posetok.export import onnx_decoder
+from posetok.codec.onnx.decoder import decoder_model
+from posetok.codec.xyz import onnx as xyz_onnx
 from posetok.export.layout import Layout
 from posetok.export.onnx import padded
 
@@ -22,7 +23,7 @@ METHODS = ["curvature", "compact"]
 @cache
 def graph(method, frames=8):
     layout = Layout(method, frames)
-    session = onnxruntime.InferenceSession(onnx_decoder.decoder_model(layout).SerializeToString())
+    session = onnxruntime.InferenceSession(decoder_model(layout.grammar).SerializeToString())
     ids = {token: id_ for id_, token in enumerate(layout.vocabulary)}
     return (lambda rows: session.run(None, {"ids": padded(rows)})), ids
 
@@ -77,7 +78,7 @@ def test_padding_and_agent_tags_may_surround_one_window(method):
 
 
 def test_a_graph_that_differs_is_not_published(posetok, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_decoder, "RANGE_M", 2.001)
+    monkeypatch.setattr(xyz_onnx, "RANGE_M", 2.001)
     assert "differs" in posetok("export", "onnx", "--output-dir", tmp_path / "new", code=1)
     assert not list(tmp_path.iterdir())
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import JOINT_COUNT
+from posetok.codec.grammar import Grammar
+from posetok.pose.body import Body
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,24 +24,26 @@ class Problem:
 
 
 class Decoded(np.ndarray):
-    """Float32 poses (N, W, 17, 3) in metres, NaN where a joint is not `valid`.
+    """Float32 poses (N, W, J, 3) in metres, NaN where a joint is not `valid`.
 
     The attributes describe these N windows, so slices and results of arithmetic are plain arrays.
     """
 
-    valid: NDArray[np.bool_]  # (N, 17)
-    is_knot: NDArray[np.bool_]  # (N, 17, W)
+    valid: NDArray[np.bool_]  # (N, J)
+    is_knot: NDArray[np.bool_]  # (N, J, W)
     fps: NDArray[np.int64]  # (N,), 0 where the tokens do not say
     sources: NDArray[np.int64]  # (N,), the index of the text or record that held the window
     problems: list[Problem]
+    grammar: Grammar  # of the first window of this shape
 
     @classmethod
-    def blank(cls, windows: int, frames: int) -> "Decoded":
-        blank = np.full((windows, frames, JOINT_COUNT, 3), np.nan, np.float32).view(cls)
-        blank.valid = np.zeros((windows, JOINT_COUNT), np.bool_)
-        blank.is_knot = np.zeros((windows, JOINT_COUNT, frames), np.bool_)
+    def blank(cls, windows: int, grammar: Grammar) -> "Decoded":
+        frames, joints = grammar.window_frames, len(grammar.body.joints)
+        blank = np.full((windows, frames, joints, 3), np.nan, np.float32).view(cls)
+        blank.valid = np.zeros((windows, joints), np.bool_)
+        blank.is_knot = np.zeros((windows, joints, frames), np.bool_)
         blank.fps, blank.sources = np.zeros((2, windows), np.int64)
-        blank.problems = []
+        blank.problems, blank.grammar = [], grammar
         return blank
 
     @classmethod
@@ -49,7 +52,12 @@ class Decoded(np.ndarray):
         for name in ("valid", "is_knot", "fps", "sources"):
             setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
         whole.problems = [problem for part in parts for problem in part.problems]
+        whole.grammar = parts[0].grammar
         return whole
+
+    @property
+    def body(self) -> Body:
+        return self.grammar.body
 
     @property
     def poses(self) -> NDArray[np.float32]:
@@ -61,8 +69,9 @@ class Decoded(np.ndarray):
         """The share of windows in which every joint is valid."""
         return float(self.valid.all(axis=1).mean()) if len(self) else 0.0
 
-    def copy(self, order: Any = "C") -> "Decoded":
-        return Decoded.joined([self])
+    def copy(self, order: Any = "C") -> Any:
+        # A view, such as a reshaped one, has the class but not the attributes.
+        return Decoded.joined([self]) if vars(self) else self.poses.copy(order)
 
     __copy__ = __deepcopy__ = copy
 
@@ -73,7 +82,7 @@ class Decoded(np.ndarray):
         return array[()] if return_scalar else array.view(np.ndarray)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return np.ndarray.view, (self.poses, Decoded), vars(self)
+        return np.ndarray.view, (self.poses, Decoded), vars(self) or None
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return self.__reduce__()

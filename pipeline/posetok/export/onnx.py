@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.codec.decoder import decode_text
+from posetok.codec.onnx.decoder import PAD_ID, decoder_model
 from posetok.codec.onnx.graph import OPSET, onnx
 from posetok.errors import import_extra
 from posetok.export.layout import Layout
-from posetok.export.onnx_decoder import PAD_ID, decoder_model
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
 from posetok.export.vocab import vocab_text
 
@@ -18,8 +18,11 @@ TOLERANCE_M = 1e-4
 
 
 def export_onnx(output_dir: Path, layout: Layout) -> Published:
+    joints = len(layout.grammar.body.joints)
+    model = decoder_model(layout.grammar)
+
     def write(folder: Path) -> None:
-        onnx.save(decoder_model(layout), folder / GRAPH_FILE)
+        onnx.save(model, folder / GRAPH_FILE)
         (folder / VOCAB_FILE).write_text(vocab_text(layout), encoding="utf-8")
 
     description = layout.description("onnx") | {
@@ -27,7 +30,7 @@ def export_onnx(output_dir: Path, layout: Layout) -> Published:
         "pad_id": PAD_ID,
         "inputs": {"ids": f"int64 (batch, length): line numbers in {VOCAB_FILE}, from 0"},
         "outputs": {
-            "poses": f"float32 (batch, {layout.frames}, 17, 3) in metres; NaN unless valid",
+            "poses": f"float32 (batch, {layout.frames}, {joints}, 3) in metres; NaN unless valid",
             "valid": "bool (batch,): the row is one well-formed window",
         },
     }

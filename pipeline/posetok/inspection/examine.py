@@ -1,13 +1,13 @@
 """Reads any file that posetok takes or writes, and follows one of its videos."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from posetok.codec.decoder import decode_text
-from posetok.codec.encoder import check_encodable
+from posetok.codec.decoder import Decoder
 from posetok.errors import UsageError
 from posetok.formats.records.blocks import Kind, record_stem
 from posetok.formats.records.read import read_frames, read_tokens, read_windows
@@ -16,6 +16,7 @@ from posetok.inspection.findings import Findings
 from posetok.inspection.steps import follow_frames, follow_tokens, follow_track, follow_windows
 from posetok.pose.track import Tally
 from posetok.run.config import Config
+from posetok.run.worker.tokenizing import prepared_windows
 
 LISTED_VIDEOS = 8
 
@@ -36,26 +37,27 @@ def examine(
     """
     own_id = _id_from_path(path, kind, video)
     tally, video_ids = Tally(), dict[str, None]()
-    found = None
+    found, decoder = None, Decoder()
     for video_id, content in _videos(path, kind, own_id, config, tally):
         # The file's own id stands for its first video, unless one really has that id.
         is_first = not video_ids and video in (None, own_id)
         video_ids[video_id] = None
         if found is None or found.video_id != video_id:
-            found = Findings(video_id, window) if is_first or video_id == video else found
+            found = (
+                Findings(video_id, window, config.body) if is_first or video_id == video else found
+            )
         if found and found.video_id == video_id:
             _FOLLOWERS[kind](content, config, found)
         elif kind == "windows":
-            for batch in content:
-                check_encodable(batch.poses, config.tokens)
+            deque(prepared_windows(content, config, Tally(), stored=True), maxlen=0)
         elif kind == "tokens":
             for records in content:
-                decode_text(records)
+                decoder.decode(records)
         del content
 
     if found is None and video not in (None, own_id):
         raise UsageError(f"{path} has no video {video!r}. It holds: {listed(list(video_ids))}")
-    found = found or Findings(own_id, window)
+    found = found or Findings(own_id, window, config.body)
     found.tally.counts.update(tally.counts)
     found.tally.warnings += tally.warnings
     return found, list(video_ids)
@@ -86,5 +88,5 @@ def _videos(
             for video_id, records in groupby(batch, lambda r: str(r.get("video_id", own_id))):
                 yield video_id, [list(records)]
     else:
-        for track in read_tracks(path, own_id, config.source, tally):
+        for track in read_tracks(path, own_id, config.source, tally, config.body):
             yield track.video_id, track

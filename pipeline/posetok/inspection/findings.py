@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.decoder import Decoder
+from posetok.codec.grammar import Grammar
 from posetok.inspection.animation import MAX_FRAMES
-from posetok.pose.body import FPS, JOINT_COUNT
+from posetok.pose.body import FPS, Body
 from posetok.pose.geometry import Floats
 from posetok.pose.track import Axis, Tally
 from posetok.run.state.quality import ErrorMeter
@@ -31,10 +33,11 @@ def spans(starts: NDArray[Any], length: float, slack: float = 0) -> Spans:
 @dataclass(frozen=True)
 class Window:
     window_id: int
+    grammar: Grammar
     text: str
-    decoded: Floats  # (W, 17, 3)
-    is_knot: NDArray[np.bool_]  # (17, W)
-    # A token file holds neither what was encoded nor, therefore, the (W, 17) errors.
+    decoded: Floats  # (W, J, 3)
+    is_knot: NDArray[np.bool_]  # (J, W)
+    # A token file holds neither what was encoded nor, therefore, the (W, J) errors.
     given: Floats | None = None
     errors_mm: Floats | None = None
 
@@ -43,16 +46,18 @@ class Window:
 class Findings:
     video_id: str
     wanted_window: int | None
+    body: Body
     tally: Tally = field(default_factory=Tally)
     source: str = ""  # how the track was declared
     up: Axis | None = None  # of the windows, if known
     # For each step, where each of its outcomes happened.
     timelines: dict[str, dict[str, Spans]] = field(default_factory=dict)
 
+    decoder: Decoder = field(default_factory=Decoder)  # of a token file
     window_frames: int = 0
     window_ids: list[int] = field(default_factory=list)
     worst_errors_mm: list[float] = field(default_factory=list)  # per window; NaN if unknown
-    knots: NDArray[np.int64] = field(default_factory=lambda: np.zeros(JOINT_COUNT, np.int64))
+    knots: Any = 0  # for each joint, once there are windows
     totals: Counter[str] = field(default_factory=Counter)
     errors: ErrorMeter = field(default_factory=ErrorMeter)
 
@@ -66,7 +71,8 @@ class Findings:
         self.window_frames = frames = len(windows[0].decoded)
         self.window_ids += ids
         self.worst_errors_mm += worst_errors_mm.tolist()
-        self.knots += np.sum([window.is_knot for window in windows], axis=(0, 2))
+        self.body = windows[0].grammar.body
+        self.knots = self.knots + np.sum([window.is_knot for window in windows], axis=(0, 2))
         self.totals["tokens"] += sum(window.text.count("<") for window in windows)
 
         errors = np.nan_to_num(worst_errors_mm)

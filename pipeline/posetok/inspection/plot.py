@@ -9,7 +9,7 @@ import numpy as np
 from posetok.errors import UsageError, import_extra
 from posetok.formats.atomic import replacing
 from posetok.inspection.findings import Findings, Window
-from posetok.pose.body import FPS, JOINTS
+from posetok.pose.body import FPS
 
 COLOURS = {
     "kept": "#c9d6e3",
@@ -115,7 +115,7 @@ def _draw_close_up(panels: list[Any], found: Findings, focus: Window) -> None:
                 if window.given is not None:
                     given = window.given[:, joint, axis]
                     axes.plot(seconds, given, ".", ms=2.5, color="k", label="input")
-        axes.set_ylabel(f"{JOINTS[joint]} (m)")
+        axes.set_ylabel(f"{found.body.joints[joint]} (m)")
         axes.xaxis.set_major_formatter("{x:g} s")
         axes.tick_params(labelbottom=axes is panels[-1])
     first = panels[0]
@@ -128,19 +128,19 @@ def _draw_close_up(panels: list[Any], found: Findings, focus: Window) -> None:
 
 
 def _draw_joints(axes: Any, found: Findings) -> None:
-    knots = found.knots / len(found.window_ids)
-    errors = [error for joint in range(len(JOINTS)) if (error := found.errors.summary(joint))]
+    joints, knots = found.body.joints, found.knots / len(found.window_ids)
+    errors = [error for joint in range(len(joints)) if (error := found.errors.summary(joint))]
     if errors:
-        names = [f"{name} ({count:.1f})" for name, count in zip(JOINTS, knots, strict=True)]
+        names = [f"{name} ({count:.1f})" for name, count in zip(joints, knots, strict=True)]
         axes.barh(names, [error.worst_mm for error in errors], color=COLOURS["kept"], label="worst")
         axes.barh(names, [error.mean_mm for error in errors], color=INK, label="mean")
         axes.set(title="Error (knots a window)", xlabel="mm")
         axes.margins(x=0.35)
         axes.legend(loc="upper right", handlelength=1, borderaxespad=0)
     else:
-        axes.barh(JOINTS, knots, color=COLOURS["kept"])
+        axes.barh(joints, knots, color=COLOURS["kept"])
         axes.set_title("Knots a window")
-    axes.set_ylim(len(JOINTS) - 0.4, -0.6)
+    axes.set_ylim(len(joints) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
 
 

@@ -1,18 +1,14 @@
 """Findings as lines for a terminal."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from posetok.inspection.findings import Findings, Spans, Window
 from posetok.inspection.steps import CLEAN_FRAMES, SOURCE_FRAMES, WINDOWS
-from posetok.pose.body import JOINTS
 from posetok.wording import counted
 
 LISTED_SPANS = 6
-# A token that completes a knot, in either grammar.
-_ENDS_KNOT = re.compile(r"_(z|d|end)_\d+>")
 
 
 def step_lines(found: Findings) -> Iterator[str]:
@@ -28,7 +24,7 @@ def step_lines(found: Findings) -> Iterator[str]:
         for name, count in (("filled", counts["frames.filled"]), ("missing", missing)):
             if count:
                 yield _outcome(name, count, outcomes[name])
-        lacking = {joint: counts[f"joint_missing.{joint}"] for joint in JOINTS}
+        lacking = {joint: counts[f"joint_missing.{joint}"] for joint in found.body.joints}
         if most := [
             f"{joint} ({n:,})" for joint, n in lacking.items() if n > min(lacking.values())
         ]:
@@ -45,36 +41,31 @@ def step_lines(found: Findings) -> Iterator[str]:
 
 def window_lines(window: Window) -> Iterator[str]:
     """Every token of the window, a knot to a line, with the position that it decodes to."""
-    tokens = re.findall(r"<[^<>]*>", window.text)
-    owned = {j: [t for t in tokens if re.match(rf"</?{j}[_>]", t)] for j in JOINTS}
-    yield f"window {window.window_id}: {len(tokens)} tokens"
-    yield " ".join(token for token in tokens if not any(token in own for own in owned.values()))
-    for joint, (name, own) in enumerate(owned.items()):
-        frames = np.flatnonzero(window.is_knot[joint]).tolist()
-        note = counted(len(frames), "knot")
+    groups = window.grammar.knot_tokens(window.text, window.is_knot)
+    yield f"window {window.window_id}: {window.text.count('<')} tokens"
+    yield " ".join(token for group in groups if group.joint is None for token in group.tokens)
+    for joint, name in enumerate(window.grammar.body.joints):
+        if not (own := [group for group in groups if group.joint == joint]):
+            continue
+        note = counted(int(window.is_knot[joint].sum()), "knot")
         if window.errors_mm is not None:
             errors = window.errors_mm[:, joint]
             note += f", worst error {errors.max():.1f} mm at frame {errors.argmax()}"
-        if not own:
-            continue
-        is_tagged = own[0] == f"<{name}>"
-        yield f"{own[0] if is_tagged else name}  {note}"
-        knot = []
-        for token in own[is_tagged:]:
-            knot.append(token)
-            if _ENDS_KNOT.search(token):
-                frame = frames.pop(0)
+        title = own.pop(0).tokens[0] if own[0].tokens == [f"<{name}>"] else name
+        yield f"{title}  {note}"
+        for _, frame, tokens in own:
+            if frame is None:
+                yield " ".join(tokens)
+            else:
                 position = " ".join(f"{value:6.3f}" for value in window.decoded[frame, joint])
-                yield f"  frame {frame:<3} {position} m   {' '.join(knot)}"
-                knot = []
-        yield from knot
+                yield f"  frame {frame:<3} {position} m   {' '.join(tokens)}"
 
 
 def _token_lines(found: Findings) -> Iterator[str]:
     windows, totals = len(found.window_ids), found.totals
     yield f"tokens: {totals['tokens']:,}, {totals['tokens'] / windows:.1f} a window"
     if totals["clipped"]:
-        yield f"  {totals['clipped']:,} coordinates are clipped at ±2 m"
+        yield f"  {totals['clipped']:,} coordinates are beyond the grammar's range, and clipped"
     if totals["over_tolerance"]:
         yield f"  {totals['over_tolerance']:,} windows miss the tolerance"
     errors = np.array(found.worst_errors_mm)
@@ -88,7 +79,7 @@ def _token_lines(found: Findings) -> Iterator[str]:
         "   mean    p99  worst  (error, mm)" if found.errors.summary() else ""
     )
     knots = found.knots / windows
-    for joint, name in (*enumerate(JOINTS), (None, "all")):
+    for joint, name in (*enumerate(found.body.joints), (None, "all")):
         line = f"{name:<11}{knots.mean() if joint is None else knots[joint]:6.2f}"
         if error := found.errors.summary(joint):
             line += f" {error.mean_mm:6.1f} {error.p99_mm:6.1f} {error.worst_mm:6.1f}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,12 +19,13 @@ class Bone(NamedTuple):
     rest: Vector  # its direction in a T-pose, at any length
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Body:
     """Sequences are indexed by joint. Joint 0, the pelvis, is its own parent at length 0."""
 
     name: str
-    bones: Mapping[str, Bone]  # by the joint at which each ends; parents come first
+    # By the joint at which each ends. Parents come first.
+    bones: Mapping[str, Bone] = field(compare=False, repr=False)
     top: str  # the joint at the head's end of the skeleton
 
     @cached_property
@@ -42,6 +43,15 @@ class Body:
     @cached_property
     def rest_directions(self) -> tuple[Vector, ...]:
         return ((0.0, 0.0, 0.0), *(unit(bone.rest) for bone in self.bones.values()))
+
+    @cached_property
+    def rest_pose(self) -> tuple[Vector, ...]:
+        """Every joint in a T-pose, in metres from the pelvis."""
+        joints: list[Vector] = [(0.0, 0.0, 0.0)]
+        for parent, bone in zip(self.parents[1:], self.bones.values(), strict=True):
+            (x, y, z), (dx, dy, dz), length = joints[parent], unit(bone.rest), bone.length
+            joints.append((x + length * dx, y + length * dy, z + length * dz))
+        return tuple(joints)
 
     @cached_property
     def mirror(self) -> tuple[int, ...]:

@@ -171,3 +171,10 @@ class Tally:
 
     counts: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    losses: Counter[tuple[str, str]] = field(default_factory=Counter)  # by video id and name
+
+    def lose(self, video_id: str, name: str, count: int) -> None:
+        """Count frames or windows that a video lost."""
+        if count:
+            self.counts[name] += count
+            self.losses[video_id, name] += count

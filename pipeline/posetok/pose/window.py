@@ -43,8 +43,7 @@ def cut_windows(
     if tail is not None:
         starts_on_timeline = window_starts(first_id, int(tail.frame_ids[-1]), settings)
         for reason, count in (("missing", len(starts_on_timeline) - whole), ("absent", absent)):
-            if count:
-                tally.counts[f"windows.dropped.{reason}"] += count
+            tally.lose(tail.video_id, f"windows.dropped.{reason}", count)
 
 
 def window_starts(first_id: int, last_id: int, settings: WindowSettings) -> range:

@@ -9,7 +9,7 @@ from posetok.codec.compact.grid import GRID_SIZES, lattice
 from posetok.codec.compact.knots import NO_KNOT, Directions
 from posetok.codec.compact.vocabulary import compact_vocabulary
 from posetok.codec.compact.window import parse_window
-from posetok.codec.encoder import check_encodable, encode_windows
+from posetok.codec.encoder import encode_windows
 from posetok.codec.settings import TokenSettings
 from posetok.codec.xyz.vocabulary import vocabulary
 from posetok.errors import DataError
@@ -132,9 +132,9 @@ def test_the_bound_holds_with_every_bone_in_a_deep_hole_of_its_grid():
 
 def test_other_bodies_are_refused_with_the_setting_that_fixes_them():
     poses = acted(2, 8)
-    check_encodable(poses.round(4), COMPACT)
-    check_encodable(1.1 * poses, TokenSettings(method="fit"))
+    encode_windows(poses.round(4), COMPACT)
+    encode_windows(1.1 * poses, TokenSettings(method="fit"))
     with pytest.raises(DataError, match=r"r_hip is 220.0 mm long, not 200.*canonical_bones=true"):
-        check_encodable(1.1 * poses, COMPACT)
+        encode_windows(1.1 * poses, COMPACT)
     with pytest.raises(DataError, match=r"pelvis is up to 17 mm.*with --set clean.center=true,"):
-        check_encodable(poses + 0.01, COMPACT)
+        encode_windows(poses + 0.01, COMPACT)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial import ConvexHull
 
+from posetok.codec.compact.grammar import COMPACT
 from posetok.codec.compact.grid import (
     GRID_RADIUS,
     GRID_SIZES,
@@ -13,7 +14,6 @@ from posetok.codec.compact.grid import (
     lattice,
     neighbours,
 )
-from posetok.codec.settings import TOLERANCE_FLOORS_MM
 from posetok.pose.body import BONE_LENGTHS
 from twins.compact import grid_point
 
@@ -50,4 +50,4 @@ def test_neighbours_include_every_adjoining_point(size):
 def test_no_hole_is_deeper_than_the_least_tolerance():
     for size, length in set(zip(GRID_SIZES[1:], BONE_LENGTHS[1:], strict=True)):
         nearest_face = -ConvexHull(lattice(size) / GRID_RADIUS).equations[:, 3].max()
-        assert 1000 * length * np.sqrt(2 - 2 * nearest_face) < TOLERANCE_FLOORS_MM["compact"][0] - 1
+        assert 1000 * length * np.sqrt(2 - 2 * nearest_face) < COMPACT.floor[0] - 1

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from motion import acted, bench_windows, errors_mm, shaken
-from posetok.codec.encoder import encode_windows, measure_errors_mm
+from posetok.codec.encoder import encode_windows
 from posetok.codec.settings import TokenSettings
 from twins.curvature import window_text
 from twins.decoder import decode_window
@@ -50,7 +50,7 @@ def test_clipped_coordinates_are_counted():
 def test_measured_errors_are_the_decoders():
     poses = acted(3, 24)
     decoded = np.array([decode_window(text.split()) for text in texts(poses)])
-    measured = measure_errors_mm(poses, TokenSettings())
+    measured = encode_windows(poses, TokenSettings(), measure=True).errors_mm
     np.testing.assert_allclose(measured, errors_mm(decoded, poses), atol=1e-3)
 
 

@@ -8,7 +8,20 @@ from numpy.typing import NDArray
 from posetok.codec.compact.grid import GRID_SIZES, all_points, neighbours
 from posetok.codec.compact.kernel import fit_bones
 from posetok.codec.compact.knots import NO_KNOT, Directions
+from posetok.codec.method import Fitted, Search, measure_windows, poses_of
 from posetok.codec.search.curve import NEIGHBOURS, new_scratch
+from posetok.pose.track import Windows
+
+
+class CompactSearch(Search):
+    def fit(self, batches: list[Windows]) -> Fitted:
+        bound, most = self.settings.bound_mm or 0, self.settings.most_knots
+        knots, is_timed = fit_directions(poses_of(batches), bound, most)
+        return Fitted(
+            *knots.token_ids(is_timed),
+            knots.is_knot,
+            lambda: measure_windows(knots.poses(), batches),
+        )
 
 
 def fit_directions(

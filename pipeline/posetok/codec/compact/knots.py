@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.compact.grid import GRID_STARTS, all_points
+from posetok.codec.compact.grid import (
+    BONE_LENGTHS,
+    GRID_STARTS,
+    JOINT_COUNT,
+    PARENTS,
+    all_points,
+)
 from posetok.codec.compact.vocabulary import (
     FIRST_END_ID,
     FIRST_KNOT_ID,
@@ -15,12 +21,8 @@ from posetok.codec.compact.vocabulary import (
     time_id,
 )
 from posetok.codec.pchip import interpolate
-from posetok.errors import DataError
-from posetok.pose.body import BONE_LENGTHS, JOINT_COUNT, JOINTS, PARENTS
 
 NO_KNOT = -1
-# Room for poses that were saved with few digits. The search allows for what it lets through.
-SLACK_MM = 1.0
 
 
 @dataclass(frozen=True)
@@ -72,33 +74,6 @@ class Directions:
         ids[at[last]] = FIRST_END_ID + points[last].astype(np.int32)
         ids[at[timed] - 1] = time_id(joint[timed], time[timed])
         return ids, offsets
-
-
-def require_canonical(poses: NDArray[np.float32]) -> None:
-    """Refuse (N, W, 17, 3) windows that directions alone cannot describe."""
-    joints = poses.astype(np.float64)
-    bones = joints - joints[:, :, PARENTS]
-    bones[:, :, 0] = joints[:, :, 0]
-    lengths = np.sqrt(np.einsum("nwjc,nwjc->nwj", bones, bones))
-    wrong = ~(1000 * np.abs(lengths - BONE_LENGTHS) <= SLACK_MM)
-    causes, fixes = [], []
-    if wrong[..., 0].any():
-        causes.append(f"the pelvis is up to {1000 * lengths[..., 0].max():.0f} mm from the origin")
-        fixes.append("--set clean.center=true")
-    if wrong[..., 1:].any():
-        window, frame, bone = np.argwhere(wrong[..., 1:])[0]
-        joint = bone + 1
-        causes.append(
-            f"the bone to {JOINTS[joint]} is {1000 * lengths[window, frame, joint]:.1f} mm long, "
-            f"not {1000 * BONE_LENGTHS[joint]:.0f}"
-        )
-        fixes.append("--set clean.canonical_bones=true")
-    if causes:
-        raise DataError(
-            "the compact method needs canonical bone lengths and the pelvis at 0, but "
-            f"{' and '.join(causes)}. Clean the tracks with {' '.join(fixes)}, "
-            "or use --method fit, which takes any body"
-        )
 
 
 def _unit(vectors: NDArray[np.float64]) -> NDArray[np.float64]:

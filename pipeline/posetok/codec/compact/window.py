@@ -1,6 +1,5 @@
 """Read one window of the `compact` grammar, keeping every bone that damage did not touch."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby, pairwise
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.compact.grid import GRID_SIZES, GRID_STARTS
+from posetok.codec.compact.grid import GRID_SIZES, GRID_STARTS, JOINT_COUNT, JOINTS
 from posetok.codec.compact.knots import NO_KNOT
 from posetok.codec.compact.vocabulary import (
     FIRST_END_ID,
@@ -19,8 +18,9 @@ from posetok.codec.compact.vocabulary import (
     compact_vocabulary,
     time_id,
 )
+from posetok.codec.parsing.parsed import longest_in_order
 from posetok.errors import DataError
-from posetok.pose.body import JOINT_COUNT, JOINTS, MAX_WINDOW_FRAMES
+from posetok.pose.body import MAX_WINDOW_FRAMES
 
 
 class Fault(NamedTuple):
@@ -41,7 +41,7 @@ def parse_window(tokens: Sequence[str], frames: int) -> tuple[NDArray[np.int16],
     """
     meanings = list(map(_meanings().get, tokens))
     known = {index: meaning for index, meaning in enumerate(meanings) if meaning}
-    kept = _in_order(known)
+    kept = longest_in_order({index: meaning.place for index, meaning in known.items()})
     runs = {place: list(run) for place, run in groupby(kept, lambda index: known[index].place)}
     faults, spoiled = _strays(tokens, known, kept)
 
@@ -91,23 +91,6 @@ def _knots(run: list[_Meaning], frames: int) -> list[tuple[int, int]]:
             raise DataError(f"has more knots than frames from time {start} to {end}")
         times += [start + (2 * step * span + steps) // (2 * steps) for step in range(1, steps + 1)]
     return list(zip(times, points, strict=True))
-
-
-def _in_order(known: dict[int, _Meaning]) -> list[int]:
-    """The indices of as many tokens as can stay with the bones in order."""
-    places = [meaning.place for meaning in known.values()]
-    if places == sorted(places):
-        return list(known)
-    lowest_ends: list[int] = []  # of the chains of each length
-    lengths = {}
-    for index, meaning in known.items():
-        lengths[index] = length = bisect_right(lowest_ends, meaning.place)
-        lowest_ends[length : length + 1] = [meaning.place]
-    kept: list[int] = []
-    for index in reversed(known):
-        if lengths[index] == len(lowest_ends) - 1 - len(kept):
-            kept.append(index)
-    return kept[::-1]
 
 
 def _strays(

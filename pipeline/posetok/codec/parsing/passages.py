@@ -8,22 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from posetok.codec.compact import reader as parse_compact
-from posetok.codec.xyz import well_formed as parse_xyz
 from posetok.errors import DataError
 
 Source = str | Mapping[str, Any] | io.TextIOBase
 
 BATCH_CHARS = 1 << 20
-
-# A whole compact window is one match, as it has a parser of its own.
-TAG = re.compile(
-    f"{parse_xyz.TOKEN_PATTERN}|{parse_compact.WINDOW_PATTERN}|{parse_compact.TOKEN_PATTERN}"
-)
-_WINDOW_END = re.compile(
-    rf"</agent>|(?={parse_compact.HEADER_PATTERN})"
-    r"|</r_wrist>(?=[^<]*+<fps_\d+>[^<]*+<pelvis>)"
-)
 
 
 @dataclass
@@ -36,29 +25,29 @@ class Passage:
     line: int = 1  # where the part starts
     column: int = 1
     is_last: bool = True
+    record: Mapping[str, Any] | None = None  # that held the text
 
-    def place(self, tag: int, within: int) -> str:
-        if not self._tag_starts:
+    def place(self, start: int) -> str:
+        """Where a character is. -1 stands for the whole text."""
+        if start < 0:
             return self.label
-        start = self._tag_starts[tag] + within
         newlines = bisect_right(self._line_starts, start)
         column = start - self._line_starts[newlines - 1] + 1 if newlines else start + self.column
         position = f"line {self.line + newlines}, column {column}"
         return f"{self.label}, {position}" if self.label else position
 
     @cached_property
-    def _tag_starts(self) -> list[int]:
-        return [match.start() for match in TAG.finditer(self.text)]
-
-    @cached_property
     def _line_starts(self) -> list[int]:
         return [match.end() for match in re.finditer("\n", self.text)]
 
 
-def passage_batches(sources: Source | Iterable[Source]) -> Iterator[list[Passage]]:
+def passage_batches(
+    sources: Source | Iterable[Source], boundary: re.Pattern[str]
+) -> Iterator[list[Passage]]:
+    """A long text is cut only at the end of a match of `boundary`."""
     batch: list[Passage] = []
     size = 0
-    for passage in _passages(sources):
+    for passage in _passages(sources, boundary):
         batch.append(passage)
         size += len(passage.text) + 100  # an empty text takes room too
         if size >= BATCH_CHARS:
@@ -68,13 +57,14 @@ def passage_batches(sources: Source | Iterable[Source]) -> Iterator[list[Passage
         yield batch
 
 
-def _passages(sources: Source | Iterable[Source]) -> Iterator[Passage]:
+def _passages(sources: Source | Iterable[Source], boundary: re.Pattern[str]) -> Iterator[Passage]:
     alone = isinstance(sources, str | bytes | Mapping | io.IOBase) or not isinstance(
         sources, Iterable
     )
     each: Iterable[Any] = [sources] if alone else sources
     for index, source in enumerate(each):
         label = "" if alone else f"text {index}"
+        record = source if isinstance(source, Mapping) else None
         if isinstance(source, Mapping):
             keys = [f"{key} {source[key]!r}" for key in ("video_id", "window_id") if key in source]
             label = f"record {index}" + (f" ({', '.join(keys)})" if keys else "")
@@ -82,12 +72,14 @@ def _passages(sources: Source | Iterable[Source]) -> Iterator[Passage]:
             if not isinstance(source, str):
                 raise DataError(f"{label} has no text under token_str")
         if isinstance(source, str) and len(source) <= BATCH_CHARS:
-            yield Passage(source, index, label)
+            yield Passage(source, index, label, record=record)
         elif isinstance(source, str):
             starts = range(0, len(source), BATCH_CHARS)
-            yield from _parts((source[at : at + BATCH_CHARS] for at in starts), index, label)
+            yield from _parts(
+                (source[at : at + BATCH_CHARS] for at in starts), index, label, boundary
+            )
         elif isinstance(source, io.TextIOBase):
-            yield from _parts(_chunks(source), index, label)
+            yield from _parts(_chunks(source), index, label, boundary)
         else:
             raise DataError(
                 f"expected text, a token record or an open text file, got {type(source).__name__}. "
@@ -100,11 +92,13 @@ def _chunks(file: io.TextIOBase) -> Iterator[str]:
         yield chunk
 
 
-def _parts(chunks: Iterable[str], source: int, label: str) -> Iterator[Passage]:
+def _parts(
+    chunks: Iterable[str], source: int, label: str, boundary: re.Pattern[str]
+) -> Iterator[Passage]:
     held: list[str] = []
     line = column = 1
     for chunk in chunks:
-        cut = max((match.end() for match in _WINDOW_END.finditer(chunk)), default=0)
+        cut = max((match.end() for match in boundary.finditer(chunk)), default=0)
         if cut:
             text = "".join([*held, chunk[:cut]])
             yield Passage(text, source, label, line, column, is_last=False)

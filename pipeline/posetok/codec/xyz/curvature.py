@@ -3,8 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.method import Fitted, Search, measure_windows, poses_of
 from posetok.codec.settings import TokenSettings
 from posetok.codec.xyz.knots import Knots, quantize
+from posetok.pose.track import Windows
+
+
+class CurvatureSearch(Search):
+    def fit(self, batches: list[Windows]) -> Fitted:
+        knots = curvature_knots(poses_of(batches), self.settings)
+        return Fitted(
+            *knots.token_ids(), knots.is_knot, lambda: measure_windows(knots.poses(), batches)
+        )
 
 
 def curvature_knots(poses: NDArray[np.float32], settings: TokenSettings) -> Knots:

@@ -3,10 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.method import Fitted, Search, measure_windows, poses_of
 from posetok.codec.search.curve import new_scratch
 from posetok.codec.xyz.kernel import fit_paths
 from posetok.codec.xyz.knots import RANGE_M, Knots
 from posetok.codec.xyz.vocabulary import LEVELS
+from posetok.pose.track import Windows
+
+
+class FitSearch(Search):
+    def fit(self, batches: list[Windows]) -> Fitted:
+        knots = fit_knots(poses_of(batches), self.settings.bound_mm or 0, self.settings.most_knots)
+        return Fitted(
+            *knots.token_ids(), knots.is_knot, lambda: measure_windows(knots.poses(), batches)
+        )
 
 
 def fit_knots(poses: NDArray[np.float32], tolerance_mm: float, most_knots: int) -> Knots:

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from posetok.codec.pchip import interpolate
 from posetok.codec.xyz.vocabulary import (
     CLOSE_IDS,
+    JOINT_COUNT,
     LEVEL_ZERO_IDS,
     LEVELS,
     OPEN_IDS,
     TIME_IDS,
     TOKEN_IDS,
 )
-from posetok.pose.body import FPS, JOINT_COUNT
+from posetok.pose.body import FPS
 
 RANGE_M = 2.0
 

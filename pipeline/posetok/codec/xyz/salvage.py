@@ -1,13 +1,14 @@
 """Read broken windows of the `xyz` grammar, keeping every joint whose knots are all there."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from posetok.codec.grammar import Grammar
 from posetok.codec.parsing.parsed import Fault, Parsed, shown
-from posetok.codec.xyz.vocabulary import MAX_FPS, TOKEN_IDS
+from posetok.codec.xyz.vocabulary import JOINT_COUNT, JOINTS, MAX_FPS, TOKEN_IDS
 from posetok.codec.xyz.well_formed import (
     CLOSE,
     JOINT,
@@ -19,7 +20,6 @@ from posetok.codec.xyz.well_formed import (
     UNKNOWN,
     evaluate,
 )
-from posetok.pose.body import JOINT_COUNT, JOINTS
 
 _DESCRIBED = list(zip(KIND.tolist(), JOINT.tolist(), NUMBER.tolist(), strict=True))
 
@@ -78,8 +78,8 @@ class _Block:
             self.note(at, f"expected another knot or {closing}, {got}")
 
 
-def salvage(tags: Sequence[str]) -> Iterator[Parsed]:
-    """The windows in a stretch of tags that is not one well-formed window."""
+def salvage(tags: Sequence[str], grammar: Callable[[int], Grammar]) -> Iterator[Parsed]:
+    """The windows in a stretch of tags that is not one well-formed window. Places count tags."""
     has_rate = tags[0].startswith("<fps_")
     fps = _DESCRIBED[TOKEN_IDS.get(tags[0], UNKNOWN)][2] if has_rate else 0
     blocks, strays = _read_blocks(tags, int(has_rate))
@@ -94,9 +94,9 @@ def salvage(tags: Sequence[str]) -> Iterator[Parsed]:
             faults.append(Fault(start, None, f"expected <fps_N>, got {shown(tags[start])}"))
         elif not fps:
             faults.append(Fault(0, None, f"{shown(tags[0])} is not a rate from 1 to {MAX_FPS}"))
-        while strays and strays[-1].token < end:
+        while strays and strays[-1].at < end:
             faults.append(strays.pop())
-        yield _assemble(window, start, end, fps, faults)
+        yield _assemble(window, start, end, fps, faults, grammar)
         start = end
 
 
@@ -144,7 +144,14 @@ def _split_windows(blocks: list[_Block]) -> list[list[_Block]]:
     return windows
 
 
-def _assemble(blocks: list[_Block], start: int, end: int, fps: int, faults: list[Fault]) -> Parsed:
+def _assemble(
+    blocks: list[_Block],
+    start: int,
+    end: int,
+    fps: int,
+    faults: list[Fault],
+    grammar: Callable[[int], Grammar],
+) -> Parsed:
     votes = Counter(block.last_time for block in blocks if block.sound and block.closed)
     last_time = max(votes, key=lambda time: (votes[time], time), default=-1)
     knots: dict[int, list[int]] = {}
@@ -177,11 +184,13 @@ def _assemble(blocks: list[_Block], start: int, end: int, fps: int, faults: list
             at = next((block.start for block in blocks if block.joint > missing[0]), end - 1)
             faults.append(Fault(at, None, f"missing joints: {names}"))
 
-    faults.sort(key=lambda fault: fault.token)
+    faults.sort(key=lambda fault: fault.at)
     if not knots:
         return Parsed(fps=fps, faults=faults, start=start)
     # A joint that is not valid borrows another's knots, until the decoder sets it to NaN.
     stand_in = min(knots.values(), key=len)
     ids = [id_ for joint in range(JOINT_COUNT) for id_ in knots.get(joint, stand_in)]
     valid = [joint in knots for joint in range(JOINT_COUNT)]
-    return Parsed(last_time + 1, fps, evaluate, np.array(ids, np.int32), valid, faults, start)
+    return Parsed(
+        grammar(last_time + 1), fps, evaluate, np.array(ids, np.int32), valid, faults, start
+    )

@@ -4,11 +4,13 @@ from functools import cache
 
 import numpy as np
 
-from posetok.pose.body import JOINT_COUNT, JOINTS, MAX_WINDOW_FRAMES
+from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
+from posetok.pose.body import H36M17, MAX_WINDOW_FRAMES
 
 LEVELS = 256
 MAX_FPS = 60
-AGENT_OPEN, AGENT_CLOSE = "<agent>", "</agent>"
+JOINTS = H36M17.joints
+JOINT_COUNT = len(JOINTS)
 
 
 @cache

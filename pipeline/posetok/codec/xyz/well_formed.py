@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.grammar import Grammar
 from posetok.codec.xyz.knots import Knots
 from posetok.codec.xyz.vocabulary import (
     CLOSE_IDS,
+    JOINT_COUNT,
     LEVEL_ZERO_IDS,
     LEVELS,
     MAX_FPS,
@@ -15,15 +17,10 @@ from posetok.codec.xyz.vocabulary import (
     TIME_IDS,
     TOKEN_IDS,
 )
-from posetok.pose.body import JOINT_COUNT, JOINTS
 
 Ids = NDArray[np.int32]
 
-# Also matches wrong numbers, so that they are reported rather than skipped as other tags.
-TOKEN_PATTERN = r"<(?:(?:{0})_[txyz]_[^<>\s]*|fps_[^<>\s]*|/?(?:{0}|agent))>".format(
-    "|".join(JOINTS)
-)
-UNKNOWN = -1  # the id of such a tag
+UNKNOWN = -1  # the id of a tag that looks like a token, and is none of this grammar
 
 TIME, X, Y, Z, OPEN, CLOSE, RATE, OTHER = range(8)
 LAST_JOINT = JOINT_COUNT - 1
@@ -82,9 +79,9 @@ def measure(ids: Ids, offsets: NDArray[np.intp]) -> tuple[NDArray[np.int64], NDA
     return np.where(sound, last_time + 1, 0), number[starts].astype(np.int64)
 
 
-def evaluate(windows: list[Any], frames: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+def evaluate(windows: list[Any], grammar: Grammar) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """Decode windows, each given as the ids of its knots with or without its other ids."""
-    ids = np.concatenate(windows)
+    ids, frames = np.concatenate(windows), grammar.window_frames
     at = np.flatnonzero(KIND[ids] == TIME)
     times = NUMBER[ids[at]]
     curves = np.cumsum(times == 0) - 1

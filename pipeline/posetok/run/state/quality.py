@@ -1,4 +1,4 @@
-"""The decoding error of a run, in a form that adds up across shards."""
+"""How well a run went, in a form that adds up across shards."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from posetok.pose.body import JOINT_COUNT
+from posetok.pose.track import Tally
 
 WORST_WINDOWS = 20
+LISTED_VIDEOS = 10
 # Bin b of a histogram ends at 10 * (exp((b + 1) / 100) - 1) mm: 0.3 mm wide at 20 mm, 1% far out.
 _BINS = 800
 
@@ -19,10 +20,18 @@ class WorstWindow(msgspec.Struct, frozen=True, array_like=True):
     video_id: str
     window_id: int
     joint: int
-    input_id: str  # the plan member that holds the video
+    input_id: str  # the plan's input that holds the video
 
 
-class Quality(msgspec.Struct):
+class Standout(msgspec.Struct, frozen=True, array_like=True):
+    """A video that has much of something."""
+
+    amount: float
+    video_id: str
+    input_id: str
+
+
+class Quality(msgspec.Struct, omit_defaults=True):
     """As stored in a receipt. A sampled window counts for all those that it stands for."""
 
     measured_windows: int
@@ -30,6 +39,8 @@ class Quality(msgspec.Struct):
     worst_mm: list[float]  # per joint
     histograms: list[list[int]]  # per joint, without trailing zeros
     worst_windows: list[WorstWindow]
+    end_to_end: "Quality | None" = None
+    standouts: dict[str, list[Standout]] = {}
 
 
 @dataclass(frozen=True)
@@ -45,25 +56,27 @@ class ErrorMeter:
     def __init__(self, stored: Iterable[msgspec.Raw] = ()) -> None:
         self.measured_windows = 0
         self.worst_windows: list[WorstWindow] = []
-        self._sums = np.zeros(JOINT_COUNT)
-        self._worst = np.zeros(JOINT_COUNT)
-        self._histograms = np.zeros((JOINT_COUNT, _BINS), np.int64)
+        self.end_to_end: ErrorMeter | None = None  # against the source, not the clean pose
+        # The videos with the most "tokens_per_window", and the most of each kind of loss.
+        self.standouts: dict[str, list[Standout]] = {}
+        self._sums = self._worst = np.zeros(0)
+        self._histograms = np.zeros((0, _BINS), np.int64)
         for raw in stored:
-            quality = msgspec.json.decode(raw, type=Quality)
-            self._add_totals(quality.measured_windows, quality.sums_mm, quality.worst_mm)
-            self._rank(quality.worst_windows)
-            for total, histogram in zip(self._histograms, quality.histograms, strict=True):
-                total[: len(histogram)] += np.array(histogram, np.int64)
+            self._add_stored(msgspec.json.decode(raw, type=Quality))
 
     def add(
-        self, errors_mm: NDArray[np.float32], owners: Sequence[tuple[str, str, int]], weight: int
+        self,
+        errors_mm: NDArray[np.float32],
+        owners: Sequence[tuple[str, str, int]],
+        weight: int,
+        source_errors_mm: NDArray[np.float32] | None = None,
     ) -> None:
-        """`errors_mm` is (N, W, 17); each owner is (input id, video id, window id)."""
+        """Errors are (N, W, J); each owner is (input id, video id, window id)."""
         peaks = errors_mm.max(axis=1)
         sums = errors_mm.sum(axis=(0, 1), dtype=np.float64) * weight
         self._add_totals(len(errors_mm), sums, peaks.max(axis=0))
         bins = np.minimum(100 * np.log1p(errors_mm / 10), _BINS - 1).astype(np.intp)
-        bins += np.arange(JOINT_COUNT) * _BINS
+        bins += np.arange(len(sums)) * _BINS
         counts = np.bincount(bins.ravel(), minlength=self._histograms.size)
         self._histograms += weight * counts.reshape(self._histograms.shape)
         candidates = []
@@ -72,6 +85,19 @@ class ErrorMeter:
             error, joint = float(peaks[row].max()), int(peaks[row].argmax())
             candidates.append(WorstWindow(error, video_id, window_id, joint, input_id))
         self._rank(candidates)
+        if source_errors_mm is not None:
+            known = np.flatnonzero(np.isfinite(source_errors_mm).all(axis=(1, 2))).tolist()
+            if known:
+                self.end_to_end = self.end_to_end or ErrorMeter()
+                self.end_to_end.add(source_errors_mm[known], [owners[row] for row in known], weight)
+
+    def add_losses(self, input_id: str, tally: Tally) -> None:
+        for (video_id, loss), count in tally.losses.items():
+            self.add_standouts(loss, [Standout(count, video_id, input_id)])
+
+    def add_standouts(self, name: str, videos: list[Standout]) -> None:
+        ranked = sorted(self.standouts.get(name, []) + videos, key=lambda video: -video.amount)
+        self.standouts[name] = ranked[:LISTED_VIDEOS]
 
     def summary(self, joint: int | None = None) -> ErrorSummary | None:
         """For one joint or all of them; None if nothing was measured."""
@@ -85,18 +111,38 @@ class ErrorMeter:
         return ErrorSummary(float(self._sums[rows].sum() / cumulative[-1]), min(p99, worst), worst)
 
     def stored(self) -> msgspec.Raw:
-        quality = Quality(
+        return msgspec.Raw(msgspec.json.encode(self._quality()))
+
+    def _quality(self) -> Quality:
+        return Quality(
             self.measured_windows,
             self._sums.tolist(),
             self._worst.tolist(),
             [np.trim_zeros(histogram, "b").tolist() for histogram in self._histograms],
             self.worst_windows,
+            self.end_to_end._quality() if self.end_to_end else None,
+            self.standouts,
         )
-        return msgspec.Raw(msgspec.json.encode(quality))
+
+    def _add_stored(self, quality: Quality) -> None:
+        for name, videos in quality.standouts.items():
+            self.add_standouts(name, videos)
+        if not quality.measured_windows:
+            return
+        self._add_totals(quality.measured_windows, quality.sums_mm, quality.worst_mm)
+        self._rank(quality.worst_windows)
+        for total, histogram in zip(self._histograms, quality.histograms, strict=True):
+            total[: len(histogram)] += np.array(histogram, np.int64)
+        if quality.end_to_end:
+            self.end_to_end = self.end_to_end or ErrorMeter()
+            self.end_to_end._add_stored(quality.end_to_end)
 
     def _add_totals(self, windows: int, sums: ArrayLike, worst: ArrayLike) -> None:
+        if not self.measured_windows:
+            self._sums = self._worst = np.zeros(np.size(sums))
+            self._histograms = np.zeros((np.size(sums), _BINS), np.int64)
         self.measured_windows += windows
-        self._sums += np.asarray(sums)
+        self._sums = self._sums + np.asarray(sums)
         self._worst = np.maximum(self._worst, worst)
 
     def _rank(self, candidates: list[WorstWindow]) -> None:

@@ -1,0 +1,123 @@
+"""Windows on the canonical body, as grammars of directions need them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.errors import DataError
+from posetok.pose.body import Body
+from posetok.pose.geometry import Floats, rotated_planes, with_canonical_bones
+from posetok.pose.settings import CleanSettings
+from posetok.pose.track import Axis, Tally, Windows
+from posetok.pose.travel import Travel, moves, travel_scale
+
+# Room for poses that were saved with few digits. The searches allow for what it lets through.
+SLACK_MM = 1.0
+
+
+def require_canonical(poses: Floats, body: Body, method: str) -> None:
+    """Refuse (N, W, J, 3) windows that directions alone cannot describe."""
+    lengths, wrong = _lengths(poses, body)
+    causes, fixes = [], []
+    if wrong[..., 0].any():
+        causes.append(f"the pelvis is up to {1000 * lengths[..., 0].max():.0f} mm from the origin")
+        fixes.append("--set clean.center=true")
+    if wrong[..., 1:].any():
+        window, frame, bone = np.argwhere(wrong[..., 1:])[0]
+        joint = bone + 1
+        causes.append(
+            f"the bone to {body.joints[joint]} is {1000 * lengths[window, frame, joint]:.1f} mm "
+            f"long, not {1000 * body.lengths[joint]:.0f}"
+        )
+        fixes.append("--set clean.canonical_bones=true")
+    if causes:
+        raise DataError(
+            f"the {method} method needs canonical bone lengths and the pelvis at 0, but "
+            f"{' and '.join(causes)}. Clean the tracks with {' '.join(fixes)}, "
+            "or use --method fit, which takes any body"
+        )
+
+
+def made_canonical(
+    batches: Iterable[Windows], body: Body, settings: CleanSettings, tally: Tally
+) -> Iterator[Windows]:
+    """Stored windows, centred and given canonical bones where they need it and `settings` allow."""
+    reshaped = 0
+    for batch in batches:
+        rows = _lengths(batch.poses, body)[1].any(axis=(1, 2))
+        if rows.any():
+            poses = batch.poses.copy()
+            planes = poses[rows].reshape(-1, len(body.joints), 3).transpose(2, 0, 1)
+            planes = planes - planes[..., :1] if settings.center else planes
+            with np.errstate(all="ignore"):
+                planes = with_canonical_bones(planes, body) if settings.canonical_bones else planes
+            poses[rows] = planes.transpose(1, 2, 0).reshape(-1, *poses.shape[1:])
+            is_whole = np.isfinite(poses).all(axis=(1, 2, 3))
+            reshaped += int((rows & is_whole).sum())
+            tally.lose(batch.video_id, "windows.dropped.zero_bone", int((~is_whole).sum()))
+            channels = {"source": batch.poses, **batch.channels}
+            batch = replace(batch, poses=poses, channels=channels).rows(is_whole)
+        if len(batch.poses):
+            yield batch
+    if reshaped:
+        tally.counts["windows.made_canonical"] += reshaped
+        tally.warnings.append(
+            f"{reshaped:,} windows were centred on the pelvis and given canonical bone lengths, "
+            "as this method needs"
+        )
+
+
+def with_travel(
+    batches: Iterable[Windows], body: Body, up: Axis, travels: bool, tally: Tally
+) -> Iterator[Windows]:
+    """Stored windows turned +y up, in which a pelvis that moves is the travel."""
+    for _, video in groupby(batches, lambda batch: batch.video_id):
+        yield from _video_with_travel(video, body, up, travels, tally)
+
+
+def _video_with_travel(
+    video: Iterator[Windows], body: Body, up: Axis, travels: bool, tally: Tally
+) -> Iterator[Windows]:
+    video = chain([first := next(video)], video)
+    if "travel" in first.channels:  # cleaning has done all this
+        yield from video
+        return
+    upright = (replace(batch, poses=_upright(batch.poses, up)) for batch in video)
+    held, is_real = [], False
+    for batch in upright:
+        held.append(batch)
+        pelvis = np.concatenate([held[0].poses[0, :1, 0], batch.poses[:, :, 0].reshape(-1, 3)])
+        if not travels or (is_real := moves(pelvis)):
+            break
+    _check_upright(held[0], body, up, tally)
+    tally.counts["videos.without_travel"] += not is_real
+    travel = Travel(travel_scale(held[0].poses[0], body), is_real)
+    for batch in chain(held, upright):
+        channels = {"source": batch.poses, **travel.channels(batch.poses[:, :, 0])}
+        yield replace(batch, channels={**batch.channels, **channels})
+
+
+def _upright(poses: Floats, up: Axis) -> Floats:
+    planes = rotated_planes(poses.reshape(-1, *poses.shape[2:]), up, "+y")
+    return np.stack(tuple(planes), axis=2).reshape(poses.shape)
+
+
+def _check_upright(batch: Windows, body: Body, up: Axis, tally: Tally) -> None:
+    trunks = batch.poses[:, :, body.joints.index(body.top)] - batch.poses[:, :, 0]
+    if (trunks[..., 1] > np.linalg.norm(trunks, axis=2) / 2).mean() < 0.1:
+        tally.warnings.append(
+            f"the windows are taken as {up} up, but the trunk seldom points that way. Unless the "
+            "person is lying down, give their up axis with --up"
+        )
+
+
+def _lengths(poses: Floats, body: Body) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """(N, W, J) bone lengths, with the pelvis's distance from 0 first, and which are wrong."""
+    joints = poses.astype(np.float64)
+    bones = joints - joints[:, :, body.parents]
+    bones[:, :, 0] = joints[:, :, 0]
+    lengths = np.sqrt(np.einsum("nwjc,nwjc->nwj", bones, bones))
+    return lengths, ~(1000 * np.abs(lengths - body.lengths) <= SLACK_MM)
