@@ -80,9 +80,10 @@ def _videos(
     path: Path, kind: Kind | None, own_id: str, config: Config, tally: Tally
 ) -> Iterator[tuple[str, Any]]:
     if kind == "frames":
-        yield from groupby(read_frames(path, own_id), attrgetter("video_id"))
+        yield from groupby(read_frames(path, own_id, config.body), attrgetter("video_id"))
     elif kind == "windows":
-        yield from groupby(read_windows(path, own_id, config.window, tally), attrgetter("video_id"))
+        windows = read_windows(path, own_id, config.window, tally, config.body)
+        yield from groupby(windows, attrgetter("video_id"))
     elif kind == "tokens":
         for batch in read_tokens(path):
             for video_id, records in groupby(batch, lambda r: str(r.get("video_id", own_id))):

@@ -17,7 +17,7 @@ from posetok.inspection.text import step_lines, window_lines
 from posetok.pose.body import FPS
 from posetok.run.config import Config
 from posetok.run.defaults import complete
-from posetok.run.recipe import INPUT_KINDS
+from posetok.run.stages import STAGES
 from posetok.run.state.plan import Plan
 from posetok.run.worker.sinks import check_file_name
 
@@ -50,7 +50,7 @@ def inspect_file(
             require_declarations(config.source, [path])
         if kind == "windows":
             folders = dict.fromkeys(("input.dir", "output.dir"), path.parent)
-            config = complete("tokenize", config.changed(folders), [str(path.absolute())])
+            config = complete(STAGES["tokenize"], config.changed(folders), [str(path.absolute())])
         found, video_ids = examine(path, kind, config, video or planned_id, window)
         for video_id in video_ids:
             check_file_name(video_id, JSONL_SUFFIXES["tokens"])
@@ -86,7 +86,7 @@ def _kind_and_id(path: Path, plan: Plan | None) -> tuple[Kind | None, str | None
     """As a run sees the file. Only a plan knows the folders in a nested input's id."""
     names = {str(path.absolute()), str(path.parent.resolve() / path.name)}
     if plan and (member := next((m for m in plan.members() if m.path in names), None)):
-        return INPUT_KINDS.get(plan.stage), member.id
+        return None if plan.stage.reads == "tracks" else plan.stage.reads, member.id
     is_named_windows = path.name.endswith(JSONL_SUFFIXES["windows"])
     return record_kind(path) or ("windows" if is_named_windows else None), None
 
