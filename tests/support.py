@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from functools import cache
 
 import numpy as np
 
+from fork_server import ForkServer
 from posetok.pose.synthetic import synthetic_motion
 
 POSETOK = [sys.executable, "-P", "-m", "posetok"]
@@ -19,16 +21,32 @@ def environment(**extra):
     return {k: v for k, v in os.environ.items() if not k.startswith("SLURM_ARRAY")} | extra
 
 
-def posetok(*args, expect=0, env=None, prefix=(), **options):
-    command = [*prefix, *POSETOK, *map(str, args)]
-    result = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        env=environment(**(env or {})),
-        timeout=400,
-        **options,
-    )
+def _read_at_start(env):
+    """The variables that Python or a library reads only once, so that a fork would miss them."""
+    starts = ("PYTHON", "LC_", "LANG", "TZ", "HOME", "XDG_", "NUMBA_CACHE", "NUMBA_DISABLE")
+    return {name: value for name, value in env.items() if name.startswith(starts)}
+
+
+_FIRST_ENVIRONMENT = environment()
+_FORKS = ForkServer(_FIRST_ENVIRONMENT)
+
+
+def posetok(*args, expect=0, env=None, prefix=(), fresh=False, **options):
+    """Run a command, in a new interpreter if it is `fresh` or a fork could behave otherwise."""
+    args, env = list(map(str, args)), environment(**(env or {}))
+    if (
+        fresh
+        or prefix
+        or options.keys() - {"cwd", "input"}
+        or _read_at_start(env) != _read_at_start(_FIRST_ENVIRONMENT)
+        or threading.current_thread() is not threading.main_thread()
+    ):
+        command = [*prefix, *POSETOK, *args]
+        result = subprocess.run(
+            command, capture_output=True, text=True, env=env, timeout=400, **options
+        )
+    else:
+        result = _FORKS.run(args, env, timeout=400, **options)
     assert expect is None or result.returncode == expect, result.stdout + result.stderr
     return result
 
