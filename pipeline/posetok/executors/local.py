@@ -57,7 +57,7 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
 def _prepare_to_fork(job: Job, workers: int) -> None:
     job.prepare_encoder()
     if job.config.output.format == "parquet":
-        import posetok.formats.parquet_writer  # noqa: F401  (once, not in every worker)
+        import posetok.formats.records.parquet_writer  # noqa: F401  (once for all workers)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < (needed := 3 * workers + 256):
         with suppress(ValueError):
