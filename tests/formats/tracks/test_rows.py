@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.errors import DataError
+from posetok.formats import json_text
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.presets import PRESETS
 from posetok.formats.tracks.readers import jsonl as jsonl_reader
@@ -21,7 +22,7 @@ from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, te
 
 @pytest.fixture(params=["jsonl", "jsonl.gz", "jsonl.zst", "json", "parquet"])
 def write(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl_reader, "_CHUNK_BYTES", 4096)
+    monkeypatch.setattr(json_text, "_CHUNK_BYTES", 4096)
     path = tmp_path / f"a.{request.param}"
 
     def write(records):
@@ -163,7 +164,7 @@ def test_long_lines_read_as_short_ones_do(tmp_path, monkeypatch):
     ]
     path = jsonl(tmp_path / "a.jsonl", records)
     expected = read_all(path)
-    monkeypatch.setattr(jsonl_reader, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(json_text, "_CHUNK_BYTES", 100)
     monkeypatch.setattr(jsonl_reader, "_BATCH_ITEMS", 1)
     monkeypatch.setattr(jsonl_reader, "_LONG_LINE_BYTES", 100)
     tracks = read_all(path)

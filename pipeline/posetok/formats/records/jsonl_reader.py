@@ -1,19 +1,18 @@
 """Frames, windows and tokens from JSON lines."""
 
-import io
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from types import GenericAlias
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
+from posetok.formats.json_text import json_lines, line_error, parse_record
 from posetok.formats.own_text import TEXT_COLUMNS
 from posetok.formats.records import channels
 from posetok.formats.records.blocks import refuse_other_body
@@ -21,93 +20,71 @@ from posetok.formats.records.window_sieve import WindowSieve
 from posetok.pose.body import Body
 from posetok.pose.track import Frames, Windows
 
-MAX_LINE_CHARS = 16 * 2**20
 _BATCH_LINES = 2048
 _BATCH_FRAMES = 2048
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+_Row = TypeVar("_Row")
 
 
 def read_windows(path: Path, video_id: str, sieve: WindowSieve) -> Iterator[Windows]:
-    frames, joints, _ = sieve.shape
-    decode = _strict_window_decoder(frames, joints).decode
-    rows: list[tuple[int, NDArray, Any]] = []
-    for number, line in _lines(path):
-        try:
-            window = decode(line)
-        except (msgspec.DecodeError, RecursionError):
-            # NaN, null, a wrong shape or broken JSON: the slow parser tells which.
-            with _at_line(number):
-                record = _record(line, "window_id")
-                window_id = _whole_number(record, "window_id")
-                poses = sieve.array(window_id, record.get("states", "absent"))
-        else:
-            record, window_id = msgspec.structs.asdict(window), window.window_id
-            poses = _flattened(window.states)
-        if texts := [name for name in TEXT_COLUMNS if record.get(name)]:
-            sieve.see_columns(texts)
-        if poses is not None:
-            rows.append((window_id, poses, record.get(channels.COLUMN)))
-        if len(rows) * frames >= _BATCH_FRAMES:
-            yield from sieve.sift(_windows(video_id, rows))
-            rows = []
-    if rows:
-        yield from sieve.sift(_windows(video_id, rows))
+    frames = sieve.shape[0]
+    for batch in _batched(_window_rows(path, sieve), -(-_BATCH_FRAMES // frames)):
+        ids, states, stored = zip(*batch, strict=True)
+        with np.errstate(over="ignore"):
+            poses = np.array(states, np.float32)
+        found = channels.stacked_channels(stored, frames)
+        yield from sieve.sift(Windows(video_id, np.array(ids, np.int64), poses, found))
 
 
 def read_frames(path: Path, video_id: str, body: Body) -> Iterator[Frames]:
-    rows: list[tuple[int, Any, Any, Any]] = []
-    for number, line in _lines(path):
-        with _at_line(number):
-            record = _record(line, "frame", "joints")
-        joints = None
-        try:
-            joints = np.array(record["joints"], np.float32)
-            joints = joints.reshape(len(body.joints), 3)
-            presence = np.float32(record.get("presence"))
-        except (ValueError, TypeError) as error:
-            refuse_other_body("frames", np.shape(joints), body)
-            with _at_line(number):
-                raise DataError(f"`joints` is not {len(body.joints)} by 3 numbers") from error
-        with _at_line(number):
-            frame = _whole_number(record, "frame")
-        rows.append((frame, joints, presence, record.get(channels.COLUMN)))
-        if len(rows) == _BATCH_LINES:
-            yield _frames(video_id, rows)
-            rows = []
-    if rows:
-        yield _frames(video_id, rows)
+    rows = (_frame_row(line, number, body) for number, line in json_lines(path))
+    for batch in _batched(rows, _BATCH_LINES):
+        ids, poses, presence, stored = zip(*batch, strict=True)
+        found = dict(channels.stacked_channels(stored))
+        if not np.isnan(presence).all():
+            found["presence"] = np.array(presence)
+        yield Frames(video_id, np.array(ids), np.array(poses), found)
 
 
 def read_tokens(path: Path) -> Iterator[list[dict[str, Any]]]:
-    records = []
-    for number, line in _lines(path):
-        with _at_line(number):
-            records.append(_record(line, "token_str"))
-        if len(records) == _BATCH_LINES:
-            yield records
-            records = []
-    if records:
-        yield records
+    records = (parse_record(line, number, "token_str") for number, line in json_lines(path))
+    return _batched(records, _BATCH_LINES)
 
 
 def first_keys(path: Path) -> list[str]:
-    return next((list(_record(line)) for _, line in _lines(path)), [])
+    return next((list(parse_record(line, number)) for number, line in json_lines(path)), [])
 
 
-def _frames(video_id: str, rows: list[tuple[int, Any, Any, Any]]) -> Frames:
-    frame_ids, poses, presence, stored = zip(*rows, strict=True)
-    found = dict(channels.stacked_channels(stored))
-    if not np.isnan(presence).all():
-        found["presence"] = np.array(presence)
-    return Frames(video_id, np.array(frame_ids), np.array(poses), found)
+def _window_rows(path: Path, sieve: WindowSieve) -> Iterator[tuple[int, NDArray, Any]]:
+    decode = _strict_window_decoder(*sieve.shape[:2]).decode
+    for number, line in json_lines(path):
+        try:
+            record = msgspec.structs.asdict(decode(line))
+            states = _flattened(record["states"])
+        except (ValueError, RecursionError):
+            # NaN, null, a wrong shape or broken JSON: the general parser tells which.
+            record = parse_record(line, number, "window_id")
+            states = record.get("states", "absent")
+        window_id = _whole_number(record, "window_id", number)
+        try:
+            poses = sieve.admitted(window_id, states)
+        except DataError as error:
+            raise line_error(number, error) from error
+        if texts := [name for name in TEXT_COLUMNS if record.get(name)]:
+            sieve.see_columns(texts)
+        if poses is not None:
+            yield window_id, poses, record.get(channels.COLUMN)
 
 
-def _windows(video_id: str, rows: list[tuple[int, NDArray, Any]]) -> Windows:
-    ids, poses, stored = zip(*rows, strict=True)
-    with np.errstate(over="ignore"):
-        array = np.array(poses, np.float32)
-    found = channels.stacked_channels(stored, array.shape[1])
-    return Windows(video_id, np.array(ids, np.int64), array, found)
+def _frame_row(line: bytes, number: int, body: Body) -> tuple[int, NDArray, np.float32, Any]:
+    record, joints = parse_record(line, number, "frame", "joints"), np.empty(0)
+    try:
+        joints = np.array(record["joints"], np.float32)
+        pose, presence = joints.reshape(len(body.joints), 3), np.float32(record.get("presence"))
+    except (ValueError, TypeError, OverflowError) as error:
+        refuse_other_body("frames", joints.shape, body)
+        raise line_error(number, f"`joints` is not {len(body.joints)} by 3 numbers") from error
+    return _whole_number(record, "frame", number), pose, presence, record.get(channels.COLUMN)
 
 
 def _flattened(frames: tuple) -> NDArray[np.float64]:
@@ -126,58 +103,19 @@ def _strict_window_decoder(frames: int, joints: int) -> "msgspec.json.Decoder[An
     return msgspec.json.Decoder(msgspec.defstruct("Window", fields, gc=False))
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    number = 0
-    with _open(path) as file:
-        # The default is less than a window's line, which more than doubles the cost of reading.
-        file._CHUNK_SIZE = 2**17  # type: ignore[attr-defined]
-        try:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS), ""), 1):
-                if len(line) == MAX_LINE_CHARS:
-                    raise DataError(f"line {number} is over 16 MiB. Write one record on each line")
-                if not line.isspace():
-                    yield number, line
-        except UnicodeDecodeError as error:
-            number += 1 + error.object.count(b"\n", 0, error.start)
-            raise DataError(f"line {number} is not UTF-8 text. Save the file as UTF-8") from error
-
-
-def _open(path: Path) -> TextIO:
-    if path.suffix not in (".gz", ".zst"):
-        return path.open(encoding="utf-8-sig")
-    import pyarrow as pa
-
-    return io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig")
-
-
-@contextmanager
-def _at_line(number: int) -> Iterator[None]:
+def _whole_number(record: dict[str, Any], key: str, number: int) -> int:
+    value = record[key]
+    if type(value) is int and abs(value) <= 2**62:
+        return value
     try:
-        yield
-    except DataError as error:
-        raise DataError(f"line {number}: {error}. Correct or remove that line") from error
-
-
-def _record(line: str, *required: str) -> dict[str, Any]:
-    try:
-        record = json.loads(line.strip())
-    except (ValueError, RecursionError) as error:
-        if "\0" in line:
-            raise DataError("it has zero bytes, so it is damaged or not UTF-8") from error
-        cause = str(error).replace("line 1 ", "")
-        raise DataError(f"not one whole JSON record ({cause})") from error
-    if not isinstance(record, dict):
-        raise DataError("not a JSON object")
-    if missing := [key for key in required if key not in record]:
-        raise DataError(f"the record has no `{missing[0]}`; its keys are {list(record)[:10]}")
-    return record
-
-
-def _whole_number(record: dict[str, Any], key: str) -> int:
-    try:
-        value = record[key]
         return msgspec.convert(
             int(value) if isinstance(value, str) else value, _Int64, strict=False
         )
     except ValueError as error:
-        raise DataError(f"`{key}` is {record[key]!r:.40}, not a whole number") from error
+        raise line_error(number, f"`{key}` is {value!r:.40}, not a whole number") from error
+
+
+def _batched(rows: Iterable[_Row], size: int) -> Iterator[list[_Row]]:
+    rows = iter(rows)
+    while batch := list(islice(rows, size)):
+        yield batch

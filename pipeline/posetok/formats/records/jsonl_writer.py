@@ -1,4 +1,8 @@
-"""Blocks as JSON lines."""
+"""Blocks as JSON lines, in bytes that are fixed for good.
+
+Those bytes need two writers: the standard one for the spaces in token records, and orjson for
+float32 numbers in frames and windows, which the others would write with a float64's digits.
+"""
 
 import json
 from collections.abc import Mapping

@@ -1,7 +1,6 @@
 """Frames, windows and tokens from Parquet files of many videos."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import groupby, product
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
+from posetok.formats.parquet import open_parquet, row_batches
 from posetok.formats.records import channels
 from posetok.formats.records.blocks import refuse_other_body
 from posetok.formats.records.window_sieve import WindowSieve
@@ -23,23 +23,27 @@ _BATCH_ROWS = 512
 _TOKEN_COLUMNS = ("video_id", "window_id", "token_str", "cp_counts")
 
 
-def read_windows(path: Path, video_id: str, sieve: WindowSieve) -> Iterator[Windows]:
-    with _opened(path, "window_id", "states") as file:
+def read_windows(
+    path: Path, video_id: str, sieve: WindowSieve, span: range | None = None
+) -> Iterator[Windows]:
+    with open_parquet(path, "window_id", "states") as file:
         sieve.see_columns(file.schema_arrow.names)
-        for owner, rows in _video_rows(file, video_id):
+        for owner, rows in _video_rows(file, video_id, span):
             ids, poses = _ids(rows, "window_id"), _dense(rows["states"])
             if poses is None or poses.shape[1:] != sieve.shape:
                 stored = rows["states"].to_pylist() if poses is None else poses
-                arrays = list(map(sieve.array, ids.tolist(), stored))
+                arrays = list(map(sieve.admitted, ids.tolist(), stored))
                 fits = np.array([array is not None for array in arrays])
                 ids, rows = ids[fits], rows.filter(fits)
                 poses = np.array([array for array in arrays if array is not None], np.float32)
             yield from sieve.sift(Windows(owner, ids, poses, _channels(rows, sieve.shape[0])))
 
 
-def read_frames(path: Path, video_id: str, body: Body) -> Iterator[Frames]:
-    with _opened(path, "frame", "joints") as file:
-        for owner, rows in _video_rows(file, video_id):
+def read_frames(
+    path: Path, video_id: str, body: Body, span: range | None = None
+) -> Iterator[Frames]:
+    with open_parquet(path, "frame", "joints") as file:
+        for owner, rows in _video_rows(file, video_id, span):
             poses = _dense(rows["joints"])
             if poses is None or poses.shape[1:] != (len(body.joints), 3):
                 refuse_other_body("frames", np.shape(poses)[1:], body)
@@ -55,14 +59,14 @@ def read_frames(path: Path, video_id: str, body: Body) -> Iterator[Frames]:
 
 def read_tokens(path: Path) -> Iterator[list[dict[str, Any]]]:
     """As JSONL gives them: where a side column or one of its fields is null, it is left out."""
-    with _opened(path, "token_str") as file:
+    with open_parquet(path, "token_str") as file:
         sparse = [
             field.name
             for field in file.schema_arrow
             if field.name not in _TOKEN_COLUMNS
             and (pa.types.is_struct(field.type) or pa.types.is_null(field.type))
         ]
-        for rows in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        for rows in row_batches(file, _BATCH_ROWS):
             records = rows.to_pylist()
             for name, record in product(sparse, records):
                 if (value := record[name]) is None:
@@ -73,26 +77,14 @@ def read_tokens(path: Path) -> Iterator[list[dict[str, Any]]]:
 
 
 def first_keys(path: Path) -> list[str]:
-    with _opened(path) as file:
+    with open_parquet(path) as file:
         return list(file.schema_arrow.names)
 
 
-@contextmanager
-def _opened(path: Path, *required: str) -> Iterator[pq.ParquetFile]:
-    try:
-        with pq.ParquetFile(
-            path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-        ) as file:
-            names = file.schema_arrow.names
-            if missing := [name for name in required if name not in names]:
-                raise DataError(f"it has no `{missing[0]}` column; its columns are {names[:10]}")
-            yield file
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"not readable as Parquet ({error}). Copy or write it again") from error
-
-
-def _video_rows(file: pq.ParquetFile, default_id: str) -> Iterator[tuple[str, pa.RecordBatch]]:
-    for rows in file.iter_batches(_BATCH_ROWS, use_threads=False):
+def _video_rows(
+    file: pq.ParquetFile, default_id: str, span: range | None
+) -> Iterator[tuple[str, pa.RecordBatch]]:
+    for rows in row_batches(file, _BATCH_ROWS, span):
         if "video_id" not in rows.column_names:
             yield default_id, rows
             continue

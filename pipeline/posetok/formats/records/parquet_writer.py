@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from posetok.formats.parquet import open_parquet
 from posetok.formats.records import channels
 from posetok.formats.records.blocks import Block, Tokens
 from posetok.pose.body import FPS
@@ -61,7 +62,7 @@ class ParquetWriter:
             self._writer.close()
             narrow = self._path.rename(self._path.with_suffix(".narrow"))
             self._writer = self._opened(schema)
-            with pq.ParquetFile(narrow) as file:
+            with open_parquet(narrow) as file:
                 for group in range(file.num_row_groups):
                     self._writer.write_table(_widened(file.read_row_group(group), schema))
             narrow.unlink()

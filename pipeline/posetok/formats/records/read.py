@@ -19,11 +19,16 @@ from posetok.pose.track import Frames, Tally, Windows
 __all__ = ["read_frames", "read_tokens", "read_windows", "record_kind", "token_line"]
 
 
-def read_frames(path: Path, video_id: str, body: Body = H36M17) -> Iterator[Frames]:
-    """Blocks of clean frames. A Parquet file's own `video_id` column wins over the argument."""
+def read_frames(
+    path: Path, video_id: str, body: Body = H36M17, rows: range | None = None
+) -> Iterator[Frames]:
+    """Blocks of clean frames. A Parquet file's own `video_id` column wins over the argument.
+
+    Here and below, `rows` reads only a piece of a Parquet file.
+    """
     last_frames: dict[str, int] = {}
     current = None
-    for block in _reader(path).read_frames(path, video_id, body):
+    for block in _reader(path).read_frames(path, video_id, body, *_piece(rows)):
         apart = block.video_id != current and block.video_id in last_frames
         steps = np.diff(block.frame_ids, prepend=last_frames.get(block.video_id, -1))
         if apart or (steps <= 0).any():
@@ -39,11 +44,16 @@ def read_frames(path: Path, video_id: str, body: Body = H36M17) -> Iterator[Fram
 
 
 def read_windows(
-    path: Path, video_id: str, settings: WindowSettings, tally: Tally, body: Body = H36M17
+    path: Path,
+    video_id: str,
+    settings: WindowSettings,
+    tally: Tally,
+    body: Body = H36M17,
+    rows: range | None = None,
 ) -> Iterator[Windows]:
     """Batches of the usable windows. A Parquet file's own `video_id` column wins."""
     sieve = WindowSieve(settings, body, tally)
-    yield from _reader(path).read_windows(path, video_id, sieve)
+    yield from _reader(path).read_windows(path, video_id, sieve, *_piece(rows))
     sieve.finish()
 
 
@@ -70,6 +80,10 @@ def record_kind(path: Path) -> Kind | None:
         kinds: tuple[Kind, ...] = ("tokens", "windows", "frames")
         return next((kind for kind in kinds if record_stem(path.name, kind) is not None), None)
     return None
+
+
+def _piece(rows: range | None) -> list[range]:
+    return [] if rows is None else [rows]
 
 
 def _reader(path: Path) -> ModuleType:

@@ -31,16 +31,12 @@ class WindowSieve:
     def see_columns(self, names: Iterable[str]) -> None:
         self._notes = self._notes or unused_text_notes(names)
 
-    def array(self, window_id: int, states: Any) -> NDArray[np.float32] | None:
+    def admitted(self, window_id: int, states: Any) -> NDArray[np.floating] | None:
         """A window that came as anything at all, ready for `sift`; None if it is dropped."""
-        try:
-            with np.errstate(over="ignore"):
-                array = np.asarray(states, np.float32)
-        except (ValueError, TypeError, OverflowError):
-            array = None
-        if array is not None and array.shape == self.shape:
-            return array
+        array = states if isinstance(states, np.ndarray) else _array(states)
         if array is not None and array.ndim:
+            if array.shape == self.shape and not window_id % self._stride:
+                return array
             self._shapes[array.shape] += 1
             self._drop("off_stride" if window_id % self._stride else "wrong_shape")
         elif window_id % self._stride:
@@ -103,6 +99,14 @@ class WindowSieve:
     def _drop(self, reason: str, count: int = 1) -> None:
         if count:
             self._tally.counts[f"windows.dropped.{reason}"] += count
+
+
+def _array(states: Any) -> NDArray[np.float32] | None:
+    try:
+        with np.errstate(over="ignore"):
+            return np.asarray(states, np.float32)
+    except (ValueError, TypeError, OverflowError):
+        return None
 
 
 def _leaves(value: Any) -> Iterator[Any]:

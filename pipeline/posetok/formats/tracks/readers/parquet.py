@@ -7,47 +7,55 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from posetok.formats.damage import damaged
+from posetok.formats.parquet import open_parquet, overlap, row_batches, row_groups
 from posetok.formats.tracks import limits
-from posetok.formats.tracks.arrays.stored import damaged
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.tables.columns import column_choices
 from posetok.formats.tracks.tables.rows import describe_table, table_clips
 from posetok.formats.tracks.tables.table import Table
 
 
-def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
-    return table_clips(_tables(path), settings)
+def read_clips(path: Path, settings: SourceSettings, rows: range | None = None) -> Iterator[Clip]:
+    return table_clips(_tables(path, rows), settings)
 
 
 def contents(path: Path) -> list[str]:
     return describe_table(_tables(path))
 
 
-def _tables(path: Path) -> Iterator[Table]:
-    with pa.OSFile(str(path)) as source:
-        try:
-            file = pq.ParquetFile(
-                source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-            )
-            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-            sizes = [_values(group) for group in groups]
-            unpacked = max(4 * sum(sizes), sum(group.total_byte_size for group in groups))
-            limits.check_expansion(unpacked, source.size())
-            first, ranges = 1, _named_ranges(file)
-            for index, (group, values) in enumerate(zip(groups, sizes, strict=True)):
-                rows = max(1, limits.BLOCK_VALUES * group.num_rows // max(1, values))
-                for batch in file.iter_batches(rows, [index], use_threads=False):
-                    batch.validate(full=True)
-                    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-                    for name, (start, step) in ranges.items():
-                        numbers = start + step * (first - 1 + np.arange(len(batch)))
-                        columns.setdefault(name, pa.array(numbers))
-                    yield Table(columns, range(first, first + len(batch)), "row")
-                    first += len(batch)
-            if first - 1 != file.metadata.num_rows:
-                raise damaged(f"it has {first - 1:,} of its {file.metadata.num_rows:,} rows")
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise damaged(str(error).strip()) from error
+def video_column(path: Path, settings: SourceSettings) -> str | None:
+    """The column that the clips take their video ids from, if any."""
+    with open_parquet(path) as file:
+        schema = file.schema_arrow
+    for role in ("video", "row"):
+        for name in column_choices(schema.names, role, settings):
+            if not pa.types.is_nested(schema.field(name).type):
+                # An `id` or `name` is the video's only where a row is a whole video.
+                is_used = role == "video" or next(read_clips(path, settings, range(1))).video_id
+                return name if is_used else None
+    return None
+
+
+def _tables(path: Path, rows: range | None = None) -> Iterator[Table]:
+    with open_parquet(path) as file:
+        groups = row_groups(file)
+        sizes = [_values(group) for _, group in groups]
+        unpacked = max(4 * sum(sizes), sum(group.total_byte_size for _, group in groups))
+        limits.check_expansion(unpacked, path.stat().st_size)
+        ranges = _named_ranges(file)
+        for (span, _), values in zip(groups, sizes, strict=True):
+            wanted = span if rows is None else overlap(span, rows)
+            first, size = wanted.start, max(1, limits.BLOCK_VALUES * len(span) // max(1, values))
+            for batch in row_batches(file, size, wanted):
+                batch.validate(full=True)
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                for name, (start, step) in ranges.items():
+                    numbers = start + step * (first + np.arange(len(batch)))
+                    columns.setdefault(name, pa.array(numbers))
+                yield Table(columns, range(first + 1, first + 1 + len(batch)), "row")
+                first += len(batch)
 
 
 def _named_ranges(file: pq.ParquetFile) -> dict[str, tuple[float, float]]:
