@@ -62,6 +62,9 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "videos", _listed(summary["videos"])
     if unscreened := summary["videos_without_presence"]:
         yield "presence", f"{counted(unscreened, 'video')} with no scores, taken as present"
+    if unmoving := summary["videos_without_travel"]:
+        why = "whose pelvis is fixed or follows the camera"
+        yield "travel", f"none in {counted(unmoving, 'video')}, {why}"
     if shards := dict(summary.get("shards", {})):
         yield "shards", f"{shards.pop('total'):,}: {_listed(shards)}"
     for job, tasks in summary.get("jobs", {}).items():
@@ -71,6 +74,10 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "frames", kept + _dropped(frames)
     if summary["command"] != "clean":
         yield "windows", f"{windows['kept']:,} kept{_dropped(windows)}"
+    if reshaped := windows["made_canonical"]:
+        yield "bones", f"{counted(reshaped, 'window')} given the canonical bone lengths"
+    if unordered := windows["out_of_order"]:
+        yield "order", f"{counted(unordered, 'window')} with a repeated or backward window_id"
     if tokens := summary["tokens"]:
         yield "tokens", f"{tokens:,} ({tokens / windows['kept']:.1f} a window)"
         tiers = (f"{n:,} with {knots}" for knots, n in summary["knot_tiers"].items())
@@ -82,7 +89,8 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "missed", f"{counted(missed, 'window')} over the tolerance; raise --max-cps"
     if clipped := summary["clipped"]["coordinates"]:
         where = counted(summary["clipped"]["windows"], "window")
-        yield "clipped", f"{counted(clipped, 'coordinate')} beyond 2 m, in {where}"
+        reach = summary["clipped"]["beyond_m"]
+        yield "clipped", f"{counted(clipped, 'coordinate')} beyond {reach:g} m, in {where}"
     files, size = summary["output"]["files"], readable_size(summary["output"]["bytes"])
     yield "output", f"{summary['output_dir']} ({counted(files, 'file')} written, {size})"
 

@@ -118,7 +118,12 @@ class Config(Section):
     @property
     def cleaning(self) -> CleanSettings:
         """The [clean] table, with `travel` decided."""
-        return self.clean.model_copy(update={"travel": bool(self.clean.travel)})
+        travel = self.writes_travel if self.clean.travel is None else self.clean.travel
+        return self.clean.model_copy(update={"travel": travel})
+
+    @property
+    def writes_travel(self) -> bool:
+        return self.tokens.chosen.grammar.continues
 
     @property
     def side_paths(self) -> dict[str, Path]:

@@ -12,7 +12,6 @@ import msgspec
 import xxhash
 from pydantic_core import to_jsonable_python
 
-from posetok.codec.settings import METHOD_VERSIONS
 from posetok.pose.cleaning.clean import CLEAN_VERSION
 from posetok.pose.window import WINDOW_VERSION
 from posetok.run.config import SETTINGS, Config
@@ -23,21 +22,22 @@ Recipe = dict[str, Any]
 OUTPUT_KINDS = {stage: stage.writes for stage in STAGES.values()}
 INPUT_KINDS = {stage: stage.reads for stage in STAGES.values() if stage.reads != "tracks"}
 
-# The first release's settings. Never add to these.
+# The first release's settings, and those of methods that it lacked. Nothing else may join them.
 _ALWAYS_WRITTEN = {
     "source": "preset skeleton joints units up mirrored fps key axes video_key person_key "
     "frame_key time_key confidence_key first_frame time_units checks",
     "clean": "up drop_zero_frames min_confidence max_bone_error max_jump max_joint_jump "
     "max_resize max_speed max_gap_frames resample smooth_frames center canonical_bones",
     "window": "frames stride min_presence absent_share",
-    "tokens": "method tau_low tau_high tolerance_mm max_cps",
+    "tokens": "method tau_low tau_high tolerance_mm max_cps keyframe_every",
 }
 
 
 def make_recipe(stage: Stage, config: Config) -> Recipe:
     recipe: Recipe = {"stage": stage.name, "format": config.output.format}
+    wanted = stage.settings + (stage.travel_settings if config.writes_travel else ())
     for table, key, value in _in_effect(config):
-        used = not {table, f"{table}.{key}"}.isdisjoint(stage.settings)
+        used = table in wanted or f"{table}.{key}" in wanted
         if used and (key in _ALWAYS_WRITTEN[table].split() or value != _unwritten(table, key)):
             recipe.setdefault(table, {})[key] = value
     versions = {
@@ -45,7 +45,7 @@ def make_recipe(stage: Stage, config: Config) -> Recipe:
         "source": ("read", 1),
         "clean": ("clean", CLEAN_VERSION),
         "window": ("window", WINDOW_VERSION),
-        "tokens": ("tokens", METHOD_VERSIONS[config.tokens.method]),
+        "tokens": ("tokens", config.tokens.chosen.version),
     }
     return recipe | {"versions": dict(versions[t] for t in versions if t in stage.settings)}
 

@@ -1,12 +1,12 @@
 """The processing commands as a table: what each reads, does, writes and depends on."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from posetok.codec.encoder import check_encodable
 from posetok.formats.records.blocks import Kind
 from posetok.formats.records.read import read_frames, read_windows
 from posetok.formats.tracks.read import read_tracks
@@ -14,6 +14,7 @@ from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.track import Frames, Tally, Track, Windows
 from posetok.pose.window import cut_windows
 from posetok.run.config import Config
+from posetok.run.worker.tokenizing import prepared_windows
 
 Step = Callable[[Iterable[Any], Config, Tally], Iterator[Any]]
 
@@ -24,7 +25,8 @@ class Stage:
     reads: Kind | Literal["tracks"]
     writes: Kind
     settings: tuple[str, ...]  # the tables, or single `table.key`s, that decide its output
-    steps: tuple[Step, ...]
+    steps: tuple[Step, ...] = field(compare=False)
+    travel_settings: tuple[str, ...] = ()  # those that count too if the grammar writes travel
 
     def __str__(self) -> str:
         return self.name
@@ -35,8 +37,8 @@ class Stage:
         if self.reads == "tracks":
             return read_tracks(path, video_id, config.source, tally, config.body)
         if self.reads == "frames":
-            return read_frames(path, video_id)
-        return read_windows(path, video_id, config.window, tally)
+            return read_frames(path, video_id, config.body)
+        return read_windows(path, video_id, config.window, tally, config.body)
 
     def apply(self, items: Iterable[Any], config: Config, tally: Tally) -> Iterator[Any]:
         """From what it reads to its Frames or Windows, short of encoding and writing them."""
@@ -45,21 +47,17 @@ class Stage:
         return iter(items)
 
 
-def _cleaned(tracks: Iterable[Track], config: Config, tally: Tally) -> Iterator[Frames]:
+def _cleaned(
+    tracks: Iterable[Track], config: Config, tally: Tally, with_source: bool = False
+) -> Iterator[Frames]:
     for track in tracks:
-        yield from clean_track(track, config.cleaning, tally)
+        yield from clean_track(track, config.cleaning, tally, with_source=with_source)
         del track  # before the next one is loaded
 
 
 def _windowed(frames: Iterable[Frames], config: Config, tally: Tally) -> Iterator[Windows]:
     for _, blocks in groupby(frames, lambda block: block.video_id):
         yield from cut_windows(blocks, config.window, tally)
-
-
-def _encodable(windows: Iterable[Windows], config: Config, tally: Tally) -> Iterator[Windows]:
-    for batch in windows:
-        check_encodable(batch.poses, config.tokens)
-        yield batch
 
 
 def _counted(windows: Iterable[Windows], config: Config, tally: Tally) -> Iterator[Windows]:
@@ -76,7 +74,12 @@ STAGES = {
             "tracks",
             "tokens",
             ("source", "clean", "window", "tokens"),
-            (_cleaned, _windowed, _encodable, _counted),
+            (
+                partial(_cleaned, with_source=True),
+                _windowed,
+                partial(prepared_windows, stored=False),
+                _counted,
+            ),
         ),
         Stage("clean", "tracks", "frames", ("source", "clean", "tokens.body"), (_cleaned,)),
         Stage("window", "frames", "windows", ("window", "tokens.body"), (_windowed, _counted)),
@@ -85,7 +88,8 @@ STAGES = {
             "windows",
             "tokens",
             ("window.frames", "window.stride", "tokens"),
-            (_encodable, _counted),
+            (partial(prepared_windows, stored=True), _counted),
+            travel_settings=("source.up", "source.travel", "clean.travel"),
         ),
     )
 }

@@ -18,6 +18,7 @@ def summarize(survey: Survey) -> dict[str, Any]:
         "inputs": survey.inputs(),
         "videos": survey.videos(),
         "videos_without_presence": counts["videos.without_presence"],
+        "videos_without_travel": counts["videos.without_travel"],
         "frames": {
             "read": counts["frames.read"],
             "clean": counts["frames.clean"],
@@ -28,10 +29,13 @@ def summarize(survey: Survey) -> dict[str, Any]:
             "kept": counts["windows.kept"],
             "dropped": under(counts, "windows.dropped"),
             "over_tolerance": counts["windows.over_tolerance"],
+            "made_canonical": counts["windows.made_canonical"],
+            "out_of_order": counts["windows.out_of_order"],
         },
         "tokens": counts["tokens"],
         "knot_tiers": dict(sorted(under(counts, "knot_tier").items(), key=lambda t: int(t[0]))),
-        "clipped": {key: counts[f"clipped.{key}"] for key in ("coordinates", "windows")},
+        "clipped": {key: counts[f"clipped.{key}"] for key in ("coordinates", "windows")}
+        | {"beyond_m": survey.job.config.tokens.chosen.grammar.reach_m},
         "error_mm": error
         and asdict(error) | {"sampled": meter.measured_windows < counts["windows.kept"]},
         "always_missing_joints": [

@@ -74,6 +74,7 @@ class _ShardWriter:
 
         self._video_paths |= dict.fromkeys(result.videos, member.path)
         self._counts.update(tally.counts)
+        self._meter.add_losses(member.id, tally)
         foreign = {video_id for video_id in result.videos if self._is_foreign(video_id)}
         for block in spool:
             if block.video_id in foreign:
