@@ -65,18 +65,21 @@ def test_files_that_must_stay_whole(tmp_path, rows):
     assert spans(saved(tmp_path, rows)) == []
 
 
-def test_only_the_needed_row_groups_are_read(tmp_path):
+def test_a_piece_needs_only_its_own_bytes_and_the_footer(tmp_path):
     path = saved(tmp_path, FRAME_ROWS, 3)
-    expected, data = clips(path)[1], bytearray(path.read_bytes())
-    for group in (0, 3):
-        start = pq.read_metadata(path).row_group(group).column(2).data_page_offset
-        data[start : start + 20] = b"\xff" * 20
-    path.write_bytes(data)
-    assert clips(path, spans(path)[1]) == [expected]
+    piece, expected, whole = video_pieces(path, SOURCE)[1], clips(path)[1], path.read_bytes()
+    footer = len(whole) - pq.read_metadata(path).serialized_size - 8
+    kept = (b"\xff" * piece.first_byte) + whole[piece.first_byte : piece.end_byte]
+    path.write_bytes(kept.ljust(footer, b"\xff") + whole[footer:])
+    assert clips(path, range(piece.start, piece.stop)) == [expected]
     with pytest.raises(DataError, match="damaged"):
         clips(path)
 
 
-def test_one_huge_row_group_is_not_decoded_for_every_video(tmp_path):
-    path = saved(tmp_path, [{"video_id": n} for n in range(6400)], 6400)
-    assert list(map(len, spans(path))) == [200] * 32
+@pytest.mark.parametrize("rows", [range(10, 16), range(20, 30)])
+def test_rows_past_the_end_are_refused(tmp_path, rows):
+    path = saved(tmp_path, FRAME_ROWS)
+    with pytest.raises(DataError, match="15 of its"):
+        clips(path, rows)
+    with pytest.raises(DataError, match="15 of its"):
+        list(read_frames(path, "", rows=rows))

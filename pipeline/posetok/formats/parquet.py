@@ -47,13 +47,12 @@ def row_batches(
 ) -> Iterator[pa.RecordBatch]:
     """Up to `size` rows at a time. Given `rows`, it reads only the row groups that hold them."""
     groups = row_groups(file)
-    if rows is None:
-        rows = range(file.metadata.num_rows)
+    rows = checked_rows(file, rows)
     if not rows:
         return
     first_group = bisect_right(groups, rows.start, key=lambda group: group[0].stop)
     needed = range(first_group, bisect_left(groups, rows.stop, key=lambda group: group[0].start))
-    first = groups[first_group][0].start if needed else rows.start
+    first = groups[first_group][0].start
     for batch in file.iter_batches(size, list(needed), columns, use_threads=False):
         if wanted := overlap(range(first, first + len(batch)), rows):
             yield batch.slice(wanted.start - first, len(wanted))
@@ -62,6 +61,14 @@ def row_batches(
             return
     if first < rows.stop:
         raise damaged(f"it has {first:,} of its {rows.stop:,} rows")
+
+
+def checked_rows(file: pq.ParquetFile, rows: range | None) -> range:
+    """The rows asked for, which the file must have; all of them for None."""
+    count = file.metadata.num_rows
+    if rows is not None and rows.stop > count:
+        raise damaged(f"it has {count:,} of its {rows.stop:,} rows")
+    return range(count) if rows is None else rows
 
 
 def overlap(one: range, other: range) -> range:

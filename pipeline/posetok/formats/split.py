@@ -1,6 +1,6 @@
 """Where a Parquet file of many videos can be cut, found from its footer and its ids alone."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +17,6 @@ from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.tables.table import Table
 
 _BATCH_ROWS = 1 << 16
-# A row group can only be read from its start, so each piece of one decodes the earlier ones too.
-_MOST_PIECES_OF_A_GROUP = 32
 
 
 class Piece(NamedTuple):
@@ -27,10 +25,13 @@ class Piece(NamedTuple):
     start: int
     stop: int
     size: int
+    # The part of the file that holds their row groups, each of which is decoded from its start.
+    first_byte: int
+    end_byte: int
 
 
 def video_pieces(path: Path, source: SourceSettings | None) -> list[Piece]:
-    """The smallest pieces worth reading, in order. `source` is None for frames and windows.
+    """A piece for each video, in order. `source` is None for frames and windows.
 
     There are none if the file must stay whole: it has no ids, or a video's rows lie apart,
     or it has a fault, which is left for its reader to report.
@@ -46,18 +47,16 @@ def video_pieces(path: Path, source: SourceSettings | None) -> list[Piece]:
         return []
     if not starts:
         return []
-    edges = [0, *(span.stop for span, _ in groups)]
-    cuts = [0]
-    for start in starts[1:]:
-        span = groups[bisect_right(edges, start) - 1][0]
-        if start == span.start or (start - cuts[-1]) * _MOST_PIECES_OF_A_GROUP >= len(span):
-            cuts.append(start)
-    cuts.append(edges[-1])
-    stored = np.cumsum([0, *(_stored_bytes(group) for _, group in groups)])
-    offsets = np.rint(np.interp(cuts, edges, stored / stored[-1] * file_bytes))
-    return [
-        Piece(*rows, int(size)) for rows, size in zip(pairwise(cuts), np.diff(offsets), strict=True)
-    ]
+    edges, cuts = [0, *(span.stop for span, _ in groups)], [*starts, groups[-1][0].stop]
+    places = [_byte_span(group) for _, group in groups]
+    stored = np.cumsum([0, *map(len, places)])
+    sizes = np.diff(np.rint(np.interp(cuts, edges, stored / stored[-1] * file_bytes)))
+    pieces = []
+    for (start, stop), size in zip(pairwise(cuts), sizes, strict=True):
+        own = [p for p in places[bisect_right(edges, start) - 1 : bisect_left(edges, stop)] if p]
+        first_byte, end_byte = min(p.start for p in own), max(p.stop for p in own)
+        pieces.append(Piece(start, stop, int(size), first_byte, end_byte))
+    return pieces
 
 
 def _video_starts(file: pq.ParquetFile, column: str) -> list[int]:
@@ -80,5 +79,8 @@ def _video_starts(file: pq.ParquetFile, column: str) -> list[int]:
     return list(starts.values())
 
 
-def _stored_bytes(group: pq.RowGroupMetaData) -> int:
-    return sum(group.column(index).total_compressed_size for index in range(group.num_columns))
+def _byte_span(group: pq.RowGroupMetaData) -> range:
+    columns = list(map(group.column, range(group.num_columns)))
+    starts = [column.dictionary_page_offset or column.data_page_offset for column in columns]
+    ends = [at + column.total_compressed_size for at, column in zip(starts, columns, strict=True)]
+    return range(min(starts), max(ends))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from posetok.formats.damage import damaged
-from posetok.formats.parquet import open_parquet, overlap, row_batches, row_groups
+from posetok.formats.parquet import checked_rows, open_parquet, overlap, row_batches, row_groups
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings
@@ -44,9 +44,9 @@ def _tables(path: Path, rows: range | None = None) -> Iterator[Table]:
         sizes = [_values(group) for _, group in groups]
         unpacked = max(4 * sum(sizes), sum(group.total_byte_size for _, group in groups))
         limits.check_expansion(unpacked, path.stat().st_size)
-        ranges = _named_ranges(file)
+        ranges, rows = _named_ranges(file), checked_rows(file, rows)
         for (span, _), values in zip(groups, sizes, strict=True):
-            wanted = span if rows is None else overlap(span, rows)
+            wanted = overlap(span, rows)
             first, size = wanted.start, max(1, limits.BLOCK_VALUES * len(span) // max(1, values))
             for batch in row_batches(file, size, wanted):
                 batch.validate(full=True)
