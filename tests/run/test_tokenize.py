@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from posetok.executors.array_share import ArrayShare
+from posetok.run.planning.array_share import ArrayShare
 from posetok.run.state.plan import Shard
 from support import (
     POSETOK,

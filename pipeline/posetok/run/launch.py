@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from posetok.errors import PosetokError, UsageError
-from posetok.executors.array_share import ArrayShare
 from posetok.executors.cpus import usable_cpus
 from posetok.executors.local import run_shards
 from posetok.executors.slurm.scheduler import SchedulerError
@@ -17,6 +16,7 @@ from posetok.run.audit.survey import Survey
 from posetok.run.config import Config, load_config
 from posetok.run.defaults import complete
 from posetok.run.job import Job
+from posetok.run.planning.array_share import ArrayShare
 from posetok.run.planning.listing import Listing, list_again, list_inputs, named_paths, walk
 from posetok.run.planning.update import input_size, update_plan
 from posetok.run.recipe import make_recipe

@@ -116,3 +116,10 @@ def cancel(out: Path) -> Queue:
         if left := Queue.settled(out).job_ids():
             raise SchedulerError(f"job {left} is still in the queue. Try again, or see `squeue`")
     return queue
+
+
+def live_jobs(out: Path) -> str:
+    try:
+        return Queue.look(out).job_ids()
+    except SchedulerError:
+        return ""  # A task that outlives an --overwrite finds the new plan, and commits nothing.
