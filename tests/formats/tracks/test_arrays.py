@@ -81,8 +81,8 @@ def test_the_key_is_chosen_only_when_there_is_one_choice(tmp_path):
             read_one(path, key=key)
 
 
-@pytest.mark.parametrize("shape", [(40, 156), (40, 24, 3)])
-def test_body_model_parameters_are_listed(tmp_path, shape):
+@pytest.mark.parametrize("shape", [(40, 78), (40, 26, 3)])
+def test_unknown_body_model_parameters_are_listed(tmp_path, shape):
     path = tmp_path / "a.npz"
     np.savez(path, poses=np.ones(shape), betas=np.ones(16), trans=np.ones((40, 3)))
     with pytest.raises(DataError, match=r"body-model parameters.*poses \(40, .*betas \(16,\)"):
@@ -96,7 +96,7 @@ def test_body_model_parameters_are_listed(tmp_path, shape):
         ((40, 22, 3), "--skeleton smpl22"),
         ((40, 25, 3), r"\[source.joints\]"),
         ((2, 22, 3, 40), "--source mdm"),
-        ((40, 263), "new_joints"),
+        ((40, 251), "new_joints"),
         ((), "expected the axes"),
     ],
 )

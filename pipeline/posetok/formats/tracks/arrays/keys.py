@@ -16,12 +16,33 @@ _BODY_MODEL_KEYS = {
     *("smpl_poses", "smpl_pose", "thetas", "pose_aa", "rotmat", "pred_rotmat", "dmpls"),
 }
 _ROTATIONS_BESIDE_THEM = ("pose", "orient", "rot", "theta")
+# The shapes that the rotations under those names have, and joint positions do not.
+_ROTATION_SHAPES = ((21, 3), (23, 3), (3, 3), (63,), (69,))
+_ALWAYS_ROTATIONS = {"smpl_poses", "smpl_thetas", "thetas", "pose_aa", "rotmat", "pred_rotmat"}
+PARAMETER_RATES = ("mocap_framerate", "mocap_frame_rate")
+PARAMETER_SCALE = "smpl_scaling"
+_HOW_TO_SAVE = (
+    "SMPL's parameters are read from .npz, .npy, .pkl and .pt files that have a row for each frame "
+    "under poses and trans, or under global_orient, body_pose and transl"
+)
 FEWEST_POINTS = 12  # the limbs' joints; the rest can be derived
 
 
 def pose_like(shape: tuple[int, ...]) -> bool:
     enough_points = any(FEWEST_POINTS <= size <= limits.MAX_POINTS for size in shape)
     return enough_points and (3 in shape or 4 in shape) and shape[-1] != 2
+
+
+def is_parameter_setting(key: str) -> bool:
+    return key.rpartition(".")[2] in (*PARAMETER_RATES, PARAMETER_SCALE)
+
+
+def refuse_rotations(key: str, shape: tuple[int, ...]) -> None:
+    """Stop a key that the user chose from passing a body model's rotations off as positions."""
+    name = key.rpartition(".")[2].lower()
+    is_shaped_so = any(shape[-len(tail) :] == tail for tail in _ROTATION_SHAPES)
+    if name in _ALWAYS_ROTATIONS or (name in _BODY_MODEL_KEYS and is_shaped_so):
+        raise DataError(f"{key} {shape} holds rotations, not joint positions. {_HOW_TO_SAVE}")
 
 
 def flat_width(settings: SourceSettings) -> int:
@@ -53,7 +74,9 @@ def choose_pose_key(shapes: Shapes, key: str | None, dimensions: int) -> str:
     if list(shapes) == [""]:
         return ""
     if key is not None:
-        return find_key(shapes, key)
+        key = find_key(shapes, key)
+        refuse_rotations(key, shapes[key])
+        return key
     leaves = {name: name.rpartition(".")[2].lower() for name in shapes}
     body_model = not _BODY_MODEL_KEYS.isdisjoint(leaves.values())
     candidates = [
@@ -67,7 +90,7 @@ def choose_pose_key(shapes: Shapes, key: str | None, dimensions: int) -> str:
     if body_model and not likely:
         raise DataError(
             f"it holds body-model parameters and no joint positions: {listing(shapes)}. "
-            "Run the body model and save its joints; if they are here, name them with --key"
+            f"{_HOW_TO_SAVE}"
         )
     for choices in (likely, in_space, candidates, list(shapes)):
         if len(choices) == 1:

@@ -4,42 +4,54 @@ import io
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
+from posetok.formats.tracks.arrays.keys import is_parameter_setting
 from posetok.formats.tracks.arrays.stored import (
     Opener,
     Stored,
+    c_strides,
     check_shape,
     damaged,
     fortran_strides,
 )
-from posetok.formats.tracks.arrays.unpickle import Blob, Pending, check_metadata, unpickle
+from posetok.formats.tracks.arrays.unpickle import Blob, Metered, Pending, check_metadata, unpickle
 from posetok.formats.tracks.tables.columns import COLUMNS
 from posetok.formats.tracks.text import simple_name
 
 BIG_ENDIAN = "it holds big-endian data. Save it again on a little-endian machine, or as plain .npy"
 _MAX_DEPTH = 16
+_BUILTINS = ("builtins", "__builtin__")
 _FRAME, _BINBYTES = b"\x95", b"B"
+
+
+class Unread(NamedTuple):
+    """The dtype of text, dates and records, which are never poses."""
+
+    itemsize: int
 
 
 def pickled_arrays(file: IO[bytes], opener: Opener, key: str) -> dict[str, Stored]:
     """The arrays in the pickle that starts at the stream's position, by key path."""
-    _weigh_frames(file)
-    return arrays_in(unpickle(file, numpy_stand_ins(opener)), key)
+    weigh_frames(file)
+    return arrays_in(unpickle(Metered(file), numpy_stand_ins(opener)), key)
 
 
-def _weigh_frames(file: IO[bytes]) -> None:
+def weigh_frames(file: IO[bytes]) -> None:
     """Refuse too much metadata without parsing it: protocol 4 frames all but the large arrays."""
     start, total = file.tell(), 0
     file.read(2)
     while (opcode := file.read(1)) in (_FRAME, _BINBYTES):
         size = int.from_bytes(file.read(8 if opcode == _FRAME else 4), "little")
+        if size >> 32:  # no frame: joblib puts an array's bytes between them
+            break
         total += max(size, 256) if opcode == _FRAME else 256
         check_metadata(total)
         file.seek(size, 1)
@@ -48,6 +60,7 @@ def _weigh_frames(file: IO[bytes]) -> None:
 
 def numpy_stand_ins(opener: Opener) -> dict[str, object]:
     """What to do in place of each name that a pickle of plain data and NumPy arrays uses."""
+    from_buffer = partial(_from_buffer, opener)
     multiarray = {
         "_reconstruct": lambda *_: Pending(partial(_array, opener)),
         "scalar": _scalar,
@@ -58,9 +71,12 @@ def numpy_stand_ins(opener: Opener) -> dict[str, object]:
             for core in ("core", "_core")
             for name, stand_in in multiarray.items()
         },
+        **{f"numpy.{core}.numeric._frombuffer": from_buffer for core in ("core", "_core")},
         "numpy.ndarray": None,
         "numpy.dtype": lambda code, *_: Pending(partial(_dtype, code)),
         "collections.OrderedDict": lambda: {},
+        "collections.defaultdict": lambda *_: {},
+        **{f"{module}.{kind}": None for module in _BUILTINS for kind in ("dict", "list")},
         # Older protocols spell bytes and sets as calls. The text is encoded if it is ever read.
         "_codecs.encode": lambda text, _: text,
         "__builtin__.bytes": lambda: b"",
@@ -69,12 +85,11 @@ def numpy_stand_ins(opener: Opener) -> dict[str, object]:
     }
 
 
-def _dtype(code: str, state: tuple) -> np.dtype | None:
-    """A numeric or object dtype; None for text, dates and records, which are never poses."""
+def _dtype(code: str, state: tuple) -> np.dtype | Unread:
     if re.fullmatch(r"O[48]?", code):
         return np.dtype(object)
     if not re.fullmatch(r"f[248]|[iu][1248]|b1", code):
-        return None
+        return Unread(state[5] if state[5] >= 0 else abs(int(code[1:])))
     if state[1] == ">":
         raise DataError(BIG_ENDIAN)
     return np.dtype(f"<{code}")
@@ -103,6 +118,19 @@ def _array(opener: Opener, state: tuple) -> object:
     return Stored(shape, dtype, lambda: io.BytesIO(_as_bytes(data)), 0, strides)
 
 
+def _from_buffer(
+    opener: Opener, data: object, dtype: Pending, shape: tuple, order: str, axes: tuple = ()
+) -> object:
+    """How protocol 5 spells an array. Order "K" has the shape in memory, and `axes` to apply."""
+    array = _array(opener, (None, shape, dtype, order == "F", data))
+    if order != "K" or not isinstance(array, Stored):
+        return array
+    if sorted(axes) != list(range(len(shape))):
+        raise damaged("an array's axes are malformed")
+    shape, strides = (tuple(each[axis] for axis in axes) for each in (shape, c_strides(shape)))
+    return replace(array, shape=shape, strides=strides)
+
+
 def _as_bytes(data: bytes | str) -> bytes:
     try:
         return data.encode("latin-1") if isinstance(data, str) else data
@@ -119,8 +147,11 @@ def arrays_in(root: object, key: str) -> dict[str, Stored]:
     return arrays
 
 
-def _is_rate(path: str) -> bool:
-    return simple_name(path.rpartition(".")[2][:40]) in COLUMNS["fps"]
+def _is_kept(path: str, number: float) -> bool:
+    """Of lone numbers, only those that say how to read the arrays."""
+    if is_parameter_setting(path):
+        return not abs(number) > 1e300
+    return simple_name(path.rpartition(".")[2][:40]) in COLUMNS["fps"] and 0 < number < 1e9
 
 
 class _Walk:
@@ -135,7 +166,7 @@ class _Walk:
             yield from self.visit(value.value, path, depth + 1)
         elif isinstance(value, Stored):
             yield path, value
-        elif isinstance(value, int | float) and _is_rate(path) and 0 < value < 1e9:
+        elif isinstance(value, int | float) and _is_kept(path, value):
             data = np.float64(value).tobytes()
             yield path, Stored((), np.dtype(np.float64), partial(io.BytesIO, data))
         elif isinstance(value, list | tuple) and (array := self._numbers(value)):

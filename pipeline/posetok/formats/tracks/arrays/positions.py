@@ -92,10 +92,10 @@ def _axes(shape: tuple[int, ...], settings: SourceSettings) -> list[str]:
     axes = (settings.axes or "").split(",")
     if settings.axes and len(axes) == len(shape):
         return axes
-    if len(shape) == 2 and shape[1] in (251, 263):
+    if len(shape) == 2 and shape[1] == 251:
         raise DataError(
-            f"shape {shape} is that of HumanML3D or KIT feature vectors, not joint positions. "
-            "Give the files in new_joints instead of those in new_joint_vecs"
+            f"shape {shape} is that of KIT-ML's feature vectors, whose skeleton is not SMPL's. "
+            "Give the files in new_joints, and map their joints under [source.joints]"
         )
     raise DataError(
         f"expected the axes ({settings.axes or 'time,joint,xyz'}), got shape {shape}. "

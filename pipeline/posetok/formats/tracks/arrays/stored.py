@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from posetok.errors import DataError
+from posetok.formats.damage import damaged
 from posetok.formats.tracks import limits
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -22,10 +22,6 @@ _ZIP_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError),
     *(NotImplementedError, RuntimeError, UnicodeDecodeError, OSError),
 )
-
-
-def damaged(cause: object) -> DataError:
-    return DataError(f"the file is damaged or cut short ({cause}). Copy or export it again")
 
 
 @contextmanager
@@ -92,8 +88,29 @@ class Stored:
     def stream(self) -> Iterator[Callable[[int, DTypeLike], NDArray]]:
         """Give a function that takes the next so many stored elements, as a dtype."""
         with self.opener() as file:
-            file.seek(self.offset)
-            yield lambda count, dtype: self._take(file, count, dtype)
+            position = self.offset
+
+            def take(count: int, dtype: DTypeLike) -> NDArray:
+                nonlocal position
+                if file.tell() != position:  # arrays may share the stream
+                    file.seek(position)
+                position += count * self.dtype.itemsize
+                return self._take(file, count, dtype)
+
+            yield take
+
+    def rows(self, count: int, step: int = 1024) -> Iterator[NDArray[np.float64]]:
+        """The array as `count` flat rows, `step` at a time. Only axes of size 1 may lead them."""
+        width = math.prod(self.shape) // max(count, 1)
+        if self.strides is not None and count:
+            whole = self.read().squeeze()
+            for start in range(0, count, step):
+                block = whole[start : start + step] if count > 1 else whole
+                yield block.astype(np.float64).reshape(-1, width)
+            return
+        with self.stream() as take:
+            for start in range(0, count, step):
+                yield take(min(step, count - start) * width, np.float64).reshape(-1, width)
 
     def read(self, dtype: DTypeLike | None = None) -> NDArray:
         """The whole array; in its own dtype by default, which for bfloat16 is float32."""

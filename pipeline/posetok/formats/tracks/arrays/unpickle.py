@@ -50,11 +50,12 @@ class Pending:
     value: object = None
 
 
-class _Metered:
+class Metered:
     """A stream that refuses to read more than a pickle's metadata may take."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.left = file, limits.MAX_METADATA_BYTES
+        self.steps = iter(range(limits.MAX_PICKLE_STEPS))
 
     def read(self, size: int) -> bytes:
         self.left -= size
@@ -65,8 +66,7 @@ class _Metered:
     def read_line(self) -> str:
         return self.file.readline(1024).decode().rstrip("\n")
 
-    def skip_blob(self, size_bytes: int) -> Blob:
-        size = int.from_bytes(self.read(size_bytes), "little")
+    def skip(self, size: int) -> Blob:
         limits.check_limit(size, limits.MAX_ARRAY_BYTES, "bytes in one array")
         blob = Blob(self.file.tell(), size)
         self.file.seek(size, 1)
@@ -82,20 +82,20 @@ def check_metadata(size: int) -> None:
 
 
 def unpickle(
-    file: IO[bytes], stand_ins: Mapping[str, object], persistent: Callable | None = None
+    source: Metered, stand_ins: Mapping[str, object], persistent: Callable | None = None
 ) -> object:
     """Lists, tuples, dicts with text keys, numbers, text, Blobs, and what the stand-ins return."""
     machine = _Machine(stand_ins, persistent)
-    source: Any = _Metered(file)
     try:
-        for _ in range(limits.MAX_PICKLE_STEPS):
+        for _ in source.steps:
             opcode = _OPCODES[source.read(1)[0]]
             if opcode.name == "STOP":
                 return machine.stack.pop()
             if opcode.name in _BLOB_SIZE_BYTES:
-                machine.stack.append(source.skip_blob(_BLOB_SIZE_BYTES[opcode.name]))
+                size = int.from_bytes(source.read(_BLOB_SIZE_BYTES[opcode.name]), "little")
+                machine.stack.append(source.skip(size))
             elif opcode.name in _LITERALS:
-                machine.stack.append(opcode.arg and opcode.arg.reader(source))
+                machine.stack.append(opcode.arg and opcode.arg.reader(source))  # type: ignore[arg-type]
             elif opcode.name in ("GLOBAL", "INST"):
                 machine.stack += [source.read_line(), source.read_line()]
                 machine.step("STACK_GLOBAL", None)
@@ -141,7 +141,7 @@ class _Machine:
                 stack.append(tuple(self._pop(int(name[-1]) if name[-1].isdigit() else None)))
             case "STACK_GLOBAL":
                 stack.append(self._named(*self._pop(2)))
-            case "REDUCE":
+            case "REDUCE" | "NEWOBJ":
                 named, arguments = self._pop(2)
                 stack.append(named.stand_in(*arguments))
             case "BUILD":
@@ -155,7 +155,7 @@ class _Machine:
             case _ if name not in ("PROTO", "FRAME"):
                 raise DataError(
                     f"its pickle uses {name}, which plain arrays and tensors never need. "
-                    "Save them with the defaults of np.save or torch.save"
+                    "Save them with the defaults of np.save, torch.save or pickle.dump"
                 )
 
     def _pop(self, count: int | None) -> list:

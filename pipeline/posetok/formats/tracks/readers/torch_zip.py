@@ -23,7 +23,7 @@ from posetok.formats.tracks.arrays.stored import (
     open_member,
     open_zip,
 )
-from posetok.formats.tracks.arrays.unpickle import Named, check_metadata, unpickle
+from posetok.formats.tracks.arrays.unpickle import Metered, Named, check_metadata, unpickle
 
 _BFLOAT16 = "torch.BFloat16Storage"
 _ELEMENT_TYPES = {
@@ -81,7 +81,8 @@ def open_arrays(path: Path) -> Iterator[dict[str, Stored]]:
             "torch.Size": lambda sizes: sizes,
             "torch.device": lambda *_: None,
         }
-        yield arrays_in(unpickle(opener(), stand_ins, partial(_storage, archive, members)), "")
+        storage = partial(_storage, archive, members)
+        yield arrays_in(unpickle(Metered(opener()), stand_ins, storage), "")
 
 
 def _storage(
