@@ -1,19 +1,42 @@
 """`posetok decode`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from posetok.cli.options import debug_option
 
 if TYPE_CHECKING:
-    from posetok.pose.track import Axis
+    from posetok.decoding.timeline_files import Destination
+    from posetok.formats.animation.save import Gaps
+
+_OUTPUTS, _ANIMATIONS = (".npy", ".bvh", ".trc"), (".gif", ".mp4")
+_WITHOUT_TIMELINE = (".npy", ".gif")
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="the .npy to write")
+@click.argument("file", type=click.Path(exists=True, allow_dash=True, path_type=Path))
+@click.option("--output", type=Path, help="the .npy, .bvh or .trc to write, or a folder")
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice([suffix[1:] for suffix in _OUTPUTS]),
+    help="of the files in an --output folder  [default: npy]",
+)
+@click.option(
+    "--animate", type=click.Path(dir_okay=False, path_type=Path), help="a .gif or .mp4 to write"
+)
+@click.option("--timeline", is_flag=True, help="put each window at its time in its video")
+@click.option("--fps", metavar="RATE", help="resample the timeline to this rate  [default: 30]")
+@click.option(
+    "--gaps",
+    type=click.Choice(["hold", "split"]),
+    help="at a gap, --output repeats the last pose or starts a new file  [default: hold in .bvh]",
+)
+@click.option(
+    "--restore", is_flag=True, help="give `motion` the source's place, heading, scale and bones"
+)
 @click.option("--lenient", is_flag=True, help="keep going: joints that cannot be read become NaN")
 @click.option(
     "--window-frames",
@@ -21,39 +44,79 @@ if TYPE_CHECKING:
     help="the window length to expect; by default it is read from the tokens",
 )
 @click.option(
-    "--animate", type=click.Path(dir_okay=False, path_type=Path), help="a .gif of the motion"
-)
-@click.option(
     "--up",
     type=click.Choice([sign + axis for axis in "xyz" for sign in "+-"]),
-    default="+y",
-    show_default=True,
-    help="the tokens' up axis, for --animate",
+    help="the tokens' up axis, for --timeline and --animate  [default: their run's, or +y]",
 )
 @debug_option
-def decode(
-    file: str,
-    output: Path | None,
-    lenient: bool,
-    window_frames: int | None,
-    animate: Path | None,
-    up: "Axis",
-) -> None:
-    """Turn tokens into a float32 array of poses, (N, W, 17, 3).
+def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) -> None:
+    """Turn tokens back into motion: an array, BVH, TRC or video.
 
-    FILE holds token records, as JSONL or Parquet, or any text. `-` is standard input.
-    Without --output or --animate, the tokens are only checked.
+    FILE holds token records, as JSONL or Parquet, or any text, or is a run's folder. `-` is
+    standard input. Without --output or --animate, the tokens are only checked.
+
+    A .npy holds a row for each window, (N, W, J, 3). With --timeline it holds a row for each
+    frame of the video, (T, J, 3), and each video gets its own file. A .bvh, a .trc, an .mp4 or a
+    folder implies --timeline.
     """
-    from posetok.decoding.files import decode_file
+    from posetok.decoding.stack_file import write_stack
+    from posetok.decoding.timeline import Decoding
+    from posetok.decoding.timeline_files import Destination, write_timelines
+    from posetok.decoding.upright import stated_up
 
-    for path, flag, suffix in (output, "--output", ".npy"), (animate, "--animate", ".gif"):
-        if path and path.suffix.lower() != suffix:
-            raise click.BadParameter(f"the name must end in {suffix}", param_hint=flag)
-    summary = decode_file(file, output, animate, up, not lenient, window_frames)
-    for line in summary.problem_lines() + summary.rate_lines():
+    destinations = []
+    if output:
+        allows_folder = flags["timeline"] or bool(flags["format_"]) or file.is_dir()
+        destinations.append(_output(output, flags["format_"], flags["gaps"], allows_folder))
+    if animate:
+        destinations.append(Destination(animate, _suffix(animate, _ANIMATIONS, "--animate")))
+    timeline = flags["timeline"] or any(
+        to.is_folder or to.suffix not in _WITHOUT_TIMELINE for to in destinations
+    )
+    if not timeline and (flags["fps"] or flags["gaps"]):
+        raise click.UsageError("--fps and --gaps need --timeline")
+    up = flags["up"] or (stated_up(file) if timeline or animate else None) or "+y"
+    how = Decoding(
+        not flags["lenient"], flags["window_frames"], flags["restore"], up, _rate(flags["fps"])
+    )
+    if timeline:
+        summary = write_timelines(file, how, destinations)
+    else:
+        summary = write_stack(file, how, output, animate)
+    for line in summary.warnings():
         click.echo(line, err=True)
     click.echo(summary)
-    if output:
-        click.echo(f"wrote {output}")
-    if animate:
-        click.echo(f"wrote {animate}, with the first {summary.animated_frames} frames")
+    for written in summary.written:
+        click.echo(f"wrote {written}")
+
+
+def _output(
+    path: Path, format_: str | None, gaps: "Gaps | None", allows_folder: bool
+) -> "Destination":
+    from posetok.decoding.timeline_files import Destination
+
+    if allows_folder and (path.is_dir() or not path.suffix):
+        return Destination(path, f".{format_ or 'npy'}", True, gaps)
+    if path.is_dir():
+        raise click.BadParameter("a folder needs --timeline", param_hint="--output")
+    suffixes = (f".{format_}",) if format_ else _OUTPUTS
+    return Destination(path, _suffix(path, suffixes, "--output"), False, gaps)
+
+
+def _suffix(path: Path, allowed: tuple[str, ...], flag: str) -> str:
+    if (suffix := path.suffix.lower()) not in allowed:
+        raise click.BadParameter(f"the name must end in {' or '.join(allowed)}", param_hint=flag)
+    return suffix
+
+
+def _rate(text: str | None) -> float:
+    from posetok.pose.body import FPS
+
+    if text is None:
+        return FPS
+    from posetok.formats.tracks.settings import parse_rate
+
+    try:
+        return parse_rate(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--fps") from error

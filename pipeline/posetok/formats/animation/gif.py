@@ -28,6 +28,7 @@ VIEW_PIXELS = 300
 CAPTION_PIXELS = 28
 COLOURS = (GREY, ORANGE, BLUE)
 SHADES = 6
+STAGE_METRES = 2  # a person who goes further is followed, or would be drawn tiny
 
 
 def animate(
@@ -90,6 +91,9 @@ def animate(
 def _projected(motions: Floats, body: Body) -> NDArray[np.float64]:
     """(3, skeletons, T, J) to pixels (T, skeletons, 2 views, J, 2), at one scale throughout."""
     x, y, z = np.where(np.isfinite(motions), motions, np.nan).astype(np.float64)
+    path = np.stack([x[:, 0, 0], z[:, 0, 0]])
+    if (np.fmax.reduce(path, axis=1) - np.fmin.reduce(path, axis=1) > STAGE_METRES).any():
+        x, z = np.stack([x, z]) - path[..., None, None]
     # Turn the body's usual heading towards the viewer, whatever the capture's axes were.
     angles = leftward_angle(np.stack([x, y, z], axis=-1), body) + 0.3 + np.array([0, np.pi / 2])
     views = [np.stack([x * np.cos(angle) + z * np.sin(angle), -y], axis=-1) for angle in angles]

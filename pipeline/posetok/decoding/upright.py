@@ -1,0 +1,53 @@
+"""Which way is up in tokens. They do not say, but the run that wrote them does."""
+
+from pathlib import Path
+
+import numpy as np
+
+from posetok.errors import PosetokError
+from posetok.formats.animation.drawing import trunk_axis
+from posetok.pose.body import Body
+from posetok.pose.geometry import Floats, rotated_planes
+from posetok.pose.track import Axis
+from posetok.run.state.files import STATE_FOLDER
+
+_STAGES = 3  # tokenize, window, clean
+
+
+def stated_up(path: Path) -> Axis | None:
+    """The up axis of the run that holds `path`, or of the one that cleaned that run's inputs."""
+    for _ in range(_STAGES):
+        path = path.resolve()
+        out = next((each for each in (path, *path.parents) if (each / STATE_FOLDER).is_dir()), None)
+        if out is None:
+            break
+        from posetok.run.state.plan import load_plan
+
+        try:
+            plan = load_plan(out)
+        except PosetokError:
+            break
+        if path != out and not plan.is_output_name(path.name):
+            break
+        if plan.stage.reads == "tracks":
+            return plan.config.clean.up or plan.config.source.up
+        if (member := next(plan.members(), None)) is None:
+            break
+        path = Path(member.path)
+    return None
+
+
+def upright(poses: Floats, up: Axis) -> Floats:
+    """(T, J, 3) poses, turned from `up` to +y up."""
+    return poses if up == "+y" else np.stack(tuple(rotated_planes(poses, up, "+y")), axis=2)
+
+
+def up_hint(poses: Floats, body: Body, up: Axis) -> str | None:
+    """Advice, if (T, J, 3) poses that were turned `upright` from `up` do not stand."""
+    sample = poses[:: len(poses) // 1000 + 1]
+    trunk = trunk_axis(sample, body)
+    if trunk == "+y" or not np.isfinite(sample).all(axis=(1, 2)).any():
+        return None
+    likely = trunk_axis(np.stack(tuple(rotated_planes(sample, "+y", up)), axis=2), body)
+    posture = "hangs downward" if trunk == "-y" else "lies on its side or back"
+    return f"with {up} up, the body {posture}. If the person was upright, give --up {likely}"
