@@ -57,7 +57,7 @@ def test_the_figures_are_those_of_the_output(tmp_path):
 
     text = page(out)
     assert "<script" not in text
-    assert html.escape(worst["command"]) in text
+    assert worst["command"] in html.unescape(text)
     assert "a sample" not in text
     invoke("check", out)
     assert "240 source frames" in page(clean)
