@@ -91,10 +91,14 @@ def clean_frames(
 
     dropped = np.bincount(screened.faults.reasons, minlength=len(REASONS)).tolist()
     lacking = (len(timeline) - sightings).tolist()
-    losses = {f"frames.dropped.{name}": n for name, n in zip(REASONS[1:], dropped[1:], strict=True)}
-    joints = track.body.joints
-    losses |= {f"joint_missing.{name}": n for name, n in zip(joints, lacking, strict=True)}
-    tally.counts.update({name: count for name, count in losses.items() if count})
+    for reason, count in zip(REASONS[1:], dropped[1:], strict=True):
+        if count:
+            tally.lose(track.video_id, f"frames.dropped.{reason}", count)
+    joints = zip(track.body.joints, lacking, strict=True)
+    tally.counts.update({f"joint_missing.{name}": count for name, count in joints if count})
+    for slip in screened.slips:
+        tally.counts[f"frames.{slip.reason}"] += int(slip.rows.sum())
+        tally.warnings.append(slip.warning(screened.timing))
     totals = {"read": sum(dropped), "timeline": len(timeline), "filled": filled, "clean": whole}
     tally.counts.update({f"frames.{name}": count for name, count in totals.items()})
     if unscored > 1:

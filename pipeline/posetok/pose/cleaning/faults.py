@@ -17,7 +17,10 @@ from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Track
 
 # Why a source frame lost joints. A frame counts under the first that applies.
-REASONS = ("kept", "nan", "zero", "confidence", "proportions", "zero_bone", "jump")
+REASONS = (
+    *("kept", "nan", "zero", "confidence", "proportions", "zero_bone"),
+    *("frozen", "swapped", "jump"),
+)
 
 SAMPLE_FRAMES = 512
 # In body lengths. A shorter bone has no direction but that of rounding noise.
