@@ -184,12 +184,18 @@ def test_wham_in_matrices_and_in_the_camera(tmp_path):
     assert (tracks["v_1"].up, tracks["v_1"].travels) == ("-y", False)
 
 
+def test_a_video_in_which_wham_saw_nobody_is_empty(joblib, tmp_path):
+    joblib.dump(defaultdict(dict), tmp_path / "v.pkl")
+    assert len(read(tmp_path / "v.pkl", "wham", checks=True)["v"].positions) == 0
+
+
 def test_glamr_leaves_out_the_frames_without_the_person(tmp_path):
     person = {"smpl_orient_world": POSE[:, 0], "smpl_pose": flat(POSE, 1, 24)}
     person |= {"root_trans_world": TRANS, "exist_frames": np.arange(40) >= 5}
     expected = plain_joints(POSE, TRANS)
     expected[:5] = np.nan
-    assert_close(read(pkl(tmp_path, {"person_data": {0: person}}))["v"], expected)
+    content = {"person_data": {0: person}, "gt": {0: {"pose": flat(POSE, 0, 24), "trans": TRANS}}}
+    assert_close(read(pkl(tmp_path, content))["v"], expected)
 
 
 def test_the_rows_of_a_romp_picture_are_people(tmp_path):

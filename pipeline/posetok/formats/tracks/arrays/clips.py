@@ -45,6 +45,8 @@ def array_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> Itera
         yield from parameter_clips(parameters, arrays, settings)
     elif features := _features(arrays, settings):
         yield feature_clip(features, settings)
+    elif not arrays and settings.preset == "wham":  # it saves an empty dict if it saw nobody
+        yield Clip((0, len(SKELETONS["smpl22"]), 3), [], skeleton="smpl22", up="+y")
     else:
         yield from position_clips(_without_parameter_settings(arrays), settings)
 

@@ -40,8 +40,11 @@ def parameter_clips(
 ) -> Iterator[Clip]:
     """A clip for each person, from the best parameters that the file has of them."""
     people: dict[str, Parameters] = {}
+    best = found[0].layout
+    # A layout that is known by its dict's name has the same person in the dicts beside it.
+    groups = {_parent(each) for each in found if each.layout is best and not best.folder}
     for each in found:
-        if each.layout is found[0].layout or each.folder[:-1].rpartition(".")[2].isdecimal():
+        if each.layout is best or _parent(each) in groups:
             people.setdefault(each.folder, each)
     limits.check_limit(len(people), limits.MAX_VIDEOS, "videos")
     if len(people) > 2 and all(
@@ -56,6 +59,10 @@ def parameter_clips(
         near.get(key[: key.rfind(".") + 1], {})[key] = array
     for (folder, each), suffix in zip(people.items(), _suffixes(list(people)), strict=True):
         yield from _clips(each, near[folder], _own_rate(arrays, folder), suffix, settings)
+
+
+def _parent(found: Parameters) -> str | None:
+    return found.folder[:-1].rpartition(".")[0] if found.folder else None
 
 
 def _suffixes(folders: list[str]) -> list[str]:
