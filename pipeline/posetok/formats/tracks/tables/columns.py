@@ -38,6 +38,7 @@ COLUMNS = {
     "presence": ("presence",),
     "fps": ("fps", "framerate"),
 }
+CONFIDENCE_NAMES = ("confidence", "visibility", "score", "conf", "likelihood", "vis", "v", "c")
 FRAME_MARKS = {*COLUMNS["frame"], *COLUMNS["time"]}
 _KNOWN = {name for names in COLUMNS.values() for name in names}
 

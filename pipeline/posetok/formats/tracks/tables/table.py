@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
+from posetok.formats.tracks.tables.nested import as_grid, first_shape, point_names
 from posetok.formats.tracks.text import parse_numbers
 
-CONFIDENCE_NAMES = ("confidence", "visibility", "score", "conf", "likelihood", "vis", "v", "c")
-_LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 _UNFIT = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 
 
@@ -50,7 +48,7 @@ class Table:
         column = self.columns.get(name, ())
         if isinstance(column, pa.Array) and not pa.types.is_nested(column.type):
             return ()
-        return _first_shape(column, limits.MAX_DIMENSIONS)
+        return first_shape(column, limits.MAX_DIMENSIONS)
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         column = self.columns[name]
@@ -75,7 +73,7 @@ class Table:
         try:
             column = self.columns[name]
             array = column if isinstance(column, pa.Array) else pa.array(column)
-            return _dense(array, dtype), _point_names(array.type)
+            return as_grid(array, dtype), point_names(array.type)
         except (*_UNFIT, UnicodeError) as error:
             if len(self) == 1:
                 raise DataError(
@@ -88,64 +86,3 @@ class Table:
             if all(shape) and shape not in ((), usual):
                 raise DataError(f"{row.where(0, name)} has shape {shape}, and other rows {usual}")
         raise DataError(f"from {self.where(0, name)} on, numbers are mixed with other values")
-
-
-def _first_shape(values: Any, depth: int) -> tuple[int, ...]:
-    for value in values if depth else ():
-        if isinstance(value, pa.Scalar) and not value.is_valid:
-            continue
-        if isinstance(value, dict | pa.StructScalar) and len(value):
-            if "x" in value and "y" in value:
-                return (len(_coordinates(list(value))),)
-            return (len(value), *_first_shape(value.values(), depth - 1))
-        if isinstance(value, list | pa.ListScalar) and len(value):
-            inner = _first_shape(value, depth - 1)
-            if inner or any(item is not None and getattr(item, "is_valid", True) for item in value):
-                return (len(value), *inner)
-        elif isinstance(value, str | float | int | pa.FloatScalar | pa.DoubleScalar):
-            break
-    return ()
-
-
-def _coordinates(fields: list[str]) -> list[str]:
-    if "z" not in fields:
-        return ["x", "y"]
-    return ["x", "y", "z", *[name for name in CONFIDENCE_NAMES if name in fields][:1]]
-
-
-def _point_names(kind: pa.DataType) -> tuple[str, ...] | None:
-    while hasattr(kind, "value_type"):
-        kind = kind.value_type
-    fields = sorted(field.name for field in kind) if pa.types.is_struct(kind) else None
-    return tuple(fields) if fields and "x" not in fields else None
-
-
-def _dense(array: pa.Array, dtype: type) -> NDArray:
-    if isinstance(array, pa.ExtensionArray):
-        return _dense(array.storage, dtype)
-    if isinstance(array, pa.StructArray) and array.type.num_fields:
-        fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
-        names = _coordinates(list(fields)) if {"x", "y"} <= fields.keys() else sorted(fields)
-        parts = [_dense(fields[name], dtype) for name in names]
-        shape = max(part.shape for part in parts)
-        if any(part.shape not in (shape, shape[:1]) for part in parts):
-            raise pa.ArrowInvalid("its points differ in length")
-        return np.stack(
-            [p if p.shape == shape else np.full(shape, np.nan, dtype) for p in parts], 1
-        )
-    if not isinstance(array, _LISTS):
-        values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return values.astype(dtype)
-    lengths = np.nan_to_num(pc.list_value_length(array).to_numpy(zero_copy_only=False))
-    size, filled = int(lengths.max(initial=0)), lengths > 0
-    if (lengths[filled] != size).any():
-        raise pa.ArrowInvalid(f"it has lists of {lengths[filled].min():g} and of {size} items")
-    inner = _dense(array.flatten(), dtype)
-    inner = inner.reshape(int(filled.sum()), size, *inner.shape[1:])
-    if filled.all():
-        return inner
-    limits.check_limit(len(array) * inner[:1].size, limits.MAX_ELEMENTS, "elements in one array")
-    grid: NDArray = np.full((len(array), *inner.shape[1:]), np.nan, dtype)
-    grid[filled] = inner
-    return grid

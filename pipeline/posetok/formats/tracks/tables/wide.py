@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks.arrays.keys import FEWEST_POINTS
-from posetok.formats.tracks.tables.table import CONFIDENCE_NAMES, Table
+from posetok.formats.tracks.tables.columns import CONFIDENCE_NAMES
+from posetok.formats.tracks.tables.table import Table
 
 _PART = f"(?P<part>x|y|z|{'|'.join(CONFIDENCE_NAMES)})"
 _SPELLINGS = (

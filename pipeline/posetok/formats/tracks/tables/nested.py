@@ -1,0 +1,74 @@
+"""Cells that hold lists and objects, such as a pose, as grids of numbers."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from posetok.formats.tracks import limits
+from posetok.formats.tracks.tables.columns import CONFIDENCE_NAMES
+
+_LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
+
+
+def first_shape(values: Any, depth: int) -> tuple[int, ...]:
+    for value in values if depth else ():
+        if isinstance(value, pa.Scalar) and not value.is_valid:
+            continue
+        if isinstance(value, dict | pa.StructScalar) and len(value):
+            if "x" in value and "y" in value:
+                return (len(_coordinates(list(value))),)
+            return (len(value), *first_shape(value.values(), depth - 1))
+        if isinstance(value, list | pa.ListScalar) and len(value):
+            inner = first_shape(value, depth - 1)
+            if inner or any(item is not None and getattr(item, "is_valid", True) for item in value):
+                return (len(value), *inner)
+        elif isinstance(value, str | float | int | pa.FloatScalar | pa.DoubleScalar):
+            break
+    return ()
+
+
+def _coordinates(fields: list[str]) -> list[str]:
+    if "z" not in fields:
+        return ["x", "y"]
+    return ["x", "y", "z", *[name for name in CONFIDENCE_NAMES if name in fields][:1]]
+
+
+def point_names(kind: pa.DataType) -> tuple[str, ...] | None:
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    fields = sorted(field.name for field in kind) if pa.types.is_struct(kind) else None
+    return tuple(fields) if fields and "x" not in fields else None
+
+
+def as_grid(array: pa.Array, dtype: type) -> NDArray:
+    if isinstance(array, pa.ExtensionArray):
+        return as_grid(array.storage, dtype)
+    if isinstance(array, pa.StructArray) and array.type.num_fields:
+        fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+        names = _coordinates(list(fields)) if {"x", "y"} <= fields.keys() else sorted(fields)
+        parts = [as_grid(fields[name], dtype) for name in names]
+        shape = max(part.shape for part in parts)
+        if any(part.shape not in (shape, shape[:1]) for part in parts):
+            raise pa.ArrowInvalid("its points differ in length")
+        return np.stack(
+            [p if p.shape == shape else np.full(shape, np.nan, dtype) for p in parts], 1
+        )
+    if not isinstance(array, _LISTS):
+        values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return values.astype(dtype)
+    lengths = np.nan_to_num(pc.list_value_length(array).to_numpy(zero_copy_only=False))
+    size, filled = int(lengths.max(initial=0)), lengths > 0
+    if (lengths[filled] != size).any():
+        raise pa.ArrowInvalid(f"it has lists of {lengths[filled].min():g} and of {size} items")
+    inner = as_grid(array.flatten(), dtype)
+    inner = inner.reshape(int(filled.sum()), size, *inner.shape[1:])
+    if filled.all():
+        return inner
+    limits.check_limit(len(array) * inner[:1].size, limits.MAX_ELEMENTS, "elements in one array")
+    grid: NDArray = np.full((len(array), *inner.shape[1:]), np.nan, dtype)
+    grid[filled] = inner
+    return grid
