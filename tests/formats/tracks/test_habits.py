@@ -91,10 +91,13 @@ def test_more_names_for_time(tmp_path, column, step):
     assert_allclose(read_one(jsonl(tmp_path / "a.jsonl", rows)).times * 30, KEPT)
 
 
-def test_clock_times_name_the_cure(pd, wide, save):
-    path = save(wide.assign(time=pd.date_range("2024-01-01", periods=40, freq="40ms")))
-    with pytest.raises(DataError, match=r"clock time.*source.time_key="):
-        read_one(path)
+@pytest.mark.parametrize("start", ["2024-01-01 23:59:59.5", "2024-01-01 12:00+02:00", None])
+def test_dates_and_durations_from_pandas(pd, wide, save, start):
+    times = pd.to_timedelta(np.arange(40) * 40, unit="ms")
+    path = save(wide.assign(time=times + pd.Timestamp(start) if start else times).iloc[KEPT])
+    track = read_one(path, fps=None)
+    assert track.fps == 25
+    assert_allclose(track.times * 25, KEPT)
 
 
 @pytest.mark.parametrize(

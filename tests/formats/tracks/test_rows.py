@@ -130,8 +130,9 @@ def test_uneven_timestamps_are_kept_and_impossible_ones_refused(tmp_path):
     assert_allclose(read(times * 1000, time_units="ms").times, times)
     with pytest.raises(DataError, match="time_units=ms"):
         read(times * 1000)
+    assert_allclose(read(times + 1.7e9).times, times - times[0], atol=1e-6)
     with pytest.raises(DataError, match="from the video's start"):
-        read(times + 1.7e9)
+        read(times - 5)
     with pytest.raises(DataError, match="contradicts 120 fps"):
         read(times, fps=120)
 

@@ -115,7 +115,7 @@ def test_lost_trc_markers(tmp_path):
     [
         (trc_text()[:-200], "line 46 has"),
         (trc_text(units="ft"), "Units is 'ft'"),
-        (trc_text().replace("\n30\t30\t", "\n0\t30\t"), "DataRate"),
+        (trc_text().replace("\n30\t30\t", "\n-30\t30\t"), "DataRate"),
         (csv_text(), "expected a TRC header"),
     ],
     ids=range(4),

@@ -1,6 +1,5 @@
 """Lines and numbers of text files."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -11,11 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
+from posetok.formats.damage import NOT_UTF8
+from posetok.formats.json_text import parse_json
 from posetok.formats.tracks import limits
+from posetok.pose.track import Units
 
-_NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "-nan(ind)"}
+_NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "-nan(ind)", "nan", "nat"}
 _TYPED_MINUS = str.maketrans("\u2212\u2013", "--")
-NOT_UTF8 = "it is not UTF-8 text. Save it as UTF-8; in a spreadsheet, as CSV UTF-8"
+_LENGTH_UNITS: dict[str, Units] = {
+    **{"m": "m", "cm": "cm", "mm": "mm"},
+    **{"meter": "m", "centimeter": "cm", "millimeter": "mm"},
+}
 
 
 def text_lines(path: Path) -> Iterator[str]:
@@ -26,29 +31,6 @@ def text_lines(path: Path) -> Iterator[str]:
                 yield line
         except UnicodeDecodeError as error:
             raise DataError(NOT_UTF8) from error
-
-
-def parse_json(data: bytes, first_line: int = 1) -> Any:
-    """JSON as Python writes it, which is with NaN and Infinity."""
-    import orjson
-
-    try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        pass
-    try:
-        return json.loads(data.decode("utf-8-sig").rstrip())
-    except UnicodeDecodeError as error:
-        raise DataError(NOT_UTF8) from error
-    except json.JSONDecodeError as error:
-        if error.msg == "Extra data" and error.colno == 1:
-            raise DataError("it has a record on each line. Rename it to end in .jsonl") from error
-        raise DataError(
-            f"line {first_line + error.lineno - 1}, column {error.colno} is not valid JSON "
-            f"({error.msg}). Correct it, or export the file again if it was cut short"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"line {first_line} cannot be read as JSON: {error}") from error
 
 
 def read_json(path: Path) -> Any:
@@ -65,21 +47,33 @@ def parse_numbers(cells: Sequence, where: Callable[[int], str]) -> NDArray[np.fl
     decimal_comma = not any("." in text for text in texts)
     numbers = np.full(len(texts), np.nan)
     for index, text in enumerate(texts):
-        if text.lower() not in _NO_VALUE:
+        if not is_missing(text):
             plain = text.translate(_TYPED_MINUS)
             try:
                 numbers[index] = float(plain.replace(",", ".") if decimal_comma else plain)
             except ValueError:
-                if re.search(r"\d:\d\d", text):
-                    raise DataError(
-                        f"{where(index)}: {text[:40]!r} is a date or clock time. Save seconds "
-                        "since the video's start, or ignore the column with --set source.time_key="
-                    ) from None
                 raise DataError(
                     f"{where(index)}: {text[:40]!r} is not a plain number. Write it without "
                     "units or thousands separators, or leave it empty if it is missing"
                 ) from None
     return numbers
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in _NO_VALUE
+
+
+def is_text(cell: str) -> bool:
+    """Whether a cell holds something other than a number or the lack of one."""
+    try:
+        float(cell.translate(_TYPED_MINUS).replace(",", "."))
+    except ValueError:
+        return not is_missing(cell)
+    return False
+
+
+def length_unit(name: str) -> Units | None:
+    return _LENGTH_UNITS.get(re.sub("met(?:er|re)s?", "meter", name.lower().strip(" ()[]")))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -9,8 +9,9 @@ from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
+from posetok.formats.tracks.side_files.folders import names_of
 from posetok.formats.tracks.side_files.rates import rate_table, unlisted
-from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Tally
+from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Tally, TrackId
 
 NO_RATE = "the frame rate is not declared. Give --fps, or --fps-json with a rate for each video"
 _ROUNDING_SECONDS = 0.00101  # timestamps are often cut to milliseconds
@@ -21,6 +22,10 @@ class Timing:
     fps: float
     times: NDArray[np.float64] | None = None  # rising
     places: NDArray[np.intp] | None = None  # where each row belongs, if they are out of order
+
+    def frame_numbers(self, rows: int) -> NDArray:
+        """The video's frame for each row of the track, in order of time."""
+        return np.arange(rows) if self.times is None else np.round(self.times * self.fps)
 
 
 def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) -> Timing:
@@ -50,8 +55,8 @@ def _stated_rate(
 ) -> float | None:
     declared = settings.fps
     if settings.fps_json is not None:
-        table = rate_table(settings.fps_json)
-        listed = next((name for name in (video_id + clip.suffix, video_id) if name in table), None)
+        table, names = rate_table(settings.fps_json), names_of(TrackId(video_id, clip.suffix))
+        listed = next((name for name in names if name in table), None)
         absent = f"{unlisted(video_id)} {settings.fps_json}"
         if listed is not None:
             try:
@@ -101,7 +106,8 @@ def _rate_of_timestamps(times: NDArray[np.float64], stated: float | None) -> flo
     if not MIN_SOURCE_FPS * 0.99 <= 1 / usual <= MAX_SOURCE_FPS * 1.01:
         raise DataError(
             f"its timestamps are {usual:g} s apart, which is no frame rate. "
-            "Declare their unit with --set source.time_units=ms (or s, us, ns)"
+            "Declare their unit with --set source.time_units=ms (or s, us, ns), "
+            "or ignore them with --set source.time_key="
         )
     if stated:
         if steps.min() > 1.5 / stated or usual < 0.5 / stated:

@@ -1,88 +1,121 @@
-"""CSV with a row for each frame and a column for each joint and axis."""
+"""CSV and TSV, with a row for each frame or for each frame and point."""
 
-import csv
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import chain, dropwhile
 from pathlib import Path
 
 from posetok.errors import DataError
-from posetok.formats.tracks import limits
+from posetok.formats.tracks.assemble import joint_map_for
 from posetok.formats.tracks.clip import Clip
+from posetok.formats.tracks.delimited.bare import bare_header, fitting_skeletons, number_rows
+from posetok.formats.tracks.delimited.body import csv_tables
+from posetok.formats.tracks.delimited.header import (
+    Header,
+    Line,
+    first_lines,
+    no_header,
+    numbered_lines,
+    plain_header,
+)
+from posetok.formats.tracks.delimited.preamble import MARKER_SECTION, vicon_section
+from posetok.formats.tracks.delimited.stacked import labels_below, stacked_header
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.formats.tracks.tables.columns import FRAME_MARKS
-from posetok.formats.tracks.tables.rows import describe_table, table_clips
-from posetok.formats.tracks.tables.table import Table
-from posetok.formats.tracks.tables.wide import find_wide
-from posetok.formats.tracks.text import simple_name, text_lines
+from posetok.formats.tracks.tables.columns import CONFIDENCE_NAMES, has_role
+from posetok.formats.tracks.tables.long import Long
+from posetok.formats.tracks.tables.rows import describe_table, find_columns, table_clips
+from posetok.formats.tracks.tables.table import Stated, Table
+from posetok.formats.tracks.tables.wide import Wide, point_and_part
+from posetok.formats.tracks.text import length_unit, simple_name
 
-_HEADER_WITHIN_LINES = 50
-_INDEX = "Unnamed: 0"
+_EXPECTED = (
+    "a column for each joint and axis, such as left_hip_x, left_hip_y, left_hip_z or x0, "
+    "or with the columns frame, joint, x, y and z"
+)
 
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
-    return table_clips(_pose_tables(path), settings.model_copy(update={"key": None}))
+    settings = settings.model_copy(update={"key": None})
+    return table_clips(_tables(path, _header(path, settings), settings), settings)
 
 
 def contents(path: Path) -> list[str]:
-    return describe_table(_pose_tables(path))
+    rows = number_rows(first_lines(numbered_lines(path)))
+    fits = fitting_skeletons(rows) if rows else []
+    settings = SourceSettings(skeleton=fits[0] if fits else None)
+    header = _header(path, settings)
+    lines = describe_table(_tables(path, header, settings))
+    if header.names[-1].startswith("joint_") and header.kind:
+        return [f"CSV with no header, which fits --skeleton {' or '.join(fits)}", *lines]
+    return [f"CSV with {header.kind}", *lines] if header.kind else lines
 
 
-def _pose_tables(path: Path) -> Iterator[Table]:
-    expected = "a column for each joint and axis, such as left_hip_x, left_hip_y, left_hip_z or x0"
-    return csv_tables(path, find_wide, expected)
+def _header(path: Path, settings: SourceSettings) -> Header:
+    lines = first_lines(numbered_lines(path))
+    header = _named(lines, settings)
+    above = lines[: header.line] if header else lines
+    if vicon_section(above) not in (None, MARKER_SECTION):
+        # Vicon writes its force plates and model outputs, of any length, before the markers.
+        rest = dropwhile(lambda n: simple_name(n[1][:20]) != MARKER_SECTION, numbered_lines(path))
+        header = _named(first_lines(rest), settings) or header
+    if header := header or bare_header(lines, settings.skeleton):
+        return header
+    raise no_header(path, _EXPECTED)
 
 
-def csv_tables(
-    path: Path, is_header: Callable[[tuple[str, ...]], object], expected: str
-) -> Iterator[Table]:
-    """The rows under the first line that is a header with commas, semicolons or tabs."""
-    lines = text_lines(path)
-    try:
-        header_line, delimiter, header = _header(lines, is_header, expected)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        width = max(index for index, name in enumerate(header) if name) + 1
-        # pandas saves its index first, without a name, and calls it this on reading it back.
-        names = header if header[0] or _INDEX in header else (_INDEX, *header[1:])
-        rows: dict[int, list[str]] = {}
-        for cells in reader:
-            line = header_line + reader.line_num
-            if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-                if not "".join(cells).strip() or cells[0].startswith("#"):
-                    continue
-                raise DataError(
-                    f"line {line} has {len(cells)} cells and the header {width}. Leave missing "
-                    "values empty, and write decimal commas only between semicolons or tabs"
-                )
-            if cells[0].strip() != header[0] or tuple(map(str.strip, cells)) != header:
-                rows[line] = cells[:width]
-            if len(rows) * width >= limits.BLOCK_VALUES:
-                yield from _table(names, rows)
-                rows = {}
-        yield from _table(names, rows)
-    except csv.Error as error:
-        raise DataError(f"it is not valid CSV: {error}. Look for an unclosed quote") from error
+def _named(lines: list[Line], settings: SourceSettings) -> Header | None:
+    for at, line in enumerate(lines):
+        if not (layout := find_columns(line.cells, settings)):
+            if header := stacked_header(lines, at):
+                return header
+            continue
+        header = plain_header(line)
+        columns = [header.names.index(name) for name in _coordinates(layout)]
+        below = labels_below(lines[at + 1 : at + 2], columns)
+        units = {length_unit(cell) for row in below for cell in row.cells} - {None}
+        if len(units) == 1:
+            header = replace(header, line=below[-1].number, stated=Stated(units.pop()))
+        return replace(header, names=_with_own_confidence(header.names))
+    return None
 
 
-def _header(
-    lines: Iterator[str], is_header: Callable[[tuple[str, ...]], object], expected: str
-) -> tuple[int, str, tuple[str, ...]]:
-    first = ""
-    for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), 1):
-        first = first or line.strip()
-        delimiter = max(",;\t|", key=line.count)
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        header = tuple(cell.strip() for cell in cells)
-        if is_header(header):
-            if twice := [name for name in set(header) if name and header.count(name) > 1]:
-                raise DataError(f"line {number} names the column {min(twice)!r} twice")
-            return number, delimiter, header
-    raise DataError(f"expected a header with {expected}; the file begins {first[:120]!r}")
+def _with_own_confidence(names: tuple[str, ...]) -> tuple[str, ...]:
+    """A `visibility` that follows each point's z is that point's."""
+    repeated = {n for n in set(names) if simple_name(n) in CONFIDENCE_NAMES and names.count(n) > 1}
+    renamed = list(names)
+    for index, name in enumerate(names[1:], 1):
+        if name in repeated and (before := point_and_part(names[index - 1])) and before[1] == "z":
+            renamed[index] = f"{before[0]}_{simple_name(name)}"
+    return tuple(renamed)
 
 
-def _table(header: tuple[str, ...], rows: dict[int, list[str]]) -> Iterator[Table]:
-    # Empty cells alone are a frame without a pose, but only padding if the rows are numbered.
-    if any(simple_name(name) in FRAME_MARKS for name in header):
-        rows = {line: cells for line, cells in rows.items() if any(map(str.strip, cells))}
-    if rows:
-        columns = zip(header, zip(*rows.values(), strict=True), strict=False)
-        yield Table({name: cells for name, cells in columns if name}, list(rows))
+def _coordinates(layout: Wide | Long) -> list[str]:
+    points = [layout.values] if isinstance(layout, Long) else layout.columns
+    return [name for point in points for name in point[:3]]
+
+
+def _tables(path: Path, header: Header, settings: SourceSettings) -> Iterator[Table]:
+    if not (layout := find_columns(header.names, settings)):
+        points = (spelled[0] for spelled in map(point_and_part, header.names) if spelled)
+        raise DataError(f"its points are too few for a body: {', '.join(dict.fromkeys(points))}")
+
+    @cache
+    def is_used(name: str) -> bool:
+        is_one_score = simple_name(name) in CONFIDENCE_NAMES or simple_name(name) in ("id", "name")
+        return name in used() or (has_role(name, settings) and not is_one_score)
+
+    used = cache(lambda: _used_columns(layout, settings))
+    return csv_tables(path, header, _coordinates(layout), is_used)
+
+
+def _used_columns(layout: Wide | Long, settings: SourceSettings) -> set[str]:
+    if isinstance(layout, Long):
+        return {layout.point, *layout.values}
+    points = range(len(layout.columns))
+    with suppress(DataError):
+        clip = Clip((0, len(points), 3), [], names=layout.names)
+        used = set(chain(*joint_map_for(clip, settings).weights))
+        return {name for point in used for name in layout.columns[point]}
+    return set()  # the joints that it lacks are the better reason

@@ -1,7 +1,9 @@
 """TRC marker files, as Pose2Sim, OpenCap and OpenSim write them."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -9,24 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
+from posetok.formats.damage import damaged
 from posetok.formats.tracks import limits
-from posetok.formats.tracks.arrays.stored import damaged
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
-from posetok.formats.tracks.text import parse_numbers, simple_name, text_lines
+from posetok.formats.tracks.tables.marks import settle_marks
+from posetok.formats.tracks.text import length_unit, parse_numbers, simple_name, text_lines
 from posetok.pose.track import Units
 
-_UNITS: dict[str, Units] = {
-    **{"m": "m", "meters": "m", "metres": "m"},
-    **{"cm": "cm", "mm": "mm", "millimeters": "mm", "millimetres": "mm"},
-}
+_AXIS_ROW = re.compile(r'[\t "]*[Xx]\d*(?:[\s"]|$)')
 _HEADER_WITHIN_LINES = 50
 Lines = Iterator[tuple[int, str]]
 
 
 @dataclass(frozen=True)
 class _Header:
-    fps: float
+    fps: float | None  # None if its DataRate is 0
+    other_rates: list[float]  # of the camera and of the original data
     units: Units
     frames: int | None
     start_frame: str
@@ -49,30 +50,30 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     for block in blocks:  # zeros stand for a lost marker, unless the data is centred on it
         block[~block.any(axis=2) & ~at_origin] = np.nan
     frames, times = np.concatenate(marks).T
-    yield Clip(
+    clip = Clip(
         (len(frames), count, 3),
         (blocks.pop(0) for _ in range(len(blocks))),
         names=header.markers,
-        times=_times(frames, times, header),
         units=header.units,
-        fps=header.fps,
         stated_frames=header.frames,
     )
+    yield _timed(clip, frames, times, header, settings)
 
 
 def contents(path: Path) -> list[str]:
     lines = _lines(path)
     header = _header(lines)
+    rate = f"at {header.fps:g} fps" if header.fps else "with a DataRate of 0"
     return [
-        f"TRC: {sum(1 for _ in lines)} frames at {header.fps:g} fps, in {header.units}",
+        f"TRC: {sum(1 for _ in lines)} frames {rate}, in {header.units}",
         f"{len(header.markers)} markers: {', '.join(header.markers)}",
     ]
 
 
 def _lines(path: Path) -> Lines:
-    """Numbered lines, without blank ones and the row of X1, Y1, Z1."""
+    """Numbered lines, without blank ones and the row of axes, however it numbers them."""
     for number, line in enumerate(text_lines(path), 1):
-        if line.strip() and not line.lstrip('\t "').upper().startswith("X1"):
+        if line.strip() and not _AXIS_ROW.match(line):
             yield number, line
 
 
@@ -91,18 +92,23 @@ def _header(lines: Lines) -> _Header:
     else:
         raise DataError("expected a TRC header: DataRate and Units, their values, and then Frame#")
     fields = dict(zip(map(simple_name, above[-2]), above[-1], strict=False))
+    rate = fields.get("datarate", "").replace(",", ".")
     try:
-        fps = parse_rate(fields.get("datarate", "").replace(",", "."))
+        fps = None if re.fullmatch(r"0+\.?0*", rate) else parse_rate(rate)
     except ValueError as error:
         raise DataError(f"the header's DataRate: {error}") from error
-    if (units := fields.get("units", "").lower()) not in _UNITS:
-        raise DataError(f"the header's Units is {units!r}, but expected m, cm or mm")
+    other_rates = []
+    for name in ("camerarate", "origdatarate"):
+        with suppress(ValueError):
+            other_rates.append(parse_rate(fields.get(name, "").replace(",", ".")))
+    if not (units := length_unit(fields.get("units", ""))):
+        raise DataError(f"the header's Units is {fields.get('units')!r}, but expected m, cm or mm")
     if len(cells) < 3:
         raise DataError("the header names no markers")
     limits.check_limit(len(cells) - 2, limits.MAX_POINTS, "markers")
     markers = tuple(name.rpartition(":")[2] for name in cells[2:])  # Vicon adds "Subject:"
     frames = int(fields["numframes"]) if fields.get("numframes", "").isdecimal() else None
-    return _Header(fps, _UNITS[units], frames, fields.get("origdatastartframe", ""), markers)
+    return _Header(fps, other_rates, units, frames, fields.get("origdatastartframe", ""), markers)
 
 
 def _values(batch: list[tuple[int, str]], width: int) -> NDArray[np.float64]:
@@ -118,15 +124,27 @@ def _values(batch: list[tuple[int, str]], width: int) -> NDArray[np.float64]:
     return values.reshape(-1, width)
 
 
-def _times(frames: NDArray, times: NDArray, header: _Header) -> NDArray[np.float64]:
-    """Seconds from the video's start, free of the Time column's rounding."""
+def _timed(
+    clip: Clip, frames: NDArray, times: NDArray, header: _Header, settings: SourceSettings
+) -> Clip:
+    """The clip with its rate, and with times that are free of the Time column's rounding."""
+    if header.fps is None and not np.nan_to_num(times[1:] - times[:1], posinf=0).any():
+        # A writer that had no rate could not fill in the times either.
+        fps = None if settings.fps or settings.fps_json else next(iter(header.other_rates), None)
+        return replace(clip, frames=frames - min(1, frames.min(initial=1)), fps=fps)
+    rates = [header.fps] if header.fps else [*header.other_rates, settings.fps]
+    fps = next((rate for rate in rates if rate and _ticks_at(rate, frames, times)), None)
+    if fps is not None:
+        start = np.round(times[0] * fps) if times[0] <= limits.MAX_SECONDS else 0
+        # Older Pose2Sim calls the video's first frame 1, and puts it at 1 / fps.
+        if start == frames[0] and (start == 1 or header.start_frame == f"{start - 1:.0f}"):
+            start -= 1
+        times = (start + frames - frames[0]) / fps
+    return settle_marks(replace(clip, times=times, fps=header.fps or fps), None, None, settings)
+
+
+def _ticks_at(fps: float, frames: NDArray, times: NDArray) -> bool:
     if not len(frames) or not np.isfinite(times + frames).all():
-        return times
-    counted = (frames - frames[0]) / header.fps
-    if np.abs(times - times[0] - counted).max() > max(0.5 / header.fps, 0.011):
-        return times
-    start = np.round(times[0] * header.fps)
-    # Older Pose2Sim calls the video's first frame 1, and puts it at 1 / fps.
-    if start == frames[0] and (start == 1 or header.start_frame == f"{start - 1:.0f}"):
-        start -= 1
-    return (start + frames - frames[0]) / header.fps
+        return False
+    counted = (frames - frames[0]) / fps
+    return bool(np.abs(times - times[0] - counted).max() <= max(0.5 / fps, 0.011))

@@ -10,7 +10,7 @@ import msgspec
 
 from posetok.errors import DataError, UsageError
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
-from posetok.formats.tracks.side_files.folders import SideFolder, names_of, side_folders
+from posetok.formats.tracks.side_files.folders import SideFolder, names_of, side_folders, spellings
 from posetok.formats.tracks.side_files.rates import rate_table, unlisted
 from posetok.pose.track import TrackId
 
@@ -134,8 +134,8 @@ def _file_changes(
         return
     before = folder.path / stored.name
     # Its video's file does not stand in for a person's own that has vanished.
-    was_own = before == folder.path / f"{names[0]}{before.suffix}"
-    if not paths or (was_own and paths[0].stem != before.stem):
+    own = [folder.path / name for name in spellings(names[:1])]
+    if not paths or (before.with_suffix("") in own and paths[0].with_suffix("") not in own):
         yield SideChange("missing", str(before), f"its {folder.kind} file is gone")
         return
     stat = os.stat(paths[0])
@@ -149,7 +149,7 @@ def _released_changes(
     stored: str, name: str, settings: SourceSettings, warnings: Sequence[str]
 ) -> Iterator[SideChange]:
     """The first release kept only a track's name, and cut it at each "_" to guess its video."""
-    names = [name.rsplit("_", cuts)[0] for cuts in range(name.count("_") + 1)]
+    names = spellings(name.rsplit("_", cuts)[0] for cuts in range(name.count("_") + 1))
     parts = []
     if (table := settings.fps_json) is not None:
         try:

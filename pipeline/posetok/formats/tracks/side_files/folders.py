@@ -2,15 +2,21 @@
 
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from posetok.errors import DataError
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.pose.track import TrackId
 
-_SUFFIXES = {"presence": (".npy", ".json", ".csv", ".txt")}
+SLACK_FRAMES = 2  # decoders disagree about a video's last frames
+_SUFFIXES = {
+    "presence": (".npy", ".json", ".csv", ".txt"),
+    "confidence": (".npy", ".npz", ".json", ".csv", ".txt"),
+}
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
@@ -53,10 +59,16 @@ class SideFolder(NamedTuple):
 
 
 def side_folders(settings: SourceSettings) -> list[SideFolder]:
-    paths = {"presence": settings.presence_dir}
+    paths = {"presence": settings.presence_dir, "confidence": settings.confidence_dir}
     return [SideFolder(kind, path) for kind, path in paths.items() if path is not None]
 
 
 def names_of(track: TrackId) -> list[str]:
     """What a side file may call the track: a person's own entry comes before its video's."""
-    return [track.name, track.video] if track.suffix else [track.video]
+    return spellings([track.name, track.video])
+
+
+def spellings(names: Iterable[str]) -> list[str]:
+    """Each name as it is, then with its accents composed and apart, as macOS saves them."""
+    forms = ((name, normalize("NFC", name), normalize("NFD", name)) for name in names)
+    return list(dict.fromkeys(chain(*forms)))

@@ -8,15 +8,49 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
+from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.readers.npy import open_arrays
 from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.side_files.folders import SLACK_FRAMES, SideFolder
 from posetok.formats.tracks.tables.columns import COLUMNS, ticks_per_second
 from posetok.formats.tracks.text import parse_numbers, read_json, simple_name, text_lines
-from posetok.pose.track import Tally
+from posetok.formats.tracks.timing import Timing
+from posetok.pose.track import Tally, TrackId
 
 _SUFFIXES = (".npy", ".json", ".csv", ".txt")
 _SCORE_NAMES = ("presence", "score", "scores", "confidence", "conf")
-_SLACK_FRAMES = 2  # decoders disagree about a video's last frames
+_HIGHEST_SCORE = 10  # leaves room for a count of people
+
+
+def track_presence(
+    clip: Clip, track: TrackId, timing: Timing, settings: SourceSettings, tally: Tally
+) -> NDArray[np.float32] | None:
+    """A score for each frame of the video: from its side file, or else from the track's own."""
+    folder = settings.presence_dir and SideFolder("presence", settings.presence_dir)
+    frames = timing.frame_numbers(clip.shape[0])
+    if folder and (path := folder.file(track)):
+        span = int(frames[-1]) + 1 if len(frames) else 0
+        scores = read_presence([path], span, timing.fps, settings, tally)
+    elif clip.presence is not None:
+        in_row_order = frames if timing.places is None else frames[timing.places]
+        scores = scores_by_frame(in_row_order, clip.presence)
+    elif folder:
+        if settings.require_presence and len(frames):
+            raise DataError(
+                f"{folder.lacks(track)}. Add it, or give --set source.require_presence=false to "
+                "count the person as present in such videos"
+            )
+        tally.counts["videos.without_presence"] += 1
+        tally.warnings.append(f"{folder.lacks(track)}, so the person counts as present")
+        return None
+    else:
+        return None
+    if (highest := scores.max(initial=0)) > _HIGHEST_SCORE:
+        tally.warnings.append(
+            f"presence scores reach {highest:g}, where 0 to 1 is usual. "
+            "If they are percentages, check that window.min_presence is one too"
+        )
+    return scores
 
 
 def presence_files(folder: Path, ids: list[str]) -> list[Path]:
@@ -50,7 +84,7 @@ def read_presence(
         scores = scores_by_frame(np.arange(len(scores)) if numbers is None else numbers, scores)
     except DataError as error:
         raise DataError(f"presence file {paths[0]}: {error}") from error
-    if dense and abs(len(scores) - frames) > _SLACK_FRAMES:
+    if dense and abs(len(scores) - frames) > SLACK_FRAMES:
         tally.warnings.append(
             f"{paths[0].name} has {len(scores)} presence scores for {frames} frames. They are "
             "taken to be at the video's frame rate, and frames past the last count as absent"
@@ -88,19 +122,22 @@ def _load(
 def _load_columns(
     path: Path, fps: float, settings: SourceSettings
 ) -> tuple[NDArray | None, NDArray]:
-    from posetok.formats.tracks.readers.csv import csv_tables
+    from posetok.formats.tracks.delimited.body import csv_tables
+    from posetok.formats.tracks.delimited.header import named_header, no_header
     from posetok.formats.tracks.tables.lookalikes import COUNTERS
 
     def find(header: tuple[str, ...], names: tuple[str, ...] = _SCORE_NAMES) -> str:
         return next((column for column in header if simple_name(column) in names), "")
 
     numbers, scores, counted = [], [np.empty(0)], [np.empty(0)]
-    for table in csv_tables(path, find, "a column named score, and perhaps frame"):
+    if not (header := named_header(path, find)):
+        raise no_header(path, "a column named score, and perhaps frame")
+    for table in csv_tables(path, header):
         scores.append(table.numbers(find(tuple(table.columns))))
         if frame := find(tuple(table.columns), COLUMNS["frame"]):
             numbers.append(table.numbers(frame) - settings.first_frame)
         elif time := find(tuple(table.columns), COLUMNS["time"]):
-            numbers.append(np.round(table.numbers(time) / ticks_per_second(time, settings) * fps))
+            numbers.append(np.round(table.seconds(time, ticks_per_second(time, settings)) * fps))
         elif counter := find(tuple(table.columns), tuple(COUNTERS)):
             counted.append(table.numbers(counter))
     if (np.diff(np.concatenate(counted)) != 1).any():

@@ -4,19 +4,40 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.arrays.keys import flat_width
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings
+from posetok.formats.tracks.tables.marks import settle_marks
+from posetok.formats.tracks.tables.table import Stated
 
 _IN_MEMORY_BYTES = 64 << 20
 Owner = tuple[str | None, str | None, float | None]  # video id, person id, frame rate
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How some rows were read."""
+
+    frame_column: str | None = None
+    time_column: str | None = None
+    stated: Stated = field(default_factory=Stated)
+    since: int = 1  # as in Clip
+
+    def joined(self, later: "Reading") -> "Reading":
+        return Reading(
+            self.frame_column or later.frame_column,
+            self.time_column or later.time_column,
+            later.stated,
+            max(self.since, later.since),
+        )
 
 
 @dataclass(frozen=True)
@@ -27,6 +48,7 @@ class Rows:
     marks: NDArray[np.float64]  # (n, 3): frame number, seconds and presence; NaN if not given
     poses: NDArray[np.float32] | None  # (n, points, 3 or 4); None if nobody is in any of them
     names: tuple[str, ...] | None = None
+    reading: Reading = Reading()
 
 
 @dataclass
@@ -36,19 +58,35 @@ class _Video:
     points: int = 0
     names: tuple[str, ...] | None = None
     fps: float | None = None
+    reading: Reading = Reading()
+
+
+def new_spool() -> IO[bytes]:
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+
+
+def read_spool(spool: IO[bytes], offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    values = np.empty(shape, dtype)
+    spool.seek(offset)
+    spool.readinto(values)  # type: ignore[attr-defined]
+    return values
 
 
 def gather(batches: Iterable[Rows], settings: SourceSettings) -> Iterator[Clip]:
     """One clip for each video and person. The rows wait in a temporary file, as float32."""
     videos: dict[tuple[str | None, str | None], _Video] = {}
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
+    earliest: dict[str | None, float] = {}  # timestamp of each video
+    with new_spool() as spool:
         for rows in batches:
-            for (video_id, person, fps), chosen in _by_owner(rows.owners).items():
+            for (video_id, person, fps), chosen in by_owner(rows.owners).items():
                 video = videos.setdefault((video_id, person), _Video())
                 if fps and video.fps not in (None, fps):
                     raise DataError(f"one video has two frame rates, {video.fps:g} and {fps:g}")
                 video.fps = fps or video.fps
                 _put(spool, video, rows, chosen)
+                if rows.reading.time_column:
+                    before = earliest.get(video_id, np.nan)
+                    earliest[video_id] = np.fmin.reduce(rows.marks[chosen, 1], initial=before)
             limits.check_limit(len(videos), limits.MAX_VIDEOS, "videos")
         if len({video_id is None for video_id, _ in videos}) > 1:
             raise DataError("some rows have a video id and others none. Give each row its id")
@@ -59,12 +97,14 @@ def gather(batches: Iterable[Rows], settings: SourceSettings) -> Iterator[Clip]:
                     raise DataError("some rows with a pose have no person id. Give each row one")
                 continue
             suffix = f"_{person}" if people[video_id] > 1 else ""
-            yield _clip(spool, video, video_id, suffix, settings)
+            clip, reading = _clip(spool, video, video_id, suffix, settings), video.reading
+            columns = reading.frame_column, reading.time_column
+            yield settle_marks(clip, *columns, settings, earliest.get(video_id))
         if not videos:
             yield _clip(spool, _Video(), None, "", settings)
 
 
-def _by_owner(owners: Sequence[Owner]) -> dict[Owner, list[int] | slice]:
+def by_owner(owners: Sequence[Owner]) -> dict[Owner, list[int] | slice]:
     if len(set(owners)) == 1:
         return {owners[0]: slice(None)}
     groups: dict = {}
@@ -79,6 +119,7 @@ def _put(spool: IO[bytes], video: _Video, rows: Rows, chosen: list[int] | slice)
     if poses is not None and np.isnan(poses[..., :3]).all():
         poses = None
     video.pieces.append((spool.tell(), len(marks), 0 if poses is None else poses.shape[2]))
+    video.reading = video.reading.joined(rows.reading)
     video.frames += len(marks)
     limits.check_limit(video.frames, limits.MAX_FRAMES, "frames in one video")
     spool.write(marks.tobytes())
@@ -98,11 +139,7 @@ def _clip(
     points = video.points or flat_width(settings) // 3
     width = max([3, *(width for _, _, width in video.pieces)])
 
-    def read(offset: int, shape: tuple[int, ...], dtype: type) -> NDArray:
-        values: NDArray = np.empty(shape, dtype)
-        spool.seek(offset)
-        spool.readinto(values)  # type: ignore[attr-defined]
-        return values
+    read, stated = partial(read_spool, spool), video.reading.stated
 
     def blocks() -> Iterator[NDArray]:
         for offset, frames, stored in video.pieces:
@@ -125,5 +162,10 @@ def _clip(
         frames=frames,
         times=times,
         presence=presence,
-        fps=video.fps,
+        units=stated.units,
+        fps=video.fps or stated.fps,
+        stated_frames=stated.frames,
+        notes=stated.notes,
+        warnings=stated.warnings,
+        since=video.reading.since,
     )

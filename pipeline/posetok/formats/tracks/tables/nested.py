@@ -1,5 +1,7 @@
 """Cells that hold lists and objects, such as a pose, as grids of numbers."""
 
+import math
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -37,10 +39,38 @@ def _coordinates(fields: list[str]) -> list[str]:
 
 
 def point_names(kind: pa.DataType) -> tuple[str, ...] | None:
+    for keys in _levels(kind):
+        if not _are_numbers(keys):
+            return tuple(sorted(keys)) if "x" not in keys else None
+    return None
+
+
+def has_numbered_keys(kind: pa.DataType) -> bool:
+    return any(map(_are_numbers, _levels(kind)))
+
+
+def _levels(kind: pa.DataType) -> Iterator[list[str]]:
+    """The keys of the objects within a value, from the outside in."""
     while hasattr(kind, "value_type"):
         kind = kind.value_type
-    fields = sorted(field.name for field in kind) if pa.types.is_struct(kind) else None
-    return tuple(fields) if fields and "x" not in fields else None
+    if pa.types.is_struct(kind) and kind.num_fields:
+        yield [field.name for field in kind]
+        yield from _levels(max((field.type for field in kind), key=pa.types.is_nested))
+
+
+def _are_numbers(keys: Collection[str]) -> bool:
+    return all(key.isdecimal() and len(key) < 10 for key in keys)
+
+
+def _in_order(keys: list[str]) -> list[str | None]:
+    """An object's keys as a list's items would come. None stands for a number that it lacks."""
+    if not _are_numbers(keys):
+        return list(_coordinates(keys) if {"x", "y"} <= set(keys) else sorted(keys))
+    numbered = {int(key): key for key in keys}
+    last = max(numbered)
+    limits.check_limit(last, limits.MAX_FRAMES, "numbered items in an object")
+    from_one = 0 not in numbered and last == len(numbered)
+    return [numbered.get(number) for number in range(from_one, last + 1)]
 
 
 def as_grid(array: pa.Array, dtype: type) -> NDArray:
@@ -48,14 +78,17 @@ def as_grid(array: pa.Array, dtype: type) -> NDArray:
         return as_grid(array.storage, dtype)
     if isinstance(array, pa.StructArray) and array.type.num_fields:
         fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
-        names = _coordinates(list(fields)) if {"x", "y"} <= fields.keys() else sorted(fields)
-        parts = [as_grid(fields[name], dtype) for name in names]
-        shape = max(part.shape for part in parts)
-        if any(part.shape not in (shape, shape[:1]) for part in parts):
+        keys = _in_order(list(fields))
+        parts = {i: as_grid(fields[key], dtype) for i, key in enumerate(keys) if key is not None}
+        shape = max(part.shape for part in parts.values())
+        if any(part.shape not in (shape, shape[:1]) for part in parts.values()):
             raise pa.ArrowInvalid("its points differ in length")
-        return np.stack(
-            [p if p.shape == shape else np.full(shape, np.nan, dtype) for p in parts], 1
-        )
+        limits.check_expansion(len(keys) * math.prod(shape) * 4, array.nbytes)
+        stacked: NDArray = np.full((shape[0], len(keys), *shape[1:]), np.nan, dtype)
+        for index, part in parts.items():
+            if part.shape == shape:
+                stacked[:, index] = part
+        return stacked
     if not isinstance(array, _LISTS):
         values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         with np.errstate(over="ignore", invalid="ignore"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,36 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
-from posetok.formats.tracks.tables.nested import as_grid, first_shape, point_names
+from posetok.formats.tracks.tables.clock import parse_times
+from posetok.formats.tracks.tables.nested import (
+    as_grid,
+    first_shape,
+    has_numbered_keys,
+    point_names,
+)
 from posetok.formats.tracks.text import parse_numbers
+from posetok.pose.track import Units
 
 _UNFIT = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What a file says about all its rows."""
+
+    units: Units | None = None
+    fps: float | None = None
+    frames: int | None = None
+    first_frame: int | None = None  # the number of a recording's first frame
+    zeros_are_lost: bool = False  # a point at (0, 0, 0) was not seen
+    notes: tuple[str, ...] = ()  # as in Clip
+    warnings: tuple[str, ...] = ()
+
+
+class Grid(NamedTuple):
+    values: NDArray
+    names: tuple[str, ...] | None  # of the points
+    by_number: bool  # some of its objects have the keys "0", "1" and so on
 
 
 @dataclass(frozen=True)
@@ -21,6 +47,7 @@ class Table:
     columns: Mapping[str, Any]  # Arrow arrays, or sequences of Python values
     places: Sequence[int]  # of each row in the file, counted from 1
     place_name: str = "line"
+    stated: Stated = Stated()
 
     @classmethod
     def of_records(cls, records: list, places: Sequence[int], place_name: str) -> "Table":
@@ -41,7 +68,7 @@ class Table:
 
     def row(self, index: int) -> "Table":
         columns = {name: column[index : index + 1] for name, column in self.columns.items()}
-        return Table(columns, self.places[index : index + 1], self.place_name)
+        return Table(columns, self.places[index : index + 1], self.place_name, self.stated)
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of the column's first value that is not empty."""
@@ -60,6 +87,18 @@ class Table:
             column = column.to_pylist()
         return parse_numbers(column, lambda row: self.where(row, name))
 
+    def seconds(self, name: str, ticks: float) -> NDArray[np.float64]:
+        """A column of timestamps: numbers of `ticks` a second, durations or dates."""
+        column = self.columns[name]
+        if isinstance(column, pa.Array):
+            if pa.types.is_timestamp(column.type):
+                moments = column.to_numpy(zero_copy_only=False)
+                return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+            if not (pa.types.is_time(column.type) or "string" in str(column.type)):
+                return self.numbers(name) / ticks
+            column = self.labels(name)
+        return parse_times(column, ticks, lambda row: self.where(row, name))
+
     def labels(self, name: str | None) -> list[str | None]:
         """A column as text, None where it is empty; all None without a column."""
         column = [None] * len(self) if name is None else self.columns[name]
@@ -68,12 +107,13 @@ class Table:
         whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
         return [None if v is None or v != v else str(v).strip() or None for v in whole]
 
-    def dense(self, name: str, dtype: type = np.float32) -> tuple[NDArray, tuple[str, ...] | None]:
-        """A column of nested lists, NaN where null; and the points' names if it has them."""
+    def dense(self, name: str, dtype: type = np.float32) -> Grid:
+        """A column of nested lists and objects, NaN where null."""
         try:
             column = self.columns[name]
             array = column if isinstance(column, pa.Array) else pa.array(column)
-            return as_grid(array, dtype), point_names(array.type)
+            values = as_grid(array, dtype)
+            return Grid(values, point_names(array.type), has_numbered_keys(array.type))
         except (*_UNFIT, UnicodeError) as error:
             if len(self) == 1:
                 raise DataError(
@@ -82,7 +122,7 @@ class Table:
         usual = self.shape(name)
         for index in range(len(self)):
             row = self.row(index)
-            shape = row.dense(name, dtype)[0].shape[1:]
+            shape = row.dense(name, dtype).values.shape[1:]
             if all(shape) and shape not in ((), usual):
                 raise DataError(f"{row.where(0, name)} has shape {shape}, and other rows {usual}")
         raise DataError(f"from {self.where(0, name)} on, numbers are mixed with other values")

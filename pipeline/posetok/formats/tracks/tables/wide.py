@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks.arrays.keys import FEWEST_POINTS
+from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.tables.columns import CONFIDENCE_NAMES
+from posetok.formats.tracks.tables.points import body_points, numbered_order
 from posetok.formats.tracks.tables.table import Table
 
 _PART = f"(?P<part>x|y|z|{'|'.join(CONFIDENCE_NAMES)})"
@@ -32,47 +34,49 @@ class Wide:
             for part, name in enumerate(columns):
                 with np.errstate(over="ignore"):
                     poses[:, point, part] = table.numbers(name) if name in table.columns else np.nan
+        if table.stated.zeros_are_lost:
+            poses[~poses[..., :3].any(axis=2)] = np.nan
         return poses
 
 
+def point_and_part(column: str) -> tuple[str, str] | None:
+    """("left_hip", "x") for `Left_Hip.X (m)`."""
+    name = re.sub(r"[(\[](?:[cm]?m|px)[)\]]$", "", column[:200].strip().lower()).strip(" _)]")
+    match = next(filter(None, (re.fullmatch(spelling, name) for spelling in _SPELLINGS)), None)
+    return (match["point"], match["part"]) if match else None
+
+
 @lru_cache(maxsize=8)
-def find_wide(header: Sequence[str]) -> Wide | None:
-    """The points that these column names spell, if there are enough for a body."""
+def find_wide(header: Sequence[str], as_written: bool = False) -> Wide | None:
+    """The points that these column names spell, if there are enough for a body.
+
+    `as_written` keeps every point and its prefix, for a user who maps the joints by hand.
+    """
     points: dict[str, dict[str, str]] = {}
+    clashes = []
     for column in header:
-        name = re.sub(r"[(\[](?:[cm]?m|px)[)\]]$", "", column[:200].strip().lower()).strip(" _)]")
-        match = next(filter(None, (re.fullmatch(spelling, name) for spelling in _SPELLINGS)), None)
-        if match:
-            parts = points.setdefault(match["point"], {})
-            if match["part"] in parts:
-                raise DataError(
-                    f"the columns {parts[match['part']]!r} and {column!r} mean the same"
-                )
-            parts[match["part"]] = column
+        if spelled := point_and_part(column):
+            first = points.setdefault(spelled[0], {}).setdefault(spelled[1], column)
+            if first != column:
+                clashes.append((spelled[0], first, column))
     planar = {point: parts for point, parts in points.items() if {"x", "y"} <= parts.keys()}
     solid = {point: parts for point, parts in planar.items() if "z" in parts}
     found = solid if len(solid) >= FEWEST_POINTS else planar
     if len(found) < FEWEST_POINTS:
         return None
+    for point, first, second in clashes:
+        if point in found:
+            raise DataError(f"the columns {first!r} and {second!r} mean the same")
     axes = "xyz" if found is solid else "xy"
-    order = _numbered(list(found))
+    names = {point: point for point in found} if as_written else body_points(list(found))
+    order = numbered_order(list(names))
     columns = []
-    for point in order or found:
+    for point in order or names:
         parts = found[point]
         confidence = [parts[name] for name in CONFIDENCE_NAMES if name in parts and found is solid]
         columns.append((*(parts[axis] for axis in axes), *confidence[:1]))
-    return Wide(None if order else tuple(found), tuple(columns))
+    return Wide(None if order else tuple(names.values()), tuple(columns))
 
 
-def _numbered(points: list[str]) -> list[str] | None:
-    """The points in order, if they are called joint_0, joint_1 and so on."""
-    series: dict[str, dict[int, str]] = {}
-    for point in points:
-        if match := re.fullmatch(r"(\D*)(\d+)", point):
-            series.setdefault(match[1], {})[int(match[2])] = point
-    longest = max(series.values(), key=len, default={})
-    if len(longest) < max(FEWEST_POINTS, len(points) / 2):
-        return None
-    if lacking := [n for n in range(1, min(max(longest), len(longest) + 1)) if n not in longest]:
-        raise DataError(f"the joints are numbered, and number {lacking[0]} lacks a column")
-    return [longest[number] for number in sorted(longest)]
+def maps_by_hand(settings: SourceSettings) -> bool:
+    return len(settings.joints) >= FEWEST_POINTS

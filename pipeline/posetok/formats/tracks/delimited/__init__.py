@@ -1,0 +1,1 @@
+"""CSV and its kin: where the header is, what it says, and the rows under it."""
