@@ -3,7 +3,7 @@ import pytest
 
 from posetok.errors import DataError
 from posetok.pose.mapping.declarations import check_declarations
-from posetok.pose.mapping.skeletons import IDENTITY
+from posetok.pose.mapping.rules import IDENTITY
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally
 from track_files import MOTION, as_coco, npy, read_one

@@ -4,7 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.errors import DataError
 from posetok.pose.body import JOINTS
-from posetok.pose.mapping.skeletons import SKELETONS, map_joints, plain_name
+from posetok.pose.mapping.names import plain_name
+from posetok.pose.mapping.rules import map_joints
+from posetok.pose.mapping.skeletons import SKELETONS
 from track_files import MOTION, as_coco, npy, read_one
 
 LIMBS = [

@@ -1,6 +1,7 @@
 """From a clip and the user's declarations to a validated Track."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,10 @@ from posetok.formats.tracks.side_files.presence import (
 )
 from posetok.formats.tracks.timing import Timing, clip_timing
 from posetok.pose.body import H36M17, Body
-from posetok.pose.mapping.declarations import check_declarations
-from posetok.pose.mapping.skeletons import IDENTITY, SKELETONS, JointMap, map_joints
+from posetok.pose.mapping.declarations import Physique, check_declarations
+from posetok.pose.mapping.joint_map import JointMap
+from posetok.pose.mapping.rules import IDENTITY, map_joints
+from posetok.pose.mapping.skeletons import SKELETONS, WITH_EXTRAS, skeletons_of
 from posetok.pose.track import Tally, Track, TrackId
 
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
@@ -32,17 +35,22 @@ def assemble(
     units, up = clip.units or settings.units, settings.up or clip.up
     if units is None or up is None:
         raise DataError(NO_UP if units else NO_UNITS)
-    if settings.units not in (None, units):
-        tally.warnings.append(f"using the file's own unit, {units}, not --units {settings.units}")
     if (clip.stated_frames or 0) > clip.shape[0]:
         tally.warnings.append(
             f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}. "
             "Check that it was not cut short"
         )
     tally.warnings += clip.warnings
-    joint_map = joint_map_for(clip, settings, body)
+    clip, joint_map = mapped(clip, settings, body)
     timing = clip_timing(clip, video_id, settings, tally)
     positions, confidence, sample = _joints(clip, joint_map, timing.places)
+    if settings.units and settings.units != units:
+        physique = Physique.of(sample, joint_map) if settings.checks else None
+        if physique and physique.fits(settings.units) and not physique.fits(units):
+            tally.warnings.append(f"using --units {settings.units}: its own unit, {units}, is wrong")
+            units = settings.units
+        else:
+            tally.warnings.append(f"using the file's own unit, {units}, not --units {settings.units}")
     if settings.checks:
         tally.warnings += check_declarations(sample, joint_map, units, up, settings.mirrored)
     if settings.mirrored:
@@ -62,15 +70,38 @@ def assemble(
     )
 
 
-def joint_map_for(clip: Clip, settings: SourceSettings, body: Body = H36M17) -> JointMap:
+def mapped(clip: Clip, settings: SourceSettings, body: Body = H36M17) -> tuple[Clip, JointMap]:
+    """The clip, with its frames still to be read, and how its points become the body's joints."""
+    joint_map = joint_map_for(clip, settings, body)
+    if joint_map.pelvis is None:
+        return clip, joint_map
+    # Which markers are used depends on how often each was seen.
+    if isinstance(clip.blocks, Iterator):
+        clip = replace(clip, blocks=list(clip.blocks))
+    seen = sum((np.isfinite(b[..., 0]).sum(axis=0) for b in clip.blocks), np.zeros(clip.shape[1]))
+    if not seen.any():
+        return clip, joint_map
+    shares = (seen / clip.shape[0]).tolist()
+    try:
+        return clip, joint_map_for(clip, settings, body, shares)
+    except DataError as error:
+        unseen = [joint_map.names[index] for index in joint_map.used() if not shares[index]]
+        raise DataError(f"no frame has {', '.join(unseen)}, so it {error}") from error
+
+
+def joint_map_for(
+    clip: Clip, settings: SourceSettings, body: Body = H36M17, seen: list[float] | None = None
+) -> JointMap:
     count, skeleton = clip.shape[1], clip.skeleton or settings.skeleton
     if clip.names is not None:
-        return map_joints(clip.names, settings.joints, body)
+        return map_joints(
+            clip.names, settings.joints, body, known=clip.known, seen=seen, mirrored=settings.mirrored
+        )
     if settings.joints and skeleton is None:
         return map_joints([str(index) for index in range(count)], settings.joints, body)
     skeleton = skeleton or "h36m17"
-    if count != len(SKELETONS[skeleton]):
-        fits = [f"--skeleton {name}" for name, names in SKELETONS.items() if len(names) == count]
+    if skeleton not in skeletons_of(count):
+        fits = [f"--skeleton {name}" for name in skeletons_of(count)]
         raise DataError(
             f"expected the {len(SKELETONS[skeleton])} joints of {skeleton}, got {count} in "
             f"{clip.shape} (time, joint, xyz). "

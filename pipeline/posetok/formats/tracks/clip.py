@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
+from posetok.pose.mapping.joint_map import Points
 from posetok.pose.mapping.skeletons import Skeleton
 from posetok.pose.track import Axis, Units
 
@@ -23,6 +24,7 @@ class Clip:
     units: Units | None = None
     fps: float | None = None
     stated_frames: int | None = None  # what a header claims
+    known: Points | None = None  # our joints, if a hierarchy has told which points they are
     up: Axis | None = None  # used unless the user or a preset declares one
     skeleton: Skeleton | None = None  # the order of unnamed points; comes before --skeleton
     travels: bool = True  # False if the root is fixed or follows the camera

@@ -1,5 +1,6 @@
 """The way in: any supported file to validated tracks."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,17 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posetok.errors import DataError, UsageError
-from posetok.formats.tracks.assemble import NO_UNITS, NO_UP, assemble, joint_map_for
+from posetok.formats.tracks.assemble import NO_UNITS, NO_UP, assemble, joint_map_for, mapped
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.presets import STATED_BY_FILES
 from posetok.formats.tracks.registry import READERS, reader_for, track_suffix
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.side_files.presence import presence_files
 from posetok.formats.tracks.side_files.rates import check_rate_table, rate_table
-from posetok.formats.tracks.suggest import suggest
+from posetok.formats.tracks.suggest import explanation, suggest
 from posetok.formats.tracks.timing import NO_RATE
 from posetok.pose.body import H36M17, Body
 from posetok.pose.track import Tally, Track
+
+log = logging.getLogger(__name__)
 
 READER_VERSION = 1  # what recipes hold; a reader's own version is in the registry
 
@@ -30,11 +33,11 @@ def track_stem(file_name: str) -> str | None:
 
 
 def read_tracks(
-    path: Path, video_id: str, settings: SourceSettings, tally: Tally, body: Body = H36M17
+    path: Path, video_id: str, settings: SourceSettings, tally: Tally, body: Body = H36M17, rows: range | None = None
 ) -> Iterator[Track]:
     """Each video and person in the file, once. Ids that the file states replace `video_id`."""
     seen = set()
-    for clip in reader_for(path.name).clips(path, settings):
+    for clip in reader_for(path.name).clips(path, settings, rows):
         video = clip.video_id or video_id
         name = video + clip.suffix
         if name in seen:
@@ -107,8 +110,12 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
         raise UsageError("\n".join(problems))
     if settings.fps_json is not None:
         check_rate_table(settings.fps_json)
-    if settings.presence_dir is not None and not settings.presence_dir.is_dir():
-        raise UsageError(f"--presence-dir {settings.presence_dir} is not a folder")
+    folders = {"--presence-dir": settings.presence_dir, "source.confidence_dir": settings.confidence_dir}
+    for name, folder in folders.items():
+        if folder is not None and not folder.is_dir():
+            raise UsageError(f"{name} {folder} is not a folder")
+    if ".bvh" in suffixes and settings.units is None:
+        log.info("BVH states no unit, so each file's scale is taken from its skeleton")
 
 
 def side_fingerprint(video_id: str, settings: SourceSettings) -> str:
@@ -130,11 +137,17 @@ def side_fingerprint(video_id: str, settings: SourceSettings) -> str:
     return "|".join(parts)
 
 
-def describe(path: Path, settings: SourceSettings) -> Iterator[str]:
+def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Iterator[str]:
     """What the file holds; then the flags that would read it, or the error that stops that."""
     reader = reader_for(path.name)
     contents = reader.contents(path)
     yield from contents[:40]
     if len(contents) > 40:
         yield f"and {len(contents) - 40:,} more"
-    yield from suggest(path, contents, reader.clips, settings, "fps" not in reader.states)
+    yield from suggest(path, contents, settings, body)
+
+
+def explain(path: Path, settings: SourceSettings, body: Body = H36M17) -> list[str]:
+    """How the file's first track is understood under these settings."""
+    clip = next(reader_for(path.name).clips(path, settings), None)
+    return explanation(*mapped(clip, settings, body)) if clip else []

@@ -24,8 +24,10 @@ class Reader:
     # Under these presets a folder's tracks are its files alone; else they yield to other kinds.
     presets: tuple[str, ...] = ()
 
-    def clips(self, path: Path, settings: SourceSettings) -> Iterator[Clip]:
-        return importlib.import_module(self.module, _FOLDER).read_clips(path, settings)
+    def clips(self, path: Path, settings: SourceSettings, rows: range | None = None) -> Iterator[Clip]:
+        """`rows` is a part of the file, for a reader that can split one."""
+        read_clips = importlib.import_module(self.module, _FOLDER).read_clips
+        return read_clips(path, settings) if rows is None else read_clips(path, settings, rows)
 
     def contents(self, path: Path) -> list[str]:
         """Lines that say what the file holds."""
@@ -35,14 +37,14 @@ class Reader:
 _FOLDER = "posetok.formats.tracks.readers"
 
 READERS = {
-    "npy": Reader(".npy", (".npy",)),
-    "npz": Reader(".npz", (".npz",)),
-    "torch": Reader(".torch_zip", (".pt", ".pth")),
-    "jsonl": Reader(".jsonl", (".jsonl", ".jsonl.gz", ".jsonl.zst"), ("fps",)),
-    "parquet": Reader(".parquet", (".parquet",), ("fps",)),
-    "json": Reader(".json_document", (".json",), ("fps",)),
-    "csv": Reader(".csv", (".csv", ".tsv"), ("fps",)),
-    "trc": Reader(".trc", (".trc",), ("units", "fps")),
+    "npy": Reader(".npy", (".npy",), version=2),
+    "npz": Reader(".npz", (".npz",), version=2),
+    "torch": Reader(".torch_zip", (".pt", ".pth"), version=2),
+    "jsonl": Reader(".jsonl", (".jsonl", ".jsonl.gz", ".jsonl.zst"), ("fps",), version=2),
+    "parquet": Reader(".parquet", (".parquet",), ("fps",), version=2),
+    "json": Reader(".json_document", (".json",), ("fps",), version=2),
+    "csv": Reader(".csv", (".csv", ".tsv"), ("units", "fps"), version=2),
+    "trc": Reader(".trc", (".trc",), ("units", "fps"), version=2),
     "pickle": Reader(".pickle", (".pkl",), presets=("aist", "wham")),
     "ntu": Reader(".ntu", (".skeleton",), ("units", "up", "fps"), presets=("ntu",)),
     "bvh": Reader(".bvh", (".bvh",), ("units", "up", "fps"), presets=("bvh",)),

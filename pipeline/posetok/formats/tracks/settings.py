@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from posetok.pose.body import BODIES
-from posetok.pose.mapping.skeletons import JointRule, Skeleton
+from posetok.pose.mapping.rules import JointRule
+from posetok.pose.mapping.skeletons import Skeleton
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
 from posetok.section import Section
 
@@ -74,6 +75,9 @@ class SourceSettings(Section):
     )
     confidence_dir: Path | None = Field(
         None, description="folder of per-joint confidence, one file per video"
+    )
+    confidence_skeleton: Skeleton | None = Field(
+        None, description="order of the joints in those files; the track's own if unset"
     )
     key: str | None = Field(None, description="the array or column that holds joint positions")
     axes: str | None = Field(

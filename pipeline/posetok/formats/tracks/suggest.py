@@ -1,78 +1,147 @@
 """Flags that would read a file, judged by its layout and the body in it. Only ever shown."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from posetok.formats.tracks.assemble import joint_map_for, sample_of, small_blocks
+from posetok.errors import DataError
+from posetok.formats.tracks.assemble import mapped, sample_of, small_blocks
 from posetok.formats.tracks.clip import Clip
-from posetok.formats.tracks.presets import PRESETS
+from posetok.formats.tracks.presets import PRESETS, STATED_BY_FILES
+from posetok.formats.tracks.registry import Reader, reader_for
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.pose.mapping.declarations import Physique, best_skeleton, check_three_dimensional
-from posetok.pose.mapping.skeletons import SKELETONS, map_joints
+from posetok.pose.body import Body
+from posetok.pose.mapping.declarations import (
+    Physique,
+    best_skeleton,
+    check_not_in_image,
+    check_three_dimensional,
+)
+from posetok.pose.mapping.joint_map import JointMap
+from posetok.pose.mapping.rules import map_joints
+from posetok.pose.mapping.skeletons import SKELETONS, skeletons_of
 
-Reader = Callable[[Path, SourceSettings], Iterator[Clip]]
-_NONE = np.empty((0, 1, 3))
+# Whether a file is this tool's, from its name and the lines of its contents.
+_SIGNS: dict[str, Callable[[str, str], bool]] = {
+    "bvh": lambda _, text: text.startswith("BVH"),
+    "c3d": lambda _, text: text.startswith("C3D"),
+    "ntu": lambda name, _: name.lower().endswith(".skeleton"),
+    "mmpose": lambda _, text: text.startswith("MMPose"),
+    "opencap": lambda _, text: text.startswith("TRC") and "_study" in text and "midHip" in text,
+    "pose2sim": lambda _, text: text.startswith("TRC") and "RKnee" in text,
+    "mdm": lambda _, text: "motion: " in text and "lengths: " in text and ", 22, 3, " in text,
+    "mhformer": lambda _, text: text.startswith("reconstruction: "),
+    "motionbert": lambda name, _: name == "X3D.npy",
+    "gvhmr": lambda _, text: "smpl_params_global." in text,
+    "wham": lambda _, text: "pose_world: " in text,
+    "aist": lambda _, text: "smpl_scaling: " in text,
+    "amass": lambda _, text: "mocap_framerate: " in text or "mocap_frame_rate: " in text,
+    "humanml3d": lambda _, text: text.startswith("array: ") and ", 263)" in text,
+    "freemocap": lambda name, text: "body_left_hip" in text or "_3d_xyz" in name,
+}
 _PRESET_BY_BODY: dict[tuple, str] = {
     ("h36m17", "m", "-y"): "motionbert",  # claims no unit, so it fits any lifter's output
     ("smpl22", "m", "+y"): "humanml3d",
     ("mediapipe33", "m", "-y"): "mediapipe",
 }
+_USUAL_RATE = 30
 
 
-def suggest(
-    path: Path, contents: list[str], read_clips: Reader, given: SourceSettings, needs_rate: bool
-) -> list[str]:
-    preset = _preset_by_layout(path, "\n".join(contents))
-    settings = SourceSettings.model_validate(
-        (PRESETS[preset]["source"] if preset else {}) | given.model_dump(exclude_defaults=True)
-    )
-    clips = read_clips(path, settings)
-    clip = next(clips)
-    flags = _flags(clip, preset, settings)
-    has_rate = not needs_rate and (clip.fps or clip.times is not None)
-    if not (has_rate or "--source mdm" in flags or "humanml" in flags):
-        flags += f" --fps {clip.fps:g}" if clip.fps else " --fps RATE"
+def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) -> Iterator[str]:
+    text, reader = "\n".join(contents), reader_for(path.name)
+    preset = next((name for name, fits in _SIGNS.items() if fits(path.name, text)), None)
+    own = given.model_dump(exclude_defaults=True)
+    fixed = PRESETS[preset]["source"] | {"preset": preset} if preset else {}
+    settings = SourceSettings.model_validate(fixed | own)
+    clips = reader.clips(path, settings)
+    if (clip := next(clips, None)) is None:
+        raise DataError("it holds no track")
     frames, points, _ = clip.shape
-    return [
-        f"first track: {frames:,} frames of {points} points",
-        f"suggested flags (a guess, to check against the tool that wrote it): {flags.strip()}",
-    ]
+    yield f"first track: {frames:,} frames of {points} points"
 
-
-def _preset_by_layout(path: Path, contents: str) -> str | None:
-    signs = {
-        "mmpose": contents.startswith("MMPose"),
-        "opencap": contents.startswith("TRC") and "_study" in contents and "midHip" in contents,
-        "pose2sim": contents.startswith("TRC") and "RKnee" in contents,
-        "mdm": "motion: " in contents and "lengths: " in contents and ", 22, 3, " in contents,
-        "mhformer": contents.startswith("reconstruction: "),
-        "motionbert": path.name == "X3D.npy",
-    }
-    return next((preset for preset, seen in signs.items() if seen), None)
-
-
-def _flags(clip: Clip, preset: str | None, settings: SourceSettings) -> str:
-    sample = sample_of(
-        np.concatenate([sample_of(block) for block in small_blocks(clip)] or [_NONE])
-    )
-    skeleton, body = (clip.names is None and best_skeleton(sample)) or (None, None)
-    if body is None and (clip.names or clip.shape[1] not in map(len, SKELETONS.values())):
-        body = Physique.of(sample, joint_map_for(clip, settings))
-    if body is None:
+    is_told = clip.names or clip.skeleton or settings.joints or not skeletons_of(points)
+    if is_told:
+        clip, joint_map = mapped(clip, settings, body)
+    blocks = [sample_of(block) for block in small_blocks(clip)]
+    sample = sample_of(np.concatenate(blocks or [np.empty((0, points, 3))]))
+    skeleton = None
+    if not is_told:
+        skeleton, _ = best_skeleton(sample) or (None, None)
         # 2D keypoints have human proportions in no joint order, and any order shows them as flat.
-        for names in SKELETONS.values():
-            if len(names) == clip.shape[1] and (shape := Physique.of(sample, map_joints(names))):
-                check_three_dimensional(sample, shape)
-                break
-        return f"--source {preset}" if preset else "--skeleton NAME --units UNIT --up AXIS"
-    check_three_dimensional(sample, body)
-    upright = body.uprightness()
-    units, up = clip.units or body.units() or "relative", max(upright, key=upright.__getitem__)
-    if preset is None:
-        preset = _PRESET_BY_BODY.get((skeleton, units, up))
-    if preset:
-        return f"--source {preset}"
-    flags = {"--skeleton": skeleton, "--units": None if clip.units else units, "--up": up}
-    return " ".join(f"{flag} {value}" for flag, value in flags.items() if value)
+        joint_map = map_joints(SKELETONS[skeleton or skeletons_of(points)[0]], body=body)
+    if physique := Physique.of(sample, joint_map):
+        check_not_in_image(sample, joint_map)
+        check_three_dimensional(sample, physique)
+    if physique and (is_told or skeleton):
+        yield from explanation(clip, joint_map)
+        flags = _flags(clip, reader, preset, skeleton, physique)
+    else:
+        unknown = {"--skeleton": "NAME", "--units": "UNIT", "--up": "AXIS"}
+        flags = {"--source": preset} if preset else unknown
+
+    rate = _rate(clip, reader, flags.get("--source"))
+    shown = _joined(flags | ({"--fps": rate} if rate else {}))
+    yield f"suggested flags (a guess, to check against the tool that wrote it): {shown}"
+    if "UNIT" not in flags.values():
+        if rate:
+            flags["--fps"] = str(_USUAL_RATE) if rate == "RATE" else rate
+        words = ["posetok", "run", str(path), "--output-dir", "out", *_joined(flags).split()]
+        words += _as_flags("source", own)
+        remark = "  # the file states no rate: correct --fps" if rate == "RATE" else ""
+        yield f"suggested command: {shlex.join(words)}{remark}"
+
+
+def explanation(clip: Clip, joint_map: JointMap) -> list[str]:
+    """The reader's notes, and which of the source's points became which joint."""
+    origins = joint_map.origins()
+    width = max(map(len, origins))
+    lines = [f"note: {note}" for note in clip.notes]
+    if clip.names is None and all(joint == origin for joint, origin in origins.items()):
+        return [*lines, f"joints: those of {joint_map.body.name}, in its order"]
+    return [*lines, "joints:", *(f"  {j:{width}} <- {origin}" for j, origin in origins.items())]
+
+
+def _flags(
+    clip: Clip, reader: Reader, preset: str | None, skeleton: str | None, physique: Physique
+) -> dict[str, str]:
+    upright = physique.uprightness()
+    units, up = clip.units or physique.units() or "relative", max(upright, key=upright.__getitem__)
+    preset = preset or _PRESET_BY_BODY.get((skeleton, units, up))
+    fixed = PRESETS[preset]["source"] if preset else {}
+    stated = (*reader.states, *STATED_BY_FILES.get(preset or "", ()))
+    assumed_up = fixed.get("up") or (clip.up if "up" in stated else None)
+    has_units = clip.units and "units" in stated
+    has_units = has_units or ("units" in fixed and physique.fits(fixed["units"]))
+    flags = {
+        "--source": preset,
+        "--skeleton": None if fixed.get("skeleton") == skeleton else skeleton,
+        "--units": None if has_units else units,
+        # A tool's own axis is only doubted when the trunk hardly ever points along it.
+        "--up": None if assumed_up and upright[assumed_up] >= min(0.1, upright[up]) else up,
+    }
+    return {flag: value for flag, value in flags.items() if value}
+
+
+def _rate(clip: Clip, reader: Reader, preset: str | None) -> str | None:
+    """What --fps must be given as, if at all."""
+    stated = (*reader.states, *STATED_BY_FILES.get(preset or "", ()))
+    if "fps" in stated and (clip.fps or clip.times is not None):
+        return None
+    if preset and "fps" in PRESETS[preset]["source"]:
+        return None
+    return f"{clip.fps:g}" if clip.fps else "RATE"
+
+
+def _joined(flags: dict[str, str]) -> str:
+    return " ".join(f"{flag} {value}" for flag, value in flags.items())
+
+
+def _as_flags(name: str, value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _as_flags(f"{name}.{key}", inner)
+    else:
+        yield from ("--set", f"{name}={value}")

@@ -9,7 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.pose.mapping.skeletons import SKELETONS, JointMap, Skeleton, map_joints
+from posetok.pose.mapping.joint_map import JointMap
+from posetok.pose.mapping.names import plain_name
+from posetok.pose.mapping.rules import map_joints
+from posetok.pose.mapping.skeletons import SKELETONS, Skeleton, skeletons_of
 from posetok.pose.track import METRES_PER_UNIT, Axis, Units
 
 # Segments that every skeleton has, with an adult's lengths in metres. Left and right alternate.
@@ -58,13 +61,16 @@ class Physique:
         misfit = float(np.abs(ratios - scale).mean())
         return cls(segments[whole], lengths[whole], float(np.exp(scale)), misfit)
 
+    def fits(self, units: Units) -> bool:
+        """Whether this is the size of a person in that unit."""
+        return (
+            units == "relative"
+            or _HUMAN_SIZES[0] < self.size * METRES_PER_UNIT[units] < _HUMAN_SIZES[1]
+        )
+
     def units(self) -> Units | None:
-        """The unit in which this is the size of a person."""
-        fits = [
-            u
-            for u in METRES_PER_UNIT
-            if _HUMAN_SIZES[0] < self.size * METRES_PER_UNIT[u] < _HUMAN_SIZES[1]
-        ]
+        """The unit that fits best."""
+        fits = filter(self.fits, METRES_PER_UNIT)
         return min(fits, key=lambda u: abs(np.log(self.size * METRES_PER_UNIT[u])), default=None)
 
     def uprightness(self) -> dict[Axis, float]:
@@ -84,12 +90,12 @@ class Physique:
 
 def best_skeleton(points: NDArray) -> tuple[Skeleton, Physique] | None:
     """The known skeleton under which unnamed points look most like a person, if any does."""
-    bodies = [
-        (skeleton, body)
-        for skeleton, names in SKELETONS.items()
-        if len(names) == points.shape[1] and (body := Physique.of(points, map_joints(names)))
+    physiques = [
+        (skeleton, physique)
+        for skeleton in skeletons_of(points.shape[1])
+        if (physique := Physique.of(points, map_joints(SKELETONS[skeleton])))
     ]
-    best = min(bodies, key=lambda pair: pair[1].misfit, default=None)
+    best = min(physiques, key=lambda pair: pair[1].misfit, default=None)
     return best if best and best[1].misfit < _HUMAN_MISFIT else None
 
 
@@ -97,44 +103,42 @@ def check_declarations(
     points: NDArray, joint_map: JointMap, units: Units, up: Axis, mirrored: bool
 ) -> list[str]:
     """Raise what cannot be right and return what is only unlikely. `points` is (n, points, 3)."""
-    body = Physique.of(points, joint_map)
-    if body is None:
+    physique = Physique.of(points, joint_map)
+    if physique is None:
         return []
-    other = best_skeleton(points) if body.misfit > _HUMAN_MISFIT else None
-    if other and other[1].misfit > body.misfit / 2:
+    check_not_in_image(points, joint_map)
+    other = best_skeleton(points) if physique.misfit > _HUMAN_MISFIT else None
+    if other and other[1].misfit > physique.misfit / 2:
         other = None
-    check_three_dimensional(points, other[1] if other else body)
+    check_three_dimensional(points, other[1] if other else physique)
     if other:
         order = {"coco17": "COCO", "h36m17": "H36M"}.get(other[0], other[0])
         raise DataError(
             f"the limbs have no human proportions as declared, but do in {order} joint order. "
             f"Give --skeleton {other[0]}{_SKIP}"
         )
-    if (
-        units != "relative"
-        and not _HUMAN_SIZES[0] < body.size * METRES_PER_UNIT[units] < _HUMAN_SIZES[1]
-    ):
-        fits, height = body.units(), 1.75 * body.size * METRES_PER_UNIT[units]
+    if not physique.fits(units):
+        fits, height = physique.units(), 1.75 * physique.size * METRES_PER_UNIT[units]
         spelled = {"m": "metres", "cm": "centimetres", "mm": "millimetres"}
         raise DataError(
             f"with units of {units} the person is about {height:.4g} m "
             + (f"tall, so the data looks like {spelled[fits]}. " if fits else "tall. ")
             + f"Give --units {fits or 'relative'}{_SKIP}"
         )
-    if body.misfit > _HUMAN_MISFIT:
+    if physique.misfit > _HUMAN_MISFIT:
         return [
             "the limbs have no human proportions. Check --skeleton, and that the file holds "
             "joint positions and not rotations"
         ]
     warnings = []
-    upright = body.uprightness()
+    upright = physique.uprightness()
     likeliest = max(upright, key=upright.__getitem__)
     if upright[up] < 0.1 and upright[likeliest] > 0.6:
         warnings.append(
             f"the up axis is declared as {up}, but the trunk mostly points along {likeliest}. "
             f"Unless the person is lying down or bent over, give --up {likeliest}"
         )
-    if body.knee_bend() * (-1 if mirrored else 1) < -0.3:
+    if physique.knee_bend() * (-1 if mirrored else 1) < -0.3:
         warnings.append(
             "the knees bend backwards, as in mirrored data. If the axes' handedness is the cause, "
             f"give --set source.mirrored={str(not mirrored).lower()}"
@@ -142,10 +146,26 @@ def check_declarations(
     return warnings
 
 
-def check_three_dimensional(points: NDArray, body: Physique) -> None:
+def check_not_in_image(points: NDArray, joint_map: JointMap) -> None:
+    """MediaPipe's world landmarks have the hips at 0. Its others have only their depth at 0."""
+    if not any(plain_name(name).endswith(("footindex", "heel")) for name in joint_map.names):
+        return
+    pelvis = joint_map.positions(points)[:, 0]
+    x, y, z = pelvis[np.isfinite(pelvis).all(axis=1)].T
+    if len(x) and ((0.02 < x) & (x < 1) & (0.02 < y) & (y < 3) & (abs(z) < 0.005)).mean() > 0.8:
+        physique = Physique.of(points, joint_map)
+        if physique and physique.uprightness()["+y"] < 0.5:  # a picture's y points down
+            raise DataError(
+                "these are MediaPipe's image-normalised landmarks: x and y are shares of the "
+                "picture's width and height, not metres. Save its world landmarks "
+                f"(pose_world_landmarks) instead{_SKIP}"
+            )
+
+
+def check_three_dimensional(points: NDArray, physique: Physique) -> None:
     third = points[..., 2][np.isfinite(points[..., 2])]
-    flat = _median(np.abs(body.segments[..., 2]).max(axis=1)) < 0.002 * body.size
-    if flat or (third.min() >= 0 and third.max() <= 1.05 and _like_scores(third, body)):
+    flat = _median(np.abs(physique.segments[..., 2]).max(axis=1)) < 0.002 * physique.size
+    if flat or (third.min() >= 0 and third.max() <= 1.05 and _like_scores(third, physique)):
         constant = third.min() == third.max()
         raise DataError(
             f"the third column is {'constant' if constant else 'confidence, not depth'}: these "
@@ -154,11 +174,11 @@ def check_three_dimensional(points: NDArray, body: Physique) -> None:
         )
 
 
-def _like_scores(third: NDArray, body: Physique) -> bool:
+def _like_scores(third: NDArray, physique: Physique) -> bool:
     """True depth makes the limbs' lengths steadier than their projections; scores do not."""
-    if body.size > 10:  # pixels
+    if physique.size > 10:  # pixels
         return True
-    limbs = body.segments[:, :8].reshape(len(body.segments), 4, 2, 3)
+    limbs = physique.segments[:, :8].reshape(len(physique.segments), 4, 2, 3)
     solid, projected = (_unsteadiness(np.linalg.norm(limbs[..., :n], axis=3)) for n in (3, 2))
     if third.mean() > 0.65:  # too high for someone on the floor, with z up
         return solid > max(0.05, 0.75 * projected)

@@ -1,0 +1,1 @@
+"""The files of motion-capture systems: how BVH and C3D are laid out."""
