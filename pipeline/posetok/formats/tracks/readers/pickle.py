@@ -34,7 +34,7 @@ def open_arrays(path: Path) -> Iterator[dict[str, Stored]]:
             )
         file.seek(0)
         weigh_frames(file)
-        source, opener = Metered(file), partial(nullcontext, file)
+        source, opener = Metered(file), lambda: nullcontext(file)
         content = unpickle(source, numpy_stand_ins(opener) | joblib_stand_ins(source, opener))
         if file.read(1):
             raise DataError(
