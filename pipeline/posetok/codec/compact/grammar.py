@@ -9,6 +9,7 @@ from posetok.codec.compact import grid
 from posetok.codec.compact import vocabulary as ids_of
 from posetok.codec.compact.knots import NO_KNOT, Directions
 from posetok.codec.compact.reader import CompactReader
+from posetok.codec.compact.state import CompactState
 from posetok.codec.grammar import Grammar, Meanings, random_knots
 from posetok.codec.method import Method
 from posetok.pose.body import MAX_WINDOW_FRAMES
@@ -46,6 +47,9 @@ class CompactGrammar(Grammar):
         directions = Directions(np.where(is_knot, points, NO_KNOT).astype(np.int16))
         ids, offsets = directions.token_ids(is_timed)
         return [window.tolist() for window in np.split(ids, offsets[1:-1])]
+
+    def start(self) -> CompactState:
+        return CompactState(self)
 
     def meanings(self) -> Meanings:
         size, last = len(self.vocabulary), ids_of.LAST_JOINT

@@ -10,6 +10,7 @@ from posetok.codec.method import Method
 from posetok.codec.xyz import well_formed
 from posetok.codec.xyz.knots import RANGE_M, Knots, dequantize
 from posetok.codec.xyz.reader import XyzReader
+from posetok.codec.xyz.state import XyzState
 from posetok.codec.xyz.vocabulary import LEVELS, TOKEN_IDS, vocabulary
 from posetok.pose.body import other_side
 
@@ -36,6 +37,9 @@ class XyzGrammar(Grammar):
         levels[:, 2] = levels[:, 2] % 3 * 100  # flat stretches have slope rules of their own
         ids, offsets = Knots(is_knot, levels).token_ids()
         return [window.tolist() for window in np.split(ids, offsets[1:-1])]
+
+    def start(self) -> XyzState:
+        return XyzState(self)
 
     def meanings(self) -> Meanings:
         size = len(self.vocabulary)
