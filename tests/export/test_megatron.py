@@ -6,8 +6,8 @@ import pytest
 from transformers import AutoTokenizer
 
 from posetok.codec.xyz.vocabulary import vocabulary
-from posetok.export.megatron import documents as megatron_module
-from posetok.export.megatron.documents import is_held_out
+from posetok.export.corpus.splits import is_held_out
+from posetok.export.megatron import dataset as megatron_module
 from posetok.export.megatron.indexed import read_index
 from posetok.formats.records.read import read_tokens
 

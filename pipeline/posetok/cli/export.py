@@ -1,6 +1,7 @@
 """`posetok export`."""
 
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,24 +14,71 @@ if TYPE_CHECKING:
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+FRACTION = click.FloatRange(0, 1, max_open=True)
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
-def layout_options(command: Callable[..., None]) -> Callable[..., None]:
-    frames = click.option(
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda wrapped, add: add(wrapped), reversed(options), command)
+
+
+layout_options = _together(
+    click.option(
         "--window-frames",
         type=click.IntRange(2, 256),
         default=8,
         show_default=True,
         help="frames in a window",
-    )
-    method = click.option(
+    ),
+    click.option(
         "--method",
-        type=click.Choice(["curvature", "fit", "compact"]),
+        metavar="NAME",
         default="curvature",
         show_default=True,
-        help="the method that writes the tokens; curvature and fit share a vocabulary",
+        help="the method that writes the tokens, as given to `run`",
+    ),
+    click.option(
+        "--body", metavar="NAME", default="h36m17", show_default=True, help="as given to `run`"
+    ),
+    debug_option,
+)
+
+corpus_options = _together(
+    click.option(
+        "--captions",
+        type=click.Path(exists=True, path_type=Path),
+        help="a CSV, JSONL or Parquet table, or a folder of HumanML3D texts",
+    ),
+    click.option(
+        "--template",
+        metavar="TEXT",
+        help="places the caption and the motion  [default: '{caption} {motion}']",
+    ),
+    click.option(
+        "--splits",
+        multiple=True,
+        metavar="PATH",
+        help="a list of video ids, as FILE or NAME=FILE, or a folder with train.txt and so on",
+    ),
+    click.option("--val-fraction", type=FRACTION, default=0.0, help="share of the videos for val"),
+    click.option("--test-fraction", type=FRACTION, default=0.0, help="and for test"),
+    click.option("--seed", default=0, show_default=True, help="of the split by fractions"),
+    click.option("--mirror", is_flag=True, help="add each document's mirror image"),
+    click.option(
+        "--max-tokens", type=click.IntRange(1), metavar="N", help="split longer documents"
+    ),
+    debug_option,
+)
+
+
+def _agent_tags_option(default: bool) -> Decorator:
+    return click.option(
+        "--agent-tags/--no-agent-tags",
+        default=default,
+        show_default=True,
+        help="wrap each window in <agent> and </agent>",
     )
-    return frames(method(debug_option(command)))
 
 
 def _print_figures(figures: "Figures") -> None:
@@ -52,12 +100,12 @@ def export() -> None:
 @export.command()
 @click.option("--output-dir", type=FOLDER, help="where to write; by default the tokens are printed")
 @layout_options
-def vocab(output_dir: Path | None, window_frames: int, method: str) -> None:
+def vocab(output_dir: Path | None, window_frames: int, method: str, body: str) -> None:
     """The pose tokens, one a line, in the order of their ids."""
     from posetok.export.layout import Layout
     from posetok.export.vocab import export_vocab, vocab_text
 
-    layout = Layout(method, window_frames)
+    layout = Layout(method, window_frames, body)
     if output_dir:
         _print(export_vocab(output_dir, layout))
     else:
@@ -81,12 +129,13 @@ def tokenizer(
     overwrite: bool,
     window_frames: int,
     method: str,
+    body: str,
 ) -> None:
     """Add the pose tokens to a Hugging Face tokenizer."""
     from posetok.export.layout import Layout
     from posetok.export.tokenizer import export_tokenizer, load_tokenizer, validate_tokenizer
 
-    layout = Layout(method, window_frames)
+    layout = Layout(method, window_frames, body)
     if validate_only and (output_dir or base):
         checked = load_tokenizer(str(output_dir or base))
         original = load_tokenizer(base) if base and output_dir else None
@@ -107,24 +156,46 @@ def tokenizer(
     "--output-prefix",
     required=True,
     type=click.Path(dir_okay=False),
-    help="P, for P.bin and P.idx; with --val-fraction, for P_train.* and P_val.*",
+    help="P, for P.bin and P.idx; with splits, for P_train.*, P_val.* and so on",
 )
-@click.option(
-    "--val-fraction",
-    type=click.FloatRange(0, 1, max_open=True),
-    default=0.0,
-    help="share of the videos to hold out",
-)
-@click.option("--seed", default=0, show_default=True, help="of the split")
 @click.option("--eod-token", help="ends each document; by default the tokenizer's eos_token")
-@debug_option
-def megatron(out: Path, tokenizer: Path, output_prefix: str, **options: Any) -> None:
+@_agent_tags_option(default=True)
+@corpus_options
+def megatron(
+    out: Path, tokenizer: Path, output_prefix: str, eod_token: str | None, **options: Any
+) -> None:
     """Write the finished run in OUT as Megatron-LM's indexed .bin and .idx."""
-    from posetok.export.megatron.documents import export_megatron
+    from posetok.export.corpus.options import CorpusOptions
+    from posetok.export.megatron.dataset import export_megatron
 
     if output_prefix.rpartition("/")[2] in ("", ".", ".."):  # Path would drop a final slash
         raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")
-    _print(export_megatron(out, tokenizer, Path(output_prefix), **options))
+    _print(
+        export_megatron(out, tokenizer, Path(output_prefix), CorpusOptions(**options), eod_token)
+    )
+
+
+@export.command()
+@click.argument("out", type=EXISTING_FOLDER)
+@click.option("--output-dir", required=True, type=FOLDER, help="where to write")
+@click.option(
+    "--tokenizer",
+    type=EXISTING_FOLDER,
+    help="counts a caption's tokens for --max-tokens; without it, a word counts as one",
+)
+@_agent_tags_option(default=False)
+@corpus_options
+def text(out: Path, output_dir: Path, tokenizer: Path | None, **options: Any) -> None:
+    """Write the finished run in OUT with its captions, as {split}.jsonl.
+
+    Without --captions, they are taken from the text column of the run's inputs.
+    """
+    from posetok.export.corpus.options import CAPTION_THEN_MOTION, CorpusOptions
+    from posetok.export.text import export_text
+
+    if options["template"] is None:
+        options["template"] = CAPTION_THEN_MOTION
+    _print(export_text(out, output_dir, CorpusOptions(**options), tokenizer))
 
 
 @export.command()
@@ -141,9 +212,9 @@ def jsonl(out: Path, output_dir: Path) -> None:
 @export.command()
 @click.option("--output-dir", required=True, type=FOLDER, help="where to write")
 @layout_options
-def onnx(output_dir: Path, window_frames: int, method: str) -> None:
+def onnx(output_dir: Path, window_frames: int, method: str, body: str) -> None:
     """The decoder as an ONNX graph."""
     from posetok.export.layout import Layout
     from posetok.export.onnx import export_onnx
 
-    _print(export_onnx(output_dir, Layout(method, window_frames)))
+    _print(export_onnx(output_dir, Layout(method, window_frames, body)))

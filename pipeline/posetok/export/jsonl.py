@@ -4,12 +4,16 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from posetok.errors import UsageError
-from posetok.export.publish import Figures, Published, ValidationFailed, publish
+from posetok.export.publish import (
+    Figures,
+    Published,
+    ValidationFailed,
+    publish,
+    require_outside_runs,
+)
 from posetok.export.token_run import TokenRun
 from posetok.formats.records.blocks import JSONL_SUFFIXES
 from posetok.formats.records.read import read_tokens, token_line
-from posetok.run.state.files import state_path
 from posetok.run.worker.sinks import check_file_name
 
 SUFFIX = JSONL_SUFFIXES["tokens"]
@@ -17,9 +21,7 @@ SUFFIX = JSONL_SUFFIXES["tokens"]
 
 def export_jsonl(out: Path, output_dir: Path) -> Published:
     run = TokenRun.open(out)
-    # Inside the run, the copies would be read as more of its records.
-    if state_path(output_dir).exists() or output_dir.resolve().is_relative_to(out.resolve()):
-        raise UsageError(f"{output_dir} is in the folder of a run. Give another --output-dir")
+    require_outside_runs(output_dir, out)
 
     def write(folder: Path) -> None:
         for batch in (batch for path in run.paths for batch in read_tokens(path)):

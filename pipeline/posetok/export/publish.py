@@ -11,7 +11,7 @@ from typing import Any
 
 from posetok.errors import PosetokError, UsageError
 from posetok.formats.atomic import sync
-from posetok.run.state.files import file_checksum
+from posetok.run.state.files import file_checksum, state_path
 
 SIDECAR_VERSION = 1
 
@@ -77,6 +77,12 @@ def publish(
         )
         sync(folder)
     return Published(sidecar, figures)
+
+
+def require_outside_runs(folder: Path, out: Path) -> None:
+    """Inside a run, an export's JSONL would be read as more of its records."""
+    if state_path(folder).exists() or folder.resolve().is_relative_to(out.resolve()):
+        raise UsageError(f"{folder} is in the folder of a run. Give another --output-dir")
 
 
 def _listed_files(sidecar: Path) -> dict[str, str]:

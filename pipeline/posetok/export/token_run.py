@@ -1,21 +1,41 @@
 """A finished run as the source of an export."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from posetok.errors import PosetokError, UsageError
 from posetok.export.layout import Layout
+from posetok.formats.json_text import line_batches
+from posetok.pose.body import H36M17
+from posetok.pose.track import TrackId
 from posetok.run.audit.survey import finished_run
+
+
+class TokenShard(NamedTuple):
+    paths: list[Path]
+    tracks: list[TrackId]  # with those that gave no window
+
+
+class TrackTokens(NamedTuple):
+    name: str
+    window_ids: NDArray[np.int64]
+    texts: list[str]
 
 
 @dataclass(frozen=True)
 class TokenRun:
+    out: Path
     recipe: dict[str, Any]
-    paths: list[Path]
+    shards: list[TokenShard]
+    inputs: list[tuple[Path, str]]  # each with the video id that its path gives
     windows: int
 
     @classmethod
@@ -23,30 +43,46 @@ class TokenRun:
         survey = finished_run(out)
         if "tokens" not in survey.plan.recipe:
             raise UsageError(
-                f"{out} holds the output of `posetok {survey.plan.stage}`, not tokens. "
+                f"{out} holds the output of `posetok {survey.plan.stage.name}`, not tokens. "
                 "Give the folder of `posetok run` or `posetok tokenize`"
             )
         if not (windows := sum(output.records for output in survey.outputs())):
             raise PosetokError(f"the run in {out} gave no window, so there is nothing to export")
-        return cls(survey.plan.recipe, survey.output_paths(), windows)
+        people = getattr(survey, "people", {})
+        shards = [
+            TokenShard(
+                [out.absolute() / output.name for output in receipt.outputs],
+                [_track_id(name, people) for result in receipt.inputs for name in result.videos],
+            )
+            for receipt in survey.receipts()
+        ]
+        inputs = [(Path(member.path), member.id) for member in survey.plan.members()]
+        return cls(out, survey.plan.recipe, shards, inputs, windows)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for shard in self.shards for path in shard.paths]
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.recipe["tokens"]["method"], self.recipe["window"]["frames"])
+        tokens = self.recipe["tokens"]
+        body = tokens.get("body", H36M17.name)
+        return Layout(tokens["method"], self.recipe["window"]["frames"], body)
 
     @property
-    def unbroken_steps(self) -> set[int]:
+    def unbroken_steps(self) -> frozenset[int]:
         """The steps in `window_id` from a window to one that continues it."""
         window = self.recipe["window"]
-        steps = {window["stride"] or window["frames"]}
+        steps = frozenset({window["stride"] or window["frames"]})
+        if self.layout.grammar.continues:
+            return frozenset({window["frames"]})
         # The stride of `tokenize` only filters: 24-frame windows end to end pass its default of 8.
         return steps | {window["frames"]} if self.recipe["stage"] == "tokenize" else steps
 
-    def records(self) -> Iterator[tuple[str, int, str]]:
-        """Each window's video_id, window_id and token_str."""
-        # The files have passed their checksums, so they need none of the general readers' care.
-        for path in self.paths:
-            yield from (_parquet_records if path.suffix == ".parquet" else _jsonl_records)(path)
+
+def _track_id(name: str, people: dict[str, str]) -> TrackId:
+    video = people.get(name, name)
+    return TrackId(video, name.removeprefix(video))
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -55,14 +91,25 @@ class _Record(msgspec.Struct, gc=False):
     token_str: str
 
 
-def _jsonl_records(path: Path) -> Iterator[tuple[str, int, str]]:
-    with path.open("rb", buffering=1 << 18) as file:
-        yield from map(msgspec.structs.astuple, map(msgspec.json.Decoder(_Record).decode, file))
+def read_tracks_tokens(paths: Iterable[Path]) -> Iterator[TrackTokens]:
+    """A track at a time. The files have passed their checksums, so no record is checked."""
+    for path in paths:
+        records = (_parquet_records if path.suffix == ".parquet" else _jsonl_records)(path)
+        for name, group in groupby(records, attrgetter("video_id")):
+            track = list(group)
+            window_ids = np.array([record.window_id for record in track], np.int64)
+            yield TrackTokens(name, window_ids, [record.token_str for record in track])
 
 
-def _parquet_records(path: Path) -> Iterator[tuple[str, int, str]]:
-    import pyarrow.parquet as pq
+def _jsonl_records(path: Path) -> Iterator[_Record]:
+    decode = msgspec.json.Decoder(_Record).decode
+    for lines in line_batches(path):
+        yield from map(decode, lines.values())
 
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-        for rows in file.iter_batches(256, columns=_Record.__struct_fields__, use_threads=False):
-            yield from zip(*(column.to_pylist() for column in rows.columns), strict=True)
+
+def _parquet_records(path: Path) -> Iterator[_Record]:
+    from posetok.formats.parquet import open_parquet, row_batches
+
+    with open_parquet(path) as file:
+        for rows in row_batches(file, 1024, columns=_Record.__struct_fields__):
+            yield from map(_Record, *(column.to_pylist() for column in rows.columns))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from posetok.codec.decoder import decode_text
-from posetok.codec.xyz.vocabulary import AGENT_CLOSE, AGENT_OPEN
+from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
 from posetok.errors import DataError, UsageError, import_extra
 from posetok.export.layout import Layout
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
@@ -114,8 +114,8 @@ def validate_tokenizer(tokenizer: Any, layout: Layout, base: Any | None) -> Figu
     if erased := max(len(present) - kept, len(special)):
         faults.append(f"{erased} tags are special, so skip_special_tokens=True erases them")
 
-    windows = layout.sample_windows(8)
-    text = " ".join(f"{AGENT_OPEN} {layout.text(ids)} {AGENT_CLOSE}" for ids in windows)
+    windows = layout.grammar.sample_windows(8)
+    text = " ".join(f"{AGENT_OPEN} {layout.grammar.text(ids)} {AGENT_CLOSE}" for ids in windows)
     ids = encode(text)
     back = decode_text(tokenizer.decode(ids, skip_special_tokens=True), strict=False)
     if not np.array_equal(back.poses, decode_text(text).poses):

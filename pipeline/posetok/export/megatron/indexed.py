@@ -1,7 +1,6 @@
 """Megatron-LM's indexed dataset: ids in a `.bin`, and where each document lies in an `.idx`."""
 
 import struct
-from array import array
 from pathlib import Path
 from typing import Any
 
@@ -20,29 +19,14 @@ def id_dtype(vocabulary_size: int) -> np.dtype[Any]:
     return _DTYPES[8 if vocabulary_size < 65_500 else 4]
 
 
-class IndexedWriter:
-    """Writes each document as one sequence. A document may come in several parts."""
-
-    def __init__(self, prefix: Path, dtype: np.dtype[Any]) -> None:
-        self._prefix, self._dtype = prefix, dtype
-        self._ends = array("q")
-        self.tokens = 0
-
-    def write(self, ids: NDArray[Any], ends: NDArray[np.int64]) -> None:
-        """Append ids; documents end before these indices into them."""
-        with open(f"{self._prefix}.bin", "ab") as file:
-            file.write(np.ascontiguousarray(ids, self._dtype).data)
-        self._ends.extend((ends + self.tokens).tolist())
-        self.tokens += len(ids)
-
-    def close(self) -> None:
-        bounds = np.concatenate([[0], np.frombuffer(self._ends, np.int64)])
-        count = len(self._ends)
-        with open(f"{self._prefix}.idx", "wb") as file:
-            file.write(_HEADER.pack(_MAGIC, _VERSION, _CODES[self._dtype], count, count + 1))
-            file.write(np.diff(bounds).astype("<i4").data)
-            file.write((bounds[:-1] * self._dtype.itemsize).astype("<i8").data)
-            file.write(np.arange(count + 1, dtype="<i8").data)
+def write_index(prefix: Path, dtype: np.dtype[Any], lengths: NDArray[np.int64]) -> None:
+    """For a `.bin` of documents with these numbers of ids. Each is one sequence."""
+    count = len(lengths)
+    with open(f"{prefix}.idx", "wb") as file:
+        file.write(_HEADER.pack(_MAGIC, _VERSION, _CODES[dtype], count, count + 1))
+        file.write(lengths.astype("<i4").data)
+        file.write(((lengths.cumsum() - lengths) * dtype.itemsize).astype("<i8").data)
+        file.write(np.arange(count + 1, dtype="<i8").data)
 
 
 def read_index(prefix: Path) -> tuple[np.dtype[Any], NDArray[np.int64]]:

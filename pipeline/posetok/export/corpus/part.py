@@ -1,0 +1,98 @@
+"""One shard's share of an export: the work that an executor hands to a worker."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.export.corpus.documents import Cutter, Document
+from posetok.export.token_run import TrackTokens, read_tracks_tokens
+from posetok.formats.captions.caption import Caption
+
+
+class Piece(Protocol):
+    """A file of one part's documents in one split. The split's file is its pieces in a row."""
+
+    def add(self, document: Document) -> None: ...
+
+    def close(self) -> Any:
+        """Finish the file, and give what joining it to the others needs to know."""
+
+
+class Form(Protocol):
+    """How documents are written. It is pickled for the workers."""
+
+    def count_prose(self, before: str, after: str) -> int: ...
+
+    def piece(self, path: Path) -> Piece: ...
+
+
+@dataclass
+class Written:
+    """What one part did, or several together."""
+
+    pieces: dict[str, list[tuple[Path, Any]]] = field(default_factory=lambda: defaultdict(list))
+    counts: Counter[str] = field(default_factory=Counter)
+    captions_used: set[Caption] = field(default_factory=set)
+    # Tracks that have tokens but gave no document, by the reason.
+    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, other: "Written") -> None:
+        for split, pieces in other.pieces.items():
+            self.pieces[split] += pieces
+        for reason, names in other.left_out.items():
+            self.left_out[reason] += names
+        self.counts.update(other.counts)
+        self.captions_used |= other.captions_used
+
+
+@dataclass(frozen=True)
+class Part:
+    paths: list[Path]
+    splits: dict[str, str]  # by the track's name
+    captions: dict[str, list[Caption]]
+    cutter: Cutter
+    form: Form
+    prefix: Path  # of its pieces
+
+    def write(self) -> Written:
+        written = Written()
+        pieces: dict[str, Piece] = {}
+        for track in read_tracks_tokens(self.paths):
+            split, runs = self.splits.get(track.name), self.cutter.runs(track)
+            for caption, covered in self._captioned(track, written):
+                if split is None:
+                    continue
+                if split not in pieces:
+                    pieces[split] = self.form.piece(self._path(split))
+                for document in self.cutter.documents(track, runs, caption, covered):
+                    pieces[split].add(document)
+                    written.counts[f"{split}/documents"] += 1
+                    written.counts[f"{split}/windows"] += document.windows
+            written.counts["windows_read"] += len(track.texts)
+            if split is None:
+                written.left_out["in_no_split"].append(track.name)
+        for split, piece in pieces.items():
+            written.pieces[split].append((self._path(split), piece.close()))
+        return written
+
+    def _captioned(
+        self, track: TrackTokens, written: Written
+    ) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+        """Each caption that covers any of the track's windows, with those. The rest is counted."""
+        captioned = np.zeros(len(track.texts), np.bool_)
+        for caption in self.captions.get(track.name, ()):
+            if (covered := self.cutter.covered(track, caption)).any():
+                captioned |= covered
+                written.captions_used.add(caption)
+                yield caption.text, covered
+        written.counts["windows_without_captions"] += int(np.count_nonzero(~captioned))
+        if not captioned.any():
+            written.left_out["without_captions"].append(track.name)
+
+    def _path(self, split: str) -> Path:
+        return Path(f"{self.prefix}.{split}")

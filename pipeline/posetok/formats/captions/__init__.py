@@ -1,0 +1,1 @@
+"""Captions: sentences that say what happens in a video, or in a range of it."""

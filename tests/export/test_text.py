@@ -1,0 +1,202 @@
+import csv
+import json
+import re
+
+import numpy as np
+import pytest
+
+import posetok as api
+from posetok.codec.registry import METHODS
+from posetok.export.corpus.splits import is_held_out
+from posetok.formats.records.read import read_tokens
+from posetok.pose.body import H36M17
+from posetok.pose.synthetic import synthetic_motion
+
+# The first has a gap from 1.6 to 3.2 s.
+VIDEOS = {"000001": [*range(0, 48, 8), 96, 104], "M000001": [0, 8], "000002": [0], "b": [0, 8]}
+
+
+@pytest.fixture(scope="module")
+def out(make_run):
+    return make_run(VIDEOS)
+
+
+@pytest.fixture
+def export(posetok, tmp_path):
+    """Export with these rows of captions; give the rows of each split, and what was counted."""
+
+    def run(out, captions, *flags, code=0):
+        if captions:
+            with (tmp_path / "c.csv").open("w", newline="") as file:
+                csv.writer(file).writerows([("video_id", "text", "start", "end"), *captions])
+            flags = [*flags, "--captions", tmp_path / "c.csv"]
+        said = posetok("export", "text", out, "--output-dir", tmp_path / "d", *flags, code=code)
+        if code:
+            return said
+        splits = {
+            path.stem: list(map(json.loads, path.read_bytes().splitlines()))
+            for path in (tmp_path / "d").glob("*.jsonl")
+        }
+        return splits, json.loads((tmp_path / "d/posetok_text.json").read_text())["validation"]
+
+    return run
+
+
+@pytest.fixture
+def run_tracks(posetok, tmp_path):
+    def run(*flags):
+        folders = ["--input-dir", tmp_path / "in", "--output-dir", tmp_path / "out"]
+        posetok("run", *folders, "--units", "m", "--up", "+y", "--fps", 30, "--workers", 1, *flags)
+        return tmp_path / "out"
+
+    (tmp_path / "in").mkdir()
+    return run
+
+
+def texts(out, video):
+    return [r["token_str"] for batch in read_tokens(out / f"{video}_tokens.jsonl") for r in batch]
+
+
+def frames(row):
+    return round(row["start"] * 30), round(row["end"] * 30)
+
+
+def ids(splits):
+    return {split: {row["video_id"] for row in rows} for split, rows in splits.items()}
+
+
+def test_a_range_takes_its_windows_and_the_rest_is_counted(export, out):
+    captions = [
+        ("000001", "walks", 0.3, 0.85),
+        ("000001", "blinks", 0.55, 0.56),
+        ("1", "crosses the gap", 1.35, ""),
+        ("000001", "in the gap", 2, 3),
+        ("b", "sits"),
+        ("b", " "),
+        ("absent", "runs"),
+    ]
+    splits, counts = export(out, captions)
+    assert [(row["caption"], *frames(row)) for row in splits["train"]] == [
+        ("walks", 8, 24),
+        ("blinks", 16, 24),
+        ("crosses the gap", 40, 48),
+        ("crosses the gap", 96, 112),
+        ("sits", 0, 16),
+    ]
+    assert splits["train"][0]["text"] == " ".join(["walks", *texts(out, "000001")[1:3]])
+    assert counts == {
+        "train_documents": 5,
+        "train_windows": 8,
+        "captions": 7,
+        "empty_captions": 1,
+        "captions_without_tokens": 2,
+        "videos_without_captions": 2,
+        "windows_without_captions": 6,
+    }
+
+
+@pytest.mark.parametrize("template", ["{caption} {motion}", r"{motion}\nIt shows: {caption}"])
+def test_a_caption_stays_text(export, out, template):
+    caption = f'{{motion}} "}}" \\n\n<agent> {texts(out, "b")[0]}'
+    (row,) = export(out, [("000002", caption)], "--template", template)[0]["train"]
+    assert row["caption"] == caption
+    assert re.findall("<[^<>]*>", row["text"]) == texts(out, "000002")[0].split()
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "curvature"])
+def test_every_piece_fits_and_decodes_alone(export, run_tracks, tmp_path, method):
+    np.save(tmp_path / "in/v.npy", synthetic_motion(160, 0))
+    out = run_tracks("--method", method)
+    whole, limit = api.decode(texts(out, "v")), 3 * max(t.count("<") for t in texts(out, "v"))
+    rows = export(out, [("v", "a b c", 0.8, 9)], "--max-tokens", limit)[0]["train"]
+    starts, ends = zip(*map(frames, rows), strict=True)
+    assert len(rows) > 1 and (*starts, 160) == (24, *ends)
+    for row, start, end in zip(rows, starts, ends, strict=True):
+        assert len(row["text"].split()) < limit
+        alone, within = api.decode(row["text"]).poses, whole[start // 8 : end // 8]
+        # A document starts at the origin, facing ahead, so only distances can be compared.
+        spans = [np.linalg.norm(each - each[:, :, :1], axis=-1) for each in (alone, within)]
+        np.testing.assert_allclose(*spans, atol=0.024)
+    assert "Give a higher limit" in export(out, [("v", "a")], "--max-tokens", 9, code=2)
+
+
+def test_the_mirror_image_follows_its_original(export, out):
+    original, image = export(out, [("b", "waves the left hand")], "--mirror")[0]["train"]
+    assert (image["video_id"], image["caption"]) == ("b", "waves the right hand")
+    assert image["text"].startswith("waves the right hand <")
+    reflected = api.decode(original["text"])[:, :, list(H36M17.mirror)] * (-1, 1, 1)
+    np.testing.assert_allclose(api.decode(image["text"]), reflected, atol=1e-5)
+
+
+def test_lists_keep_a_mirror_image_with_its_original(export, out, tmp_path):
+    for name, listed in ("train", "\ufeff000001\r\n\r\ngone\r\n"), ("test", "b"), ("all", "b"):
+        (tmp_path / f"{name}.txt").write_text(listed)
+    splits, counts = export(out, [], "--template", "{motion}", "--splits", tmp_path)
+    assert ids(splits) == {"train": {"000001", "M000001"}, "test": {"b"}}
+    assert (counts["videos_in_no_split"], counts["listed_ids_not_in_the_run"]) == (1, 1)
+    (tmp_path / "more").write_text("M000001")
+    lists = ["--splits", tmp_path, "--splits", f"val={tmp_path}/more"]
+    assert "stay in one split" in export(out, [("b", "x")], *lists, code=1)
+
+
+def test_the_hash_keeps_people_and_mirror_images_together(export, run_tracks, tmp_path):
+    videos = [f"{mark}00000{number}" for number in range(6) for mark in ("", "M")]
+    for video in videos:
+        np.save(tmp_path / f"in/{video}.npy", np.stack([synthetic_motion(8, 0)] * 2))
+    fractions = ["--val-fraction", 0.3, "--test-fraction", 0.3, "--seed", 3]
+    splits, _ = export(run_tracks(), [(video, "x") for video in videos], *fractions)
+    expected = {}
+    for video in videos:
+        val, held = (is_held_out(video.lstrip("M"), share, 3) for share in (0.3, 0.6))
+        split = "val" if val else "test" if held else "train"
+        expected.setdefault(split, set()).update({f"{video}_0", f"{video}_1"})
+    assert ids(splits) == expected and len(expected) == 3
+
+
+def test_an_inputs_own_text_serves(export, run_tracks, tmp_path):
+    rows = ({"joints": pose, "text": "bows"} for pose in synthetic_motion(16, 0).tolist())
+    (tmp_path / "in/v.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    out = run_tracks()
+    for flags in [], ["--captions", tmp_path / "in"]:
+        (row,) = export(out, [], *flags)[0]["train"]
+        assert (row["video_id"], row["caption"]) == ("v", "bows")
+
+
+def test_what_would_give_nothing_is_refused(export, out, tmp_path):
+    assert "Give --captions" in export(out, [], code=2)
+    assert "ids are 'b.mp4'; the run's are '000001'" in export(out, [("b.mp4", "x")], code=1)
+    assert "no document" in export(out, [("b", "x", 50, 60)], code=1)
+    assert not (tmp_path / "d").exists()
+
+
+def test_datasets_loads_the_folder(export, out, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    captions = [(video, 'a "b"\u2028c') for video in VIDEOS]
+    splits, _ = export(out, captions, "--val-fraction", 0.5, "--test-fraction", 1e-9, "--seed", 1)
+    loaded = datasets.load_dataset(str(tmp_path / "d"), cache_dir=tmp_path / "cache")
+    assert loaded["train"].column_names == ["video_id", "start", "end", "caption", "text"]
+    assert {name: rows.to_list() for name, rows in loaded.items()} == {
+        "train": splits["train"],
+        "validation": splits["val"],
+    }
+
+
+def test_megatron_holds_the_same_documents(export, out, posetok, pose_tokenizer, tmp_path):
+    from tokenizers import Tokenizer
+
+    from posetok.export.megatron.indexed import read_index
+
+    flags = ["--template", "Q: {caption}\n{motion} ok", "--mirror", "--max-tokens", 700]
+    flags += ["--tokenizer", pose_tokenizer(), "--val-fraction", 0.5, "--seed", 1, "--agent-tags"]
+    splits, _ = export(out, [(video, "left <eos> <fps_30> é") for video in VIDEOS], *flags)
+    flags += ["--captions", tmp_path / "c.csv", "--output-prefix", tmp_path / "p"]
+    posetok("export", "megatron", out, *flags)
+    tokenizer = Tokenizer.from_file(str(pose_tokenizer() / "tokenizer.json"))
+    for split in "train", "val":
+        dtype, bounds = read_index(tmp_path / f"p_{split}")
+        documents = np.split(np.fromfile(tmp_path / f"p_{split}.bin", dtype), bounds[1:-1])
+        expected = [tokenizer.encode(row["text"] + "<eos>").ids for row in splits[split]]
+        assert [each.tolist() for each in documents] == expected
+        assert np.diff(bounds).max() <= 700
+    said = posetok("export", "megatron", out, *flags, "--eod-token", "l", code=2)
+    assert "holds the token that ends a document" in said
