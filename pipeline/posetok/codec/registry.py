@@ -3,11 +3,17 @@
 from posetok.codec.compact.grammar import COMPACT
 from posetok.codec.grammar import Grammar
 from posetok.codec.method import Method
+from posetok.codec.motion.grammar import MOTION
 from posetok.codec.xyz.grammar import CURVATURE, FIT
 from posetok.errors import UsageError
 from posetok.pose.body import BODIES
 
-METHODS: dict[str, Method] = {"curvature": CURVATURE, "fit": FIT, "compact": COMPACT}
+METHODS: dict[str, Method] = {
+    "curvature": CURVATURE,
+    "fit": FIT,
+    "compact": COMPACT,
+    "motion": MOTION,
+}
 
 
 def grammars() -> tuple[type[Grammar], ...]:

@@ -17,6 +17,8 @@ class Bone(NamedTuple):
     parent: str
     length: float  # canonical, in metres
     rest: Vector  # its direction in a T-pose, at any length
+    usual: Vector  # its direction in everyday motion
+    spread: tuple[int, int]  # degrees by which it often swings from there: ahead, and aside
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,8 @@ def other_side(joint: str) -> str:
 def _body(name: str, joints: str, left_and_middle: Mapping[str, Bone], top: str) -> Body:
     bones = dict(left_and_middle)
     for joint, bone in left_and_middle.items():
-        x, y, z = bone.rest
-        twin = bone._replace(parent=other_side(bone.parent), rest=(-x, y, z))
+        rest, usual = ((-x, y, z) for x, y, z in (bone.rest, bone.usual))
+        twin = bone._replace(parent=other_side(bone.parent), rest=rest, usual=usual)
         bones.setdefault(other_side(joint), twin)
     return Body(name, {joint: bones[joint] for joint in joints.split()}, top)
 
@@ -103,16 +105,16 @@ H36M17 = _body(
     "r_hip r_knee r_ankle l_hip l_knee l_ankle spine thorax nose head_top "
     "l_shoulder l_elbow l_wrist r_shoulder r_elbow r_wrist",
     {
-        "l_hip": Bone("pelvis", 0.20, (1, 0, 0)),
-        "l_knee": Bone("l_hip", 0.45, (0, -1, 0)),
-        "l_ankle": Bone("l_knee", 0.45, (0, -1, 0)),
-        "spine": Bone("pelvis", 0.30, (0, 1, 0)),
-        "thorax": Bone("spine", 0.30, (0, 1, 0)),
-        "nose": Bone("thorax", 0.20, (0, 1, 0)),
-        "head_top": Bone("nose", 0.16, (0, 1, 0)),
-        "l_shoulder": Bone("thorax", 0.20, (1, 0, 0)),
-        "l_elbow": Bone("l_shoulder", 0.35, (1, 0, 0)),
-        "l_wrist": Bone("l_elbow", 0.30, (1, 0, 0)),
+        "l_hip": Bone("pelvis", 0.20, (1, 0, 0), (1, 0, 0), (30, 45)),
+        "l_knee": Bone("l_hip", 0.45, (0, -1, 0), (2, -10, 4), (62, 36)),
+        "l_ankle": Bone("l_knee", 0.45, (0, -1, 0), (0, -10, -3), (68, 36)),
+        "spine": Bone("pelvis", 0.30, (0, 1, 0), (0, 10, 2), (58, 30)),
+        "thorax": Bone("spine", 0.30, (0, 1, 0), (0, 10, 2), (62, 30)),
+        "nose": Bone("thorax", 0.20, (0, 1, 0), (0, 10, 7), (80, 55)),
+        "head_top": Bone("nose", 0.16, (0, 1, 0), (0, 10, 3), (100, 55)),
+        "l_shoulder": Bone("thorax", 0.20, (1, 0, 0), (10, -2, 0), (45, 50)),
+        "l_elbow": Bone("l_shoulder", 0.35, (1, 0, 0), (8, -10, 3), (68, 78)),
+        "l_wrist": Bone("l_elbow", 0.30, (1, 0, 0), (1, -2, 10), (112, 82)),
     },
     top="head_top",
 )
@@ -123,19 +125,19 @@ SMPL22 = _body(
     "l_hip r_hip spine1 l_knee r_knee spine2 l_ankle r_ankle spine3 l_foot r_foot neck "
     "l_collar r_collar head l_shoulder r_shoulder l_elbow r_elbow l_wrist r_wrist",
     {
-        "l_hip": Bone("pelvis", 0.114, (69, -91, -6)),
-        "l_knee": Bone("l_hip", 0.381, (36, -379, -7)),
-        "l_ankle": Bone("l_knee", 0.401, (-15, -398, -43)),
-        "l_foot": Bone("l_ankle", 0.134, (26, -52, 121)),
-        "spine1": Bone("pelvis", 0.112, (0, 109, -27)),
-        "spine2": Bone("spine1", 0.135, (0, 135, 1)),
-        "spine3": Bone("spine2", 0.059, (0, 53, 25)),
-        "neck": Bone("spine3", 0.218, (0, 214, -43)),
-        "head": Bone("neck", 0.083, (0, 65, 51)),
-        "l_collar": Bone("spine3", 0.149, (80, 120, -36)),
-        "l_shoulder": Bone("l_collar", 0.099, (93, 32, -9)),
-        "l_elbow": Bone("l_shoulder", 0.258, (257, -13, -24)),
-        "l_wrist": Bone("l_elbow", 0.252, (252, 8, -3)),
+        "l_hip": Bone("pelvis", 0.114, (69, -91, -6), (69, -91, -6), (50, 35)),
+        "l_knee": Bone("l_hip", 0.381, (36, -379, -7), (2, -10, 4), (62, 36)),
+        "l_ankle": Bone("l_knee", 0.401, (-15, -398, -43), (0, -10, -3), (68, 36)),
+        "l_foot": Bone("l_ankle", 0.134, (26, -52, 121), (2, -5, 10), (95, 70)),
+        "spine1": Bone("pelvis", 0.112, (0, 109, -27), (0, 10, -1), (60, 40)),
+        "spine2": Bone("spine1", 0.135, (0, 135, 1), (0, 10, 3), (60, 40)),
+        "spine3": Bone("spine2", 0.059, (0, 53, 25), (0, 10, 6), (70, 45)),
+        "neck": Bone("spine3", 0.218, (0, 214, -43), (0, 10, 1), (60, 35)),
+        "head": Bone("neck", 0.083, (0, 65, 51), (0, 10, 7), (75, 60)),
+        "l_collar": Bone("spine3", 0.149, (80, 120, -36), (80, 120, 0), (60, 45)),
+        "l_shoulder": Bone("l_collar", 0.099, (93, 32, -9), (10, 0, 0), (60, 60)),
+        "l_elbow": Bone("l_shoulder", 0.258, (257, -13, -24), (8, -10, 3), (68, 78)),
+        "l_wrist": Bone("l_elbow", 0.252, (252, 8, -3), (1, -2, 10), (112, 82)),
     },
     top="head",
 )

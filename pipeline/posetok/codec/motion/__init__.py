@@ -1,0 +1,1 @@
+"""The `motion` grammar: windows that continue each other, with heading and travel."""
