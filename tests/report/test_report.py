@@ -1,6 +1,8 @@
 import html
 import json
+import re
 import shlex
+import shutil
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from click.testing import CliRunner
 
 import posetok
 from posetok.cli.main import cli
+from posetok.decoding.api import timeline
 from posetok.demo import DEMO_FLAGS
 from posetok.pose.synthetic import synthetic_motion
 from posetok.run.state.receipts import receipt_path
@@ -69,3 +72,56 @@ def test_it_says_when_errors_are_sampled_or_the_run_is_unfinished(tmp_path):
     assert "unfinished" not in page(out)
     receipt_path(out, 0).unlink()
     assert "unfinished: 1 of 1 inputs" in page(out)
+
+
+def test_the_second_error_is_against_the_source(tmp_path):
+    out, source = start(tmp_path, 64), synthetic_motion(64, 1)
+    decoded = timeline(out)
+    errors = 1000 * np.linalg.norm(decoded - decoded[:, :1] - source + source[:, :1], axis=2)
+    mean = json.loads(invoke("report", out, "--json"))["end_to_end_error_mm"]["mean_mm"]
+    assert mean == pytest.approx(errors.mean(), abs=0.01)
+    assert f"<b>{mean:.1f} mm</b>mean error from end to end" in page(out)
+
+
+def test_a_bounded_method_lists_videos_in_place_of_worst_windows(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, gap in (("little", 8), ("much", 24), ("none", 0)):
+        track = synthetic_motion(64, 1)
+        track[16 : 16 + gap] = np.nan
+        np.save(tmp_path / f"in/{name}.npy", track)
+    out = start(tmp_path, 0, "--method", "compact")
+    figures = json.loads(invoke("report", out, "--json"))
+    lost = figures["most_lost"]["windows"]["missing"]
+    assert [(video["video_id"], video["lost"]) for video in lost] == [("much", 3), ("little", 1)]
+    assert "5 kept" in invoke(*shlex.split(lost[0]["command"])[1:])
+    costs = [video["tokens_per_window"] for video in figures["costliest_videos"]]
+    assert len(costs) == 3 and costs == sorted(costs, reverse=True)
+    text = page(out)
+    assert "Videos that lost most" in text and "Costliest" in text
+    assert "Worst windows" not in text and figures["worst_windows"]
+
+
+@pytest.mark.parametrize(
+    "flags", [(), ("--stride", 3, "--format", "parquet", "--set", "clean.up=+z")]
+)
+def test_the_preview_moves_and_does_without_the_inputs(tmp_path, flags):
+    def drawings():
+        values = re.findall(r'<animate [^>]*values="([^"]*)"', page(out))
+        return [np.reshape(re.findall(r"-?\d+", each), (-1, 16, 4)).astype(int) for each in values]
+
+    out = start(tmp_path, 200, *flags)
+    given, decoded = drawings()
+    assert len(given) == 120 and np.ptp(given, axis=0).max() > 50
+    assert np.abs(given - decoded).mean() < 3
+    assert given[0, 9, 3] < -150  # the head is at the top
+    assert not re.search(r"src=|href=|url\(", page(out))
+    shutil.rmtree(tmp_path / "in")
+    np.testing.assert_array_equal(drawings(), [decoded])
+    assert "The input could not be read" in page(out)
+
+
+def test_clipping_is_not_blamed_on_the_knots(tmp_path):
+    (tmp_path / "in").mkdir()
+    np.save(tmp_path / "in/v.npy", synthetic_motion(16, 1) + np.float32([9, 0, 0]))
+    text = page(start(tmp_path, 0, "--method", "fit", "--set", "clean.center=false"))
+    assert "were clipped" in text and "miss the tolerance" in text and "--max-cps" not in text

@@ -25,18 +25,23 @@ def report(out: Path, output: Path | None, as_json: bool) -> None:
     from posetok.formats.atomic import replacing
     from posetok.report.figures import report_figures
     from posetok.report.page import notices, report_page
+    from posetok.report.preview import preview
+    from posetok.run.audit.survey import Survey
     from posetok.run.state.files import state_path
+    from posetok.run.state.plan import load_plan
 
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("the name must end in .html", param_hint="--output")
-    figures = report_figures(out)
+    survey = Survey.take(out.absolute(), load_plan(out))
+    figures = report_figures(survey)
     for notice in notices(figures):
         click.echo(notice, err=True)
     if output or not as_json:
         page = output or state_path(out, "report.html")
+        text = report_page(figures, preview(survey))
         try:
             with replacing(page) as temporary:
-                temporary.write_text(report_page(figures), encoding="utf-8")
+                temporary.write_text(text, encoding="utf-8")
         except OSError as error:
             raise click.FileError(str(page), f"{error.strerror}. Give another --output") from error
         click.echo(f"wrote {page}", err=as_json)

@@ -6,6 +6,8 @@ from typing import Any
 
 import jinja2
 
+from posetok.report.preview import RADIUS, Preview
+
 Figures = Mapping[str, Any]
 
 ERROR_TITLES = {
@@ -16,7 +18,7 @@ ERROR_TITLES = {
 MOST_BARS = 9
 
 
-def report_page(figures: Figures) -> str:
+def report_page(figures: Figures, preview: Preview | None) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("posetok.report"),
         autoescape=True,
@@ -30,12 +32,13 @@ def report_page(figures: Figures) -> str:
         notices=notices(figures),
         funnel=_funnel(figures),
         joint_columns=_joint_columns(figures),
-        error_titles=ERROR_TITLES,
+        preview=preview,
+        radius=RADIUS,
     )
 
 
 def notices(figures: Figures) -> Iterator[str]:
-    inputs, error = figures["inputs"], figures["error_mm"]
+    inputs, error, clipped = figures["inputs"], figures["error_mm"], figures["clipped"]
     if inputs["pending"]:
         yield (
             f"The run is unfinished: {inputs['pending']:,} of {inputs['total']:,} inputs are "
@@ -46,7 +49,14 @@ def notices(figures: Figures) -> Iterator[str]:
     if inputs["unverified"]:
         yield f"{inputs['unverified']:,} token files have no receipt, and are not in these figures."
     if misses := figures["windows"]["over_tolerance"]:
-        yield f"{misses:,} windows miss the tolerance. A higher --max-cps allows more knots."
+        advice = "" if clipped["windows"] >= misses else " A higher --max-cps allows more knots."
+        yield f"{misses:,} windows miss the tolerance.{advice}"
+    if clipped["windows"]:
+        yield (
+            f"{clipped['coordinates']:,} coordinates in {clipped['windows']:,} windows lie beyond "
+            f"±{clipped['beyond_m']:g} m and were clipped, which no more knots can mend. "
+            "Check that the poses are in metres, with the pelvis at 0."
+        )
     if joints := figures["always_missing_joints"]:
         yield f"No frame has {', '.join(joints)}, so no window can be whole. Check --skeleton."
     if error and error["sampled"]:
@@ -101,6 +111,8 @@ def _joint_columns(figures: Figures) -> dict[str, list[float]]:
     if figures["error_mm"]:
         for key, title in ERROR_TITLES.items():
             columns[title] = [joint["error_mm"][key] for joint in joints]
+    if figures["end_to_end_error_mm"]:
+        columns["mean end to end, mm"] = [j["end_to_end_error_mm"]["mean_mm"] for j in joints]
     columns["frames missing"] = [joint["missing_frames"] for joint in joints]
     return {title: column for title, column in columns.items() if any(column)}
 
