@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.cli.options import debug_option
+from posetok.cli.options import debug_option, overrides_from
 
 if TYPE_CHECKING:
+    from posetok.decoding.person import Person
     from posetok.decoding.timeline_files import Destination
     from posetok.formats.animation.save import Gaps
 
@@ -36,6 +37,15 @@ _WITHOUT_TIMELINE = (".npy", ".gif")
 )
 @click.option(
     "--restore", is_flag=True, help="give `motion` the source's place, heading, scale and bones"
+)
+@click.option(
+    "--restore-from",
+    type=click.Path(exists=True, path_type=Path),
+    help="put the motion on the person in this token file or track file",
+)
+@click.option("--source", "source_preset", metavar="NAME", help="the tool that wrote that track")
+@click.option(
+    "--set", "assignments", multiple=True, metavar="source.KEY=VALUE", help="how to read that track"
 )
 @click.option("--lenient", is_flag=True, help="keep going: joints that cannot be read become NaN")
 @click.option(
@@ -75,10 +85,10 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
     )
     if not timeline and (flags["fps"] or flags["gaps"]):
         raise click.UsageError("--fps and --gaps need --timeline")
-    up = flags["up"] or (stated_up(file) if timeline or animate else None) or "+y"
-    how = Decoding(
-        not flags["lenient"], flags["window_frames"], flags["restore"], up, _rate(flags["fps"])
-    )
+    person = _person(flags)
+    up = flags["up"] or (stated_up(file) if timeline or animate or person else None) or "+y"
+    strict, fps = not flags["lenient"], _rate(flags["fps"])
+    how = Decoding(strict, flags["window_frames"], flags["restore"], up, fps, person)
     if timeline:
         summary = write_timelines(file, how, destinations)
     else:
@@ -101,6 +111,15 @@ def _output(
         raise click.BadParameter("a folder needs --timeline", param_hint="--output")
     suffixes = (f".{format_}",) if format_ else _OUTPUTS
     return Destination(path, _suffix(path, suffixes, "--output"), False, gaps)
+
+
+def _person(flags: dict[str, Any]) -> "Person | None":
+    from posetok.decoding.person import person_in
+
+    settings = overrides_from(flags) if flags["source_preset"] or flags["assignments"] else {}
+    if settings and not (flags["restore_from"] and all(k.startswith("source.") for k in settings)):
+        raise click.UsageError("--source and --set source.KEY say how to read --restore-from")
+    return flags["restore_from"] and person_in(flags["restore_from"], settings)
 
 
 def _suffix(path: Path, allowed: tuple[str, ...], flag: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posetok.codec.decoder import Sources
+from posetok.decoding.person import person_in
 from posetok.decoding.sources import token_sources
 from posetok.decoding.timeline import Decoding, checked_rate, motions
 from posetok.decoding.upright import stated_up
@@ -19,7 +20,7 @@ from posetok.formats.animation.save import WRITERS, Gaps, parts
 from posetok.formats.atomic import replacing
 from posetok.pose.body import BODIES, FPS
 from posetok.pose.geometry import Floats
-from posetok.pose.track import Axis
+from posetok.pose.track import Axis, Track
 
 __all__ = ["save_motion", "timeline", "timelines"]
 
@@ -49,20 +50,27 @@ def timelines(
     *,
     fps: float = FPS,
     restore: bool = False,
+    restore_from: str | os.PathLike[str] | Track | None = None,
     strict: bool = True,
     window_frames: int | None = None,
     up: Axis | None = None,
 ) -> Generator[tuple[str | None, Floats], None, None]:
     """Each video's id, or None if the tokens give none, and its `timeline`.
 
-    `restore` gives the source's place, heading, scale and bone lengths. `up` is the tokens' up
-    axis: by default that of the run that holds the path, or else +y. `strict` and `window_frames`
-    are those of `decode`.
+    `restore` gives the source's place, heading, scale and bone lengths. `restore_from` gives
+    those of another person: a token file with side columns, a track file, or a track from `read`.
+    `up` is the tokens' up axis: by default that of the run that holds the path, or else +y.
+    `strict` and `window_frames` are those of `decode`.
     """
     opened: AbstractContextManager[Any] = nullcontext(tokens)
     if isinstance(tokens, os.PathLike):
         opened, up = token_sources(Path(tokens), strict), up or stated_up(Path(tokens))
-    how = Decoding(strict, window_frames, restore, up or "+y", fps)
+    person = None
+    if restore_from is not None:
+        person = person_in(
+            restore_from if isinstance(restore_from, Track) else Path(restore_from), {}
+        )
+    how = Decoding(strict, window_frames, restore, up or "+y", fps, person)
     with opened as sources:
         for video_id, motion in motions(sources, how):
             yield video_id, motion.array()

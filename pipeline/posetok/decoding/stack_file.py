@@ -11,7 +11,7 @@ from posetok.codec.decoded import Decoded
 from posetok.decoding.sources import token_sources
 from posetok.decoding.summary import Summary
 from posetok.decoding.timeline import Decoding
-from posetok.decoding.upright import up_hint, upright
+from posetok.decoding.upright import up_hint
 from posetok.formats.animation.gif import MAX_FRAMES, animate
 from posetok.formats.animation.save import write_npy_header
 from posetok.formats.atomic import replacing
@@ -34,7 +34,7 @@ def write_stack(path: Path, how: Decoding, output: Path | None, gif: Path | None
                 _append(npy, batch, summary.windows)
         summary.require_a_pose()
         if gif:
-            poses = upright(np.concatenate(opening)[:MAX_FRAMES], how.up)
+            poses = how.upright(np.concatenate(opening)[:MAX_FRAMES])
             frames = animate(gif, {"decoded": poses}, "+y", body=batch.body)
             summary.written.append(f"{gif}, with the first {frames} frames")
             summary.notes += filter(None, [up_hint(poses, batch.body, how.up)])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from posetok.codec.decoded import Decoded, Problem
 from posetok.codec.decoder import Sources, decode_batches
+from posetok.decoding.person import Person, put_on
 from posetok.decoding.resampling import resampled
 from posetok.decoding.sources import named
 from posetok.decoding.upright import upright
@@ -31,6 +32,7 @@ class Decoding:
     restore: bool = False
     up: Axis = "+y"  # of the tokens
     fps: float = FPS
+    person: Person | None = None  # whose body the motion is put on, in place of `restore`
 
     def __post_init__(self) -> None:
         checked_rate(self.fps)
@@ -38,7 +40,13 @@ class Decoding:
             raise UsageError(f"up must be one of {', '.join(get_args(Axis))}, got {self.up!r}")
 
     def batches(self, sources: Sources) -> Iterator[Decoded]:
-        return decode_batches(sources, self.strict, self.window_frames, self.restore)
+        restore = self.restore and not self.person
+        batches = decode_batches(sources, self.strict, self.window_frames, restore)
+        return put_on(batches, self.person, self.up) if self.person else batches
+
+    def upright(self, poses: Floats) -> Floats:
+        """(T, J, 3) poses from those batches, with +y up."""
+        return poses if self.person else upright(poses, self.up)
 
 
 def checked_rate(fps: float) -> float:
@@ -125,7 +133,7 @@ class _Placer:
         weights = (ramp[:, None] * batch.valid[:, None]).reshape(-1, batch.shape[2])
         ids, poses = np.add.outer(starts, frames).ravel(), batch.poses.reshape(*weights.shape, 3)
         is_seen = weights.any(axis=1)
-        poses = upright(poses[is_seen], self._how.up)
+        poses = self._how.upright(poses[is_seen])
         self._parts.append(_blended(_Frames(ids[is_seen], poses, weights[is_seen])))
         self._windows += len(batch)
 
