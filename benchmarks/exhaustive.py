@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.search import jit_build  # noqa: F401  (lets numba call our kernels)
 from posetok.codec.search.curve import trace_all, worst_error
 from posetok.codec.search.lattice import find_nearest_points, place
 from posetok.codec.search.moves import settle, tilt_segments, unsettle

@@ -1,22 +1,17 @@
-"""Find the folder for compiled kernels.
-
-numba checks only the file of the function that it caches, not those of its callees, and processes
-on unlike CPUs can overwrite each other's entries. So a module's kernels have a folder named
-after the CPU, that module and all of ours that it imports.
-"""
+"""Where compiled code is kept: a file for each entry, named after all that went into it."""
 
 import ast
 import hashlib
 import os
-import shutil
 import sys
-import tempfile
+import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 _CODEC = Path(__file__).parents[1]
+_DIGEST_BYTES = 32
 _fallbacks: list[Path] = []
 
 
@@ -27,29 +22,40 @@ def share_between_hosts(fallback: Path | None) -> None:
     _fallbacks[:] = [fallback] if fallback else []
 
 
-@cache
-def cache_folder(module: Path) -> Path | None:
-    """The first place that we can write this module's kernels to, or None."""
-    name = f"posetok-{_build_key(module)}"
-    passed_over = []
+def target_machine() -> Any:
+    import llvmlite.binding as llvm
+
+    triple, cpu, features = _target()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=3, jit=True)
+
+
+def build_name(module: Path, function: str, signature: object) -> str:
+    digest = hashlib.sha256(repr((_target(), signature)).encode())
+    for source in (*compiled_sources(module), Path(__file__).with_name("jit_build.py")):
+        digest.update(source.read_bytes())
+    return f"posetok-{function}-{digest.hexdigest()[:16]}.bin"
+
+
+def stored(name: str) -> bytes | None:
+    """The code from any place that has it whole."""
     for place in _places():
-        folder = place / name
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError:
-            passed_over.append(folder)
-            continue
-        # numba does not read a cache that it cannot write, such as a home seen from a node.
-        for built in passed_over:
-            with suppress(OSError), tempfile.TemporaryDirectory(dir=place) as staging:
-                for source in built.glob("*/*.nb?"):
-                    copy = folder / source.relative_to(built)
-                    if not copy.exists():
-                        copy.parent.mkdir(exist_ok=True)
-                        os.replace(shutil.copyfile(source, Path(staging, "copy")), copy)
-        return folder
+        with suppress(OSError):
+            data = (place / name).read_bytes()
+            if hashlib.sha256(code := data[_DIGEST_BYTES:]).digest() == data[:_DIGEST_BYTES]:
+                return code
     return None
+
+
+def store(name: str, code: bytes) -> None:
+    """Keep the code in the first place that can be written, if there is one."""
+    for place in _places():
+        staged = place / f"{name}.{uuid.uuid4().hex}"
+        with suppress(OSError):
+            place.mkdir(parents=True, exist_ok=True)
+            staged.write_bytes(hashlib.sha256(code).digest() + code)
+            staged.replace(place / name)
+            return
 
 
 def compiled_sources(module: Path) -> list[Path]:
@@ -60,6 +66,7 @@ def compiled_sources(module: Path) -> list[Path]:
     return sources
 
 
+@cache
 def _imported(source: Path) -> list[Path]:
     names = set()
     for node in ast.parse(source.read_bytes()).body:
@@ -82,14 +89,11 @@ def _places() -> list[Path]:
     return places + _fallbacks
 
 
-def _build_key(module: Path) -> str:
+@cache
+def _target() -> tuple[str, str, str]:
+    """The system, CPU and CPU features that numba compiles for."""
     import llvmlite.binding as llvm
-    import numba
 
-    config: Any = numba.config
-    cpu = config.CPU_NAME or llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
-    build = (llvm.get_process_triple(), cpu, config.CPU_FEATURES, numba.__version__)
-    digest = hashlib.sha256(repr(build).encode())
-    for source in compiled_sources(module):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+    cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
+    return llvm.get_process_triple(), cpu, os.environ.get("NUMBA_CPU_FEATURES", features)
