@@ -14,8 +14,12 @@
 set -u
 PATH=$PWD/.venv/bin:$PATH
 
+# One task's SLURM_JOB_ID is also the id of the whole array, so a task is named by its index.
+this_task=$SLURM_JOB_ID
+if [ -n "${SLURM_ARRAY_TASK_ID:-}" ]; then this_task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
+
 requeue() {
-    if [ "${SLURM_RESTART_COUNT:-0}" -lt 10 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+    if [ "${SLURM_RESTART_COUNT:-0}" -lt 10 ]; then scontrol requeue "$this_task"; fi
     exit 1
 }
 trap requeue USR2

@@ -6,9 +6,11 @@ import sys
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import click
 
+from posetok.cli.executor_options import executor_options, mapper_for
 from posetok.cli.options import out_argument
 from posetok.cli.printing import capped, readable_size, summary_lines
 from posetok.wording import counted
@@ -32,12 +34,13 @@ def status(out: Path, as_json: bool) -> None:
 @click.command()
 @out_argument
 @click.option("--deep", is_flag=True, help="Also test every checksum and decode every record.")
+@executor_options
 @_json_option
-def check(out: Path, deep: bool, as_json: bool) -> None:
+def check(out: Path, deep: bool, as_json: bool, **where: Any) -> None:
     """Prove the output whole, or list what is wrong. Changes nothing."""
     from posetok.run.audit.check import check
 
-    audit = check(out, deep)
+    audit = check(out, deep, mapper_for(out, **where))
     if as_json:
         click.echo(json.dumps({"whole": not audit.findings} | asdict(audit), indent=2))
         sys.exit(1 if audit.findings else 0)

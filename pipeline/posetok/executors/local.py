@@ -1,16 +1,19 @@
 """Does the work on this machine."""
 
+import errno
 import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from posetok.errors import PosetokError
 from posetok.executors.cpus import usable_cpus
-from posetok.executors.pool import Death, as_completed
+from posetok.executors.pool import Death, as_completed, in_order
 from posetok.executors.progress import Progress
 from posetok.executors.slurm.submissions import live_jobs
+from posetok.formats.atomic import despite_stale
 from posetok.run.audit.survey import Survey
 from posetok.run.config import Config
 from posetok.run.job import Job
@@ -44,6 +47,11 @@ class Local:
         run_shards(job, shards, workers)
         return Survey.take(job.out, before.plan, (state.shard for state in before.states))
 
+    def map(
+        self, config: Config, out: Path, function: Callable[[Any], Any], items: Sequence[Any]
+    ) -> Iterator[Any]:
+        return in_order(function, items, config.run.workers or usable_cpus())
+
     def live_jobs(self, out: Path) -> str:
         return live_jobs(out)  # An earlier command may have submitted some.
 
@@ -74,10 +82,11 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
 
 def _attempt(job: Job, shard: Shard) -> Ending:
     try:
-        bring_up_to_date(job, shard)
+        despite_stale(lambda: bring_up_to_date(job, shard))
     except (OSError, PosetokError) as error:
         log.error("shard %d: %s", shard.index, error)
-        return "cannot write" if isinstance(error, OSError) else "gave up"
+        lasting = isinstance(error, OSError) and error.errno != errno.ESTALE
+        return "cannot write" if lasting else "gave up"
     return "committed"
 
 

@@ -3,13 +3,16 @@
 import gc
 import resource
 import signal
+import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+from posetok.errors import PosetokError
 from posetok.run.worker.catch_up import FORK, cause_of_death
 
 Item = TypeVar("Item")
@@ -19,6 +22,48 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Death:
     cause: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a call returned or raised, on its way to another process."""
+
+    value: Any = None
+    error: Exception | None = None
+
+    @classmethod
+    def of(cls, function: Callable[[Item], Any], item: Item) -> "Outcome":
+        try:
+            return cls(function(item))
+        except Exception as error:  # noqa: BLE001  (`unwrap` raises it again)
+            error.add_note(f"In the worker:\n{traceback.format_exc()}")
+            return cls(error=error)
+
+    def unwrap(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
+
+
+def in_order(
+    function: Callable[[Item], Result], items: Sequence[Item], workers: int
+) -> Iterator[Result]:
+    """As `map`. A result that comes early is held in memory, so keep results small."""
+    if min(workers, len(items)) < 2:
+        yield from map(function, items)
+        return
+    early: dict[int, Outcome] = {}
+    due = 0
+    with closing(as_completed(partial(Outcome.of, function), items, workers)) as outcomes:
+        for index, outcome in outcomes:
+            if isinstance(outcome, Death):
+                raise PosetokError(
+                    f"a worker died ({outcome.cause}). If memory ran out, give fewer --workers"
+                )
+            early[index] = outcome
+            while due in early:
+                yield early.pop(due).unwrap()
+                due += 1
 
 
 def as_completed(

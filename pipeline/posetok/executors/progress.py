@@ -10,8 +10,8 @@ _LOG_EVERY_S = 10
 
 
 class Progress:
-    def __init__(self, total: int) -> None:
-        self._total = total
+    def __init__(self, total: int, unit: str = "inputs") -> None:
+        self._total, self._unit = total, unit
         self._logged_at = time.monotonic()
         self._logged: tuple[int, str] | None = None
         self._bar = None
@@ -19,7 +19,7 @@ class Progress:
             from tqdm import tqdm
 
             tqdm.monitor_interval = 0  # Its thread would not survive the workers' forks.
-            self._bar = tqdm(total=total, unit=" inputs", leave=False, dynamic_ncols=True)
+            self._bar = tqdm(total=total, unit=f" {unit}", leave=False, dynamic_ncols=True)
 
     def show(self, done: int, note: str = "") -> None:
         if self._bar is not None:
@@ -28,7 +28,7 @@ class Progress:
         elif (done, note) != self._logged:
             due = time.monotonic() - self._logged_at >= _LOG_EVERY_S
             if due or done == self._total or self._logged is None:
-                log.info("%d of %d inputs%s", done, self._total, note and f"; {note}")
+                log.info("%d of %d %s%s", done, self._total, self._unit, note and f"; {note}")
                 self._logged_at, self._logged = time.monotonic(), (done, note)
 
     def close(self) -> None:

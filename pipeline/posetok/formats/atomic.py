@@ -1,10 +1,17 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, also when seen from another host."""
 
+import errno
 import os
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+_STALE_PAUSES_S = (0, 0.1, 1, 3)
 
 
 def sync(path: str | Path) -> None:
@@ -12,6 +19,10 @@ def sync(path: str | Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems, such as CIFS, have no flush for folders.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+            raise
     finally:
         os.close(descriptor)
 
@@ -27,3 +38,22 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def despite_stale(action: Callable[[], Result]) -> Result:
+    """On NFS, a file that another host replaced gives ESTALE until it is opened by name again."""
+    for pause in _STALE_PAUSES_S:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return action()
+
+
+def refresh(folder: Path) -> None:
+    """Make NFS forget which names were not there: opening a folder checks it with the server."""
+    for each in (folder.parent, folder):  # The folder itself may be one of those names.
+        with suppress(OSError):
+            os.scandir(each).close()

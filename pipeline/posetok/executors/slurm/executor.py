@@ -1,9 +1,11 @@
 """Does the work in SLURM job arrays."""
 
 import logging
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from posetok.executors.slurm import submit, waiting
+from posetok.executors.slurm import array, mapping, submit, waiting
 from posetok.executors.slurm.submissions import Queue, live_jobs
 from posetok.run.audit.survey import Survey
 from posetok.run.config import Config
@@ -16,7 +18,7 @@ log = logging.getLogger(__name__)
 
 class Slurm:
     def prepare(self, config: Config, out: Path) -> None:
-        submit.preflight(config.slurm, out)
+        array.preflight(config.slurm, out)
 
     def preview(self, job: Job, shards: list[Shard]) -> str:
         return submit.preview(job, shards) if shards else ""
@@ -32,6 +34,12 @@ class Slurm:
             submitted.job_id or submitted.live_job_ids,
         )
         return waiting.wait_for(job.out, before.plan)
+
+    def map(
+        self, config: Config, out: Path, function: Callable[[Any], Any], items: Sequence[Any]
+    ) -> Iterator[Any]:
+        self.prepare(config, out)
+        return mapping.map_on_array(config, out, function, items)
 
     def live_jobs(self, out: Path) -> str:
         return live_jobs(out)

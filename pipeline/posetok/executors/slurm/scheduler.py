@@ -10,12 +10,8 @@ from dataclasses import dataclass
 
 from posetok.errors import PosetokError
 
-# Reasons for which SLURM accepts a job and then leaves it pending for ever.
-_NEVER_STARTS = re.compile(
-    r"Partition(Config|\w+Limit)|BadConstraints|\w+PerJob(Limit)?|Invalid\w+"
-)
 _INHERITED = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "SQUEUE_", "SCANCEL_", "SINFO_")
-_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
+_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 # A site's defaults for these are welcome, unless the config sets them.
 _SITE_DEFAULTS = ("partition", "account", "qos", "reservation", "constraint", "wckey")
 
@@ -31,6 +27,7 @@ class LiveTask:
     job_id: str
     state: str
     reason: str
+    clusters: str  # where it was looked for
 
     @property
     def array_id(self) -> str:
@@ -40,15 +37,13 @@ class LiveTask:
     def queued(self) -> bool:
         return self.state in ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD")
 
-    @property
-    def never_starts(self) -> bool:
-        return self.queued and bool(_NEVER_STARTS.fullmatch(self.reason))
-
 
 @contextmanager
 def clean_environment(options: Iterable[str] = ()) -> Iterator[None]:
     """Without an enclosing job's variables, or any that would override our sbatch `options`."""
     welcome = {f"SBATCH_{name.upper()}" for name in set(_SITE_DEFAULTS) - set(options)}
+    if not {"cluster", "clusters"} & set(options):
+        welcome.add("SLURM_CLUSTERS")
     removed = {
         name: os.environ.pop(name)
         for name in list(os.environ)
@@ -68,43 +63,57 @@ def require_slurm(*commands: str) -> None:
             )
 
 
-def _ask(*command: str) -> str:
-    require_slurm(command[0])
+def _ask(program: str, clusters: str, *arguments: str) -> str:
+    """`clusters` is as for sbatch's --clusters, or empty for the usual one."""
+    require_slurm(program)
+    command = [program, *(["-M", clusters] if clusters else []), *arguments]
     try:
-        with clean_environment():
+        with clean_environment(["clusters"] if clusters else []):
             return subprocess.run(
                 command, capture_output=True, text=True, check=True, timeout=60
             ).stdout
     except subprocess.CalledProcessError as error:
-        raise SchedulerError(f"`{command[0]}` failed: {error.stderr.strip()}") from error
+        raise SchedulerError(f"`{program}` failed: {error.stderr.strip()}") from error
     except subprocess.TimeoutExpired as error:
-        raise SchedulerError(f"`{command[0]}` did not answer within a minute") from error
+        raise SchedulerError(f"`{program}` did not answer within a minute") from error
 
 
-def live_tasks(names: list[str]) -> list[LiveTask]:
+def live_tasks(names: list[str], clusters: str) -> list[LiveTask]:
     """By name, since ids are reused and the name is on record before the job exists."""
-    if not names:
-        return []
-    rows = _ask("squeue", "-h", "-r", "--all", f"--name={','.join(names)}", "-o", "%j|%K|%i|%T|%r")
-    fields = (row.split("|", 4) for row in rows.splitlines() if row.count("|") >= 4)
+    flags = ["-h", "-r", "--all", f"--name={','.join(names)}", "-o", "%j|%K|%i|%T|%r"]
+    rows = _ask("squeue", clusters, *flags).splitlines()
+    fields = (row.split("|", 4) for row in rows if row.count("|") >= 4)
     # submitit turns an array of one task into a plain job, whose index is "N/A".
-    return [LiveTask(name, int(i) if i.isdecimal() else 0, *rest) for name, i, *rest in fields]
+    return [
+        LiveTask(name, int(index) if index.isdecimal() else 0, job_id, state, reason, clusters)
+        for name, index, job_id, state, reason in fields
+    ]
 
 
-def cancel_tasks(tasks: list[LiveTask]) -> None:
-    _ask("scancel", "--quiet", *sorted({task.array_id for task in tasks}))
+def cancel_jobs(name: str, clusters: str) -> None:
+    """By name, since one id is a different job on each cluster."""
+    _ask("scancel", clusters, "--quiet", f"--name={name}")
 
 
-def array_limit() -> int:
-    limits = re.findall(
-        r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", _ask("scontrol", "show", "config")
-    )
+def array_limit(clusters: str) -> int:
+    limits = re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", _site_config(clusters))
     return max(1, min(map(int, limits), default=1000))
 
 
-def most_cpus(partition: str | None) -> int | None:
+def enforces_accounts(clusters: str) -> bool:
+    return bool(re.search(r"AccountingStorageEnforce\s*= .*associations", _site_config(clusters)))
+
+
+def _site_config(clusters: str) -> str:
+    # scontrol takes one cluster at a time, and not "all".
+    names = ["" if name == "all" else name for name in clusters.split(",")]
+    return "".join(_ask("scontrol", name, "show", "config") for name in names)
+
+
+def most_cpus(partition: str | None, clusters: str) -> int | None:
     """The CPUs of the largest node of a partition, or of the default one."""
-    rows = (row.split() for row in _ask("sinfo", "-h", "-e", "--all", "-o", "%P %c").splitlines())
+    listing = _ask("sinfo", clusters, "-h", "-e", "--all", "-o", "%P %c")
+    rows = (row.split() for row in listing.splitlines() if not row.startswith("CLUSTER:"))
     sizes = [
         int(row[1].rstrip("+"))
         for row in rows

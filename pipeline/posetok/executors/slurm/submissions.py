@@ -1,6 +1,7 @@
 """The record of each array that a run has submitted, and which of its tasks are alive."""
 
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,8 @@ from pathlib import Path
 import msgspec
 import xxhash
 
-from posetok.executors.slurm.scheduler import LiveTask, SchedulerError, cancel_tasks, live_tasks
+from posetok.executors.slurm.scheduler import LiveTask, SchedulerError, cancel_jobs, live_tasks
+from posetok.formats.atomic import refresh
 from posetok.run.state.files import DamagedStateError, numbered, read_sealed, state_path
 from posetok.run.state.plan import Shard
 
@@ -25,6 +27,7 @@ class Submission(msgspec.Struct, frozen=True):
     tasks: list[list[int]]  # each task's shards
     members: dict[int, str]  # a digest of each shard's inputs at the time
     log_dir: str  # absolute, or relative to the output folder
+    clusters: str = ""  # as for sbatch's --clusters
 
     def folder(self, out: Path) -> Path:
         return state_path(out, "jobs", str(self.number))
@@ -32,9 +35,7 @@ class Submission(msgspec.Struct, frozen=True):
     def log(self, out: Path, task: int) -> Path | None:
         with suppress(FileNotFoundError):
             job_id = (self.folder(out) / ACCEPTED).read_text()
-            task_id = f"{job_id}_{task}" if len(self.tasks) > 1 else job_id
-            path = out / self.log_dir / f"{task_id}_0_log.out"
-            return path if path.exists() else None
+            return task_log(out / self.log_dir, job_id, task, len(self.tasks))
         return None
 
 
@@ -46,7 +47,10 @@ class Queue:
     @classmethod
     def look(cls, out: Path) -> "Queue":
         submissions = load_submissions(out)
-        return cls(submissions, live_tasks([submission.name for submission in submissions]))
+        names = defaultdict(list)
+        for submission in submissions:
+            names[submission.clusters].append(submission.name)
+        return cls(submissions, [t for where in names for t in live_tasks(names[where], where)])
 
     @classmethod
     def settled(cls, out: Path) -> "Queue":
@@ -85,6 +89,12 @@ class Queue:
         return ", ".join(sorted({task.array_id for task in self.tasks}))
 
 
+def task_log(folder: Path, job_id: str, task: int, tasks: int) -> Path | None:
+    refresh(folder)
+    path = folder / (f"{job_id}_{task}_0_log.out" if tasks > 1 else f"{job_id}_0_log.out")
+    return path if path.exists() else None
+
+
 def members_digest(shard: Shard) -> str:
     return xxhash.xxh3_64_hexdigest(msgspec.json.encode(shard.members))
 
@@ -112,7 +122,8 @@ def cancel(out: Path) -> Queue:
     queue = Queue.settled(out)
     if queue.tasks:
         (queue.submissions[-1].folder(out) / CANCELLED).touch()
-        cancel_tasks(queue.tasks)
+        for name, clusters in {(task.name, task.clusters) for task in queue.tasks}:
+            cancel_jobs(name, clusters)
         if left := Queue.settled(out).job_ids():
             raise SchedulerError(f"job {left} is still in the queue. Try again, or see `squeue`")
     return queue

@@ -1,76 +1,80 @@
 """`--wait`: follow a run's jobs to the end, and resubmit what the cluster loses."""
 
 import logging
-import time
-from collections import deque
-from contextlib import closing
+import shlex
 from pathlib import Path
 
-from posetok.executors.progress import Progress
 from posetok.executors.slurm import submit as slurm
 from posetok.executors.slurm.scheduler import SchedulerError
-from posetok.executors.slurm.submissions import CANCELLED, Queue
-from posetok.run.audit.survey import Survey
+from posetok.executors.slurm.submissions import CANCELLED, Queue, load_submissions
+from posetok.executors.slurm.watching import StuckError, explain_loss, follow, look_again
+from posetok.formats.atomic import refresh
+from posetok.run.audit.survey import ShardState, Survey, examine
+from posetok.run.state.files import names_in
 from posetok.run.state.plan import Plan, load_plan
 from posetok.run.state.receipts import receipt_path
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 
-_LONGEST_POLL_S = 15
-_SILENT_SCHEDULER_POLLS = 40
-
 
 def wait_for(out: Path, plan: Plan) -> Survey:
-    resubmits = plan.config.slurm.max_resubmits
+    resubmits, cancel = plan.config.slurm.max_resubmits, f"posetok cancel {shlex.quote(str(out))}"
     try:
         while True:
-            queue = _follow(out, plan)
-            survey = Survey.take(out, plan := load_plan(out))
-            # A failed input has a receipt; it would only fail again.
-            lost = [state.shard for state in survey.states if not state.receipt]
-            cancelled = any((s.folder(out) / CANCELLED).exists() for s in queue.submissions[-1:])
-            if lost and not cancelled:
-                _explain_loss(queue.last_log(out, lost[0].index), len(lost))
-            if not lost or cancelled or not resubmits:
+            _follow(out, plan)
+            queue = Queue(load_submissions(out), [])
+            if any((s.folder(out) / CANCELLED).exists() for s in queue.submissions[-1:]):
+                return Survey.take(out, load_plan(out))
+            survey = _settled_survey(out, plan := load_plan(out), queue)
+            if not (lost := [state.shard for state in survey.states if _is_lost(state)]):
+                return survey
+            cause = explain_loss(queue.last_log(out, lost[0].index))
+            log.warning(
+                "the tasks ended with %s unfinished. %s", counted(len(lost), "shard"), cause
+            )
+            if not resubmits:
                 return survey
             resubmits -= 1
             log.info("resubmitted as job %s", slurm.submit(survey.job, lost))
+    except StuckError as error:
+        raise SchedulerError(f"{error.fact}. Run `{cancel}`, and {error.remedy}") from None
     except KeyboardInterrupt:
-        log.warning("stopped waiting; the jobs keep running. `posetok cancel %s` stops them", out)
+        log.warning("stopped waiting; the jobs keep running. `%s` stops them", cancel)
         raise
 
 
-def _explain_loss(task_log: Path | None, shards: int) -> None:
-    cause = "The first one's task left no log: it never started, or its node cannot see the folder"
-    if task_log:
-        with task_log.open(errors="replace") as file:
-            tail = "".join(f"  | {line}" for line in deque(file, maxlen=8)).rstrip()
-        cause = f"The first one's log is {task_log}\n{tail or '  (empty: see slurm.setup)'}"
-    log.warning("the tasks ended with %s unfinished. %s", counted(shards, "shard"), cause)
+def _is_lost(state: ShardState) -> bool:
+    return not state.receipt  # A failed input has a receipt; it would only fail again.
 
 
-def _follow(out: Path, plan: Plan) -> Queue:
-    pause, silences = 1.0, 0
-    with closing(Progress(sum(len(shard.members) for shard in plan.shards))) as progress:
-        while True:
-            time.sleep(pause)
-            pause = min(pause * 1.1, _LONGEST_POLL_S)
-            try:
-                queue = Queue.look(out)
-            except SchedulerError as error:
-                if (silences := silences + 1) == _SILENT_SCHEDULER_POLLS:
-                    raise
-                log.warning("%s; still waiting", error)
-                continue
-            silences = 0
-            if not queue.tasks:
-                return queue
-            if all(task.never_starts for task in queue.tasks):
-                raise SchedulerError(
-                    f"job {queue.job_ids()} cannot start ({queue.tasks[0].reason}). "
-                    f"Run `posetok cancel {out}`, and ask for less time, memory or CPUs"
-                )
-            done = sum(len(s.members) for s in plan.shards if receipt_path(out, s.index).exists())
-            queued = sum(task.queued for task in queue.tasks)
-            progress.show(done, f"{len(queue.tasks) - queued} tasks running, {queued} queued")
+def _follow(out: Path, plan: Plan) -> None:
+    sizes = {receipt_path(out, shard.index).name: len(shard.members) for shard in plan.shards}
+
+    def done() -> int:
+        # From a listing: asking for a name that is not there makes NFS remember that it is not.
+        return sum(sizes.get(name, 0) for name in names_in(receipt_path(out, 0).parent))
+
+    follow(lambda: Queue.look(out).tasks, done, sum(sizes.values()))
+
+
+def _settled_survey(out: Path, plan: Plan, queue: Queue) -> Survey:
+    survey = Survey.take(out, plan)
+    submitted = {index for submission in queue.submissions for index in submission.members}
+    late = [s for s in survey.states if s.shard.index in submitted and _may_be_late(s)]
+    if not late:
+        return survey
+
+    def missing() -> list[Path | None]:
+        absent = (f.subject for state in late for f in state.findings if f.kind == "missing")
+        for folder in {Path(path).parent for path in (receipt_path(out, 0), *absent)}:
+            refresh(folder)
+        late[:] = filter(_may_be_late, [examine(survey.job, state.shard) for state in late])
+        return [queue.last_log(out, state.shard.index) for state in late]
+
+    look_again(missing)
+    return Survey.take(out, plan)
+
+
+def _may_be_late(state: ShardState) -> bool:
+    return _is_lost(state) and all(f.kind != "changed_input" for f in state.findings)

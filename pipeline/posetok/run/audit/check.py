@@ -7,17 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from posetok.errors import DataError, UsageError
-from posetok.formats.records.read import read_frames, read_tokens, read_windows
-from posetok.pose.track import Tally
+from posetok.errors import UsageError
+from posetok.run.audit.deep import read_everything
 from posetok.run.audit.survey import INPUTS_AWAY, Finding, Survey
-from posetok.run.job import Job
+from posetok.run.executor import Mapper
 from posetok.run.planning.listing import list_again
-from posetok.run.recipe import OUTPUT_KINDS
 from posetok.run.state.attempts import attempt_folders, is_in_flight, shards_with_attempts
 from posetok.run.state.files import STATE_FOLDER, DamagedStateError, state_path
 from posetok.run.state.plan import NoRunError, damaged_copies, load_plan
-from posetok.run.state.receipts import Output, claimed_outputs
+from posetok.run.state.receipts import claimed_outputs
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Audit:
     inputs: dict[str, int]
 
 
-def check(out: Path, deep: bool) -> Audit:
+def check(out: Path, deep: bool, mapper: Mapper = map) -> Audit:
     # Listed before the receipts are read, so that a live run's new files are all accounted for.
     files = dict(_files(out))
     try:
@@ -37,7 +35,8 @@ def check(out: Path, deep: bool) -> Audit:
         findings = [Finding(kind, str(state_path(out)), str(error))]
         return Audit(_inventory(files, set(), set()), findings, {})
 
-    survey = Survey.take(out, plan, checksums=deep)
+    survey = Survey.take(out, plan)
+    survey, undecodable = read_everything(survey, mapper) if deep else (survey, [])
     findings = [Finding("damaged_state", str(path)) for path in damaged_copies(out, plan)]
     findings += [finding for state in survey.states for finding in state.findings]
     findings += [Finding("failed_input", f.member.path, f.error) for f in survey.failures]
@@ -47,8 +46,7 @@ def check(out: Path, deep: bool) -> Audit:
     findings += _temporary_folders(out)
     ours = owned_outputs(survey)
     findings += _strangers(survey, files.keys() - ours)
-    if deep:
-        findings += filter(None, (_undecodable(survey.job, output) for output in survey.outputs()))
+    findings += undecodable
     return Audit(_inventory(files, ours, set(plan.foreign)), findings, survey.inputs())
 
 
@@ -111,25 +109,3 @@ def _strangers(survey: Survey, names: set[str]) -> Iterator[Finding]:
             yield Finding("abandoned", path, "a temporary file, not posetok's; delete it")
         else:
             yield Finding("unaccounted", path, "no receipt names it; move or delete it")
-
-
-def _undecodable(job: Job, output: Output) -> Finding | None:
-    path = job.out / output.name
-    try:
-        records = sum(_decoded_batches(job, path))
-    except (DataError, OSError) as error:
-        return Finding("undecodable", str(path), str(error))
-    if records != output.records:
-        return Finding("undecodable", str(path), f"{records} records, not {output.records}")
-    return None
-
-
-def _decoded_batches(job: Job, path: Path) -> Iterator[int]:
-    from posetok.codec.decoder import decode_text
-
-    kind = OUTPUT_KINDS[job.stage]
-    if kind == "tokens":
-        return (len(decode_text(records).poses) for records in read_tokens(path))
-    if kind == "frames":
-        return (len(block.poses) for block in read_frames(path, ""))
-    return (len(block.poses) for block in read_windows(path, "", job.config.window, Tally()))
