@@ -117,3 +117,9 @@ def test_an_unused_text_column_gets_one_note(tmp_path):
     rows = frame_rows(video_id="a", text="walks") + frame_rows(video_id="b", text="runs")
     read_all(jsonl(tmp_path / "a.jsonl", rows), tally := Tally())
     assert ["`text` column" in warning for warning in tally.warnings] == [True]
+
+
+def test_a_key_does_not_pass_rotations_off_as_positions(tmp_path):
+    path = jsonl(tmp_path / "a.jsonl", [{"body_pose": [[0.1, 0.2, 0.3]] * 21, "betas": [0] * 10}])
+    with pytest.raises(DataError, match="holds rotations"):
+        read_one(path, key="body_pose")

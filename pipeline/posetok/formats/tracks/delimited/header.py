@@ -26,7 +26,7 @@ class Line(NamedTuple):
         # Decimal commas are as many as the cells, or one more than what parts them.
         for other in ";\t" if delimiter == "," else "":
             delimiter = other if text.count(other) >= max(2, text.count(",") - 1) else delimiter
-        if delimiter not in text and text.count(" ") > 30:  # as numpy.savetxt writes
+        if delimiter not in text and text.count(" ") > 10:  # as numpy.savetxt writes
             delimiter, text = " ", text.strip()
         try:
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])

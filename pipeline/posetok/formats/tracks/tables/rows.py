@@ -16,6 +16,7 @@ from posetok.formats.tracks.arrays.keys import (
     flat_width,
     listing,
     pose_like,
+    refuse_rotations,
 )
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings
@@ -113,7 +114,10 @@ def _pose_source(
     shapes: dict[str, tuple[int, ...]], settings: SourceSettings
 ) -> str | Wide | Long | None:
     if settings.key is not None:
-        return settings.key if shapes.get(settings.key) else None
+        if not (shape := shapes.get(settings.key)):
+            return None
+        refuse_rotations(settings.key, shape)
+        return settings.key
     planar = (
         shape[-1] == 2 and shape[-2] >= FEWEST_POINTS for shape in shapes.values() if shape[1:]
     )

@@ -112,3 +112,21 @@ def test_the_first_releases_fingerprints_hold(settings):
     assert now("walk") == "missing"
     settings.fps_json.unlink()
     assert now("walk") == "unreachable"
+
+
+def test_confidence_files_are_watched_too(settings, tmp_path):
+    before = watch(WALK, settings)
+    scored = settings.model_copy(update={"confidence_dir": tmp_path})
+    (path := tmp_path / "walk.npz").write_bytes(b"1")
+    walk = watch(WALK, scored)
+    assert (before(scored), walk()) == ("changed", None)
+    path.unlink()
+    assert walk() == "missing"
+
+
+def test_an_accented_id_is_found_under_either_spelling(settings):
+    composed, apart = "caf\u00e9", "cafe\u0301"
+    settings.fps_json.write_text(json.dumps({composed: 25}))
+    (settings.presence_dir / f"{composed}.txt").write_text("1\n")
+    sides = side_fingerprint(TrackId(apart), settings, file_checksum)
+    assert (sides.rate, sides.files["presence"].name) == ("25.0", f"{composed}.txt")
