@@ -6,10 +6,11 @@ import numpy as np
 
 from posetok.formats.tracks.read import read_tracks
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.pose.body import JOINTS
+from posetok.pose.body import H36M17
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally
 
+JOINTS = H36M17.joints
 MOTION = synthetic_motion(40, seed=1)
 OTHER = synthetic_motion(40, seed=2)
 MOTION.flags.writeable = OTHER.flags.writeable = False

@@ -147,6 +147,6 @@ def test_stems():
 
 def test_describe_suggests_flags(tmp_path):
     z_up_mm = MOTION[..., [2, 0, 1]] * 1000
-    first, *_, last = describe(npy(tmp_path, z_up_mm), SourceSettings())
+    first, *_, last, _ = describe(npy(tmp_path, z_up_mm), SourceSettings())
     assert first == "array: (40, 17, 3) float32"
     assert last.endswith("--skeleton h36m17 --units mm --up +z --fps RATE")

@@ -3,12 +3,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.errors import DataError
-from posetok.pose.body import JOINTS
+from posetok.pose.body import H36M17
 from posetok.pose.mapping.names import plain_name
 from posetok.pose.mapping.rules import map_joints
 from posetok.pose.mapping.skeletons import SKELETONS
 from track_files import MOTION, as_coco, npy, read_one
 
+JOINTS = H36M17.joints
 LIMBS = [
     f"{s}_{part}" for part in ("hip", "knee", "ankle", "shoulder", "elbow", "wrist") for s in "lr"
 ]
@@ -19,6 +20,10 @@ PUBLISHED = {
     "smpl22": [1, 2, 4, 5, 7, 8, 16, 17, 18, 19, 20, 21],
     "smpl24": [1, 2, 4, 5, 7, 8, 16, 17, 18, 19, 20, 21],
     "mediapipe33": [23, 24, 25, 26, 27, 28, 11, 12, 13, 14, 15, 16],
+    "smplh52": [1, 2, 4, 5, 7, 8, 16, 17, 18, 19, 20, 21],
+    "smplx55": [1, 2, 4, 5, 7, 8, 16, 17, 18, 19, 20, 21],
+    "mediapipe543": [23, 24, 25, 26, 27, 28, 11, 12, 13, 14, 15, 16],
+    "kinect25": [12, 16, 13, 17, 14, 18, 4, 8, 5, 9, 6, 10],
 }
 
 
@@ -31,7 +36,7 @@ def test_left_stays_left(skeleton):
     weights = rules(SKELETONS[skeleton])
     assert [weights[joint] for joint in LIMBS] == [{index: 1} for index in PUBLISHED[skeleton]]
     assert_allclose([sum(rule.values()) for rule in weights.values()], 1)
-    assert len(SKELETONS[skeleton]) == int(skeleton[-2:])
+    assert skeleton.endswith(str(len(SKELETONS[skeleton])))
 
 
 def test_the_trunk_and_head_of_each_kind_of_source():
@@ -48,7 +53,7 @@ def test_the_trunk_and_head_of_each_kind_of_source():
     assert opencap["head_top"] == pytest.approx({12: 1.54, 13: -0.54})
     mmpose = [name.replace("ankle", "foot") for name in JOINTS]
     mmpose[0], mmpose[9], mmpose[10] = "root", "neck_base", "head"
-    assert map_joints(mmpose) == map_joints(JOINTS)
+    assert rules(mmpose) == rules(JOINTS)
 
 
 def test_spellings_of_a_name():

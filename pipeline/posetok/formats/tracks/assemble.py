@@ -10,23 +10,19 @@ from posetok.errors import DataError
 from posetok.formats.tracks import limits
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.formats.tracks.side_files.presence import (
-    presence_files,
-    read_presence,
-    scores_by_frame,
-)
-from posetok.formats.tracks.timing import Timing, clip_timing
+from posetok.formats.tracks.side_files.confidence import track_confidence
+from posetok.formats.tracks.side_files.presence import track_presence
+from posetok.formats.tracks.timing import clip_timing
 from posetok.pose.body import H36M17, Body
 from posetok.pose.mapping.declarations import Physique, check_declarations
 from posetok.pose.mapping.joint_map import JointMap
 from posetok.pose.mapping.rules import IDENTITY, map_joints
-from posetok.pose.mapping.skeletons import SKELETONS, WITH_EXTRAS, skeletons_of
-from posetok.pose.track import Tally, Track, TrackId
+from posetok.pose.mapping.skeletons import SKELETONS, skeletons_of
+from posetok.pose.track import Tally, Track, TrackId, Units
 
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
 NO_UP = "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x"
 _SAMPLE_FRAMES = 48
-_HIGHEST_SCORE = 10  # leaves room for a count of people
 
 
 def assemble(
@@ -46,18 +42,16 @@ def assemble(
     positions, confidence, sample = _joints(clip, joint_map, timing.places)
     if settings.units and settings.units != units:
         physique = Physique.of(sample, joint_map) if settings.checks else None
-        if physique and physique.fits(settings.units) and not physique.fits(units):
-            tally.warnings.append(f"using --units {settings.units}: its own unit, {units}, is wrong")
-            units = settings.units
-        else:
-            tally.warnings.append(f"using the file's own unit, {units}, not --units {settings.units}")
+        units = _likelier_unit(units, settings.units, physique, tally)
     if settings.checks:
         tally.warnings += check_declarations(sample, joint_map, units, up, settings.mirrored)
     if settings.mirrored:
         positions[..., 1 if up[1] == "x" else 0] *= -1
-    presence = _presence(clip, video_id, timing, settings, tally)
+    track_id = TrackId(video_id, clip.suffix)
+    confidence = track_confidence(confidence, clip, track_id, joint_map, timing, settings, tally)
+    presence = track_presence(clip, track_id, timing, settings, tally)
     return Track(
-        TrackId(video_id, clip.suffix),
+        track_id,
         positions,
         units,
         up,
@@ -68,6 +62,14 @@ def assemble(
         body,
         settings.travel and clip.travels,
     )
+
+
+def _likelier_unit(own: Units, declared: Units, physique: Physique | None, tally: Tally) -> Units:
+    if physique and physique.fits(declared) and not physique.fits(own):
+        tally.warnings.append(f"using --units {declared}, as the file's own, {own}, fits no person")
+        return declared
+    tally.warnings.append(f"using the file's own unit, {own}, not --units {declared}")
+    return own
 
 
 def mapped(clip: Clip, settings: SourceSettings, body: Body = H36M17) -> tuple[Clip, JointMap]:
@@ -95,7 +97,12 @@ def joint_map_for(
     count, skeleton = clip.shape[1], clip.skeleton or settings.skeleton
     if clip.names is not None:
         return map_joints(
-            clip.names, settings.joints, body, known=clip.known, seen=seen, mirrored=settings.mirrored
+            clip.names,
+            settings.joints,
+            body,
+            known=clip.known,
+            seen=seen,
+            mirrored=settings.mirrored,
         )
     if settings.joints and skeleton is None:
         return map_joints([str(index) for index in range(count)], settings.joints, body)
@@ -105,8 +112,8 @@ def joint_map_for(
         raise DataError(
             f"expected the {len(SKELETONS[skeleton])} joints of {skeleton}, got {count} in "
             f"{clip.shape} (time, joint, xyz). "
-            + (f"Give {' or '.join(fits)}" if fits else "Map them under [source.joints]")
-            + ", or declare another axis order with --set source.axes=…"
+            + (f"Give {' or '.join(fits)}, map" if fits else "Map")
+            + " them under [source.joints], or declare another axis order with --set source.axes=…"
         )
     return map_joints(SKELETONS[skeleton], settings.joints, body)
 
@@ -118,9 +125,12 @@ def small_blocks(clip: Clip) -> Iterator[NDArray]:
             yield block[start : start + step]
 
 
-def sample_of(points: NDArray) -> NDArray:
+def sample_of(points: NDArray, joint_map: JointMap | None = None) -> NDArray:
     """The x, y, z of a few frames, spread over those that have a person in them."""
-    middle = points[:, points.shape[1] * 3 // 4, :3]
+    probe = points.shape[1] * 3 // 4
+    if joint_map and (joint_map.pelvis or len(joint_map.names) < points.shape[1]):
+        probe = joint_map.used()[0]  # most markers, or Holistic's face, may be missing throughout
+    middle = points[:, probe, :3]
     seen = np.flatnonzero(np.isfinite(middle[:, 0]) & middle.any(axis=1))
     return points[seen[:: len(seen) // _SAMPLE_FRAMES + 1], :, :3]
 
@@ -145,41 +155,10 @@ def _joints(
         positions[where] = joints
         if confidence is not None:
             confidence[where] = joint_map.confidence(points[..., 3])
-        samples.append(sample_of(points))
+        samples.append(sample_of(points, joint_map))
     if clip.confidence is not None:
         confidence = np.empty((frames, len(joint_map.weights)), np.float32)
         confidence[slice(None) if places is None else places] = joint_map.confidence(
             clip.confidence
         )
-    return positions, confidence, sample_of(np.concatenate(samples))
-
-
-def _presence(
-    clip: Clip, video_id: str, timing: Timing, settings: SourceSettings, tally: Tally
-) -> NDArray[np.float32] | None:
-    if settings.presence_dir is None and clip.presence is None:
-        return None
-    times, folder = timing.times, settings.presence_dir
-    frames = np.arange(clip.shape[0]) if times is None else np.round(times * timing.fps)
-    if folder and (paths := presence_files(folder, [video_id + clip.suffix, video_id])):
-        span = int(frames[-1]) + 1 if len(frames) else 0
-        scores = read_presence(paths, span, timing.fps, settings, tally)
-    elif clip.presence is not None:
-        in_row_order = frames if timing.places is None else frames[timing.places]
-        scores = scores_by_frame(in_row_order, clip.presence)
-    else:
-        lacking = f"no presence file {folder}/{video_id}.npy (or .json, .csv, .txt)"
-        if settings.require_presence and len(frames):
-            raise DataError(
-                f"{lacking}. Add it, or give --set source.require_presence=false to count the "
-                "person as present in such videos"
-            )
-        tally.counts["videos.without_presence"] += 1
-        tally.warnings.append(f"{lacking}, so the person counts as present")
-        return None
-    if (highest := scores.max(initial=0)) > _HIGHEST_SCORE:
-        tally.warnings.append(
-            f"presence scores reach {highest:g}, where 0 to 1 is usual. "
-            "If they are percentages, check that window.min_presence is one too"
-        )
-    return scores
+    return positions, confidence, sample_of(np.concatenate(samples), joint_map)

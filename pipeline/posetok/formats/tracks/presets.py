@@ -31,3 +31,10 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 # What a tool's files say themselves, though other files with their suffix cannot.
 STATED_BY_FILES = {"amass": ("fps",), "gvhmr": ("up",), "wham": ("up",)}
+
+# Patterns for what a tool leaves beside its results, and what is no track.
+LEFT_BESIDE = {
+    "gvhmr": r"(^|/)preprocess/[^/]+\.pt$",
+    "amass": r"(^|/)shape\.npz$|_stagei\.npz$",
+    "humanml3d": r"(^|/)(Mean|Std)\.npy$",
+}

@@ -14,6 +14,7 @@ from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.presets import STATED_BY_FILES
 from posetok.formats.tracks.registry import READERS, reader_for, track_suffix
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
+from posetok.formats.tracks.side_files.folders import side_folders
 from posetok.formats.tracks.side_files.presence import presence_files
 from posetok.formats.tracks.side_files.rates import check_rate_table, rate_table
 from posetok.formats.tracks.suggest import explanation, suggest
@@ -23,7 +24,7 @@ from posetok.pose.track import Tally, Track
 
 log = logging.getLogger(__name__)
 
-READER_VERSION = 1  # what recipes hold; a reader's own version is in the registry
+_FOLDER_FLAGS = {"presence": "--presence-dir", "confidence": "source.confidence_dir"}
 
 
 def track_stem(file_name: str) -> str | None:
@@ -33,7 +34,12 @@ def track_stem(file_name: str) -> str | None:
 
 
 def read_tracks(
-    path: Path, video_id: str, settings: SourceSettings, tally: Tally, body: Body = H36M17, rows: range | None = None
+    path: Path,
+    video_id: str,
+    settings: SourceSettings,
+    tally: Tally,
+    body: Body = H36M17,
+    rows: range | None = None,
 ) -> Iterator[Track]:
     """Each video and person in the file, once. Ids that the file states replace `video_id`."""
     seen = set()
@@ -110,10 +116,9 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
         raise UsageError("\n".join(problems))
     if settings.fps_json is not None:
         check_rate_table(settings.fps_json)
-    folders = {"--presence-dir": settings.presence_dir, "source.confidence_dir": settings.confidence_dir}
-    for name, folder in folders.items():
-        if folder is not None and not folder.is_dir():
-            raise UsageError(f"{name} {folder} is not a folder")
+    for folder in side_folders(settings):
+        if not folder.path.is_dir():
+            raise UsageError(f"{_FOLDER_FLAGS[folder.kind]} {folder.path} is not a folder")
     if ".bvh" in suffixes and settings.units is None:
         log.info("BVH states no unit, so each file's scale is taken from its skeleton")
 

@@ -24,7 +24,9 @@ class Reader:
     # Under these presets a folder's tracks are its files alone; else they yield to other kinds.
     presets: tuple[str, ...] = ()
 
-    def clips(self, path: Path, settings: SourceSettings, rows: range | None = None) -> Iterator[Clip]:
+    def clips(
+        self, path: Path, settings: SourceSettings, rows: range | None = None
+    ) -> Iterator[Clip]:
         """`rows` is a part of the file, for a reader that can split one."""
         read_clips = importlib.import_module(self.module, _FOLDER).read_clips
         return read_clips(path, settings) if rows is None else read_clips(path, settings, rows)

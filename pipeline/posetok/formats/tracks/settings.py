@@ -77,7 +77,7 @@ class SourceSettings(Section):
         None, description="folder of per-joint confidence, one file per video"
     )
     confidence_skeleton: Skeleton | None = Field(
-        None, description="order of the joints in those files; the track's own if unset"
+        None, description="order of the joints in confidence files that do not show it"
     )
     key: str | None = Field(None, description="the array or column that holds joint positions")
     axes: str | None = Field(

@@ -1,11 +1,11 @@
 """Flags that would read a file, judged by its layout and the body in it. Only ever shown."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks.assemble import mapped, sample_of, small_blocks
@@ -21,9 +21,11 @@ from posetok.pose.mapping.declarations import (
     check_three_dimensional,
 )
 from posetok.pose.mapping.joint_map import JointMap
+from posetok.pose.mapping.names import plain_name
 from posetok.pose.mapping.rules import map_joints
 from posetok.pose.mapping.skeletons import SKELETONS, skeletons_of
 
+_FREEMOCAP = re.compile(r"body_3d_xyz\.|skeleton_3d\.npy|mediaPipeSkel_3d")
 # Whether a file is this tool's, from its name and the lines of its contents.
 _SIGNS: dict[str, Callable[[str, str], bool]] = {
     "bvh": lambda _, text: text.startswith("BVH"),
@@ -35,17 +37,18 @@ _SIGNS: dict[str, Callable[[str, str], bool]] = {
     "mdm": lambda _, text: "motion: " in text and "lengths: " in text and ", 22, 3, " in text,
     "mhformer": lambda _, text: text.startswith("reconstruction: "),
     "motionbert": lambda name, _: name == "X3D.npy",
-    "gvhmr": lambda _, text: "smpl_params_global." in text,
-    "wham": lambda _, text: "pose_world: " in text,
-    "aist": lambda _, text: "smpl_scaling: " in text,
-    "amass": lambda _, text: "mocap_framerate: " in text or "mocap_frame_rate: " in text,
-    "humanml3d": lambda _, text: text.startswith("array: ") and ", 263)" in text,
-    "freemocap": lambda name, text: "body_left_hip" in text or "_3d_xyz" in name,
+    "gvhmr": lambda _, text: text.startswith("SMPL parameters, as GVHMR"),
+    "wham": lambda _, text: text.startswith("SMPL parameters, as WHAM"),
+    "aist": lambda _, text: text.startswith("SMPL parameters, as AIST"),
+    "amass": lambda _, text: text.startswith("SMPL parameters, as AMASS"),
+    "humanml3d": lambda _, text: text.startswith("HumanML3D"),
+    "freemocap": lambda name, _: bool(_FREEMOCAP.search(name)),
 }
 _PRESET_BY_BODY: dict[tuple, str] = {
     ("h36m17", "m", "-y"): "motionbert",  # claims no unit, so it fits any lifter's output
     ("smpl22", "m", "+y"): "humanml3d",
     ("mediapipe33", "m", "-y"): "mediapipe",
+    ("mediapipe33", "mm", "+z"): "freemocap",
 }
 _USUAL_RATE = 30
 
@@ -55,6 +58,8 @@ def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) 
     preset = next((name for name, fits in _SIGNS.items() if fits(path.name, text)), None)
     own = given.model_dump(exclude_defaults=True)
     fixed = PRESETS[preset]["source"] | {"preset": preset} if preset else {}
+    if headerless := re.match(r"CSV with no header, which fits --skeleton (\w+)", text):
+        fixed |= {"skeleton": headerless[1]}
     settings = SourceSettings.model_validate(fixed | own)
     clips = reader.clips(path, settings)
     if (clip := next(clips, None)) is None:
@@ -63,12 +68,11 @@ def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) 
     yield f"first track: {frames:,} frames of {points} points"
 
     is_told = clip.names or clip.skeleton or settings.joints or not skeletons_of(points)
-    if is_told:
-        clip, joint_map = mapped(clip, settings, body)
-    blocks = [sample_of(block) for block in small_blocks(clip)]
-    sample = sample_of(np.concatenate(blocks or [np.empty((0, points, 3))]))
+    clip, joint_map = mapped(clip, settings, body) if is_told else (clip, None)
+    blocks = [sample_of(block, joint_map) for block in small_blocks(clip)]
+    sample = sample_of(np.concatenate(blocks or [np.empty((0, points, 3))]), joint_map)
     skeleton = None
-    if not is_told:
+    if joint_map is None:
         skeleton, _ = best_skeleton(sample) or (None, None)
         # 2D keypoints have human proportions in no joint order, and any order shows them as flat.
         joint_map = map_joints(SKELETONS[skeleton or skeletons_of(points)[0]], body=body)
@@ -109,10 +113,13 @@ def _flags(
 ) -> dict[str, str]:
     upright = physique.uprightness()
     units, up = clip.units or physique.units() or "relative", max(upright, key=upright.__getitem__)
-    preset = preset or _PRESET_BY_BODY.get((skeleton, units, up))
+    is_mediapipe = "lfootindex" in map(plain_name, clip.names or ())
+    preset = preset or _PRESET_BY_BODY.get(("mediapipe33" if is_mediapipe else skeleton, units, up))
     fixed = PRESETS[preset]["source"] if preset else {}
     stated = (*reader.states, *STATED_BY_FILES.get(preset or "", ()))
     assumed_up = fixed.get("up") or (clip.up if "up" in stated else None)
+    if clip.up and "up" not in reader.states:  # a model's world axes are no matter of doubt
+        up, upright = clip.up, dict.fromkeys(upright, 0) | {clip.up: 1}
     has_units = clip.units and "units" in stated
     has_units = has_units or ("units" in fixed and physique.fits(fixed["units"]))
     flags = {

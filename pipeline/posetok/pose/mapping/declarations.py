@@ -152,7 +152,7 @@ def check_not_in_image(points: NDArray, joint_map: JointMap) -> None:
         return
     pelvis = joint_map.positions(points)[:, 0]
     x, y, z = pelvis[np.isfinite(pelvis).all(axis=1)].T
-    if len(x) and ((0.02 < x) & (x < 1) & (0.02 < y) & (y < 3) & (abs(z) < 0.005)).mean() > 0.8:
+    if len(x) and ((x > 0.02) & (x < 1) & (y > 0.02) & (y < 3) & (abs(z) < 0.005)).mean() > 0.8:
         physique = Physique.of(points, joint_map)
         if physique and physique.uprightness()["+y"] < 0.5:  # a picture's y points down
             raise DataError(

@@ -141,7 +141,7 @@ def _trunk(rig: Rig, found: dict[str, int], chest: int, tiny: float) -> Points:
         first = {spine[0]: 1.0} if height[spine[0]] > tiny else halfway(spine[0], spine[1])
         points = {"spine1": first, "spine2": middle(spine[1:-1]), "spine3": {spine[-1]: 1.0}}
     elif raised := [joint for joint in spine if height[joint] > tiny]:
-        points = {"spine": middle(raised)}
+        points = {"spine1": {raised[0]: 1.0}, "spine2": middle(raised)}
     for side in "lr":
         if (collar := found.get(f"{side}collar")) and rig.lengths[collar] <= tiny:
             points[f"{side}collar"] = halfway(collar, found[f"{side}shoulder"])

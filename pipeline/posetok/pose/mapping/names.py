@@ -82,7 +82,11 @@ def rig_points(points: Points) -> Points:
         if name := _first(points, "", words):
             points.setdefault(joint, points[name])
     if {"spine", "spine1", "spine2"} <= points.keys() and "spine3" not in points:
-        points |= {"spine1": points["spine"], "spine2": points["spine1"], "spine3": points["spine2"]}
+        points |= {
+            "spine1": points["spine"],
+            "spine2": points["spine1"],
+            "spine3": points["spine2"],
+        }
     return points
 
 

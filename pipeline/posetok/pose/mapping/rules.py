@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Literal
 
 from posetok.errors import DataError
-from posetok.pose.body import H36M17, SMPL22, Body
+from posetok.pose.body import H36M17, Body
 from posetok.pose.mapping.joint_map import JointMap, Pelvis, Points, Weights, blend
 from posetok.pose.mapping.markers import marker_points
 from posetok.pose.mapping.names import (

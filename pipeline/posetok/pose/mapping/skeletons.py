@@ -3,9 +3,18 @@
 from typing import Literal
 
 from posetok.pose.body import H36M17, SMPL22
+from posetok.pose.mapping.rules import JointMap, map_joints  # noqa: F401
 
 Skeleton = Literal[
-    "h36m17", "coco17", "smpl22", "smpl24", "smplh52", "smplx55", "mediapipe33", "mediapipe543", "kinect25"
+    "h36m17",
+    "coco17",
+    "smpl22",
+    "smpl24",
+    "smplh52",
+    "smplx55",
+    "mediapipe33",
+    "mediapipe543",
+    "kinect25",
 ]
 
 
@@ -45,7 +54,6 @@ WITH_EXTRAS: dict[Skeleton, tuple[int, ...]] = {
     "smplx55": (127, 144),
     "mediapipe33": (75, 543, 553),
 }
-
 
 
 def skeletons_of(count: int) -> list[Skeleton]:
