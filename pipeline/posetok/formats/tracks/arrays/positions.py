@@ -19,6 +19,7 @@ from posetok.formats.tracks.arrays.stored import Stored
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.tables.columns import column_choices, ticks_per_second
+from posetok.formats.tracks.tables.marks import settle_marks
 
 _POSE_AXES = ["time", "joint", "xyz"]
 _FEWEST_FRAMES = 8  # a shorter second axis, after a longer first one, more likely counts people
@@ -43,7 +44,7 @@ def position_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> It
         return
     lengths = _lengths(arrays, key, counts, shape[0])
 
-    beside = facts_beside(arrays, key, counts, shape, settings)
+    beside, names = facts_beside(arrays, key, counts, shape, settings)
 
     def clip(index: tuple[int, ...], blocks: Iterator[NDArray]) -> Clip:
         suffix = "".join(f"_{i}" for i, count in zip(index, counts, strict=True) if count > 1)
@@ -60,7 +61,7 @@ def position_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> It
                     f"the {role} id changes from frame to frame. Save an array for each {role}, "
                     f"or ignore the ids with --set source.{role}_key="
                 )
-        return Clip(
+        made = Clip(
             (length, *shape[1:]),
             _first(length, blocks),
             suffix=suffix,
@@ -70,6 +71,7 @@ def position_clips(arrays: Mapping[str, Stored], settings: SourceSettings) -> It
             presence=own.get("presence"),
             fps=fps,
         )
+        return settle_marks(made, names.get("frame"), names.get("time"), settings)
 
     if array.strides is not None or outer != list(range(len(outer))):
         whole = array.read(np.float32).transpose(outer + inner)
@@ -124,13 +126,13 @@ def facts_beside(
     counts: list[int],
     shape: list[int],
     settings: SourceSettings,
-) -> dict[str, NDArray]:
-    """What the arrays next to the poses say about each batch entry, by role."""
+) -> tuple[dict[str, NDArray], dict[str, str]]:
+    """By role, what the arrays next to the poses say about each batch entry, and their names."""
     folder = key[: key.rfind(".") + 1]
     near = {
         n.removeprefix(folder): a for n, a in arrays.items() if n.startswith(folder) and n != key
     }
-    found = {}
+    found, names = {}, {}
     per_frame = dict.fromkeys(("frame", "time", "presence", "video", "person"), shape[:1])
     for role, own in (per_frame | {"confidence": shape[:2], "fps": shape[:0]}).items():
         # A key for ids is meant for the tables of a mixed corpus.
@@ -145,11 +147,11 @@ def facts_beside(
                     values = values - settings.first_frame
                 elif role == "time":
                     values = values / ticks_per_second(name, settings)
-                found[role] = np.broadcast_to(values, counts + own)
+                found[role], names[role] = np.broadcast_to(values, counts + own), name
                 break
             if getattr(settings, f"{role}_key", None):
                 raise DataError(f"expected {name} of shape {(*counts, *own)}, got {near[name]}")
-    return found
+    return found, names
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:

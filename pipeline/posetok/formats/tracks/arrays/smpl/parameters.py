@@ -18,6 +18,7 @@ from posetok.formats.tracks.arrays.smpl.layouts import Parameters
 from posetok.formats.tracks.arrays.stored import Stored
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
+from posetok.formats.tracks.tables.marks import settle_marks
 
 Arrays = Mapping[str, Stored]
 
@@ -108,10 +109,11 @@ def _clips(
             own = f"{suffix}_{index}" if frames > 1 else suffix
             yield Clip((1, JOINTS, 3), [pose[None]], suffix=own, **common)
         return
-    facts = facts_beside(near, body.key, [], [frames, JOINTS, 3], settings)
+    facts, names = facts_beside(near, body.key, [], [frames, JOINTS, 3], settings)
     marks = {"frames": "frame", "times": "time", "presence": "presence"}
     common |= {field: facts.get(role) for field, role in marks.items()}
-    yield Clip((frames, JOINTS, 3), blocks, suffix=suffix, **common)
+    clip = Clip((frames, JOINTS, 3), blocks, suffix=suffix, **common)
+    yield settle_marks(clip, names.get("frame"), names.get("time"), settings)
 
 
 def _check_rows(key: str, array: Stored, frames: int, widths: tuple[int, ...]) -> None:
