@@ -139,17 +139,17 @@ def test_bad_files_name_the_cause(read, content, message):
 @pytest.mark.parametrize(
     "layout", ["nested lists", "AlphaPose", "named", "x, y, score", "no header"]
 )
-def test_changed_text_gives_a_track_or_a_data_error(read, layout):
+def test_changed_text_gives_a_track_or_a_data_error(read, layout, tmp_path):
     suffix, content = LAYOUTS[layout]
     whole = json.dumps(content[:2]) if suffix == "json" else "".join(content.splitlines(True)[:3])
-    chance, refused = random.Random(0), 0
+    chance, refused, track = random.Random(0), 0, npy(tmp_path, MOTION[:2])
     for _ in range(40):
         at = chance.randrange(len(whole))
         try:
-            read(whole[:at] + chance.choice([*'",[]\n-x', "null"]) + whole[at + 1 :], suffix)
+            read(whole[:at] + chance.choice([*'",[]\n-x', "null"]) + whole[at + 1 :], suffix, track)
         except DataError:
             refused += 1
-    assert refused == 40  # at the least, it is too short for the track
+    assert 5 < refused < 40
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,16 @@ def test_vicon_counts_from_one_and_leaves_off_lost_markers(tmp_path):
         assert_allclose(track.times * 100, np.arange(10, 50))
 
 
+def test_two_subjects(tmp_path):
+    names = [f"{subject}:{joint}" for subject in ("Ann", "Bo") for joint in JOINTS]
+    both = np.concatenate([MM, OTHER * 1000], axis=1)
+    tracks = read_all(text(tmp_path / "a.csv", vicon(both, names=names)), units=None)
+    assert_array_equal(tracks["clip_ann"].positions, MM)
+    assert_array_equal(tracks["clip_bo"].positions, OTHER * 1000)
+    read_one(text(tmp_path / "a.trc", trc_text(both / 1000, names)), tally := Tally())
+    assert "only the first of Ann:, Bo:" in tally.warnings[0]
+
+
 def test_captury(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "BLOCK_VALUES", 1000)
     tally = Tally()

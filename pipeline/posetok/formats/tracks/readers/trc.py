@@ -17,6 +17,7 @@ from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.tables.marks import settle_marks
 from posetok.formats.tracks.text import length_unit, parse_numbers, simple_name, text_lines
+from posetok.pose.mapping.rules import people
 from posetok.pose.track import Units
 
 _AXIS_ROW = re.compile(r'[\t "]*[Xx]\d*(?:[\s"]|$)')
@@ -53,7 +54,8 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     clip = Clip(
         (len(frames), count, 3),
         (blocks.pop(0) for _ in range(len(blocks))),
-        names=header.markers,
+        names=tuple(name.rpartition(":")[2] for name in header.markers),  # Vicon adds "Subject:"
+        warnings=_other_people(header.markers),
         units=header.units,
         stated_frames=header.frames,
     )
@@ -68,6 +70,15 @@ def contents(path: Path) -> list[str]:
         f"TRC: {sum(1 for _ in lines)} frames {rate}, in {header.units}",
         f"{len(header.markers)} markers: {', '.join(header.markers)}",
     ]
+
+
+def _other_people(markers: tuple[str, ...]) -> tuple[str, ...]:
+    subjects = (
+        [prefix for prefix in people(markers) if ":" in prefix] if ":" in "".join(markers) else []
+    )
+    if len(subjects) < 2:
+        return ()
+    return (f"only the first of {', '.join(subjects)} is read. Export a file for each subject",)
 
 
 def _lines(path: Path) -> Lines:
@@ -106,7 +117,7 @@ def _header(lines: Lines) -> _Header:
     if len(cells) < 3:
         raise DataError("the header names no markers")
     limits.check_limit(len(cells) - 2, limits.MAX_POINTS, "markers")
-    markers = tuple(name.rpartition(":")[2] for name in cells[2:])  # Vicon adds "Subject:"
+    markers = tuple(cells[2:])
     frames = int(fields["numframes"]) if fields.get("numframes", "").isdecimal() else None
     return _Header(fps, other_rates, units, frames, fields.get("origdatastartframe", ""), markers)
 

@@ -10,7 +10,9 @@ from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.side_files.folders import SLACK_FRAMES, SideFolder
 from posetok.formats.tracks.timing import Timing
 from posetok.pose.body import H36M17, Body
-from posetok.pose.mapping.skeletons import SKELETONS, JointMap, map_joints
+from posetok.pose.mapping.joint_map import JointMap
+from posetok.pose.mapping.rules import map_joints
+from posetok.pose.mapping.skeletons import SKELETONS
 from posetok.pose.track import Tally, TrackId
 
 _COCO = SKELETONS["coco17"]

@@ -92,6 +92,11 @@ def _all_rows(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Row
     elif isinstance(source, str) and _holds_videos(seen[-1], source):
         for table in chain(seen, tables):
             yield from (video_row(table.row(i), source, settings) for i in range(len(table)))
+    elif isinstance(source, Wide) and not settings.joints and (subjects := source.by_subject()):
+        for table in chain(seen, tables):
+            for subject, own in subjects.items():
+                rows = frame_rows(table, own, settings)
+                yield replace(rows, owners=[(video, subject, fps) for video, _, fps in rows.owners])
     else:
         lookalikes = Lookalikes(settings)
         for table in chain(seen, tables):

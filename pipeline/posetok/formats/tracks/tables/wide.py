@@ -14,6 +14,7 @@ from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.tables.columns import CONFIDENCE_NAMES
 from posetok.formats.tracks.tables.points import body_points, numbered_order
 from posetok.formats.tracks.tables.table import Table
+from posetok.pose.mapping.rules import people
 
 _PART = f"(?P<part>x|y|z|{'|'.join(CONFIDENCE_NAMES)})"
 _SPELLINGS = (
@@ -37,6 +38,19 @@ class Wide:
         if table.stated.zeros_are_lost:
             poses[~poses[..., :3].any(axis=2)] = np.nan
         return poses
+
+    def by_subject(self) -> dict[str, "Wide"]:
+        """The points of each person, if there are several with prefixes such as `Ann:`."""
+        names = self.names or ()
+        prefixes = people(names) if any(":" in name for name in names) else []
+        subjects = [prefix for prefix in prefixes if prefix.endswith(":")]
+        split = {}
+        for prefix in subjects if len(subjects) > 1 else ():
+            own = [index for index, name in enumerate(names) if name.startswith(prefix)]
+            split[prefix[:-1]] = Wide(
+                tuple(names[index] for index in own), tuple(self.columns[index] for index in own)
+            )
+        return split
 
 
 def point_and_part(column: str) -> tuple[str, str] | None:
