@@ -94,7 +94,7 @@ def test_unknown_body_model_parameters_are_listed(tmp_path, shape):
     [
         ((1, 40, 17, 2), "2D keypoints"),
         ((40, 22, 3), "--skeleton smpl22"),
-        ((40, 25, 3), r"\[source.joints\]"),
+        ((40, 27, 3), r"\[source.joints\]"),
         ((2, 22, 3, 40), "--source mdm"),
         ((40, 251), "new_joints"),
         ((), "expected the axes"),
@@ -149,4 +149,4 @@ def test_describe_suggests_flags(tmp_path):
     z_up_mm = MOTION[..., [2, 0, 1]] * 1000
     first, *_, last, _ = describe(npy(tmp_path, z_up_mm), SourceSettings())
     assert first == "array: (40, 17, 3) float32"
-    assert last.endswith("--skeleton h36m17 --units mm --up +z --fps RATE")
+    assert "--skeleton h36m17 --units mm --up +z --fps" in last

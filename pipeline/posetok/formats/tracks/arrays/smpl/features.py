@@ -17,7 +17,7 @@ from posetok.formats.tracks.arrays.stored import Stored
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings
 
-_WIDTH = 263
+_WIDTH, _FPS = 263, 20
 
 
 def are_features(array: Stored) -> bool:
@@ -33,6 +33,8 @@ def feature_clip(array: Stored, settings: SourceSettings) -> Clip:
         skeleton="smpl22",
         units="m",
         up="+y",
+        # Other data sets borrow the features at their own rates.
+        fps=None if settings.fps or settings.fps_json else _FPS,
         notes=("joints and travel recovered from HumanML3D's 263 features",),
     )
 
