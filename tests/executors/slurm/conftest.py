@@ -46,7 +46,10 @@ class Cluster:
         return self.posetok(*self.command, *flags, **options)
 
     def start_waiting(self, *flags):
-        command = [*self.prefix, *POSETOK, *self.command, "--wait", *flags]
+        return self.start(*self.command, "--wait", *flags)
+
+    def start(self, *args):
+        command = [*self.prefix, *POSETOK, *args]
         return subprocess.Popen(
             command, env=environment(**self.env), stderr=subprocess.PIPE, text=True
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import POSETOK, rewritten, stamps, until
+from support import POSETOK, posetok, rewritten, stamps, until, write_windows
 
 pytestmark = pytest.mark.slurm
 
@@ -198,3 +198,87 @@ def test_plain_sbatch_script(cluster, array):
     cluster.shell("sbatch", "--wait", f"--array={array}", SBATCH_SCRIPT, *cluster.command)
     until(lambda: not cluster.queue())
     cluster.assert_like_local()
+
+
+def test_plain_sbatch_script_requeues_only_the_task_that_runs_out_of_time(cluster, saboteur):
+    for path in cluster.source.iterdir():
+        saboteur.hold_readers_of(path.name)
+    cluster.env["POSETOK"] = os.path.join(os.path.dirname(sys.executable), "posetok")
+    flags = ["--parsable", "--array=0-1", SBATCH_SCRIPT, *cluster.command, "--workers", 1]
+    job = cluster.shell("sbatch", *flags).strip()
+    until(lambda: len(saboteur.held()) == 2)
+    assert f"1:{job}" in cluster.queue("%K:%A")  # The last task has the array's own id.
+    cluster.shell("scancel", "--batch", "--signal=USR2", f"{job}_1")
+    until(lambda: "Restarts=1" in cluster.shell("scontrol", "show", "job", f"{job}_1"))
+    assert "Restarts=0" in cluster.shell("scontrol", "show", "job", f"{job}_0")
+
+
+@site(EXTRA_CONF="PartitionName=small Nodes=ALL MaxMemPerNode=100")
+def test_waiting_stops_on_a_job_that_cannot_start(cluster):
+    error = cluster.submit("--wait", "--set", "slurm.partition=small", expect=1).stderr
+    assert "cannot start (MaxMemPerLimit)" in error
+    cluster.posetok("cancel", cluster.out)
+    failing = cluster.shell("sbatch", "--parsable", "--wrap", "sleep 1; false").strip()
+    dependency = f"slurm.sbatch.dependency=afterok:{failing}"
+    error = cluster.submit("--wait", "--set", dependency, expect=1).stderr
+    assert "cannot start (DependencyNeverSatisfied)" in error
+
+
+@site(ACCT="1", EXTRA_CONF="AccountingStorageEnforce=limits,qos")
+def test_waiting_stops_on_a_limit_of_the_qos(cluster):
+    cluster.shell("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxWall=5")
+    error = cluster.submit("--wait", expect=1).stderr
+    assert "cannot start (QOSMaxWallDurationPerJobLimit)" in error
+
+
+@site(ACCT="1")
+def test_a_job_sent_to_another_cluster_is_followed_and_cancelled_there(cluster):
+    # From a login node whose own controller is not running, so only `-M lab` gets an answer.
+    conf = (cluster.home / "slurm" / "slurm.conf").read_text()
+    conf = conf.replace("ClusterName=lab", "ClusterName=home").replace("=16817", "=16816")
+    (cluster.home / "home.conf").write_text(conf + "MessageTimeout=1\n")
+    cluster.prefix = [*cluster.prefix, "env", f"SLURM_CONF={cluster.home}/home.conf"]
+    there = ["--set", "slurm.sbatch.clusters=lab"]
+    cluster.submit(*there, "--set", "slurm.sbatch.hold=true", env={"SLURM_CLUSTERS": "home"})
+    assert cluster.status()["shards"]["queued"] == 6
+    assert "Cancelled job" in cluster.posetok("cancel", cluster.out).stdout
+    assert cluster.queue() == []
+    cluster.submit(*there, "--wait")
+    cluster.assert_like_local()
+
+
+def test_a_deep_check_runs_as_an_array_and_leaves_nothing(cluster):
+    write_windows(cluster.source, 6, count=220)
+    posetok(*cluster.local, "--output-dir", cluster.out)
+    check = ["check", cluster.out, "--deep", "--executor", "slurm", "--set", "slurm.tasks=2"]
+    check += ["--set", "slurm.cpus_per_task=2"]
+    assert "of 2 tasks" in cluster.posetok(*check).stderr
+    assert cluster.queue("%T", "-t", "all") == ["COMPLETED"] * 2
+    assert cluster.submissions() == 0
+
+    path = cluster.out / "v04_tokens.jsonl"
+    stat = path.stat()
+    path.write_bytes(path.read_bytes().replace(b"_t_0>", b"_t_1>", 1))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert f"altered: {path}" in cluster.posetok(*check, expect=1).stdout
+
+    broken = ["--set", 'slurm.setup=["echo no such module", "exit 3"]']
+    result = cluster.posetok(*check, *broken, "--set", "slurm.max_resubmits=1", expect=1)
+    assert "| no such module" in result.stderr
+
+
+def test_ctrl_c_cancels_the_array_of_a_deep_check(cluster):
+    posetok(*cluster.local, "--output-dir", cluster.out)
+    check = [
+        "check",
+        cluster.out,
+        "--deep",
+        "--executor",
+        "slurm",
+        "--set",
+        "slurm.sbatch.hold=true",
+    ]
+    with cluster.start(*check) as process:
+        assert "Ctrl-C cancels it" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+    assert (process.returncode, cluster.queue(), cluster.submissions()) == (1, [], 0)

@@ -1,0 +1,24 @@
+"""The batch script, with stand-ins for SLURM's programs."""
+
+import os
+
+import pytest
+
+from posetok.executors.slurm.array import Array, ArrayTask
+from posetok.run.config import SlurmSettings
+
+
+@pytest.mark.parametrize("tasks", [1, 3])
+def test_dry_run_shows_the_script_that_submitit_sends(tmp_path, monkeypatch, tasks):
+    for program in ("sbatch", "srun"):
+        (tmp_path / program).write_text(f'#!/bin/sh\ncp "$1" {tmp_path}/sent\necho job 7\n')
+        (tmp_path / program).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    settings = SlurmSettings(setup=("module load x",), sbatch={"constraint": "zen4"})
+    array = Array(settings, "name", tmp_path / "the logs")
+    assert array.send([ArrayTask()] * tasks) == "7"
+    try:
+        shown = array.script(tasks)
+    except (ImportError, TypeError) as error:
+        pytest.fail(f"submitit has changed the private function that Array.script calls: {error}")
+    assert shown == (tmp_path / "sent").read_text()

@@ -1,0 +1,143 @@
+"""What a real cluster here cannot show: newer SLURMs' reasons, and NFS. The clock is simulated."""
+
+import errno
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from posetok.executors import local
+from posetok.executors.slurm import submit, waiting, watching
+from posetok.executors.slurm.array import ENDED
+from posetok.executors.slurm.scheduler import LiveTask
+from posetok.executors.slurm.submissions import ACCEPTED, RECORD, Queue, Submission
+from posetok.formats import atomic
+from posetok.run.job import Job
+from posetok.run.state.files import publish_numbered, seal, state_path
+from posetok.run.state.plan import load_plan
+from posetok.run.state.receipts import receipt_path
+from support import posetok, write_windows
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    def sleep(seconds):
+        clock.now += seconds
+        clock.tick()
+
+    clock = SimpleNamespace(now=0, sleep=sleep, monotonic=lambda: clock.now, tick=lambda: None)
+    monkeypatch.setattr(watching, "time", clock)
+    monkeypatch.setattr(atomic, "time", clock)
+    return clock
+
+
+def wait_on(clock, *reasons, seconds=3600):
+    tasks = [LiveTask("name", i, f"7_{i}", "PENDING", why, "") for i, why in enumerate(reasons)]
+    watching.follow(lambda: tasks if clock.now < seconds else [], lambda: 0, 1)
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "MaxMemPerLimit",
+        "QOSMaxWallDurationPerJobLimit",
+        "QOSMaxMemoryPerNode",
+        "AssocMaxCpuPerJobLimit",
+        "QOSMinGRES",
+        "QOSNotAllowed",
+        "PartitionTimeLimit",
+        "DependencyNeverSatisfied",
+        "launch failed requeued held",
+    ],
+)
+def test_a_reason_that_never_clears_ends_the_wait(clock, reason):
+    with pytest.raises(watching.StuckError, match=rf"job 7 cannot start \({reason}\)"):
+        wait_on(clock, reason)
+    assert clock.now < 5
+
+
+@pytest.mark.parametrize(
+    "reason",
+    ["QOSMaxJobsPerUserLimit", "AssocGrpCpuLimit", "PartitionDown", "Dependency", "JobHeldUser"],
+)
+def test_a_reason_that_may_clear_is_shown_once(clock, caplog, reason):
+    wait_on(clock, reason)
+    assert caplog.text.count(f"holding tasks back: {reason}") == 1
+
+
+def test_tasks_that_can_start_are_waited_for_beside_one_that_cannot(clock):
+    wait_on(clock, "Priority", "MaxMemPerLimit")
+    assert clock.now >= 3600
+
+
+def test_an_invalid_account_counts_only_if_it_lasts_and_accounts_are_enforced(clock, monkeypatch):
+    monkeypatch.setattr(watching, "enforces_accounts", lambda _: False)
+    wait_on(clock, "InvalidAccount")
+    monkeypatch.setattr(watching, "enforces_accounts", lambda _: True)
+    wait_on(clock, "InvalidAccount", seconds=clock.now + 600)
+    with pytest.raises(watching.StuckError, match=r"slurm\.account"):
+        wait_on(clock, "InvalidAccount", seconds=clock.now + 3600)
+
+
+@pytest.fixture
+def out(tmp_path):
+    source = write_windows(tmp_path / "in", 1)
+    posetok("tokenize", "--input-dir", source, "--output-dir", tmp_path / "out")
+    return tmp_path / "out"
+
+
+def wait_with_a_hidden_file(out, hidden, seconds, task_log, clock, monkeypatch):
+    """The run's one task has left the queue. Returns the survey, and when it was resubmitted."""
+    record = seal(Submission(1, "name", [[0]], {0: ""}, ".posetok/jobs/1"))
+    files = {RECORD: record, ACCEPTED: b"7", "7_0_log.out": task_log.encode()}
+    publish_numbered(state_path(out, "jobs"), 1, files)
+    away, resubmitted = hidden.rename(out.parent / "away"), []
+    clock.tick = lambda: clock.now >= seconds and away.exists() and away.rename(hidden)
+    monkeypatch.setattr(Queue, "look", lambda _: Queue([], []))
+    monkeypatch.setattr(submit, "submit", lambda *_: resubmitted.append(clock.now))
+    return waiting.wait_for(out, load_plan(out)), resubmitted
+
+
+@pytest.mark.parametrize("name", [".posetok/receipts/00000.json", "v00_tokens.jsonl"])
+def test_a_file_that_nfs_shows_a_minute_late_is_not_lost(out, name, clock, monkeypatch, caplog):
+    survey, resubmitted = wait_with_a_hidden_file(out, out / name, 61, ENDED, clock, monkeypatch)
+    assert (survey.whole, resubmitted) == (True, [])
+    assert "unfinished" not in caplog.text
+
+
+def test_a_task_that_was_cut_short_is_resubmitted_within_seconds(out, clock, monkeypatch):
+    hidden = receipt_path(out, 0)
+    survey, resubmitted = wait_with_a_hidden_file(out, hidden, 999, "Killed", clock, monkeypatch)
+    assert (survey.whole, len(resubmitted)) == (False, 2)
+    assert resubmitted[0] < 5
+
+
+def failing(function, number, times):
+    def fails(*args):
+        if next(failures, None):
+            raise OSError(number, os.strerror(number))
+        return function(*args)
+
+    failures = iter([True] * times)
+    return fails
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("times", [2, 99])
+def test_a_stale_handle_is_tried_again_and_never_stops_the_run(out, clock, monkeypatch, times):
+    receipt_path(out, 0).unlink()
+    monkeypatch.setattr(os, "replace", failing(os.replace, errno.ESTALE, times))
+    plan = load_plan(out)
+    local.run_shards(Job.of(out, plan), plan.shards, 1)
+    assert receipt_path(out, 0).exists() == (times == 2)
+
+
+def test_only_a_folder_may_lack_a_flush(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(os, "fsync", failing(os.fsync, errno.EINVAL, 2))
+    atomic.sync(tmp_path)
+    with pytest.raises(OSError, match="Invalid argument"):
+        atomic.sync(tmp_path / "file")
+    monkeypatch.setattr(os, "fsync", failing(os.fsync, errno.EIO, 1))
+    with pytest.raises(OSError, match="Input/output"):
+        atomic.sync(tmp_path)
