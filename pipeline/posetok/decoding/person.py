@@ -56,8 +56,8 @@ def _mover(opening: Floats, theirs: Floats, body: Body) -> Callable[[Floats], np
     """What gives poses their bones, and brings `opening` to where they start."""
     lengths = np.median(np.linalg.norm(theirs - theirs[:, body.parents], axis=2), axis=0)
     stride = travel_scale(opening[:_FLOOR_FRAMES], body) / travel_scale(theirs, body)
-    angle = leftward_angle(theirs[0], body) - leftward_angle(opening[0], body)
-    cos, sin = np.cos(angle), np.sin(angle)
+    start, goal = (leftward_angle(poses[0], body, ("hip", "shoulder")) for poses in (opening, theirs))
+    cos, sin = np.cos(goal - start), np.sin(goal - start)
     turn = np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]])
 
     def fitted(poses: Floats) -> np.ndarray:

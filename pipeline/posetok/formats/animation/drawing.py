@@ -25,9 +25,13 @@ def trunk_axis(poses: Floats, body: Body) -> Axis:
     return get_args(Axis)[2 * axis + (trunk[axis] < 0)]
 
 
-def leftward_angle(poses: NDArray[np.floating], body: Body) -> float:
-    """From +x towards +z, to where the left hip of (..., J, 3) +y-up poses usually points."""
-    left, right = (poses[..., body.joints.index(hip), :] for hip in ("l_hip", "r_hip"))
+def leftward_angle(
+    poses: NDArray[np.floating], body: Body, pairs: Sequence[str] = ("hip",)
+) -> float:
+    """From +x towards +z, to where the left of these pairs of joints usually lies. +y is up."""
+    left, right = (
+        poses[..., [body.joints.index(f"{side}_{pair}") for pair in pairs], :] for side in "lr"
+    )
     x, _, z = np.nansum((left - right).reshape(-1, 3), axis=0)
     return float(np.arctan2(z, x))
 
