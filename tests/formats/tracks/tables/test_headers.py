@@ -90,9 +90,10 @@ FORCES = lines([["Devices"], [1000], ["Frame", "Sub Frame", "Fx"], *([n, 0, 1] f
         FORCES + "\n" + vicon(OTHER, "Model Outputs") + vicon(),
         vicon() + vicon(OTHER, "Model Outputs"),
         vicon(np.concatenate([MM, MM], axis=1), names=[*JOINTS, *(f"*{n}" for n in range(17))]),
+        vicon().replace("\n", "\r\r\n"),
         motive(),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_capture_programs_header_gives_names_units_and_rate(tmp_path, content):
     tally = Tally()
@@ -246,8 +247,9 @@ def test_qualisys_without_a_row_of_column_names(tmp_path):
         (vicon().replace(".", ","), "decimal commas"),
         (vicon().replace("mm,mm,mm", "cm,cm,cm", 1), "several units: cm, mm"),
         (vicon().replace("l_knee", "l_nee"), "found no l_knee"),
+        (vicon(MM[:0], names=[f"m{n}" for n in range(2001)]), "over 2,000 points"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_bad_files_name_the_cause(tmp_path, content, message):
     with pytest.raises(DataError, match=message):

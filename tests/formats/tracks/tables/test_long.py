@@ -49,6 +49,8 @@ def save(request, tmp_path, monkeypatch):
 def test_rows_in_any_order(save, labels):
     rows = points(labels=labels, frames=KEPT, visibility=0.5)
     random.Random(0).shuffle(rows)
+    if isinstance(rows[0]["joint"], str):
+        rows[0]["joint"] = rows[0]["joint"].upper().replace("_", " ")
     track = read_one(save(rows))
     assert_array_equal(track.positions, MOTION[KEPT])
     assert_allclose(track.times * 30, KEPT)

@@ -12,7 +12,7 @@ from posetok.pose.track import Tally
 
 def read(shared, name, preset=None, **declared):
     settings = SourceSettings(**(PRESETS[preset]["source"] if preset else {}) | declared)
-    return list(read_tracks(shared / "tracks" / name, "clip", settings, Tally()))
+    return list(read_tracks(shared / "data/tracks" / name, "clip", settings, Tally()))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ _LONGEST_FRAME_STEP = 8  # whole numbers further apart are more likely milliseco
 def number_rows(lines: Sequence[Line], fewest: int = 3 * FEWEST_POINTS) -> list[Line]:
     """The lines from the first that is a long row of numbers."""
     for at, line in enumerate(lines):
-        if len(line.filled) >= fewest and not any(map(is_text, line.cells)):
+        if len(line.filled) >= fewest and sum(map(is_text, line.cells)) < fewest / 4:
             # Frames without a pose may come before it.
             while at and len(lines[at - 1].cells) == len(line.cells):
                 if any(map(is_text, lines[at - 1].cells)):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from posetok.errors import DataError
+from posetok.formats.tracks import limits
 from posetok.formats.tracks.arrays.keys import FEWEST_POINTS
 from posetok.formats.tracks.delimited.header import INDEX, Header, Line
 from posetok.formats.tracks.delimited.preamble import stated_above, vicon_section
@@ -34,6 +35,7 @@ def stacked_header(lines: Sequence[Line], at: int) -> Header | None:
     starts = [match.start() for match in re.finditer("xyz", letters)]
     if len(starts) < FEWEST_POINTS:
         return None
+    limits.check_limit(len(axes.cells), 8 * limits.MAX_POINTS, "columns")
     above = list(takewhile(lambda line: len(line.cells) > starts[-1] // 2, reversed(lines[:at])))
     if not (above := [line for line in above if any(line.cells[starts[0] :])]):
         return None
@@ -41,7 +43,7 @@ def stacked_header(lines: Sequence[Line], at: int) -> Header | None:
     points = max(above, key=lambda line: _rank_as_names(line, starts))
     owners = next((line for line in above if _has_label(line, {"individuals"})), None)
 
-    names = [_other_column(index, [axes, *below, points]) for index in range(len(axes.cells))]
+    names = [_other_column(index, [axes, points, *below]) for index in range(len(axes.cells))]
     names = ["" if letter != " " else name for name, letter in zip(names, letters, strict=True)]
     units = set()
     for start in starts:
@@ -105,5 +107,5 @@ def _rank_as_names(line: Line, starts: list[int]) -> tuple[bool, int]:
 
 def _other_column(index: int, rows: list[Line]) -> str:
     cells = (line.cells[index] for line in rows if index < len(line.cells))
-    name = next((c for c in cells if c and simple_name(c) not in _NAME_ROWS), "")
+    name = next((cell for cell in cells if cell and simple_name(cell) not in _NAME_ROWS), "")
     return "frame" if simple_name(name) in _FRAME_COLUMNS else name

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, dropwhile
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from posetok.formats.tracks.delimited.header import (
 from posetok.formats.tracks.delimited.preamble import MARKER_SECTION, vicon_section
 from posetok.formats.tracks.delimited.stacked import labels_below, stacked_header
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.formats.tracks.tables.columns import CONFIDENCE_NAMES, has_role
+from posetok.formats.tracks.tables.columns import COLUMNS, CONFIDENCE_NAMES, has_role
 from posetok.formats.tracks.tables.long import Long
 from posetok.formats.tracks.tables.rows import describe_table, find_columns, table_clips
 from posetok.formats.tracks.tables.table import Stated, Table
@@ -66,13 +66,15 @@ def _header(path: Path, settings: SourceSettings) -> Header:
 
 
 def _named(lines: list[Line], settings: SourceSettings) -> Header | None:
+    lines = [line for line in lines if line.filled]
     for at, line in enumerate(lines):
         if not (layout := find_columns(line.cells, settings)):
             if header := stacked_header(lines, at):
                 return header
             continue
         header = plain_header(line)
-        columns = [header.names.index(name) for name in _coordinates(layout)]
+        coordinates = set(_coordinates(layout))
+        columns = [index for index, name in enumerate(header.names) if name in coordinates]
         below = labels_below(lines[at + 1 : at + 2], columns)
         units = {length_unit(cell) for row in below for cell in row.cells} - {None}
         if len(units) == 1:
@@ -101,21 +103,17 @@ def _tables(path: Path, header: Header, settings: SourceSettings) -> Iterator[Ta
         points = (spelled[0] for spelled in map(point_and_part, header.names) if spelled)
         raise DataError(f"its points are too few for a body: {', '.join(dict.fromkeys(points))}")
 
-    @cache
-    def is_used(name: str) -> bool:
-        is_one_score = simple_name(name) in CONFIDENCE_NAMES or simple_name(name) in ("id", "name")
-        return name in used() or (has_role(name, settings) and not is_one_score)
-
-    used = cache(lambda: _used_columns(layout, settings))
+    is_used = cache(partial(_is_used, layout, settings))
     return csv_tables(path, header, _coordinates(layout), is_used)
 
 
-def _used_columns(layout: Wide | Long, settings: SourceSettings) -> set[str]:
+def _is_used(layout: Wide | Long, settings: SourceSettings, name: str) -> bool:
+    if has_role(name, settings) and simple_name(name) not in (*CONFIDENCE_NAMES, *COLUMNS["row"]):
+        return True
     if isinstance(layout, Long):
-        return {layout.point, *layout.values}
-    points = range(len(layout.columns))
-    with suppress(DataError):
-        clip = Clip((0, len(points), 3), [], names=layout.names)
-        used = set(chain(*joint_map_for(clip, settings).weights))
-        return {name for point in used for name in layout.columns[point]}
-    return set()  # the joints that it lacks are the better reason
+        return name in (layout.point, *layout.values)
+    points = {index for index, columns in enumerate(layout.columns) if name in columns}
+    with suppress(DataError):  # the joints that it lacks are then the better reason to give
+        clip = Clip((0, len(layout.columns), 3), [], names=layout.names)
+        return bool(points and points.intersection(chain(*joint_map_for(clip, settings).weights)))
+    return False

@@ -107,9 +107,7 @@ def _points(long: Long, table: Table, marks: NDArray, codes: dict[str, int]) -> 
     )
     others = {group for group in set(groups) if group and _NOT_THE_BODY.search(group)}
     rows["point"] = [
-        -1
-        if label is None or group in others
-        else codes.setdefault(label.removesuffix(".0"), len(codes))
+        -1 if label is None or group in others else codes.setdefault(_spelled(label), len(codes))
         for label, group in zip(labels, groups, strict=True)
     ]
     limits.check_limit(len(codes), limits.MAX_POINTS, f"different points in {long.point!r}")
@@ -119,6 +117,12 @@ def _points(long: Long, table: Table, marks: NDArray, codes: dict[str, int]) -> 
             where = table.where(int(unnamed.argmax()), long.point)
             raise DataError(f"{where} is empty. Give each row its point")
     return rows
+
+
+@lru_cache(maxsize=4096)
+def _spelled(label: str) -> str:
+    """One label for `Left Hip` and `left_hip`, and for 3 and 3.0."""
+    return re.sub(r"[\s_.]+", "_", label.lower().removesuffix(".0")).strip("_")
 
 
 def _arrange(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
+from posetok.formats.tracks import limits
 from posetok.formats.tracks.arrays.keys import FEWEST_POINTS
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.tables.columns import CONFIDENCE_NAMES
@@ -78,6 +79,7 @@ def find_wide(header: Sequence[str], as_written: bool = False) -> Wide | None:
     found = solid if len(solid) >= FEWEST_POINTS else planar
     if len(found) < FEWEST_POINTS:
         return None
+    limits.check_limit(len(found), limits.MAX_POINTS, "points")
     for point, first, second in clashes:
         if point in found:
             raise DataError(f"the columns {first!r} and {second!r} mean the same")
