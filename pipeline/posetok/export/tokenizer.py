@@ -13,6 +13,7 @@ from posetok.export.layout import Layout
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
 
 SIDECAR = "posetok_tokenizer.json"
+_SPECIAL = "additional_special_tokens"
 
 ORDINARY_TEXTS = (
     "A person walks forward, turns left and sits down.",
@@ -27,7 +28,7 @@ def export_tokenizer(base: str, output_dir: Path, layout: Layout, overwrite: boo
 
     def write(folder: Path) -> None:
         _merged(load_tokenizer(base), layout.vocabulary).save_pretrained(folder)
-        _unlist_special(folder, set(layout.vocabulary))
+        _mend_configs(folder, set(layout.vocabulary))
 
     def validate(folder: Path) -> Figures:
         tokenizer = load_tokenizer(str(folder))
@@ -63,16 +64,25 @@ def _merged(tokenizer: Any, tags: tuple[str, ...]) -> Any:
     return tokenizer
 
 
-def _unlist_special(folder: Path, tags: set[str]) -> None:
-    """Take pose tags off the saved lists of special tokens, which would make them special again."""
+def _mend_configs(folder: Path, tags: set[str]) -> None:
     for name in "tokenizer_config.json", "special_tokens_map.json":
-        if not (path := folder / name).exists():
-            continue
-        config = json.loads(path.read_bytes())
-        for key in "additional_special_tokens", "extra_special_tokens":
-            if isinstance(config.get(key), list):
-                config[key] = [token for token in config[key] if token_text(token) not in tags]
-        path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        if (path := folder / name).exists():
+            config = _for_transformers_4_and_5(json.loads(path.read_bytes()))
+            # A pose tag on this list would be made special again.
+            if listed := config.get(_SPECIAL):
+                config[_SPECIAL] = [token for token in listed if token_text(token) not in tags]
+            text = json.dumps(config, indent=2, ensure_ascii=False)
+            path.write_text(text + "\n", encoding="utf-8")
+
+
+def _for_transformers_4_and_5(config: dict[str, Any]) -> dict[str, Any]:
+    """Version 5 reads the names of version 4, but saves under new ones, on which 4 fails."""
+    if isinstance(config.get("extra_special_tokens"), list):
+        listed, extra = config.get(_SPECIAL) or [], config.pop("extra_special_tokens")
+        config[_SPECIAL] = listed + [token for token in extra if token not in listed]
+    if config.get("tokenizer_class") == "TokenizersBackend":
+        config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    return config
 
 
 def token_text(token: str | dict[str, Any]) -> str:
