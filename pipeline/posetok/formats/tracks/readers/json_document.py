@@ -7,7 +7,7 @@ from typing import Any
 from posetok.errors import DataError
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.formats.tracks.tables.columns import COLUMNS, FRAME_MARKS
+from posetok.formats.tracks.tables.columns import COLUMNS, marks_frames
 from posetok.formats.tracks.tables.rows import describe_table, table_clips
 from posetok.formats.tracks.tables.table import Table
 from posetok.formats.tracks.text import read_json, simple_name
@@ -49,7 +49,7 @@ def _rows_of_object(document: dict) -> list:
         if isinstance(value, list)
         and value
         and all(isinstance(row, dict) for row in value)
-        and not FRAME_MARKS.isdisjoint(map(simple_name, value[0]))
+        and any(map(marks_frames, value[0]))
         and any(isinstance(cell, list | dict) for row in value for cell in row.values())
     ]
     if len(lists) == 1:
