@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from posetok.codec.method import Fitted, Search, measure_windows, poses_of
 from posetok.codec.settings import TokenSettings
+from posetok.codec.xyz.kernel_curvature import choose_knots
 from posetok.codec.xyz.knots import Knots, quantize
 from posetok.pose.track import Windows
 
@@ -18,19 +19,9 @@ class CurvatureSearch(Search):
 
 
 def curvature_knots(poses: NDArray[np.float32], settings: TokenSettings) -> Knots:
-    paths = poses.swapaxes(1, 2)  # (N, 17, W, 3)
-    is_knot = np.ones(paths.shape[:3], np.bool_)
-    inner_frames = poses.shape[1] - 2
-    if inner_frames:
-        with np.errstate(over="ignore", invalid="ignore"):
-            squares = np.square(np.diff(poses, n=2, axis=1))
-            curvature = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
-        peak = curvature.max(axis=1).astype(np.float64)
-        most = settings.most_knots - 2
-        wanted = np.where(peak < settings.tau_high, min(2, most), most)
-        wanted[peak < settings.tau_low] = 0
-        # A stable sort ranks the later of two equal frames higher, on every CPU.
-        order = np.argsort(curvature.swapaxes(1, 2), axis=2, kind="stable")
-        chosen = np.arange(inner_frames) >= inner_frames - wanted[..., None]
-        np.put_along_axis(is_knot[..., 1:-1], order, chosen, axis=2)
-    return Knots(is_knot, quantize(paths[is_knot]))
+    count, frames, joints, _ = poses.shape
+    is_knot = np.zeros((count, joints, frames), np.bool_)
+    samples, scratch = np.empty((is_knot.size, 3), np.float32), np.empty(frames, np.float32)
+    limits = float(settings.tau_low), float(settings.tau_high), settings.most_knots - 2
+    choose_knots(np.ascontiguousarray(poses), *limits, scratch, is_knot, samples)
+    return Knots(is_knot, quantize(samples[: np.count_nonzero(is_knot)]))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.codec.pchip import interpolate
+from posetok.codec.xyz.kernel_curvature import write_knots
 from posetok.codec.xyz.vocabulary import (
     CLOSE_IDS,
     JOINT_COUNT,
@@ -45,21 +46,15 @@ class Knots:
 
     def token_ids(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
-        sizes = 4 * self.is_knot.sum(axis=2) + 2
-        sizes[:, 0] += 1  # the fps token
-        ends = np.cumsum(sizes).reshape(sizes.shape)
-        offsets = np.concatenate([[0], ends[:, -1]])
-        opens = ends - sizes
-        opens[:, 0] += 1
-
-        ids = np.empty(offsets[-1], np.int32)
-        ids[offsets[:-1]] = TOKEN_IDS[f"<fps_{FPS}>"]
-        ids[opens] = OPEN_IDS
-        ids[ends - 1] = CLOSE_IDS
-        window, joint, time = np.nonzero(self.is_knot)
-        # Before a knot come earlier knots, two tags per earlier joint and a token per window.
-        at = 4 * np.arange(len(time)) + 2 * (window * JOINT_COUNT + joint) + window + 2
-        ids[at] = TIME_IDS[joint, time]
-        for axis in range(3):
-            ids[at + 1 + axis] = LEVEL_ZERO_IDS[joint, axis] + self.levels[:, axis]
+        is_knot, levels = np.ascontiguousarray(self.is_knot), self.levels.astype(np.uint8, "C")
+        count, knots = len(is_knot), np.count_nonzero(is_knot)
+        ids = np.empty(count * (1 + 2 * JOINT_COUNT) + 4 * knots, np.int32)
+        offsets = np.zeros(count + 1, np.int64)
+        tables = (
+            TOKEN_IDS[f"<fps_{FPS}>"],
+            np.stack([OPEN_IDS, CLOSE_IDS]),
+            LEVEL_ZERO_IDS,
+            TIME_IDS,
+        )
+        write_knots(is_knot, levels.reshape(knots, 3), *tables, ids, offsets)
         return ids, offsets

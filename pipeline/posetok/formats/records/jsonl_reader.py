@@ -1,10 +1,8 @@
 """Frames, windows and tokens from JSON lines."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from itertools import islice
 from pathlib import Path
-from types import GenericAlias
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -16,6 +14,7 @@ from posetok.formats.json_text import json_lines, line_error, parse_record
 from posetok.formats.own_text import TEXT_COLUMNS
 from posetok.formats.records import channels
 from posetok.formats.records.blocks import refuse_other_body
+from posetok.formats.records.window_scanner import window_records
 from posetok.formats.records.window_sieve import WindowSieve
 from posetok.pose.body import Body
 from posetok.pose.track import Frames, Windows
@@ -30,10 +29,8 @@ def read_windows(path: Path, video_id: str, sieve: WindowSieve) -> Iterator[Wind
     frames = sieve.shape[0]
     for batch in _batched(_window_rows(path, sieve), -(-_BATCH_FRAMES // frames)):
         ids, states, stored = zip(*batch, strict=True)
-        with np.errstate(over="ignore"):
-            poses = np.array(states, np.float32)
         found = channels.stacked_channels(stored, frames)
-        yield from sieve.sift(Windows(video_id, np.array(ids, np.int64), poses, found))
+        yield from sieve.sift(Windows(video_id, np.array(ids, np.int64), np.array(states), found))
 
 
 def read_frames(path: Path, video_id: str, body: Body) -> Iterator[Frames]:
@@ -56,18 +53,10 @@ def first_keys(path: Path) -> list[str]:
 
 
 def _window_rows(path: Path, sieve: WindowSieve) -> Iterator[tuple[int, NDArray, Any]]:
-    decode = _strict_window_decoder(*sieve.shape[:2]).decode
-    for number, line in json_lines(path):
-        try:
-            record = msgspec.structs.asdict(decode(line))
-            states = _flattened(record["states"])
-        except (ValueError, RecursionError):
-            # NaN, null, a wrong shape or broken JSON: the general parser tells which.
-            record = parse_record(line, number, "window_id")
-            states = record.get("states", "absent")
+    for number, record in window_records(path, sieve.shape):
         window_id = _whole_number(record, "window_id", number)
         try:
-            poses = sieve.admitted(window_id, states)
+            poses = sieve.admitted(window_id, record.get("states", "absent"))
         except DataError as error:
             raise line_error(number, error) from error
         if texts := [name for name in TEXT_COLUMNS if record.get(name)]:
@@ -85,22 +74,6 @@ def _frame_row(line: bytes, number: int, body: Body) -> tuple[int, NDArray, np.f
         refuse_other_body("frames", joints.shape, body)
         raise line_error(number, f"`joints` is not {len(body.joints)} by 3 numbers") from error
     return _whole_number(record, "frame", number), pose, presence, record.get(channels.COLUMN)
-
-
-def _flattened(frames: tuple) -> NDArray[np.float64]:
-    """MessagePack lays nested floats out evenly, four times as fast as Python can flatten them."""
-    packed, joints = msgspec.msgpack.encode(frames), len(frames[0])
-    step = 3 + 28 * joints  # a list of 16 or more has 3 header bytes; a joint, 1; a float, 1
-    start = len(packed) - len(frames) * step + 5
-    return np.ndarray((len(frames), joints, 3), ">f8", packed, start, (step, 28, 9))
-
-
-@cache
-def _strict_window_decoder(frames: int, joints: int) -> "msgspec.json.Decoder[Any]":
-    frame = GenericAlias(tuple, (tuple[float, float, float],) * joints)
-    fields: list[Any] = [("window_id", _Int64), ("states", GenericAlias(tuple, (frame,) * frames))]
-    fields += [(name, Any, None) for name in (channels.COLUMN, *TEXT_COLUMNS)]
-    return msgspec.json.Decoder(msgspec.defstruct("Window", fields, gc=False))
 
 
 def _whole_number(record: dict[str, Any], key: str, number: int) -> int:

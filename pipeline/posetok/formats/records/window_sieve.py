@@ -31,7 +31,7 @@ class WindowSieve:
     def see_columns(self, names: Iterable[str]) -> None:
         self._notes = self._notes or unused_text_notes(names)
 
-    def admitted(self, window_id: int, states: Any) -> NDArray[np.floating] | None:
+    def admitted(self, window_id: int, states: Any) -> NDArray[np.float32] | None:
         """A window that came as anything at all, ready for `sift`; None if it is dropped."""
         array = states if isinstance(states, np.ndarray) else _array(states)
         if array is not None and array.ndim:
