@@ -66,7 +66,7 @@ def is_missing(cell: str) -> bool:
 def is_text(cell: str) -> bool:
     """Whether a cell holds something other than a number or the lack of one."""
     try:
-        float(cell.translate(_TYPED_MINUS).replace(",", "."))
+        float((cell if cell.isascii() else cell.translate(_TYPED_MINUS)).replace(",", "."))
     except ValueError:
         return not is_missing(cell)
     return False

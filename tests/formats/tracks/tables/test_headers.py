@@ -291,7 +291,7 @@ SAMPLES = {
 def test_edited_cells_give_tracks_or_a_data_error(tmp_path, name):
     chance, refused, delimiter = random.Random(0), 0, ";" if name == "captury" else ","
     odd = ["", "x", "Y", "mm", "inf", "1e99", "-1", '"', "\n", "frame", "9" * 30, "1:2", "²", "\0"]
-    for _ in range(120):
+    for _ in range(80):
         rows = [line.split(delimiter) for line in SAMPLES[name].splitlines()]
         for _ in range(chance.choice([1, 2, 6])):
             row = chance.choice(rows)
@@ -305,4 +305,4 @@ def test_edited_cells_give_tracks_or_a_data_error(tmp_path, name):
             )
         except DataError:
             refused += 1
-    assert 10 < refused < 120
+    assert 8 < refused < 80

@@ -14,35 +14,30 @@ from posetok.formats.tracks.tables.columns import COLUMNS, marks_frames
 from posetok.formats.tracks.tables.table import Stated, Table
 from posetok.formats.tracks.text import is_text, simple_name, text_lines
 
+Row = tuple[int, list[str], bool]  # line number, cells, and whether a line break ends it
 
-class _Rows:
-    """Numbered rows of cells, without blank lines, comments and the header's repeats."""
 
-    def __init__(self, path: Path, header: Header) -> None:
-        self._header = header
-        self.ended = True  # whether the last line read has its line break
-        spaced = header.delimiter != "\t"
-        lines = self._lines(islice(text_lines(path), header.line, None))
-        self._reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=spaced)
+def _rows(path: Path, header: Header) -> Iterator[Row]:
+    """The rows without blank lines, comments and the header's repeats."""
+    last = ""
 
-    def _lines(self, lines: Iterator[str]) -> Iterator[str]:
-        for line in lines:
-            self.ended = line.endswith("\n")
-            yield line
+    def lines() -> Iterator[str]:
+        nonlocal last
+        for last in islice(text_lines(path), header.line, None):  # noqa: UP028
+            yield last
 
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        header = self._header
-        starts, width = {cells[0] for cells in header.repeats}, len(header.names)
-        try:
-            for cells in self._reader:
-                fits = len(cells) >= width and not "".join(cells[width:]).strip()
-                if not fits and (not "".join(cells).strip() or cells[0].startswith("#")):
-                    continue
-                repeat = cells[0].strip() in starts and tuple(map(str.strip, cells))
-                if repeat not in header.repeats:
-                    yield header.line + self._reader.line_num, cells
-        except csv.Error as error:
-            raise not_csv(error) from error
+    spaced = header.delimiter != "\t"
+    reader = csv.reader(lines(), delimiter=header.delimiter, skipinitialspace=spaced)
+    starts, width = {cells[0] for cells in header.repeats}, len(header.names)
+    try:
+        for cells in reader:
+            fits = len(cells) >= width and not "".join(cells[width:]).strip()
+            if not fits and (not "".join(cells).strip() or cells[0].startswith("#")):
+                continue
+            if not (cells[0].strip() in starts and tuple(map(str.strip, cells)) in header.repeats):
+                yield header.line + reader.line_num, cells, last.endswith("\n")
+    except csv.Error as error:
+        raise not_csv(error) from error
 
 
 def csv_tables(
@@ -57,44 +52,50 @@ def csv_tables(
     """
     width, wanted = len(header.names), set(numeric)
     places = [index for index, name in enumerate(header.names) if name in wanted]
-    rows, numbered = _Rows(path, header), simple_name(header.names[0]) in COLUMNS["frame"]
+    rows, numbered = _rows(path, header), simple_name(header.names[0]) in COLUMNS["frame"]
     batch: dict[int, list[str]] = {}
-    most = 0  # cells in a row, where the header does not name them all
-    for line, cells in rows:
-        if places and _is_heading(cells, places, numbered) and (rows.ended or len(cells) >= width):
+    most = 0  # cells that a row may fill
+    for line, cells, ended in rows:
+        if places and _is_heading(cells, places, numbered) and (ended or len(cells) >= width):
             header = replace(header, stated=_without_rest(rows, line, cells, places, header))
             break
-        if header.long_rows:
-            most = most or max([len(cells), *map(len, header.repeats)])
-        spare = "".join(cells[max(width, most) :]).strip()
-        # Decimal commas between commas would nearly double the cells, and shift them all.
-        spare = spare or (header.long_rows and header.delimiter == "," and _doubled(cells, header))
-        if spare or (len(cells) < width and not (header.short_rows and rows.ended)):
-            raise DataError(
-                f"line {line} has {len(cells)} cells and the header {width}. "
-                + (
-                    "The file was cut short; export or copy it again"
-                    if len(cells) < width and not rows.ended
-                    else "Leave missing values empty, and write decimal commas only between "
-                    "semicolons or tabs"
-                )
-            )
+        if len(cells) != width:
+            most = most or _most_cells(header, cells)
+            cells = _fitted(header, (line, cells, ended), most)
         if len(batch) * width >= limits.BLOCK_VALUES:
             yield from _table(header, batch, is_used)
             batch = {}
-        batch[line] = cells[:width] + [""] * (width - len(cells))
+        batch[line] = cells
     yield from _table(header, batch, is_used)
 
 
-def _doubled(cells: list[str], header: Header) -> bool:
-    return len(cells) > 1.5 * max(map(len, header.repeats))
+def _most_cells(header: Header, first: list[str]) -> int:
+    if not header.long_rows:
+        return len(header.names)
+    named = max(map(len, header.repeats))
+    # Decimal commas between commas nearly double the cells, and shift them all.
+    return named if header.delimiter == "," and len(first) > 1.5 * named else max(named, len(first))
+
+
+def _fitted(header: Header, row: Row, most: int) -> list[str]:
+    (line, cells, ended), width = row, len(header.names)
+    is_short = len(cells) < width and not (header.short_rows and ended)
+    if is_short or "".join(cells[most:]).strip():
+        advice = (
+            "The file was cut short; export or copy it again"
+            if is_short and not ended
+            else "Leave missing values empty, and write decimal commas only between semicolons "
+            "or tabs"
+        )
+        raise DataError(f"line {line} has {len(cells)} cells and the header {width}. {advice}")
+    return cells[:width] + [""] * (width - len(cells))
 
 
 def _is_heading(cells: list[str], places: list[int], numbered: bool) -> bool:
     """`numbered` says that a frame's row begins with its number."""
     if numbered and len(cells) <= places[-1] and is_text(cells[0]):
         return True
-    if places[0] < len(cells) and cells[places[0]][-1:].isdigit() and not is_text(cells[places[0]]):
+    if places[0] < len(cells) and cells[places[0]] and not is_text(cells[places[0]]):
         return False
     own = [cells[index] for index in places if index < len(cells) and cells[index].strip()]
     if own:
@@ -105,7 +106,7 @@ def _is_heading(cells: list[str], places: list[int], numbered: bool) -> bool:
 
 
 def _without_rest(
-    rows: _Rows, line: int, heading: list[str], places: list[int], header: Header
+    rows: Iterator[Row], line: int, heading: list[str], places: list[int], header: Header
 ) -> Stated:
     """What follows the frames is left out, unless it could be more of them."""
     title = next(filter(None, map(str.strip, heading)))[:40]
@@ -114,7 +115,7 @@ def _without_rest(
     if simple_name(title) in VICON_SECTIONS[1:]:
         return noted
     has_long_rows = False
-    for later, cells in rows:
+    for later, cells, _ in rows:
         numbers = [not is_text(c) for i in places if i < len(cells) and (c := cells[i].strip())]
         if len(numbers) > len(places) / 2 and all(numbers):
             if 0 <= len(cells) - len(header.names) <= 1:

@@ -101,7 +101,9 @@ class Table:
 
     def labels(self, name: str | None) -> list[str | None]:
         """A column as text, None where it is empty; all None without a column."""
-        column = [None] * len(self) if name is None else self.columns[name]
+        if name is None:
+            return [None] * len(self)
+        column = self.columns[name]
         values = column.to_pylist() if isinstance(column, pa.Array) else column
         # Data frames turn whole numbers into floats as soon as one is missing.
         whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
