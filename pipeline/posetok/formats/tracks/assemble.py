@@ -128,7 +128,7 @@ def small_blocks(clip: Clip) -> Iterator[NDArray]:
 def sample_of(points: NDArray, joint_map: JointMap | None = None) -> NDArray:
     """The x, y, z of a few frames, spread over those that have a person in them."""
     probe = points.shape[1] * 3 // 4
-    if joint_map and (joint_map.pelvis or len(joint_map.names) < points.shape[1]):
+    if joint_map and (joint_map.pelvis or points.shape[1] >= len(SKELETONS["mediapipe543"])):
         probe = joint_map.used()[0]  # most markers, or Holistic's face, may be missing throughout
     middle = points[:, probe, :3]
     seen = np.flatnonzero(np.isfinite(middle[:, 0]) & middle.any(axis=1))

@@ -56,7 +56,9 @@ def _repeated_trials(paths: Sequence[str]) -> list[str]:
     trials = defaultdict(list)
     for path in paths:
         if path.endswith(".trc"):
-            trials[_STEPS.sub("", _STEP_FOLDERS.sub("", path))].append(path)
+            # OpenCap may put a trial into a folder of its own name.
+            trial = _STEPS.sub("", _STEP_FOLDERS.sub("", path))
+            trials[re.sub(r"(^|/)([^/]+)/(?=\2\.trc$)", r"\1", trial)].append(path)
     repeated = [copies for copies in trials.values() if len(copies) > 1]
     if not repeated:
         return []

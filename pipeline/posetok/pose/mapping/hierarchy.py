@@ -129,6 +129,8 @@ def _trunk(rig: Rig, found: dict[str, int], chest: int, tiny: float) -> Points:
     top = height[line[-1]]
     spine = [joint for joint in line if height[joint] < top - tiny]
     spine = spine[:1] + [joint for joint in spine[1:] if rig.lengths[joint] > tiny]
+    if len(spine) > 3 and height[spine[0]] <= tiny:
+        del spine[0]  # it lies on the pelvis, and three real joints follow
 
     def halfway(one: int, other: int) -> dict[int, float]:
         return blend([({one: 1.0}, 0.5), ({other: 1.0}, 0.5)])

@@ -78,6 +78,8 @@ def rig_points(points: Points) -> Points:
         for joint, words in (_LIMB_WORDS | others).items():
             if side + joint not in points and (name := _first(points, side, words)):
                 points[side + joint] = points.pop(name)
+        if f"{side}ankle" not in points:
+            points.pop(f"{side}foot", None)  # a toe, which must not stand in for the ankle
     for joint, words in _TRUNK_WORDS.items():
         if name := _first(points, "", words):
             points.setdefault(joint, points[name])

@@ -35,9 +35,7 @@ def _evenly_spaced(batch: list[tuple[int, str]], width: int, columns: Sequence[i
     try:
         table = csv.read_csv(
             pa.BufferReader(data),
-            csv.ReadOptions(
-                column_names=list(map(str, range(width))), use_threads=False, block_size=len(data)
-            ),
+            csv.ReadOptions(column_names=list(map(str, range(width))), use_threads=False),
             csv.ParseOptions(delimiter=separator, quote_char=False),
             csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
         )
