@@ -1,5 +1,6 @@
 import csv
 import json
+import pickle
 import re
 
 import numpy as np
@@ -7,10 +8,14 @@ import pytest
 
 import posetok as api
 from posetok.codec.registry import METHODS
+from posetok.export.corpus.options import CorpusOptions
 from posetok.export.corpus.splits import is_held_out
+from posetok.export.megatron.dataset import export_megatron
+from posetok.export.text import export_text
 from posetok.formats.records.read import read_tokens
 from posetok.pose.body import H36M17
 from posetok.pose.synthetic import synthetic_motion
+from support import outputs
 
 # The first has a gap from 1.6 to 3.2 s.
 VIDEOS = {"000001": [*range(0, 48, 8), 96, 104], "M000001": [0, 8], "000002": [0], "b": [0, 8]}
@@ -200,3 +205,30 @@ def test_megatron_holds_the_same_documents(export, out, posetok, pose_tokenizer,
         assert np.diff(bounds).max() <= 700
     said = posetok("export", "megatron", out, *flags, "--eod-token", "l", code=2)
     assert "holds the token that ends a document" in said
+
+
+def test_any_number_of_workers_gives_the_same_bytes(make_run, posetok, pose_tokenizer, tmp_path):
+    out = make_run(VIDEOS, "--shard-mb", 0.001)
+    assert len(list(out.glob(".posetok/receipts/*"))) > 2
+    (tmp_path / "c.csv").write_text("video_id,text\n" + "".join(f"{v},left\n" for v in VIDEOS))
+    flags = ["--captions", tmp_path / "c.csv", "--mirror", "--max-tokens", 700]
+    flags += ["--tokenizer", pose_tokenizer(), "--val-fraction", 0.5, "--seed", 1]
+    files = []
+    for workers in 1, 3:
+        folder, common = tmp_path / str(workers), [out, *flags, "--workers", workers]
+        posetok("export", "text", *common, "--output-dir", folder)
+        posetok("export", "megatron", *common, "--output-prefix", folder / "p")
+        files.append({path.name: path.read_bytes() for path in folder.iterdir()})
+    assert files[0] == files[1] and len(files[0]) == 8
+
+
+def test_parts_may_go_to_another_host_and_run_twice(out, pose_tokenizer, tmp_path):
+    def elsewhere(function, parts):
+        copies = pickle.loads(pickle.dumps(parts * 2))
+        return pickle.loads(pickle.dumps(list(map(function, copies))))[: len(parts)]
+
+    options = CorpusOptions(template="Motion: {motion}", max_tokens=700)
+    for mapper, name in (map, "here"), (elsewhere, "there"):
+        export_text(out, tmp_path / name, options, pose_tokenizer(), mapper)
+        export_megatron(out, pose_tokenizer(), tmp_path / name / "p", options, mapper=mapper)
+    assert outputs(tmp_path / "here") == outputs(tmp_path / "there")

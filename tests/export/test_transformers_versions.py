@@ -53,7 +53,7 @@ def test_the_config_uses_only_names_that_both_know(posetok, listing_base, tmp_pa
 
 @pytest.mark.skipif(not OTHER, reason="POSETOK_OTHER_PYTHON is not set")
 @pytest.mark.parametrize("base", [None, "openai-community/gpt2", "google-t5/t5-small"])
-def test_both_directions(listing_base, tmp_path, base):
+def test_both_directions_with_the_other_transformers(listing_base, tmp_path, base):
     for exporter, folder in (sys.executable, tmp_path / "here"), (OTHER, tmp_path / "there"):
         flags = ["--base", base or listing_base, "--output-dir", folder]
         output_of(exporter, "-m", "posetok", "export", "tokenizer", *flags)

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from posetok.cli.executor_options import executor_options, mapper_for
 from posetok.cli.options import debug_option
 
 if TYPE_CHECKING:
+    from posetok.export.corpus.options import CorpusOptions
     from posetok.export.publish import Figures, Published
+    from posetok.run.executor import Mapper
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -68,8 +71,16 @@ corpus_options = _together(
     click.option(
         "--max-tokens", type=click.IntRange(1), metavar="N", help="split longer documents"
     ),
+    executor_options,
     debug_option,
 )
+
+
+def _corpus_and_mapper(out: Path, options: dict[str, Any]) -> tuple["CorpusOptions", "Mapper"]:
+    from posetok.export.corpus.options import CorpusOptions
+
+    mapper = mapper_for(out, *map(options.pop, ("workers", "executor", "assignments")))
+    return CorpusOptions(**options), mapper
 
 
 def _agent_tags_option(default: bool) -> Decorator:
@@ -165,14 +176,12 @@ def megatron(
     out: Path, tokenizer: Path, output_prefix: str, eod_token: str | None, **options: Any
 ) -> None:
     """Write the finished run in OUT as Megatron-LM's indexed .bin and .idx."""
-    from posetok.export.corpus.options import CorpusOptions
     from posetok.export.megatron.dataset import export_megatron
 
     if output_prefix.rpartition("/")[2] in ("", ".", ".."):  # Path would drop a final slash
         raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")
-    _print(
-        export_megatron(out, tokenizer, Path(output_prefix), CorpusOptions(**options), eod_token)
-    )
+    corpus, mapper = _corpus_and_mapper(out, options)
+    _print(export_megatron(out, tokenizer, Path(output_prefix), corpus, eod_token, mapper))
 
 
 @export.command()
@@ -190,12 +199,13 @@ def text(out: Path, output_dir: Path, tokenizer: Path | None, **options: Any) ->
 
     Without --captions, they are taken from the text column of the run's inputs.
     """
-    from posetok.export.corpus.options import CAPTION_THEN_MOTION, CorpusOptions
+    from posetok.export.corpus.options import CAPTION_THEN_MOTION
     from posetok.export.text import export_text
 
     if options["template"] is None:
         options["template"] = CAPTION_THEN_MOTION
-    _print(export_text(out, output_dir, CorpusOptions(**options), tokenizer))
+    corpus, mapper = _corpus_and_mapper(out, options)
+    _print(export_text(out, output_dir, corpus, tokenizer, mapper))
 
 
 @export.command()

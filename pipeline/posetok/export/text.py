@@ -3,12 +3,13 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
 from posetok.codec.decoder import decode_text
 from posetok.errors import DataError
-from posetok.export.corpus.corpus import Corpus, Executor, join_pieces
+from posetok.export.corpus.corpus import Corpus, join_pieces
 from posetok.export.corpus.documents import Document, count_words
 from posetok.export.corpus.options import CorpusOptions
 from posetok.export.corpus.part import Written
@@ -21,6 +22,7 @@ from posetok.export.publish import (
 )
 from posetok.export.token_run import TokenRun
 from posetok.export.tokenizer_ids import TokenizerIds
+from posetok.run.executor import Mapper
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +38,8 @@ class _Row(msgspec.Struct, gc=False):
 
 
 class _Piece:
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("wb", buffering=1 << 20)
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
         self._first_windows = 0
 
     def add(self, document: Document) -> None:
@@ -45,10 +47,9 @@ class _Piece:
         self._file.write(msgspec.json.encode(row) + b"\n")
         self._first_windows = self._first_windows or document.windows
 
-    def close(self) -> tuple[int, int]:
+    def finish(self) -> tuple[int, int]:
         """Its size, and the windows of its first document."""
-        with self._file:
-            return self._file.tell(), self._first_windows
+        return self._file.tell(), self._first_windows
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,8 @@ class _Lines:
     def count_prose(self, before: str, after: str) -> int:
         return (self.tokenizer.count_prose if self.tokenizer else count_words)(before, after)
 
-    def piece(self, path: Path) -> _Piece:
-        return _Piece(path)
+    def piece(self, file: BinaryIO) -> _Piece:
+        return _Piece(file)
 
 
 def export_text(
@@ -67,7 +68,7 @@ def export_text(
     output_dir: Path,
     options: CorpusOptions,
     tokenizer: Path | None = None,
-    executor: Executor = map,
+    mapper: Mapper = map,
 ) -> Published:
     require_outside_runs(output_dir, out)
     run = TokenRun.open(out)
@@ -75,7 +76,7 @@ def export_text(
     corpus, written = Corpus(run, options), Written()
 
     def write(folder: Path) -> None:
-        written.add(corpus.write(form, folder, executor))
+        written.add(corpus.write(form, folder, mapper))
         for split, pieces in written.pieces.items():
             join_pieces((path for path, _ in pieces), folder / f"{split}.jsonl")
 

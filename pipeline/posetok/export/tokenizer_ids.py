@@ -1,7 +1,7 @@
 """The ids that a saved tokenizer gives to pose tags and to the prose around them."""
 
 import json
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ class TokenizerIds:
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _loaded, (self.folder, self.layout)
+        return TokenizerIds, (self.folder, self.layout)
 
     @cached_property
     def size(self) -> int:
@@ -64,14 +64,6 @@ class TokenizerIds:
             what = f"not a token of {self.folder}" if id_ is None else "a pose token"
             raise UsageError(f"{token!r} is {what}. Give another --eod-token")
         return token, id_
-
-
-_loaded_once = lru_cache(maxsize=1)(TokenizerIds)
-
-
-def _loaded(folder: Path, layout: Layout) -> TokenizerIds:
-    """A worker gets the tokenizer with each part, and reads it with the first."""
-    return _loaded_once(folder, layout)
 
 
 def layout_flags(layout: Layout) -> str:

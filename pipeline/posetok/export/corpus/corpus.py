@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from posetok.errors import DataError, UsageError
@@ -15,14 +15,13 @@ from posetok.export.corpus.splits import hashed_split, listed_splits, split_list
 from posetok.export.corpus.template import Template
 from posetok.export.publish import Figures, ValidationFailed
 from posetok.export.token_run import TokenRun
+from posetok.formats.atomic import refresh
 from posetok.formats.captions.caption import Caption
 from posetok.formats.captions.read import own_captions, read_captions
+from posetok.run.executor import Mapper
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
-
-# Like `map`: it gives the results in the parts' order.
-Executor = Callable[[Callable[[Part], Written], Sequence[Part]], Iterable[Written]]
 
 
 class Corpus:
@@ -45,8 +44,9 @@ class Corpus:
             self.split_names = [name for name, share in shares.items() if share]
             self._splits = self._hashed_splits(by_track)
 
-    def write(self, form: Form, scratch: Path, executor: Executor) -> Written:
-        options = self._options
+    def write(self, form: Form, staged: Path, mapper: Mapper) -> Written:
+        """Write the pieces beside an export's staging folder, where they will not be published."""
+        options, scratch = self._options, staged.absolute().with_name("pieces")
         cutter = Cutter(
             self._grammar,
             self._run.unbroken_steps,
@@ -62,10 +62,11 @@ class Corpus:
             names = [track.name for track in tracks]
             splits = {name: self._splits[name] for name in names if name in self._splits}
             own = {name: captions[name] for name in names if name in captions}
-            parts.append(Part(paths, splits, own, cutter, form, scratch.absolute() / str(index)))
+            parts.append(Part(paths, splits, own, cutter, form, scratch / str(index)))
         written = Written()
-        for each in executor(Part.write, [part for part in parts if part.paths]):
+        for each in mapper(Part.write, [part for part in parts if part.paths]):
             written.add(each)
+        refresh(scratch)
         if (windows := written.counts["windows_read"]) != self._run.windows:
             raise ValidationFailed(f"{windows} windows were read; the run has {self._run.windows}")
         if not written.pieces:

@@ -2,15 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.export.corpus.documents import Cutter, Document
 from posetok.export.token_run import TrackTokens, read_tracks_tokens
+from posetok.formats.atomic import replacing
 from posetok.formats.captions.caption import Caption
 
 
@@ -19,8 +21,8 @@ class Piece(Protocol):
 
     def add(self, document: Document) -> None: ...
 
-    def close(self) -> Any:
-        """Finish the file, and give what joining it to the others needs to know."""
+    def finish(self) -> Any:
+        """Write what is held back, and give what joining it to the others needs to know."""
 
 
 class Form(Protocol):
@@ -28,7 +30,7 @@ class Form(Protocol):
 
     def count_prose(self, before: str, after: str) -> int: ...
 
-    def piece(self, path: Path) -> Piece: ...
+    def piece(self, file: BinaryIO) -> Piece: ...
 
 
 @dataclass
@@ -62,23 +64,30 @@ class Part:
     def write(self) -> Written:
         written = Written()
         pieces: dict[str, Piece] = {}
-        for track in read_tracks_tokens(self.paths):
-            split, runs = self.splits.get(track.name), self.cutter.runs(track)
-            for caption, covered in self._captioned(track, written):
-                if split is None:
-                    continue
+        with ExitStack() as files:
+            for split, document in self._documents(written):
                 if split not in pieces:
-                    pieces[split] = self.form.piece(self._path(split))
-                for document in self.cutter.documents(track, runs, caption, covered):
-                    pieces[split].add(document)
-                    written.counts[f"{split}/documents"] += 1
-                    written.counts[f"{split}/windows"] += document.windows
-            written.counts["windows_read"] += len(track.texts)
-            if split is None:
-                written.left_out["in_no_split"].append(track.name)
-        for split, piece in pieces.items():
-            written.pieces[split].append((self._path(split), piece.close()))
+                    # A requeued part may run twice at once.
+                    path = files.enter_context(replacing(self._path(split)))
+                    file = files.enter_context(path.open("wb", buffering=1 << 20))
+                    pieces[split] = self.form.piece(file)
+                pieces[split].add(document)
+                written.counts[f"{split}/documents"] += 1
+                written.counts[f"{split}/windows"] += document.windows
+            for split, piece in pieces.items():
+                written.pieces[split].append((self._path(split), piece.finish()))
         return written
+
+    def _documents(self, written: Written) -> Iterator[tuple[str, Document]]:
+        for track in read_tracks_tokens(self.paths):
+            written.counts["windows_read"] += len(track.texts)
+            runs, captioned = self.cutter.runs(track), self._captioned(track, written)
+            if (split := self.splits.get(track.name)) is None:
+                written.left_out["in_no_split"].append(track.name)
+            for caption, covered in captioned:
+                if split is not None:
+                    for document in self.cutter.documents(track, runs, caption, covered):
+                        yield split, document
 
     def _captioned(
         self, track: TrackTokens, written: Written

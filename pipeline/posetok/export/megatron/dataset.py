@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import UsageError
-from posetok.export.corpus.corpus import Corpus, Executor, join_pieces
+from posetok.export.corpus.corpus import Corpus, join_pieces
 from posetok.export.corpus.documents import Document
 from posetok.export.corpus.options import CorpusOptions
 from posetok.export.corpus.part import Written
@@ -18,6 +18,7 @@ from posetok.export.megatron.tag_table import TagTable
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
 from posetok.export.token_run import TokenRun
 from posetok.export.tokenizer_ids import TokenizerIds
+from posetok.run.executor import Mapper
 
 _BATCH_CHARS = 1 << 22  # Arrow hashes the vocabulary anew for each batch
 _SAMPLES = 100
@@ -33,8 +34,8 @@ class _Ids:
     def count_prose(self, before: str, after: str) -> int:
         return self.tokenizer.count_prose(before, after)
 
-    def piece(self, path: Path) -> "_Piece":
-        return _Piece(path, self)
+    def piece(self, file: BinaryIO) -> "_Piece":
+        return _Piece(file, self)
 
 
 class _Facts(NamedTuple):
@@ -43,8 +44,8 @@ class _Facts(NamedTuple):
 
 
 class _Piece:
-    def __init__(self, path: Path, form: _Ids) -> None:
-        self._file, self._form = path.open("wb"), form
+    def __init__(self, file: BinaryIO, form: _Ids) -> None:
+        self._file, self._form = file, form
         tokenizer = form.tokenizer
         self._table = TagTable(tokenizer.layout.vocabulary, np.array(tokenizer.tag_ids, form.dtype))
         self._held: list[Document] = []
@@ -58,9 +59,8 @@ class _Piece:
         self._held.append(document)
         self._held_chars += len(document.motion)
 
-    def close(self) -> _Facts:
-        with self._file:
-            self._flush()
+    def finish(self) -> _Facts:
+        self._flush()
         return _Facts(np.array(self._lengths, np.int64), self._samples)
 
     def _flush(self) -> None:
@@ -97,7 +97,7 @@ def export_megatron(
     output_prefix: Path,
     options: CorpusOptions,
     eod_token: str | None = None,
-    executor: Executor = map,
+    mapper: Mapper = map,
 ) -> Published:
     run = TokenRun.open(out)
     tokenizer = TokenizerIds(folder, run.layout)
@@ -109,7 +109,7 @@ def export_megatron(
     sides = {split: f"_{split}" if is_split else "" for split in corpus.split_names}
 
     def write(staged: Path) -> None:
-        written.add(corpus.write(form, staged, executor))
+        written.add(corpus.write(form, staged, mapper))
         for split, side in sides.items():
             prefix = staged / (output_prefix.name + side)
             if not (pieces := written.pieces.get(split)):
