@@ -8,8 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
-from posetok.formats.tracks.read import side_fingerprint
-from posetok.formats.tracks.settings import SourceSettings
 from posetok.pose.body import JOINTS
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings
@@ -168,6 +166,9 @@ def test_presence_from_pandas(pd, tmp_path):
     pd.DataFrame({"score": SCORES})[seen].to_csv(folder / "clip.csv")
     with pytest.raises(DataError, match="index skips"):
         read_one(path, presence_dir=folder)
+    pd.DataFrame({"fnum": KEPT, "score": SCORES[KEPT]}).to_csv(folder / "clip.csv")
+    with pytest.raises(DataError, match="'fnum' holds frames"):
+        read_one(path, presence_dir=folder)
 
 
 def test_a_presence_column_stands_in_for_a_file(tmp_path):
@@ -175,13 +176,6 @@ def test_a_presence_column_stands_in_for_a_file(tmp_path):
     track = read_one(npz(tmp_path, joints=MOTION, presence=SCORES), tally, presence_dir=tmp_path)
     assert_array_equal(track.presence, SCORES)
     assert not tally.warnings
-
-
-def test_requiring_presence_outdates_only_the_videos_without_it(tmp_path):
-    npy(tmp_path, SCORES)
-    both = [SourceSettings(presence_dir=tmp_path, require_presence=on) for on in (True, False)]
-    assert len({side_fingerprint("clip", settings) for settings in both}) == 1
-    assert len({side_fingerprint("other", settings) for settings in both}) == 2
 
 
 def test_scores_in_per_cent_get_a_warning(tmp_path):

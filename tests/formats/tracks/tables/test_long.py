@@ -1,5 +1,6 @@
 """Tables with a row for each frame and point, and objects whose keys are numbers."""
 
+import json
 import random
 
 import numpy as np
@@ -12,7 +13,7 @@ from posetok.formats.tracks.read import reads_differently
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.pose.body import H36M17
 from posetok.pose.track import Tally
-from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one
+from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, text
 
 pd = pytest.importorskip("pandas")
 JOINTS = H36M17.joints
@@ -103,6 +104,19 @@ def test_numbered_keys_are_in_numeric_order(tmp_path, key, first):
     assert_array_equal(read_one(path, joints=by_index).positions, MOTION)
     settings = SourceSettings(units="m", up="+y", fps=30, joints=by_index)
     assert reads_differently(path, "clip", settings, 1)
+
+
+@pytest.mark.parametrize("keys", [JOINTS, list(map(str, range(17)))])
+def test_a_row_may_itself_be_the_object_of_joints(tmp_path, keys):
+    rows = [{"frame": n, **dict(zip(keys, MOTION[n].tolist(), strict=True))} for n in range(40)]
+    assert_array_equal(read_one(jsonl(tmp_path / "a.jsonl", rows)).positions, MOTION)
+
+
+def test_x_y_z_beside_poses_that_begin_late_are_not_the_long_form(tmp_path):
+    rows = frame_rows(id=1, x=0, y=0, z=0)
+    late = [{**rows[0], "frame": n, "joints": None} for n in range(40, 1100)] + rows
+    track = read_one(text(tmp_path / "a.json", json.dumps(late)))
+    assert_array_equal(track.positions[:40], MOTION)
 
 
 def test_numbered_scores_and_frames(tmp_path):

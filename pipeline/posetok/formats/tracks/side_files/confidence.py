@@ -85,7 +85,7 @@ def _begins_with_a_face(pixels: NDArray | None) -> bool | None:
     """COCO's first five points are of the face; H36M's span the pelvis and a whole leg."""
     if pixels is None:
         return None
-    seen = pixels[np.isfinite(pixels).all(axis=(1, 2)) & pixels.any(axis=2).all(axis=1)]
+    seen = pixels[np.all(np.isfinite(pixels).all(axis=2) & pixels.any(axis=2), axis=1)]
     with np.errstate(over="ignore", invalid="ignore"):
         first, whole = (np.ptp(seen[:, :count], axis=1).max(axis=1) for count in (5, None))
         shares = first[whole > 0] / whole[whole > 0]

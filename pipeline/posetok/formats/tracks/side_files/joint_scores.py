@@ -99,8 +99,8 @@ def _of_arrays(arrays: Any, settings: SourceSettings) -> JointScores:
 def _of_json(document: Any, settings: SourceSettings) -> JointScores:
     """A nested list, an object of such lists, or a record for each frame."""
     by_frame = isinstance(document, list) and any(isinstance(row, dict) for row in document[:1])
-    records = document if by_frame or isinstance(document, dict) else {"scores": document}
-    records = records if by_frame else [records]
+    whole = document if isinstance(document, dict) else {"scores": document}
+    records = document if by_frame else [whole]
     table = Table.of_records(records, range(1, len(records) + 1), "record")
 
     def values(name: str, dtype: type = np.float32) -> NDArray:

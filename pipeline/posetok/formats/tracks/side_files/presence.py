@@ -12,7 +12,7 @@ from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.readers.npy import open_arrays
 from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.side_files.folders import SLACK_FRAMES, SideFolder
-from posetok.formats.tracks.tables.columns import COLUMNS, ticks_per_second
+from posetok.formats.tracks.tables.columns import COLUMNS, column_choices, ticks_per_second
 from posetok.formats.tracks.text import parse_numbers, read_json, simple_name, text_lines
 from posetok.formats.tracks.timing import Timing
 from posetok.pose.track import Tally, TrackId
@@ -132,14 +132,18 @@ def _load_columns(
     numbers, scores, counted = [], [np.empty(0)], [np.empty(0)]
     if not (header := named_header(path, find)):
         raise no_header(path, "a column named score, and perhaps frame")
+    loose = column_choices(header.names, "frame", SourceSettings())
+    counter = next(iter(loose), "") or find(header.names, tuple(COUNTERS))
     for table in csv_tables(path, header):
         scores.append(table.numbers(find(tuple(table.columns))))
         if frame := find(tuple(table.columns), COLUMNS["frame"]):
             numbers.append(table.numbers(frame) - settings.first_frame)
         elif time := find(tuple(table.columns), COLUMNS["time"]):
             numbers.append(np.round(table.seconds(time, ticks_per_second(time, settings)) * fps))
-        elif counter := find(tuple(table.columns), tuple(COUNTERS)):
+        elif counter:
             counted.append(table.numbers(counter))
     if (np.diff(np.concatenate(counted)) != 1).any():
-        raise DataError("its index skips or repeats numbers. If they are frames, name it frame")
+        raise DataError(
+            f"its index skips or repeats numbers. If {counter!r} holds frames, name it frame"
+        )
     return np.concatenate(numbers) if numbers else None, np.concatenate(scores)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,11 +41,6 @@ class Long:
     group: str | None  # says whether a point is of the body, the face or a hand
 
 
-class _Piece(NamedTuple):
-    offset: int
-    count: int
-
-
 @lru_cache(maxsize=8)
 def find_long(header: Sequence[str], numbered_by_user: bool = False) -> Long | None:
     simple = {simple_name(name): name for name in header}
@@ -72,7 +66,7 @@ def widen(
 
     The rows may come in any order, so they wait in a temporary file.
     """
-    pieces: dict[Owner, list[_Piece]] = {}
+    pieces: dict[Owner, list[tuple[int, int]]] = {}  # offset and rows
     codes: dict[str, int] = {}
     last = None
     with new_spool() as spool:
@@ -80,7 +74,7 @@ def widen(
             rows = _points(long, table, last.marks, codes)
             for owner, chosen in by_owner(last.owners).items():
                 own = rows[chosen][rows["point"][chosen] >= 0]
-                pieces.setdefault(owner, []).append(_Piece(spool.tell(), len(own)))
+                pieces.setdefault(owner, []).append((spool.tell(), len(own)))
                 spool.write(own.tobytes())
             limits.check_limit(len(pieces), limits.MAX_VIDEOS, "videos")
         if last is None or not codes:
@@ -88,7 +82,7 @@ def widen(
         places, count, names = _arrange(list(codes), settings)
         width = len(long.values)
         for owner, own_pieces in pieces.items():
-            total = sum(piece.count for piece in own_pieces)
+            total = sum(rows for _, rows in own_pieces)
             limits.check_limit(total, limits.MAX_ELEMENTS // 10, "rows in one video")
             rows = np.concatenate([read_spool(spool, at, (n,), _ROW) for at, n in own_pieces])
             for marks, poses in _frames(rows, places, count, list(codes)):

@@ -2,8 +2,10 @@
 
 import re
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
@@ -18,15 +20,19 @@ from posetok.formats.tracks.text import simple_name
 
 _NO_NUMBERS = re.compile(r"(?:[][, ]|None)*+")
 _MARKS = ("frame", "time", "presence")
+# Where the poses are: in one column, in a column for each axis, or in one for each point.
+Source = str | Wide | tuple[str, ...] | None
 
 
 def has_no_numbers(table: Table, name: str) -> bool:
     return not table.shape(name) and all(_NO_NUMBERS.fullmatch(v or "") for v in table.labels(name))
 
 
-def frame_rows(table: Table, source: str | Wide | None, settings: SourceSettings) -> Rows:
+def frame_rows(table: Table, source: Source, settings: SourceSettings) -> Rows:
     """A row is a frame. Without a source, only its marks and owner are read."""
     grid = None
+    if isinstance(source, tuple):
+        table, source = _with_one_pose_column(table, source), "pose"
     if isinstance(source, Wide):
         grid = Grid(source.poses(table), source.names, False)
     elif source is not None and source in table.columns and not has_no_numbers(table, source):
@@ -79,6 +85,13 @@ def video_row(row: Table, key: str, settings: SourceSettings) -> Rows:
     marks[:, 1] /= ticks_per_second(columns[1] or "", settings)
     video = _column(row, "video", settings) or _column(row, "row", settings)
     return _rows(row, video, marks, columns, grid, settings)
+
+
+def _with_one_pose_column(table: Table, points: tuple[str, ...]) -> Table:
+    cells = (table.columns.get(name, [None] * len(table)) for name in points)
+    values = (column.to_pylist() if isinstance(column, pa.Array) else column for column in cells)
+    poses = [dict(zip(points, row, strict=True)) for row in zip(*values, strict=True)]
+    return replace(table, columns={**table.columns, "pose": poses})
 
 
 def _column(table: Table, role: str, settings: SourceSettings, depth: int = 0) -> str | None:

@@ -28,7 +28,7 @@ from posetok.formats.tracks.tables.columns import (
 from posetok.formats.tracks.tables.gather import Rows, gather
 from posetok.formats.tracks.tables.long import Long, find_long, widen
 from posetok.formats.tracks.tables.lookalikes import Lookalikes
-from posetok.formats.tracks.tables.row_values import frame_rows, has_no_numbers, video_row
+from posetok.formats.tracks.tables.row_values import Source, frame_rows, has_no_numbers, video_row
 from posetok.formats.tracks.tables.table import Table
 from posetok.formats.tracks.tables.wide import Wide, find_wide, maps_by_hand
 from posetok.formats.tracks.text import simple_name
@@ -70,13 +70,16 @@ def describe_table(tables: Iterable[Table]) -> list[str]:
 
 def _all_rows(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Rows]:
     tables = iter(tables)
-    source: str | Wide | Long | None = None
+    source: Source | Long = None
     shapes: dict[str, tuple[int, ...]] = {}
     seen: list[Table] = []  # a video may well begin with nobody in it
     nobody = True
     for table in tables:
         shapes |= {name: table.shape(name) for name in table.columns}
-        if (source := _pose_source(shapes, settings)) is not None:
+        source = _pose_source(shapes, settings)
+        if isinstance(source, Long) and _has_only_empty_poses(table, settings):
+            source = None  # its x, y and z are of something else
+        if source is not None:
             seen.append(table)
             break
         nobody = nobody and _has_only_empty_poses(table, settings)
@@ -115,9 +118,7 @@ def _are_placed(rows: Rows, settings: SourceSettings) -> bool:
     )
 
 
-def _pose_source(
-    shapes: dict[str, tuple[int, ...]], settings: SourceSettings
-) -> str | Wide | Long | None:
+def _pose_source(shapes: dict[str, tuple[int, ...]], settings: SourceSettings) -> Source | Long:
     if settings.key is not None:
         if not (shape := shapes.get(settings.key)):
             return None
@@ -131,7 +132,10 @@ def _pose_source(
     flat = [name for name, shape in shapes.items() if shape == (flat_width(settings),)]
     if len(flat) == 1 and "betas" not in shapes:
         return flat[0]
-    return find_columns(tuple(shapes), settings)
+    points = tuple(name for name, shape in shapes.items() if shape in ((3,), (4,)))
+    return find_columns(tuple(shapes), settings) or (
+        points if len(points) >= FEWEST_POINTS else None
+    )
 
 
 def find_columns(header: tuple[str, ...], settings: SourceSettings) -> Wide | Long | None:
