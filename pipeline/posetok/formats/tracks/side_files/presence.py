@@ -30,7 +30,7 @@ def track_presence(
     frames = timing.frame_numbers(clip.shape[0])
     if folder and (path := folder.file(track)):
         span = int(frames[-1]) + 1 if len(frames) else 0
-        scores = read_presence([path], span, timing.fps, settings, tally)
+        scores = _read_presence(path, span, timing.fps, settings, tally)
     elif clip.presence is not None:
         in_row_order = frames if timing.places is None else frames[timing.places]
         scores = scores_by_frame(in_row_order, clip.presence)
@@ -72,21 +72,19 @@ def scores_by_frame(frames: NDArray, scores: NDArray) -> NDArray[np.float32]:
     return spread
 
 
-def read_presence(
-    paths: list[Path], frames: int, fps: float, settings: SourceSettings, tally: Tally
+def _read_presence(
+    path: Path, frames: int, fps: float, settings: SourceSettings, tally: Tally
 ) -> NDArray[np.float32]:
-    """The scores in a video's `presence_files`, for a track that spans `frames`."""
-    if len(paths) > 1:
-        raise DataError(f"both {paths[0]} and {paths[1]} hold its presence. Remove one")
+    """The scores in a presence file, for a track that spans `frames`."""
     try:
-        numbers, scores = _load(paths[0], frames, fps, settings)
+        numbers, scores = _load(path, frames, fps, settings)
         dense = numbers is None
         scores = scores_by_frame(np.arange(len(scores)) if numbers is None else numbers, scores)
     except DataError as error:
-        raise DataError(f"presence file {paths[0]}: {error}") from error
+        raise DataError(f"presence file {path}: {error}") from error
     if dense and abs(len(scores) - frames) > SLACK_FRAMES:
         tally.warnings.append(
-            f"{paths[0].name} has {len(scores)} presence scores for {frames} frames. They are "
+            f"{path.name} has {len(scores)} presence scores for {frames} frames. They are "
             "taken to be at the video's frame rate, and frames past the last count as absent"
         )
     return np.pad(scores, (0, max(0, frames - len(scores))))
