@@ -56,7 +56,9 @@ def _mover(opening: Floats, theirs: Floats, body: Body) -> Callable[[Floats], np
     """What gives poses their bones, and brings `opening` to where they start."""
     lengths = np.median(np.linalg.norm(theirs - theirs[:, body.parents], axis=2), axis=0)
     stride = travel_scale(opening[:_FLOOR_FRAMES], body) / travel_scale(theirs, body)
-    start, goal = (leftward_angle(poses[0], body, ("hip", "shoulder")) for poses in (opening, theirs))
+    start, goal = (
+        leftward_angle(poses[0], body, ("hip", "shoulder")) for poses in (opening, theirs)
+    )
     cos, sin = np.cos(goal - start), np.sin(goal - start)
     turn = np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]])
 

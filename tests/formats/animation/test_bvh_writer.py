@@ -9,24 +9,14 @@ from scipy.spatial.transform import Rotation
 
 import posetok
 from bvh_reference import Bvh
+from posed import FRAMES, posed
 from posetok.decoding.api import save_motion
 from posetok.formats.animation.rig import NAMES
+from posetok.formats.tracks.read import read_tracks
+from posetok.formats.tracks.settings import SourceSettings
 from posetok.pose.body import H36M17, SMPL22
+from posetok.pose.track import Tally
 from support import motion
-
-FRAMES = 96
-
-
-def posed(body, turns, path=0):
-    """Forward kinematics. `turns` has rotation vectors (T, 3) by the joint at which a bone ends."""
-    poses = np.zeros((FRAMES, len(body.joints), 3)) + np.reshape(path, (-1, 1, 1))
-    axes = []
-    for joint, (name, parent) in enumerate(zip(body.joints, body.parents, strict=True)):
-        turn = Rotation.from_rotvec(turns.get(name, np.zeros((FRAMES, 3))))
-        axes.append(axes[parent] * turn if joint else turn)
-        bone = np.multiply(body.rest_directions[joint], body.lengths[joint])
-        poses[:, joint] = poses[:, parent] + axes[joint].apply(bone)
-    return poses
 
 
 def flailing(body):
@@ -81,6 +71,16 @@ def test_forward_kinematics_gives_the_joints(tmp_path, case):
     assert_allclose(np.stack([bvh.places[name] for name in names_of(poses)], 1), poses, atol=1e-4)
     assert bvh.values.shape[1] == (3 + 3 * len(bvh.turns) if is_rigid else 6 * len(bvh.turns))
     assert bvh.seconds == 0.05
+
+
+@pytest.mark.parametrize("body", [H36M17, SMPL22], ids=lambda body: body.name)
+@pytest.mark.parametrize("growth", [1, 1.02])
+def test_our_reader_takes_it_back(tmp_path, body, growth):
+    poses = posed(body, {"l_ankle": np.full((FRAMES, 3), 0.3)}, 2)
+    poses *= np.linspace(1, growth, FRAMES)[:, None, None]
+    (track,) = read_tracks(written(poses, tmp_path), "x", SourceSettings(), Tally(), body)
+    assert (track.units, track.up, track.fps) == ("m", "+y", 30)
+    assert_allclose(track.positions, poses, atol=1e-4)
 
 
 def test_another_library_reads_the_same_joints(tmp_path):

@@ -22,7 +22,7 @@ from posetok.formats.animation.motion import Motion
 Array = NDArray[np.float64]
 
 WIDTH, HEIGHT = 640, 480
-DISTANCE_METRES, FOCAL_PIXELS = 5.0, 850
+DISTANCE_METRES, FOCAL_PIXELS = 5.5, 850
 TURN, TILT = 0.6, 0.25  # radians: from in front of the person's first pose, and from level
 FOLLOW_SECONDS = 0.3
 TILE_METRES, FLOOR_METRES = 0.5, 3.5  # the floor fades out at this distance from the person
