@@ -15,6 +15,7 @@ import threading
 import pytest
 
 from posetok.errors import PosetokError
+from posetok.executors.local import Local
 from posetok.run.audit.check import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
@@ -47,7 +48,7 @@ def run(source, out, format_, fault=None, at_step=0):
         sys.dont_write_bytecode = True
         sys.addaudithook(hook)
         try:
-            whole.value = start(STAGES["tokenize"], config, overwrite=False).whole
+            whole.value = start(STAGES["tokenize"], config, Local()).whole
         except (OSError, PosetokError):
             sys.exit(1)
 

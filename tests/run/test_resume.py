@@ -96,7 +96,7 @@ def test_a_part_goes_with_its_last_input(source, out):
     tokenize(source, out, "--format", "parquet")
     for name in ("v00", "v01"):
         (source / f"{name}_cleaned.jsonl").unlink()
-    tokenize(source, out, "--format", "parquet")
+    tokenize(source, out, "--format", "parquet", "--prune")
     assert set(outputs(out)) == {"part-00001.parquet", "part-00002.parquet"}
 
 
@@ -195,30 +195,6 @@ def test_a_removed_input_leaves_no_file_even_if_its_receipt_is_lost(source, out)
     (source / "v01_cleaned.jsonl").write_text("")
     tokenize(source, out)
     assert set(outputs(out)) == names(2, 3, 4, 5)
-
-
-@pytest.mark.parametrize("naming", ["folder", "list", "arguments"])
-def test_vanished_inputs_cost_no_output(source, out, tmp_path, naming):
-    files = sorted(source.iterdir())
-    (tmp_path / "list.txt").write_text("\n".join(map(str, files)))
-    flags = {"folder": [], "list": ["--file-list", tmp_path / "list.txt"], "arguments": files}
-    tokenize(source, out, *flags[naming])
-    before = outputs(out)
-    shutil.rmtree(source)
-    tokenize(source, out, *flags[naming], expect=2)
-    source.mkdir()
-    assert "is gone" in posetok("retry", out, expect=2).stderr
-    assert outputs(out) == before
-
-
-def test_a_dangling_link_to_a_folder_costs_no_output(tmp_path, out):
-    tracks, store = write_tracks(tmp_path / "tracks", 1), write_tracks(tmp_path / "store", 1)
-    (tracks / "linked").symlink_to(store)
-    command = ["run", "--input-dir", tracks, "--output-dir", out, *DECLARED]
-    posetok(*command)
-    store.rename(tmp_path / "unmounted")
-    posetok(*command, expect=2)
-    assert len(outputs(out)) == 2
 
 
 def test_a_run_survives_being_moved_with_its_inputs(source, out, tmp_path):

@@ -198,7 +198,7 @@ def test_many_array_tasks_share_one_folder(tmp_path, tasks, format_):
     "ids", [range(4), range(1, 5), range(10, 14), range(0, 8, 2), range(3, 20, 4), [1, 2, 7, 30]]
 )
 def test_no_shape_of_array_loses_a_shard(monkeypatch, ids, with_bounds):
-    shards, taken = [Shard(index, index, []) for index in range(11)], []
+    shards, taken = [Shard.of(index, index, []) for index in range(11)], []
     variables = {"COUNT": len(ids)}
     if with_bounds:
         variables |= {"MIN": ids[0], "MAX": ids[-1], "STEP": getattr(ids, "step", 1)}

@@ -23,6 +23,11 @@ class _Group(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly
+        except MemoryError:
+            if debug:
+                raise
+            click.echo("posetok: out of memory. Run it where there is more, as in a job", err=True)
+            ctx.exit(1)
         except (PosetokError, OSError) as error:
             if debug:
                 raise
@@ -47,6 +52,9 @@ for command in (
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii":
+        # Ids are UTF-8 in file names as in records, and Python settles that when it starts.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Workers are processes; a BLAS pool in each would only cost start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It scans every installed package.

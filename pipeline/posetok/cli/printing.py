@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from posetok.run.audit.findings import CORRECTED
 from posetok.wording import counted
 
 _SHOWN = 20
@@ -27,9 +28,17 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
             f"warning: {', '.join(joints)} missing from every frame, so no window is whole. "
             "Check --skeleton, source.joints and clean.min_confidence"
         )
+    if summary["low_yield"]:
+        yield f"warning: {summary['low_yield']}"
     warnings = [f"warning: {w['input']}: {w['warning']}" for w in summary["warnings"]]
     yield from capped(warnings, "`posetok status --json`")
     yield from capped(list(map(_failure, summary["failures"])), "`posetok status --json`")
+    for label, lines in (
+        ("missing", [f"{each['path']}: {each['detail']}" for each in summary["missing"]]),
+        ("incomplete", [f"{gap['path']}: {gap['detail']}" for gap in summary["incomplete_inputs"]]),
+        ("to redo", [f"{path}: {CORRECTED}" for path in summary["misread"]]),
+    ):
+        yield from capped([f"{label}: {line}" for line in lines], "`posetok status --json`")
     lost = [
         f"lost: shard {s['shard']}" + (f", log {s['log']}" if s["log"] else "")
         for s in summary.get("lost", ())
@@ -40,9 +49,16 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     if summary.get("scheduler_error"):
         yield "SLURM does not answer here, so queued and lost shards show as to do."
     busy = summary.get("jobs") or summary.get("shards", {}).get("running")
-    if not summary["whole"] and not busy:
+    retry = f"posetok retry {shlex.quote(summary['output_dir'])}"
+    if missing := summary["missing"]:
+        yield (
+            f"{counted(len(missing), 'file')} missing; no record was removed. Restore what is "
+            f"missing and run again, or go on without it: {retry} --prune"
+        )
+    elif not summary["whole"] and not busy:
         first = "fix or remove the failed inputs, then " if summary["failures"] else ""
-        yield f"Unfinished. Next: {first}posetok retry {shlex.quote(summary['output_dir'])}"
+        first += "complete the inputs, then " if summary["incomplete_inputs"] else ""
+        yield f"Unfinished. Next: {first}{retry}"
 
 
 def capped(lines: list[str], full_list: str) -> Iterator[str]:
@@ -62,6 +78,8 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "videos", _listed(summary["videos"])
     if unscreened := summary["videos_without_presence"]:
         yield "presence", f"{counted(unscreened, 'video')} with no scores, taken as present"
+    if unscored := summary["videos_without_confidence"]:
+        yield "joints", f"{counted(unscored, 'video')} with no confidence file, taken as sure"
     if unmoving := summary["videos_without_travel"]:
         why = "whose pelvis is fixed or follows the camera"
         yield "travel", f"none in {counted(unmoving, 'video')}, {why}"
@@ -86,11 +104,15 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         text = "mean {mean_mm:.1f} mm, p99 {p99_mm:.1f} mm, worst {worst_mm:.1f} mm".format(**error)
         yield "error", text + (" (in a sample of the windows)" if error["sampled"] else "")
     if missed := windows["over_tolerance"]:
-        yield "missed", f"{counted(missed, 'window')} over the tolerance; raise --max-cps"
+        yield (
+            "missed",
+            f"{counted(missed, 'window')} over the tolerance; {summary['tolerance_advice']}",
+        )
     if clipped := summary["clipped"]["coordinates"]:
         where = counted(summary["clipped"]["windows"], "window")
-        reach = summary["clipped"]["beyond_m"]
-        yield "clipped", f"{counted(clipped, 'coordinate')} beyond {reach:g} m, in {where}"
+        reach = summary["clipped_beyond_m"]
+        text = f"{counted(clipped, 'coordinate')} beyond {reach:g} m, in {where}"
+        yield "clipped", f"{text}; poses must be in metres, with the pelvis at 0"
     files, size = summary["output"]["files"], readable_size(summary["output"]["bytes"])
     yield "output", f"{summary['output_dir']} ({counted(files, 'file')} written, {size})"
 

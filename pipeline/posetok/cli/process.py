@@ -12,7 +12,7 @@ from posetok.cli.printing import summary_lines
 
 if TYPE_CHECKING:
     from posetok.run.audit.survey import Survey
-    from posetok.run.launch import Submitted
+    from posetok.run.executor import Submitted
 
 
 def _processing_command(name: str, help_text: str) -> click.Command:
@@ -21,17 +21,20 @@ def _processing_command(name: str, help_text: str) -> click.Command:
     @click.argument("files", nargs=-1)
     @settings_options("input", "output", "source", "clean", "window", "tokens", "run")
     @click.option("--overwrite", is_flag=True, help="Redo everything, also with other settings.")
-    @click.option("--prune", is_flag=True, help="Remove the records of inputs not named now.")
+    @click.option(
+        "--prune", is_flag=True, help="Remove the records of inputs not named now, or missing."
+    )
     @click.option("--dry-run", is_flag=True, help="Print the plan and batch script; do nothing.")
     def command(overwrite: bool, prune: bool, dry_run: bool, **options: Any) -> None:
+        from posetok.executors.choose import executor_for
         from posetok.run import launch
         from posetok.run.stages import STAGES
 
         stage, config = STAGES[name], config_from(options)
         if dry_run:
-            click.echo(launch.dry_run(stage, config, overwrite, prune))
+            click.echo(launch.dry_run(stage, config, executor_for(config), overwrite, prune))
         else:
-            _finish(launch.start(stage, config, overwrite, prune))
+            _finish(launch.start(stage, config, executor_for(config), overwrite, prune))
 
     return command
 
@@ -45,11 +48,14 @@ tokenize = _processing_command("tokenize", "Turn windows into token records.")
 @click.command()
 @out_argument
 @settings_options("run")
-def retry(out: Path, **options: Any) -> None:
+@click.option("--prune", is_flag=True, help="Remove the records of inputs that are missing.")
+def retry(out: Path, prune: bool, **options: Any) -> None:
     """Redo what failed, is missing or is damaged."""
+    from posetok.executors.choose import executor_for
     from posetok.run import launch
 
-    _finish(launch.retry(out, options["config"], overrides_from(options)))
+    config = launch.retry_config(out, options["config"], overrides_from(options))
+    _finish(launch.retry(out, config, executor_for(config), prune))
 
 
 def _finish(result: "Survey | Submitted") -> None:

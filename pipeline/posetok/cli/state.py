@@ -16,7 +16,7 @@ from posetok.cli.printing import capped, readable_size, summary_lines
 from posetok.wording import counted
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_RETRY_LEAVES = {"unaccounted", "unverified", "in_flight", "missing_state"}
+_RETRY_LEAVES = {"unaccounted", "unverified", "in_flight", "missing_state", "incomplete_inputs"}
 
 
 @click.command()

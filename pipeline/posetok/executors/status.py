@@ -1,14 +1,16 @@
 """`posetok status`: receipts say what is done; heartbeats and the queue say what is alive."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 from posetok.executors.slurm.scheduler import SchedulerError
 from posetok.executors.slurm.submissions import Queue, load_submissions
+from posetok.formats.atomic import refresh
 from posetok.run.audit.summary import summarize
 from posetok.run.audit.survey import Survey
 from posetok.run.state.attempts import attempt_folders, is_in_flight
+from posetok.run.state.files import state_path
 from posetok.run.state.plan import load_plan
 
 SHARD_STATES = ("done", "failed", "running", "queued", "lost", "to_do")
@@ -21,15 +23,16 @@ def status(out: Path) -> dict[str, Any]:
         queue, scheduler_error = Queue.look(out), None
     except SchedulerError as error:
         queue, scheduler_error = Queue(load_submissions(out), []), str(error)
-    survey = Survey.take(out, plan)
+    refresh(state_path(out, "receipts"))
+    survey = Survey.take(out, plan, remember=True)
     submitted = {index for submission in queue.submissions for index in submission.members}
 
-    shards, inputs, lost = Counter[str](), Counter[str](), []
+    shards, inputs, lost = Counter[str](), defaultdict[str, set[str]](set), []
     for state in survey.states:
         index = state.shard.index
         attempts = [] if state.whole else attempt_folders(out, index)
         uncommitted = all(finding.kind == "uncommitted" for finding in state.findings)
-        if state.whole:
+        if state.receipt and not state.receipt.failed:
             name = "done"
         elif task := queue.holder(state.shard):
             name = "queued" if task.queued else "running"
@@ -44,10 +47,11 @@ def status(out: Path) -> dict[str, Any]:
         else:
             name = "to_do"
         shards[name] += 1
-        inputs[name] += 0 if state.receipt else len(state.shard.members)
+        if not state.receipt and name != "to_do":
+            inputs[name].update(member.id for member in state.shard.members)
 
     report = summarize(survey)
-    report["inputs"] |= {name: inputs[name] for name in ("running", "queued", "lost")}
+    report["inputs"] |= {name: len(inputs[name]) for name in ("running", "queued", "lost")}
     return report | {
         "shards": {"total": len(plan.shards)} | {name: shards[name] for name in SHARD_STATES},
         "lost": lost,

@@ -48,15 +48,15 @@ class TokenRun:
             )
         if not (windows := sum(output.records for output in survey.outputs())):
             raise PosetokError(f"the run in {out} gave no window, so there is nothing to export")
-        people = getattr(survey, "people", {})
+        people = survey.people
         shards = [
             TokenShard(
-                [out.absolute() / output.name for output in receipt.outputs],
-                [_track_id(name, people) for result in receipt.inputs for name in result.videos],
+                [out.absolute() / output.name for output in receipt.outputs()],
+                [_track_id(name, people) for names in receipt.video_ids() for name in names],
             )
             for receipt in survey.receipts()
         ]
-        inputs = [(Path(member.path), member.id) for member in survey.plan.members()]
+        inputs = [(Path(member.path), member.id) for member in survey.plan.inputs()]
         return cls(out, survey.plan.recipe, shards, inputs, windows)
 
     @property

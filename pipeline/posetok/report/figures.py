@@ -4,7 +4,8 @@ import shlex
 from dataclasses import asdict
 from typing import Any
 
-from posetok.run.audit.summary import summarize, under
+from posetok.run.audit.advice import under
+from posetok.run.audit.summary import summarize
 from posetok.run.audit.survey import Survey
 from posetok.run.state.quality import ErrorMeter, Standout, WorstWindow
 

@@ -54,7 +54,7 @@ def notices(figures: Figures) -> Iterator[str]:
     if clipped["windows"]:
         yield (
             f"{clipped['coordinates']:,} coordinates in {clipped['windows']:,} windows lie beyond "
-            f"±{clipped['beyond_m']:g} m and were clipped, which no more knots can mend. "
+            f"±{figures['clipped_beyond_m']:g} m and were clipped, which no more knots can mend. "
             "Check that the poses are in metres, with the pelvis at 0."
         )
     if joints := figures["always_missing_joints"]:

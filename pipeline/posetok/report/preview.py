@@ -14,7 +14,7 @@ from posetok.pose.body import FPS, Body
 from posetok.pose.geometry import Floats
 from posetok.pose.track import Tally
 from posetok.run.audit.survey import Survey
-from posetok.run.state.plan import Member
+from posetok.run.state.plan import PlannedInput
 
 FRAMES = 4 * FPS
 RADIUS = 250  # a drawing's coordinates lie within this of the pelvis
@@ -47,7 +47,7 @@ def preview(survey: Survey) -> Preview | None:
         if is_next and len(chosen) * len(poses) < FRAMES:
             chosen[record["window_id"]] = poses
     motions, why_no_input = {"decoded": list(chosen.values())}, ""
-    member = next(member for member, result, _ in survey.results() if video_id in result.videos)
+    member = survey.input_of(video_id)
     try:
         motions = {"input": _input(survey, member, video_id, list(chosen))} | motions
     except (PosetokError, OSError) as error:
@@ -60,10 +60,12 @@ def preview(survey: Survey) -> Preview | None:
     return Preview(video_id, min(chosen) / FPS, len(poses) / FPS, drawings, why_no_input)
 
 
-def _input(survey: Survey, member: Member, video_id: str, window_ids: list[int]) -> list[Floats]:
+def _input(
+    survey: Survey, member: PlannedInput, video_id: str, window_ids: list[int]
+) -> list[Floats]:
     """The clean windows that these tokens were made from."""
     stage, config, tally = survey.plan.stage, survey.job.config, Tally()
-    items = stage.read(Path(member.path), member.id, config, tally)
+    items = stage.read(Path(member.path), member.id, config, tally, member.rows)
     found: dict[int, Floats] = {}
     for batch in stage.apply((item for item in items if item.video_id == video_id), config, tally):
         found = dict(zip(batch.window_ids.tolist(), batch.poses, strict=True)) | found

@@ -52,6 +52,9 @@ class OutputSettings(Section):
     shard_mb: float | None = Field(
         None, gt=0, description="MiB of input in a shard; 32, or up to 1024 for Parquet"
     )
+    split_inputs: bool | None = Field(
+        None, description="spread a large Parquet input over several shards; on for JSONL output"
+    )
 
 
 class RunSettings(Section):

@@ -1,14 +1,12 @@
 """Fills in the settings whose default depends on the command or on its input folder."""
 
 import logging
-from contextlib import suppress
-from pathlib import Path
 
-from posetok.errors import PosetokError, UsageError
-from posetok.run.audit.survey import Survey
+from posetok.errors import UsageError
 from posetok.run.config import Config
+from posetok.run.planning.upstream import find_upstream
 from posetok.run.stages import Stage
-from posetok.run.state.plan import Plan, load_plan
+from posetok.run.state.plan import Plan
 from posetok.run.worker.tokenizing import check_token_settings
 
 log = logging.getLogger(__name__)
@@ -19,7 +17,7 @@ TOKENIZE_STRIDE = 8
 def complete(stage: Stage, config: Config, named: list[str]) -> Config:
     if config.output.dir is None:
         raise UsageError("no output folder. Give --output-dir, or output.dir in the config")
-    upstream = _upstream(stage, config, named)
+    _, upstream = find_upstream(stage, config, named) or (None, None)
     if stage.reads == "frames" and config.source.presence_dir and not _has_presence(upstream):
         raise UsageError("presence scores travel with the frames. Give them to `posetok clean`")
 
@@ -49,23 +47,3 @@ def complete(stage: Stage, config: Config, named: list[str]) -> Config:
 
 def _has_presence(upstream: Plan | None) -> bool:
     return bool(upstream and upstream.config.source.presence_dir)
-
-
-def _upstream(stage: Stage, config: Config, named: list[str]) -> Plan | None:
-    """The run that wrote the inputs, if one did."""
-    if stage.reads == "tracks":
-        return None
-    start = Path(named[0]).parent if named else config.input.dir
-    for folder in (start, *start.parents) if start else ():
-        with suppress(PosetokError, OSError):
-            plan = load_plan(folder)
-            if plan.stage.writes != stage.reads:
-                return None
-            if not Survey.take(folder, plan).whole:
-                log.warning(
-                    "warning: the run that wrote these inputs is unfinished, damaged or out of "
-                    "date, so they may lack records. See `posetok check %s`",
-                    folder,
-                )
-            return plan
-    return None

@@ -1,10 +1,10 @@
 """All that a worker needs to know about the run, without the list of every input."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from posetok.codec.encoder import prepare
-from posetok.formats.tracks.read import side_fingerprint
 from posetok.run.config import Config
 from posetok.run.recipe import digest
 from posetok.run.stages import Stage
@@ -23,6 +23,8 @@ class Job:
     foreign: frozenset[str]
     log: str = ""
     inputs_here: bool = True  # False once the output has been copied away from them
+    deleted_sides: frozenset[str] = frozenset()  # side files whose videos are redone without them
+    compares_readers: bool = False  # whether to read inputs to see what a corrected reader changes
 
     @classmethod
     def of(cls, out: Path, plan: Plan) -> "Job":
@@ -36,8 +38,11 @@ class Job:
         """Compile or load the method once, for all the workers or tasks that come after."""
         if self.stage.writes == "tokens":
             prepare(self.config.tokens, state_path(self.out, "kernels"))
+        if self.stage.reads == "windows":
+            from posetok.formats.records.window_scanner import prepare_scanner
 
-    def side_fingerprint(self, video_id: str) -> str:
-        return (
-            "" if self.stage.reads != "tracks" else side_fingerprint(video_id, self.config.source)
-        )
+            prepare_scanner()
+
+    @cached_property
+    def side_paths(self) -> frozenset[str]:
+        return frozenset(map(str, self.config.side_paths.values()))

@@ -1,24 +1,26 @@
-"""From a command to a plan, and from its unfinished shards to an executor."""
+"""A run's entry: from a command to a plan, and from its unfinished shards to an executor."""
 
 import logging
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from posetok.errors import PosetokError, UsageError
-from posetok.executors.cpus import usable_cpus
-from posetok.executors.local import run_shards
-from posetok.executors.slurm.scheduler import SchedulerError
-from posetok.executors.slurm.submissions import Queue
 from posetok.formats.tracks.read import require_declarations
+from posetok.run.audit.findings import CORRECTED
 from posetok.run.audit.survey import Survey
 from posetok.run.config import Config, load_config
 from posetok.run.defaults import complete
+from posetok.run.executor import Executor, Submitted
 from posetok.run.job import Job
-from posetok.run.planning.array_share import ArrayShare
-from posetok.run.planning.listing import Listing, list_again, list_inputs, named_paths, walk
-from posetok.run.planning.update import input_size, update_plan
+from posetok.run.planning.file_list import NoInputsError, named_paths
+from posetok.run.planning.listing import Listing, list_again, list_inputs
+from posetok.run.planning.update import Request, update_plan
+from posetok.run.planning.walk import walk
 from posetok.run.recipe import make_recipe
 from posetok.run.stages import Stage
 from posetok.run.state.attempts import (
@@ -27,41 +29,26 @@ from posetok.run.state.attempts import (
     is_in_flight,
     shards_with_attempts,
 )
-from posetok.run.state.plan import Member, load_plan
+from posetok.run.state.plan import NoRunError, PlannedInput, load_plan
 from posetok.run.state.receipts import erase_shard, shards_with_records, withdraw
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Submitted:
-    out: Path
-    job_id: str | None  # None if live jobs already hold every unfinished shard
-    live_job_ids: str
-
-
 def start(
-    stage: Stage, config: Config, overwrite: bool = False, prune: bool = False
+    stage: Stage, config: Config, executor: Executor, overwrite: bool = False, prune: bool = False
 ) -> Survey | Submitted:
-    out, config, listing = _prepare(stage, config)
-    share = None
-    if config.run.executor == "slurm":
-        from posetok.executors.slurm import submit as slurm
-
-        slurm.preflight(config.slurm, out)
-    elif config.run.array_share:
-        share = ArrayShare.from_environment()
+    request = _request(stage, config, overwrite, prune)
+    out, listing = request.out, request.listing
+    share = executor.prepare(request.config, out)
     if share and config.input.files:
         share = replace(share, rank=None)  # Each task may have been given files of its own.
     elif share and overwrite and share.rank is None:
         raise UsageError("--overwrite needs an array with evenly spaced ids, such as 0-63")
-    if overwrite:
-        _refuse_while_alive(out)
-    tasks = share.tasks if share else 0
-    plan = update_plan(
-        out, stage, config, listing, overwrite=overwrite, prune=prune, array_tasks=tasks
-    )
+    if overwrite and (alive := executor.live_jobs(out)):
+        raise PosetokError(f"job {alive} is working on {out}. Run `posetok cancel {out}` first")
+    plan = update_plan(replace(request, array_tasks=share.tasks if share else 0))
     shards = share.select(plan.shards) if share else plan.shards
     named = {member.path for member in listing.members}
     ours = {shard.index for shard in shards if any(m.path in named for m in shard.members)}
@@ -73,117 +60,135 @@ def start(
         # Other commands' shards are left to them, unless they hold records that may be stale.
         ours.update(shards_with_records(out))
         shards = [shard for shard in shards if shard.index in ours or not shard.members]
-    return _execute(Survey.take(out, plan, shards))
+    if config.input.files:
+        # Such a command answers for its own files, and leaves the run's gaps to `status`.
+        _warn_of_gaps(plan.gaps)
+        plan = msgspec.structs.replace(plan, gaps={})
+    before = Survey.take(out, plan, shards, remember=True, needs_inputs=True, prune=prune)
+    return _execute(before, executor)
 
 
-def retry(out: Path, config_file: Path | None, overrides: dict[str, object]) -> Survey | Submitted:
-    """As the run's commands again, but with every output held against its checksum."""
+def retry_config(out: Path, config_file: Path | None, overrides: dict[str, object]) -> Config:
+    """The run's own settings, with other resources. Of a config file, only those apply."""
     plan = load_plan(out)
-    # Of a config file, only the resources apply.
     given = load_config(config_file, {}).model_dump(include={"run", "slurm"}, exclude_unset=True)
     config = plan.config.changed({"output.dir": out, "run.wait": False}).changed(given | overrides)
     if make_recipe(plan.stage, config) != make_recipe(plan.stage, plan.config):
         raise UsageError("retry keeps the recipe. To change it, run the command with --overwrite")
-    _require_declarations(plan.stage, config, plan.members())
-    plan = update_plan(out, plan.stage, config, list_again(out, plan))
-    return _execute(Survey.take(out, plan, checksums=True))
+    return config
 
 
-def dry_run(stage: Stage, config: Config, overwrite: bool, prune: bool) -> str:
-    out, config, listing = _prepare(stage, config)
-    plan = update_plan(out, stage, config, listing, overwrite=overwrite, prune=prune, store=False)
-    shards = plan.shards if overwrite else Survey.take(out, plan).unfinished()
+def retry(out: Path, config: Config, executor: Executor, prune: bool = False) -> Survey | Submitted:
+    """As the run's commands again, but with every output held against its checksum."""
+    plan = load_plan(out)
+    plan = update_plan(Request(out, plan.stage, config, list_again(out, plan), prune=prune))
+    before = Survey.take(out, plan, checksums=True, remember=True, needs_inputs=True, prune=prune)
+    if before.unfinished():
+        _require_declarations(plan.stage, config, plan.members())
+        executor.prepare(config, out)
+    return _execute(before, executor)
+
+
+def dry_run(stage: Stage, config: Config, executor: Executor, overwrite: bool, prune: bool) -> str:
+    request = _request(stage, config, overwrite, prune)
+    out, plan = request.out, update_plan(request, store=False)
+    shards = plan.shards
+    if not overwrite:
+        shards = Survey.take(out, plan, needs_inputs=True, prune=prune).unfinished()
     members = [member for shard in shards for member in shard.members]
-    size_mib = sum(map(input_size, members)) / 2**20
+    inputs, size_mib = {member.id for member in members}, sum(m.size for m in members) / 2**20
     text = (
         f"plan: {counted(len(plan.shards), 'shard')}, of which {len(shards)} to do "
-        f"({counted(len(members), 'input')}, {size_mib:,.1f} MiB) into {out}"
+        f"({counted(len(inputs), 'input')}, {size_mib:,.1f} MiB) into {out}"
     )
-    if config.run.executor == "slurm" and shards:
-        from posetok.executors.slurm import submit as slurm
-
-        text += "\n" + slurm.preview(Job.of(out, plan), shards)
-    return text
+    preview = executor.preview(Job.of(out, plan), shards) if shards else ""
+    return f"{text}\n{preview}" if preview else text
 
 
-def _prepare(stage: Stage, config: Config) -> tuple[Path, Config, Listing]:
+def _request(stage: Stage, config: Config, overwrite: bool, prune: bool) -> Request:
     named = named_paths(config.input)
     config = complete(stage, config, named)
     assert config.output.dir
-    out = config.output.dir.resolve()
-    if out.exists() and not out.is_dir():
+    out = Path(os.path.realpath(config.output.dir))
+    if os.path.lexists(out) and not out.is_dir():
         raise UsageError(f"{out} is a file. Give a folder as --output-dir")
-    listing = list_inputs(stage, config, named)
+    try:
+        listing = list_inputs(stage, config, named)
+    except NoInputsError as error:
+        # The run's own folder is then missing, as an unmounted one is, and not mistyped.
+        folder = f"{os.path.realpath(config.input.dir or '')}/"
+        if overwrite or prune or not _has_inputs_in(out, folder):
+            raise
+        log.warning("%s", error)
+        listing = Listing([], (folder,), from_command=False)
     _require_declarations(stage, config, listing.members)
-    return out, config, listing
+    return Request(out, stage, config, listing, overwrite, prune)
 
 
-def _require_declarations(stage: Stage, config: Config, members: Iterable[Member]) -> None:
+def _has_inputs_in(out: Path, folder: str) -> bool:
+    """Whether the run has inputs there, and none of them can be reached."""
+    with suppress(NoRunError):
+        paths = [m.path for m in load_plan(out).members() if m.path.startswith(folder)]
+        return bool(paths) and not any(map(os.path.exists, paths))
+    return False
+
+
+def _require_declarations(stage: Stage, config: Config, members: Iterable[PlannedInput]) -> None:
     if stage.reads == "tracks":
         require_declarations(config.source, (Path(member.path) for member in members))
 
 
-def _refuse_while_alive(out: Path) -> None:
-    try:
-        alive = Queue.look(out).job_ids()
-    except SchedulerError:
-        return  # A task that outlives this finds the new plan, and commits nothing.
-    if alive:
-        raise PosetokError(f"job {alive} is working on {out}. Run `posetok cancel {out}` first")
-
-
-def _execute(before: Survey) -> Survey | Submitted:
-    job, plan, shards = before.job, before.plan, before.unfinished()
-    _tidy(before)
-    if not shards:
-        log.info("nothing to do")
-        return _warn_of_strangers(before)
-    if job.config.run.executor == "slurm":
-        from posetok.executors.slurm import submit as slurm
-        from posetok.executors.slurm import waiting
-
-        slurm.preflight(job.config.slurm, job.out)
-        submitted = Submitted(job.out, slurm.submit(job, shards), Queue.look(job.out).job_ids())
-        if not job.config.run.wait:
-            return submitted
-        log.info(
-            "waiting for job %s; Ctrl-C leaves it running",
-            submitted.job_id or submitted.live_job_ids,
+def _execute(before: Survey, executor: Executor) -> Survey | Submitted:
+    misread = [f for state in before.states for f in state.findings if f.detail == CORRECTED]
+    if misread:
+        log.warning(
+            "redoing %s that a corrected reader reads differently, such as %s",
+            counted(len(misread), "input"),
+            misread[0].subject,
         )
-        return _warn_of_strangers(waiting.wait_for(job.out, plan))
+    _tidy(before)
+    if shards := before.unfinished():
+        result = executor.run(before, shards)
+    else:
+        log.info("nothing to do")
+        result = before
+    if isinstance(result, Survey):
+        _warn_of_strangers(result)
+        return result
+    for finding in before.missing[:1]:
+        raise PosetokError(
+            f"job {result.job_id or result.live_job_ids} has the shards that can be done, but "
+            f"{counted(len(before.missing), 'file')} cannot be reached, such as "
+            f"{finding.subject}: {finding.detail}"
+        )
+    _warn_of_gaps(before.gaps)
+    return result
 
-    workers = min(job.config.run.workers or usable_cpus(), len(shards))
-    log.info(
-        "%s of %d to do, on %s",
-        counted(len(shards), "shard"),
-        len(before.states),
-        counted(workers, "worker"),
-    )
-    run_shards(job, shards, workers)
-    return _warn_of_strangers(Survey.take(job.out, plan, (state.shard for state in before.states)))
+
+def _warn_of_gaps(gaps: dict[str, str]) -> None:
+    for path, reason in gaps.items():
+        log.warning("warning: %s: %s", path, reason)
 
 
 def _tidy(survey: Survey) -> None:
     out, with_attempts = survey.job.out, set(shards_with_attempts(survey.job.out))
     for state in survey.states:
         index = state.shard.index
-        if any(finding.kind != "uncommitted" for finding in state.findings):
+        if state.to_do and any(finding.kind != "uncommitted" for finding in state.findings):
             withdraw(out, index)
         elif state.whole and index in with_attempts:
             discard_attempts(f for f in attempt_folders(out, index) if not is_in_flight(f))
 
 
-def _warn_of_strangers(survey: Survey) -> Survey:
+def _warn_of_strangers(survey: Survey) -> None:
     """Downstream code reads every output file in the folder, whoever wrote it."""
-    if survey.whole and len(survey.states) == len(survey.plan.shards):
-        known = {output.name for output in survey.outputs()} | survey.job.foreign
-        names = sorted(
-            n for n in walk(survey.job.out) if survey.plan.is_output_name(n) and n not in known
+    if not survey.whole or len(survey.states) != len(survey.plan.shards):
+        return
+    known = {output.name for output in survey.outputs()} | survey.job.foreign
+    found = (name for name in walk(survey.job.out) if name not in known)
+    if names := sorted(filter(survey.plan.is_output_name, found)):
+        log.warning(
+            "warning: the folder also has %s that this run did not write, such as %s",
+            counted(len(names), "output file"),
+            names[0],
         )
-        if names:
-            log.warning(
-                "warning: the folder also has %s that this run did not write, such as %s",
-                counted(len(names), "output file"),
-                names[0],
-            )
-    return survey

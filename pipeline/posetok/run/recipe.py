@@ -15,12 +15,9 @@ from pydantic_core import to_jsonable_python
 from posetok.pose.cleaning.clean import CLEAN_VERSION
 from posetok.pose.window import WINDOW_VERSION
 from posetok.run.config import SETTINGS, Config
-from posetok.run.stages import STAGES, Stage
+from posetok.run.stages import Stage
 
 Recipe = dict[str, Any]
-
-OUTPUT_KINDS = {stage: stage.writes for stage in STAGES.values()}
-INPUT_KINDS = {stage: stage.reads for stage in STAGES.values() if stage.reads != "tracks"}
 
 # The first release's settings, and those of methods that it lacked. Nothing else may join them.
 _ALWAYS_WRITTEN = {

@@ -1,5 +1,6 @@
 """The processing commands as a table: what each reads, does, writes and depends on."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any, Literal
 from posetok.formats.records.blocks import Kind
 from posetok.formats.records.read import read_frames, read_windows
 from posetok.formats.tracks.read import read_tracks
+from posetok.formats.tracks.registry import reader_for, track_suffix
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.track import Frames, Tally, Track, Windows
 from posetok.pose.window import cut_windows
@@ -32,13 +34,23 @@ class Stage:
         return self.name
 
     def read(
-        self, path: Path, video_id: str, config: Config, tally: Tally
+        self,
+        path: Path,
+        video_id: str,
+        config: Config,
+        tally: Tally,
+        rows: tuple[int, int] | None = None,
     ) -> Iterator[Track | Frames | Windows]:
+        span = range(*rows) if rows else None
         if self.reads == "tracks":
-            return read_tracks(path, video_id, config.source, tally, config.body)
+            return read_tracks(path, video_id, config.source, tally, config.body, rows=span)
         if self.reads == "frames":
-            return read_frames(path, video_id, config.body)
-        return read_windows(path, video_id, config.window, tally, config.body)
+            return read_frames(path, video_id, config.body, rows=span)
+        return read_windows(path, video_id, config.window, tally, config.body, rows=span)
+
+    def reader_version(self, path: str) -> int:
+        is_track = self.reads == "tracks" and track_suffix(name := os.path.basename(path))
+        return reader_for(name).version if is_track else 1
 
     def apply(self, items: Iterable[Any], config: Config, tally: Tally) -> Iterator[Any]:
         """From what it reads to its Frames or Windows, short of encoding and writing them."""

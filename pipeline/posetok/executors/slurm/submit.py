@@ -9,12 +9,10 @@ from pathlib import Path
 
 from posetok.executors.local import run_shards
 from posetok.executors.slurm import array
-from posetok.executors.slurm.array import preflight  # noqa: F401
 from posetok.executors.slurm.scheduler import SchedulerError, array_limit
 from posetok.executors.slurm.submissions import ACCEPTED, RECORD, Queue, Submission, members_digest
-from posetok.run.audit.survey import examine
+from posetok.run.audit.shard_state import examine
 from posetok.run.job import Job
-from posetok.run.planning.update import input_size
 from posetok.run.state.files import STATE_FOLDER, numbered, publish_numbered, seal, state_path
 from posetok.run.state.plan import Shard
 from posetok.wording import counted
@@ -34,10 +32,8 @@ class Task(array.ArrayTask):
 
         states = [examine(job, shard) for shard in self.shards]
         for state in states:
-            results = state.receipt.inputs if state.receipt else []
-            for member, result in zip(state.shard.members, results, strict=False):
-                if result.error:
-                    log.error("%s: %s", member.path, result.error)
+            for member, result in state.receipt.failed if state.receipt else ():
+                log.error("%s: %s", member.path, result.error)
         if all(state.receipt for state in states):
             log.info(array.ENDED)
         if bad := [state.shard.index for state in states if not state.whole]:
@@ -53,7 +49,7 @@ def submit(job: Job, shards: list[Shard]) -> str | None:
         number = max(numbered(parent), default=0) + 1
         queue = Queue.settled(job.out)
         free = [shard for shard in shards if not queue.holder(shard)]
-        if not (tasks := _pack(job, [s for s in free if not examine(job, s).whole], limit)):
+        if not (tasks := _pack(job, [s for s in free if examine(job, s).to_do], limit)):
             return None
         submission = _submission(job, number, tasks)
         # Of two launchers at once, one gets this number; the other then sees its job.
@@ -90,7 +86,7 @@ def _pack(job: Job, shards: list[Shard], limit: int) -> list[list[Shard]]:
     count = array.task_count(job.config.slurm, len(shards), limit)
     tasks: list[list[Shard]] = [[] for _ in range(count)]
     loads = [(0, index) for index in range(len(tasks))]
-    sizes = {shard.index: 1 + sum(map(input_size, shard.members)) for shard in shards}
+    sizes = {shard.index: 1 + sum(m.size for m in shard.members) for shard in shards}
     for shard in sorted(shards, key=lambda shard: -sizes[shard.index]):
         load, index = loads[0]
         tasks[index].append(shard)

@@ -9,7 +9,8 @@ from posetok.executors.slurm.scheduler import SchedulerError
 from posetok.executors.slurm.submissions import CANCELLED, Queue, load_submissions
 from posetok.executors.slurm.watching import StuckError, explain_loss, follow, look_again
 from posetok.formats.atomic import refresh
-from posetok.run.audit.survey import ShardState, Survey, examine
+from posetok.run.audit.shard_state import ShardState, examine
+from posetok.run.audit.survey import Survey
 from posetok.run.state.files import names_in
 from posetok.run.state.plan import Plan, load_plan
 from posetok.run.state.receipts import receipt_path
@@ -45,7 +46,8 @@ def wait_for(out: Path, plan: Plan) -> Survey:
 
 
 def _is_lost(state: ShardState) -> bool:
-    return not state.receipt  # A failed input has a receipt; it would only fail again.
+    # A failed input has a receipt; it would only fail again.
+    return state.to_do and (not state.receipt or bool(state.inputs.uncompared_bytes))
 
 
 def _follow(out: Path, plan: Plan) -> None:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from posetok.errors import UsageError
 from posetok.run.audit.deep import read_everything
-from posetok.run.audit.survey import INPUTS_AWAY, Finding, Survey
+from posetok.run.audit.findings import INPUTS_AWAY, Finding
+from posetok.run.audit.sources import source_findings
+from posetok.run.audit.survey import Survey
 from posetok.run.executor import Mapper
-from posetok.run.planning.listing import list_again
 from posetok.run.state.attempts import attempt_folders, is_in_flight, shards_with_attempts
 from posetok.run.state.files import STATE_FOLDER, DamagedStateError, state_path
 from posetok.run.state.plan import NoRunError, damaged_copies, load_plan
@@ -40,7 +40,7 @@ def check(out: Path, deep: bool, mapper: Mapper = map) -> Audit:
     findings = [Finding("damaged_state", str(path)) for path in damaged_copies(out, plan)]
     findings += [finding for state in survey.states for finding in state.findings]
     findings += [Finding("failed_input", f.member.path, f.error) for f in survey.failures]
-    findings += _new_inputs(survey)
+    findings += source_findings(survey)
     if not survey.job.inputs_here:
         findings.append(Finding("changed_input", "all", INPUTS_AWAY))
     findings += _temporary_folders(out)
@@ -78,15 +78,6 @@ def _inventory(
             kind = "output" if name in ours else "unverified" if name in foreign else "other"
         inventory[kind].update(files=1, bytes=size)
     return {kind: dict(totals) for kind, totals in inventory.items()}
-
-
-def _new_inputs(survey: Survey) -> list[Finding]:
-    try:
-        listed = list_again(survey.job.out, survey.plan).members
-    except UsageError as error:
-        return [Finding("new_input", "the inputs", str(error))]
-    known = set(survey.plan.members())
-    return [Finding("new_input", member.path) for member in listed if member not in known]
 
 
 def _temporary_folders(out: Path) -> Iterator[Finding]:

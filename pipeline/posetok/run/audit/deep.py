@@ -8,7 +8,8 @@ from pathlib import Path
 from posetok.errors import DataError
 from posetok.formats.records.read import read_frames, read_tokens, read_windows
 from posetok.pose.track import Tally
-from posetok.run.audit.survey import Finding, Survey
+from posetok.run.audit.findings import Finding
+from posetok.run.audit.survey import Survey
 from posetok.run.executor import Mapper
 from posetok.run.job import Job
 from posetok.run.state.files import file_checksum

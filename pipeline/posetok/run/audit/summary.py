@@ -1,23 +1,26 @@
 """A run's yield so far, as plain data."""
 
+import math
 import shlex
-from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from posetok.run.audit.advice import low_yield, tolerance_advice, under
+from posetok.run.audit.findings import CORRECTED
 from posetok.run.audit.survey import Survey
 
 
 def summarize(survey: Survey) -> dict[str, Any]:
-    counts, outputs = survey.counts, survey.outputs()
+    counts, receipts = survey.counts, survey.receipts()
     meter = survey.errors
-    error = meter.summary()
+    error, reach = meter.summary(), survey.job.config.tokens.chosen.grammar.reach_m
     return {
         "output_dir": str(survey.job.out),
         "command": survey.plan.stage.name,
         "inputs": survey.inputs(),
         "videos": survey.videos(),
         "videos_without_presence": counts["videos.without_presence"],
+        "videos_without_confidence": counts["videos.without_confidence"],
         "videos_without_travel": counts["videos.without_travel"],
         "frames": {
             "read": counts["frames.read"],
@@ -34,8 +37,8 @@ def summarize(survey: Survey) -> dict[str, Any]:
         },
         "tokens": counts["tokens"],
         "knot_tiers": dict(sorted(under(counts, "knot_tier").items(), key=lambda t: int(t[0]))),
-        "clipped": {key: counts[f"clipped.{key}"] for key in ("coordinates", "windows")}
-        | {"beyond_m": survey.job.config.tokens.chosen.grammar.reach_m},
+        "clipped": {key: counts[f"clipped.{key}"] for key in ("coordinates", "windows")},
+        "clipped_beyond_m": reach if math.isfinite(reach) else None,
         "error_mm": error
         and asdict(error) | {"sampled": meter.measured_windows < counts["windows.kept"]},
         "always_missing_joints": [
@@ -43,7 +46,10 @@ def summarize(survey: Survey) -> dict[str, Any]:
             for joint in survey.job.config.body.joints
             if counts[f"joint_missing.{joint}"] >= counts["frames.timeline"] > 0
         ],
-        "output": {"files": len(outputs), "bytes": sum(output.size for output in outputs)},
+        "output": {
+            "files": sum(r.output_files for r in receipts),
+            "bytes": sum(r.output_bytes for r in receipts),
+        },
         "whole": survey.whole,
         "inputs_here": survey.job.inputs_here,
         "failures": [
@@ -65,16 +71,16 @@ def summarize(survey: Survey) -> dict[str, Any]:
             for failure in survey.failures
         ],
         "warnings": [
-            {"input": member.path, "warning": warning}
-            for member, result, _ in survey.results()
-            for warning in result.warnings
+            {"input": path, "warning": warning} for r in receipts for path, warning in r.warnings
         ],
-    }
-
-
-def under(counts: Counter[str], prefix: str) -> dict[str, int]:
-    """The counts named `prefix.*`, largest first."""
-    start = f"{prefix}."
-    return {
-        name.removeprefix(start): n for name, n in counts.most_common() if name.startswith(start)
+        "low_yield": low_yield(counts),
+        "tolerance_advice": tolerance_advice(counts, survey.job.config),
+        "missing": [{"path": each.subject, "detail": each.detail} for each in survey.missing],
+        "incomplete_inputs": [{"path": path, "detail": why} for path, why in survey.gaps.items()],
+        "misread": [
+            finding.subject
+            for state in survey.states
+            for finding in state.inputs.changed
+            if finding.detail == CORRECTED
+        ],
     }

@@ -3,138 +3,158 @@
 import fnmatch
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from posetok.errors import UsageError
 from posetok.formats.records.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
+from posetok.formats.tracks.folder import choose_tracks
 from posetok.formats.tracks.read import track_stem
-from posetok.run.config import Config, InputSettings
+from posetok.run.config import Config
+from posetok.run.planning.file_list import NoInputsError, anchored, named_paths
+from posetok.run.planning.upstream import Upstream, survey_upstream
+from posetok.run.planning.walk import walk
 from posetok.run.stages import Stage
-from posetok.run.state.plan import Member, Plan
+from posetok.run.state.plan import Plan, PlannedInput, id_key
 
 log = logging.getLogger(__name__)
 
-
-class NoInputsError(UsageError):
-    """The folder or list is not there, or is empty."""
+STARTED_IN = "started_in"  # in a stored source: where its list's relative paths start
 
 
 @dataclass(frozen=True)
 class Listing:
-    members: list[Member]
-    folders: tuple[str, ...]  # those that were searched, each with a slash at its end
+    members: list[PlannedInput]
+    folders: tuple[str, ...] = ()  # those that were searched, each with a slash at its end
+    unreadable: dict[str, str] = field(default_factory=dict)  # their subfolders, and why
+    upstreams: tuple[Upstream, ...] = ()
+    source: dict[str, Any] | None = None  # how to list the command's folder or list again
     from_command: bool = True  # rather than from the run's stored sources
 
     def searched(self, path: str) -> bool:
         return path.startswith(self.folders)
 
+    @property
+    def gaps(self) -> dict[str, str]:
+        """The places that may have more inputs than were found, and why."""
+        unfinished = (
+            "this run, which wrote the inputs, was unfinished, damaged or out of date. "
+            "Finish it, then run the later command again"
+        )
+        return {
+            path: f"it cannot be read ({why}). Make it readable, or leave it out with --prune"
+            for path, why in self.unreadable.items()
+        } | {upstream.folder: unfinished for upstream in self.upstreams if not upstream.finished}
+
+    def without(self, pruned: Collection[str]) -> "Listing":
+        """What was pruned while out of reach stays out for as long as it is."""
+        if not (away := {path for path in pruned if not os.access(path, os.R_OK)}):
+            return self
+        unreadable = {path: why for path, why in self.unreadable.items() if path not in away}
+        members = [member for member in self.members if member.path not in away]
+        return replace(self, members=members, unreadable=unreadable)
+
 
 def list_inputs(stage: Stage, config: Config, named: list[str]) -> Listing:
     """Arguments and a list win over the folder, which then only gives their ids."""
+    source = None if config.input.files else config.input.model_dump(mode="json")
+    if source and not all(map(os.path.isabs, named)):
+        source[STARTED_IN] = os.getcwd()
     if named:
-        return Listing(_unique(_named_member(path, stage, config) for path in named), ())
-    if not (folder := config.input.dir):
+        listing = Listing(_unique(_named_member(path, stage, config) for path in named))
+    elif config.input.dir:
+        listing = _list_folder(config.input.dir, stage, config)
+    else:
         raise UsageError("no inputs. Give --input-dir, --file-list, or files as arguments")
-    return Listing(_unique(_folder_members(folder, stage, config)), (f"{folder.resolve()}/",))
+    upstream = survey_upstream(stage, config, named)
+    return replace(listing, upstreams=(upstream,) if upstream else (), source=source)
 
 
 def list_again(out: Path, plan: Plan) -> Listing:
     """What the run's folders and lists hold now. One that is gone or empty adds nothing."""
-    known = {member.path: member for member in plan.members()}
-    members: list[Member] = []
-    folders: tuple[str, ...] = ()
+    known, listings = {member.path: member for member in plan.inputs()}, []
     for source in plan.sources:
-        config = plan.config.changed({"input": source, "output.dir": out})
-        if config.input.file_list and not config.input.file_list.is_file():
+        settings = {key: value for key, value in source.items() if key != STARTED_IN}
+        config = plan.config.changed({"input": settings, "output.dir": out})
+        if config.input.file_list and not os.path.isfile(config.input.file_list):
             continue  # A pipe can be read only once.
         with suppress(NoInputsError):
-            listing = list_inputs(plan.stage, config, named_paths(config.input))
-            members += (known.get(member.path, member) for member in listing.members)
-            folders += listing.folders
-    return Listing(_unique(members), folders, from_command=False)
-
-
-def named_paths(settings: InputSettings) -> list[str]:
-    listed = _read_list(settings.file_list) if settings.file_list else []
-    return [*map(str, settings.files), *listed]
-
-
-def same_id_error(first: Member, second: Member, remedy: str) -> UsageError:
-    return UsageError(
-        f"two inputs have the video id {first.id!r}: {first.path} and {second.path}. {remedy}"
+            named = anchored(named_paths(config.input), source.get(STARTED_IN), known)
+            if named or not config.input.file_list:
+                listings.append(list_inputs(plan.stage, config, named))
+    return Listing(
+        _unique(known.get(m.path, m) for listing in listings for m in listing.members),
+        tuple(folder for listing in listings for folder in listing.folders),
+        {path: why for listing in listings for path, why in listing.unreadable.items()},
+        tuple(upstream for listing in listings for upstream in listing.upstreams),
+        from_command=False,
     )
 
 
-def _unique(members: Iterable[Member]) -> list[Member]:
-    by_id: dict[str, Member] = {}
+def same_id_error(first: PlannedInput, second: PlannedInput, remedy: str) -> UsageError:
+    spelling = "" if first.id == second.id else " (spelt as Unicode's NFC and NFD)"
+    return UsageError(
+        f"two inputs have the video id {first.id!r}{spelling}: {first.path} and {second.path}. "
+        + remedy
+    )
+
+
+def _unique(members: Iterable[PlannedInput]) -> list[PlannedInput]:
+    by_id: dict[str, PlannedInput] = {}
     for member in members:
         if not member.path.isprintable() and any("\ud800" <= c <= "\udfff" for c in member.path):
             raise UsageError(f"{member.path!r}: the name is not UTF-8. Rename the file")
-        if (first := by_id.setdefault(member.id, member)).path != member.path:
+        if (first := by_id.setdefault(id_key(member.id), member)).path != member.path:
             raise same_id_error(first, member, "Rename one, or leave one out")
     return list(by_id.values())
 
 
-def walk(folder: Path, recursive: bool = True, skip: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Relative paths of the files in a folder, without hidden ones or those under `skip`."""
-    root = os.path.realpath(folder)
-    stack: list[tuple[str, tuple[str, ...]]] = [("", (root,))]
-    while stack:
-        prefix, ancestors = stack.pop()
-        for entry in os.scandir(ancestors[-1]):
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
-                continue
-            if not entry.is_dir():
-                yield prefix + entry.name
-            elif not recursive:
-                yield f"{prefix}{entry.name}/"
-            elif (real := os.path.realpath(entry.path)) not in skip and real not in ancestors:
-                stack.append((f"{prefix}{entry.name}/", (*ancestors, real)))
-
-
-def _folder_members(folder: Path, stage: Stage, config: Config) -> list[Member]:
-    if not folder.is_dir():
+def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
+    if not os.path.isdir(folder):
         raise NoInputsError(f"{folder} is not a folder. Check --input-dir")
     root = os.path.realpath(folder)
     others = (config.output.dir, *config.side_paths.values())
     skip = frozenset(os.path.realpath(path) for path in others if path)
-    if (
-        stage.reads != "windows"
-        and config.output.dir
-        and os.path.realpath(config.output.dir) == root
-    ):
+    if stage.reads != "windows" and os.path.realpath(config.output.dir or "/") == root:
         raise UsageError(f"outputs in {folder} would be taken for inputs. Use another --output-dir")
 
-    members, passed_over = [], []
-    for relative in sorted(walk(folder, bool(config.input.recursive), skip)):
+    found, passed_over, unreadable = {}, [], dict[str, str]()
+    for relative in sorted(walk(folder, bool(config.input.recursive), skip, unreadable)):
         path = os.path.join(root, relative)
         if path in skip or not fnmatch.fnmatchcase(relative, config.input.pattern):
             continue
         if (video_id := _video_id(path, relative, stage)) is None:
             passed_over.append(relative)
         else:
-            members.append(Member(video_id, path))
+            found[relative] = PlannedInput(video_id, path)
 
     examples = ", ".join(passed_over[:3]) + (", ..." if len(passed_over) > 3 else "")
     if any(name.endswith("/") for name in passed_over):
         examples += "; --set input.recursive=true looks in subfolders"
-    if not members:
+    for path, why in () if found else unreadable.items():
+        raise NoInputsError(f"{path} cannot be read ({why}). Check its permissions")
+    if not found:
         kind = stage.reads
-        wanted = f"*{JSONL_SUFFIXES[kind]} or part-*.parquet" if kind != "tracks" else "pose track"
-        found = f" It holds {examples}." if passed_over else ""
+        wanted = "pose track" if kind == "tracks" else f"*{JSONL_SUFFIXES[kind]} or part-*.parquet"
+        holds = f" It holds {examples}." if passed_over else ""
         raise NoInputsError(
-            f"{folder} has no {wanted} file.{found} "
+            f"{folder} has no {wanted} file.{holds} "
             "`posetok run` reads tracks, and `posetok tokenize` reads *_cleaned.jsonl windows"
         )
     if passed_over:
         log.info("not inputs of `%s`, so passed over (%d): %s", stage, len(passed_over), examples)
-    return members
+    taken = list(found)
+    if stage.reads == "tracks":
+        taken, warnings = choose_tracks(taken, config.source)
+        for warning in warnings:
+            log.warning("warning: %s", warning)
+    return Listing(_unique(found[relative] for relative in taken), (f"{root}/",), unreadable)
 
 
-def _named_member(path: str, stage: Stage, config: Config) -> Member:
+def _named_member(path: str, stage: Stage, config: Config) -> PlannedInput:
     if os.path.isdir(path):
         raise UsageError(f"{path} is a folder. Give it as --input-dir")
     parent, name = os.path.split(path)
@@ -145,7 +165,7 @@ def _named_member(path: str, stage: Stage, config: Config) -> Member:
         inside = os.path.relpath(path, os.path.realpath(config.input.dir))
         relative = name if inside.startswith("../") else inside
     video_id = _video_id(path, relative, stage)
-    return Member(os.path.splitext(relative)[0] if video_id is None else video_id, path)
+    return PlannedInput(os.path.splitext(relative)[0] if video_id is None else video_id, path)
 
 
 def _video_id(path: str, relative: str, stage: Stage) -> str | None:
@@ -160,21 +180,3 @@ def _video_id(path: str, relative: str, stage: Stage) -> str | None:
     else:
         stem = track_stem(name)
     return None if stem is None else folder + slash + stem
-
-
-def _read_list(file_list: Path) -> list[str]:
-    try:
-        text = file_list.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise NoInputsError(f"{file_list}: {error.strerror}. Check --file-list") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{file_list}: not UTF-8 text. Save it as UTF-8") from error
-    if "\0" in text:
-        raise UsageError(f"{file_list}: not UTF-8 text. Save it as UTF-8")
-    lines = (line.strip() for line in text.split("\n"))
-    # Spreadsheets and "Copy as path" put quotes around a path.
-    paths = [line.strip('"') for line in lines if line]
-    paths = [path for path in paths if not path.startswith("# ") or os.path.exists(path)]
-    if not paths:
-        raise NoInputsError(f"{file_list} names no input. Write one path on each line")
-    return [os.path.join(os.getcwd(), os.path.expanduser(path)) for path in paths]

@@ -1,25 +1,25 @@
 """Brings the stored plan up to date with a command's inputs and settings."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from posetok.errors import UsageError
 from posetok.formats.records.blocks import part_name
-from posetok.run.config import Config, OutputSettings
-from posetok.run.planning.listing import Listing, walk
+from posetok.run.config import Config
+from posetok.run.planning.listing import STARTED_IN, Listing
 from posetok.run.planning.membership import reconcile
+from posetok.run.planning.sharding import next_shards
+from posetok.run.planning.walk import walk
 from posetok.run.recipe import differences, make_recipe
 from posetok.run.stages import Stage
 from posetok.run.state.files import DamagedStateError
 from posetok.run.state.plan import (
-    Member,
     NoRunError,
     Plan,
-    Shard,
     damaged_copies,
     load_plan,
     newest_generation,
@@ -32,70 +32,107 @@ from posetok.run.state.receipts import (
     shards_with_state,
 )
 
-MIB = 2**20
-MAX_SHARD_INPUTS = 1000
-# Enough that a part, its receipt and its task's logs come to under one file per 20 videos.
-PARQUET_SHARD_INPUTS = 128
+
+@dataclass(frozen=True)
+class Request:
+    out: Path
+    stage: Stage
+    config: Config
+    listing: Listing
+    overwrite: bool = False
+    prune: bool = False
+    array_tasks: int = 0
 
 
-def update_plan(
-    out: Path,
-    stage: Stage,
-    config: Config,
-    listing: Listing,
-    *,
-    overwrite: bool = False,
-    prune: bool = False,
-    array_tasks: int = 0,
-    store: bool = True,
-) -> Plan:
+class _Case(NamedTuple):
+    keeps_shards: bool
+    keeps_unnamed_inputs: bool  # unless --prune is given
+    foreign: Literal["looked for", "kept but the named", "forgotten"]
+
+
+# Where a case of --overwrite keeps the shards, the caller clears those that are its own.
+_RESUME = _Case(True, True, "looked for")
+_OVERWRITE_NAMED_FILES = _Case(True, True, "kept but the named")
+_OVERWRITE_ARRAY_SHARE = _Case(True, False, "forgotten")  # Tasks cannot start afresh together.
+_OVERWRITE_ALL = _Case(False, False, "forgotten")
+
+
+def _case_of(request: Request, same_recipe: bool) -> _Case:
+    if not request.overwrite:
+        return _RESUME
+    if same_recipe and not request.listing.folders:
+        return _OVERWRITE_NAMED_FILES
+    return _OVERWRITE_ARRAY_SHARE if request.array_tasks else _OVERWRITE_ALL
+
+
+def update_plan(request: Request, store: bool = True) -> Plan:
     """Many processes may do this at once: one stores its plan, and the others start from that."""
-    # The output folder may move, and the inputs are stored as sources and members.
-    settings = config.model_dump(mode="json", exclude={"output": {"dir"}, "input": True})
-    source = config.input.model_dump(mode="json")
-    sources = [source] if listing.from_command and not config.input.files else []
+    out, recipe = request.out, make_recipe(request.stage, request.config)
     while True:
-        blank = Plan(newest_generation(out), make_recipe(stage, config), settings, sources, [], [])
-        stored = _stored_plan(out, overwrite)
-        changes = differences(stored.recipe, blank.recipe) if stored else []
+        blank = Plan(newest_generation(out), recipe, _settings(request.config), [], [], [])
+        stored = _stored_plan(out, request.overwrite)
+        changes = differences(stored.recipe, recipe) if stored else []
         if stored and changes:
-            _refuse_change(out, stored, listing, [] if overwrite else changes)
-        # To overwrite a few named files is to redo just those. The tasks of a plain array cannot
-        # start afresh together either; in both cases the caller clears its own shards.
-        whole_run = bool(changes or listing.folders or not stored)
-        afresh = overwrite and whole_run and not array_tasks
-        base = blank if afresh or not stored else stored
-        pruning = prune or (overwrite and whole_run)
-        staying, new = reconcile(list(base.members()), listing, pruning)
-        shards = [
-            replace(shard, members=[staying[m.id] for m in shard.members if m.id in staying])
-            for shard in base.shards
-        ]
-        for lane, members in _group(new, config.output, array_tasks):
-            shards.append(Shard(len(shards), len(shards) if lane is None else lane, members))
-        plan = replace(blank, generation=base.generation, shards=shards)
-        if not pruning:
-            plan = replace(
-                plan, sources=base.sources + [s for s in sources if s not in base.sources]
-            )
-        if not overwrite:
-            plan = replace(plan, foreign=_foreign(out, base, bool(new)))
-        elif not whole_run:
-            redone = {member.id + plan.jsonl_suffix for member in listing.members}
-            plan = replace(plan, foreign=sorted(set(base.foreign) - redone))
-        if not store:
+            _refuse_change(out, stored, request.listing, [] if request.overwrite else changes)
+        case = _case_of(request, same_recipe=bool(stored and not changes))
+        base = stored if stored and case.keeps_shards else blank
+        plan, has_shrunk = _next_plan(request, case, base, blank)
+        if not store or (case.keeps_shards and plan == stored and not damaged_copies(out, plan)):
             return plan
-        if afresh:
-            for index in shards_with_state(out):
-                erase_shard(out, index)
-        elif plan == stored and not damaged_copies(out, plan):
-            return plan
+        for index in () if case.keeps_shards else shards_with_state(out):
+            erase_shard(out, index)
         plan = replace(plan, generation=plan.generation + 1)
         if publish_plan(out, plan):
             # The next commit would remove these too, unless the receipt that names them is lost.
-            if not changes and len(staying) < sum(len(shard.members) for shard in base.shards):
+            if has_shrunk and not changes:
                 remove_outputs(out, _planned_names(base) - _planned_names(plan))
             return plan
+
+
+def _next_plan(request: Request, case: _Case, base: Plan, blank: Plan) -> tuple[Plan, bool]:
+    """Also tells whether any input has left it."""
+    pruned = {*base.pruned, *(request.listing.unreadable if request.prune else ())}
+    listing, old = request.listing.without(pruned), list(base.inputs())
+    only_these = not case.keeps_unnamed_inputs or (request.prune and listing.from_command)
+    members = reconcile(old, listing, drop_unnamed=only_these, drop_missing=request.prune)
+    earlier = blank if only_these else base
+
+    foreign: set[str] = set()
+    if case.foreign == "looked for":
+        foreign = _found_foreign(request.out, base, bool(members.new))
+    elif case.foreign == "kept but the named":
+        foreign = set(base.foreign) - {m.id + base.jsonl_suffix for m in listing.members}
+    seen_again = {upstream.folder for upstream in listing.upstreams}
+    gaps = {
+        path: reason
+        for path, reason in earlier.gaps.items()
+        if path not in seen_again and not listing.searched(f"{path}/")
+    }
+    plan = Plan(
+        base.generation,
+        blank.recipe,
+        # A plan that only lacks later settings is left as it is.
+        base.settings if _settings(base.config) == blank.settings else blank.settings,
+        _with_source(earlier.sources, listing.source),
+        next_shards(request.stage, request.config, base.shards, *members[:2], request.array_tasks),
+        sorted(foreign),
+        gaps | listing.gaps,
+        sorted(path for path in pruned.union(members.pruned) if not os.access(path, os.R_OK)),
+        base.people | {k: v for upstream in listing.upstreams for k, v in upstream.people.items()},
+    )
+    return plan, len(members.staying) < len(old)
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    # The output folder may move, and the inputs are stored as sources and members.
+    return config.model_dump(mode="json", exclude={"output": {"dir"}, "input": True})
+
+
+def _with_source(sources: list[dict[str, Any]], new: dict[str, Any] | None) -> list[dict[str, Any]]:
+    if new is None or new in sources:
+        return sources
+    anywhere = {STARTED_IN: None}
+    return [*(old for old in sources if old | anywhere != new | anywhere), new]
 
 
 def _refuse_change(out: Path, stored: Plan, listing: Listing, changes: list[str]) -> None:
@@ -124,48 +161,7 @@ def _stored_plan(out: Path, overwrite: bool) -> Plan | None:
         raise
 
 
-def _group(
-    new: list[Member], output: OutputSettings, array_tasks: int
-) -> Iterator[tuple[int | None, list[Member]]]:
-    # A JSONL file's bytes do not depend on its shard, so a plain array's task i can have every
-    # n-th input. Parquet parts must be the same for any number of tasks.
-    if array_tasks and output.format == "jsonl":
-        lanes = defaultdict(list)
-        for position, member in enumerate(new):
-            lanes[position % array_tasks].append(member)
-        for lane, members in lanes.items():
-            yield from ((lane, group) for group in _by_size(members, output))
-    else:
-        yield from ((None, group) for group in _by_size(sorted(new, key=lambda m: m.id), output))
-
-
-def _by_size(members: list[Member], output: OutputSettings) -> Iterator[list[Member]]:
-    target = (output.shard_mb or 32) * MIB
-    sparing_files = output.format == "parquet" and output.shard_mb is None
-    group: list[Member] = []
-    total = 0
-    for member in members:
-        size = input_size(member)
-        full = total + size > target
-        if sparing_files and len(group) < PARQUET_SHARD_INPUTS:
-            full = total + size > 1024 * MIB
-        if group and (full or len(group) == MAX_SHARD_INPUTS):
-            yield group
-            group, total = [], 0
-        group.append(member)
-        total += size
-    if group:
-        yield group
-
-
-def input_size(member: Member) -> int:
-    try:
-        return os.stat(member.path).st_size
-    except OSError:
-        return 0  # The worker fails it, with the reason.
-
-
-def _foreign(out: Path, base: Plan, has_new_inputs: bool) -> list[str]:
+def _found_foreign(out: Path, base: Plan, has_new_inputs: bool) -> set[str]:
     """Output files that this run did not write. Later, any file under a member's name is ours."""
     known = {name for name in base.foreign if (out / name).exists()}
     if has_new_inputs and out.is_dir():
@@ -180,7 +176,7 @@ def _foreign(out: Path, base: Plan, has_new_inputs: bool) -> list[str]:
             f"{out} already holds {min(known)}, which no receipt accounts for. "
             "Add --overwrite to replace it, or use a new --output-dir"
         )
-    return sorted(known)
+    return known
 
 
 def _planned_names(plan: Plan) -> set[str]:

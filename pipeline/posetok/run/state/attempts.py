@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from posetok.errors import PosetokError
 from posetok.run.state.files import numbered, state_path
 
 DRAFT = "receipt.json"
@@ -31,7 +32,7 @@ def new_attempt(out: Path, index: int) -> Iterator[Path]:
     heart.start()
     try:
         yield folder
-    except OSError:
+    except (OSError, PosetokError):
         # Free the space, but keep the draft: it names the files that are already in place.
         for path in folder.glob("*.tmp"):
             path.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +13,7 @@ import msgspec
 import xxhash
 
 from posetok.errors import PosetokError
-from posetok.formats.atomic import sync
+from posetok.formats.atomic import despite_stale, sync
 
 STATE_FOLDER = ".posetok"
 STATE_FORMAT = 1
@@ -42,25 +43,27 @@ def seal(body: object) -> bytes:
 
 def read_sealed(path: Path, kind: type[Body]) -> Body:
     try:
-        envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
+        envelope = msgspec.json.decode(despite_stale(path.read_bytes), type=_Envelope)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DamagedStateError(f"{path} is damaged") from error
-    if envelope.checksum != _checksum(envelope.format, bytes(envelope.body)):
+    if envelope.checksum != _checksum(envelope.format, memoryview(envelope.body)):
         raise DamagedStateError(f"{path} is damaged")
     if envelope.format > STATE_FORMAT:
         raise PosetokError(f"{path} was written by a newer posetok. Upgrade posetok")
     return msgspec.json.decode(envelope.body, type=kind)
 
 
-def _checksum(version: int, raw: bytes) -> str:
+def _checksum(version: int, raw: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(raw, seed=version)
 
 
-def file_checksum(path: str | Path) -> str:
+def file_checksum(path: str | Path, start: int = 0, end: int = sys.maxsize) -> str:
     checksum = xxhash.xxh3_64()
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(2**18):
+        left = end - (start and file.seek(start))
+        while chunk := file.read(min(left, 2**18)):
             checksum.update(chunk)
+            left -= len(chunk)
     return checksum.hexdigest()
 
 

@@ -1,15 +1,13 @@
-"""Receipts, the only truth about what is complete, and the fingerprints in them."""
+"""Receipts, the only truth about what is complete."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from stat import S_ISREG
 from typing import Literal
 
 import msgspec
 
-from posetok.errors import DataError
+from posetok.formats.tracks.side_files.fingerprint import SideFingerprint
 from posetok.run.state.attempts import (
     DRAFT,
     attempt_folders,
@@ -18,49 +16,30 @@ from posetok.run.state.attempts import (
 )
 from posetok.run.state.files import (
     DamagedStateError,
-    file_checksum,
     names_in,
     read_sealed,
     state_path,
 )
+from posetok.run.state.fingerprints import Fingerprint
+from posetok.run.state.plan import PlannedInput
 
 Outcome = Literal["done", "empty", "failed", "unverified"]
 
 
-class Fingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    size: int
-    mtime_ns: int
-    ctime_ns: int
-    checksum: str
-
-    @classmethod
-    def of(cls, path: str) -> "Fingerprint":
-        stat = os.stat(path)
-        if not S_ISREG(stat.st_mode):
-            raise DataError("not a regular file. Remove it from the inputs")
-        return cls(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, file_checksum(path))
-
-    def matches(self, path: str) -> bool:
-        """`cp -p` and rsync can change a file and keep its mtime, but not its ctime."""
-        try:
-            stat = os.stat(path)
-            if (stat.st_size, stat.st_mtime_ns) != (self.size, self.mtime_ns):
-                return False
-            return stat.st_ctime_ns == self.ctime_ns or file_checksum(path) == self.checksum
-        except OSError:
-            return False
-
-
-class InputResult(msgspec.Struct, omit_defaults=True):
+class InputResult(msgspec.Struct, omit_defaults=True, gc=False):
     id: str
     outcome: Outcome
     fingerprint: Fingerprint | None = None
-    # Each video in it, with a fingerprint of what the fps table and presence files say about it.
-    videos: dict[str, str] = {}
+    # Each track in it, with a fingerprint of what the side files say about it.
+    videos: dict[str, SideFingerprint] = {}
     empty_videos: int = 0
     error: str = ""
     killed_worker: bool = False
     warnings: list[str] = []
+    reader: int = 1  # the version of the reader
+    rows: tuple[int, int] | None = None  # if it is a portion of its file
+    # The video of each track that is one of its people. None for a lone track, or if unknown.
+    people: dict[str, str] | None = None
 
 
 class Output(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -76,8 +55,11 @@ class Receipt(msgspec.Struct):
     inputs: list[InputResult]
     outputs: list[Output]
     counts: dict[str, int]
-    quality: msgspec.Raw  # a stats.Quality; only reports pay for decoding it
+    quality: msgspec.Raw  # a quality.Quality; only reports pay for decoding it
     log: str = ""  # absolute, or relative to the output folder
+
+    def covers(self, members: list[PlannedInput]) -> bool:
+        return [(r.id, r.rows) for r in self.inputs] == [(m.id, m.rows) for m in members]
 
 
 def receipt_path(out: Path, index: int) -> Path:
@@ -94,19 +76,31 @@ def withdraw(out: Path, index: int) -> None:
         receipt_path(out, index).replace(withdrawn_path(out, index))
 
 
+def withdrawn_receipt(out: Path, index: int) -> Receipt | None:
+    return _read(withdrawn_path(out, index))
+
+
+def last_receipt(out: Path, index: int) -> Receipt | None:
+    return _read(receipt_path(out, index)) or withdrawn_receipt(out, index)
+
+
+def _read(path: Path) -> Receipt | None:
+    with suppress(FileNotFoundError, DamagedStateError):
+        return read_sealed(path, Receipt)
+    return None
+
+
 def claimed_outputs(out: Path, index: int) -> set[str]:
     """Every file that an attempt at this shard has, or may have, put in the output folder."""
     drafts = [folder / DRAFT for folder in attempt_folders(out, index)]
-    names: set[str] = set()
-    for path in (*drafts, receipt_path(out, index), withdrawn_path(out, index)):
-        with suppress(FileNotFoundError, DamagedStateError):
-            names.update(output.name for output in read_sealed(path, Receipt).outputs)
-    return names
+    paths = (*drafts, receipt_path(out, index), withdrawn_path(out, index))
+    return {output.name for receipt in map(_read, paths) if receipt for output in receipt.outputs}
 
 
 def remove_outputs(out: Path, names: Iterable[str]) -> None:
     for name in names:
-        (out / name).unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            (out / name).unlink()
         for folder in Path(name).parents[:-1]:
             with suppress(OSError):
                 (out / folder).rmdir()

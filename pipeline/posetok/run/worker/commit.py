@@ -5,15 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from posetok.errors import PosetokError
 from posetok.formats.atomic import sync
 from posetok.formats.records.blocks import part_name
 from posetok.run.job import Job
 from posetok.run.recipe import digest
 from posetok.run.state.attempts import DRAFT, attempt_folders, discard_attempts
-from posetok.run.state.files import DamagedStateError, read_sealed, seal
+from posetok.run.state.files import DamagedStateError, file_checksum, read_sealed, seal
 from posetok.run.state.plan import Shard, load_plan, newest_generation
 from posetok.run.state.receipts import (
+    Output,
     Receipt,
     claimed_outputs,
     receipt_path,
@@ -41,10 +44,16 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
     names = {output.name for output in receipt.outputs}
     remove_outputs(out, _stale_outputs(job, shard, receipt))
     folders = {out} | {(out / name).parent for name in names if "/" in name}
-    for folder in (*folders, receipt_path(out, shard.index).parent):
-        folder.mkdir(parents=True, exist_ok=True)
-    for temporary, output in staged.items():
-        os.replace(temporary, f"{out}/{output.name}")
+    try:
+        for folder in (*folders, receipt_path(out, shard.index).parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        for temporary, output in staged.items():
+            os.replace(temporary, f"{out}/{output.name}")
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        raise PosetokError(
+            f"a file and a folder would both be {error.filename2 or error.filename}. "
+            "Rename the video, or move what is in the way"
+        ) from error
     for folder in folders:
         sync(folder)
 
@@ -52,6 +61,18 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
     sync(receipt_path(out, shard.index).parent)
     withdrawn_path(out, shard.index).unlink(missing_ok=True)
     discard_attempts(attempt_folders(out, shard.index))
+
+
+def spare_unchanged(out: Path, staged: Staged) -> list[Output]:
+    """All of the outputs. Those that are in place already are taken out of `staged`."""
+    outputs = []
+    for temporary, output in list(staged.items()):
+        with suppress(OSError):
+            if file_checksum(out / output.name) == output.checksum:
+                output = replace(output, mtime_ns=(out / output.name).stat().st_mtime_ns)
+                del staged[temporary]
+        outputs.append(output)
+    return outputs
 
 
 def _sync_all(paths: list[str]) -> None:
@@ -67,7 +88,7 @@ def _stale_outputs(job: Job, shard: Shard, receipt: Receipt) -> set[str]:
         # A video with no record has no file, even if --overwrite found one that has no receipt.
         stale |= {video + job.suffix for result in receipt.inputs for video in result.videos}
     stale -= {output.name for output in receipt.outputs} | job.foreign
-    stale = {name for name in stale if (job.out / name).exists()}
+    stale = {name for name in stale if os.path.isfile(job.out / name)}
     if stale - {part_name(shard.index), *(member.id + job.suffix for member in shard.members)}:
         # A video may have moved from one file of many videos to another shard's.
         for other in shards_with_state(job.out) - {shard.index}:
@@ -81,10 +102,12 @@ def _still_wanted(job: Job, shard: Shard, receipt: Receipt) -> bool:
         plan = load_plan(job.out)
         if digest(plan.recipe) != job.recipe or shard not in plan.shards[shard.index :][:1]:
             return False
-    return all(
-        result.fingerprint is None or result.fingerprint.matches(member.path)
-        for member, result in zip(shard.members, receipt.inputs, strict=True)
-    )
+    with suppress(OSError):
+        return all(
+            result.fingerprint is None or result.fingerprint.matches(member.path, member.portion)
+            for member, result in zip(shard.members, receipt.inputs, strict=True)
+        )
+    return False
 
 
 def _vouches_for_same(path: Path, receipt: Receipt) -> bool:

@@ -1,18 +1,20 @@
 """Processes one shard. Every stage, method and executor comes through here."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from posetok.errors import DataError
-from posetok.pose.track import Frames, Tally, Track, Windows
+from posetok.errors import DataError, PosetokError
+from posetok.formats.records.blocks import part_name
+from posetok.pose.track import Tally, Windows
 from posetok.run.job import Job
 from posetok.run.state.attempts import new_attempt
-from posetok.run.state.plan import Member, Shard
+from posetok.run.state.plan import PlannedInput, Shard, id_key
 from posetok.run.state.quality import ErrorMeter
-from posetok.run.state.receipts import Fingerprint, InputResult, Receipt
-from posetok.run.worker.commit import commit
+from posetok.run.state.receipts import InputResult, Receipt, last_receipt
+from posetok.run.worker.commit import commit, spare_unchanged
+from posetok.run.worker.reading import OutOfReachError, read_input
 from posetok.run.worker.sinks import JsonlSink, ParquetSink, check_file_name
 from posetok.run.worker.spool import Spool
 from posetok.run.worker.tokenizing import BatchEncoder
@@ -25,6 +27,10 @@ def process_shard(job: Job, shard: Shard, killers: dict[str, str]) -> None:
     with new_attempt(job.out, shard.index) as attempt:
         try:
             _ShardWriter(job, shard, attempt).run(killers)
+        except MemoryError:
+            raise PosetokError(
+                "out of memory. Give the job more, or lower --workers, and run it again"
+            ) from None
         except OSError:
             # An attempt that commits discards the others.
             if attempt.exists():
@@ -37,9 +43,13 @@ class _ShardWriter:
         self._counts: Counter[str] = Counter()
         self._meter = ErrorMeter()
         self._video_paths: dict[str, str] = {}
+        earlier = last_receipt(job.out, shard.index)
+        self._earlier = {result.id: result for result in earlier.inputs} if earlier else {}
         parquet = job.config.output.format == "parquet"
         self._sink = (
-            ParquetSink(attempt, shard.index) if parquet else JsonlSink(attempt, job.suffix)
+            ParquetSink(attempt, shard.index)
+            if parquet
+            else JsonlSink(attempt, job.out, job.suffix)
         )
         self._encoder = BatchEncoder(job.config, self._sink.write, self._counts, self._meter)
 
@@ -47,32 +57,36 @@ class _ShardWriter:
         job, results = self._job, []
         for member in self._shard.members:
             if self._is_foreign(member.id):
-                results.append(InputResult(member.id, "unverified", videos={member.id: ""}))
+                result = InputResult(member.id, "unverified", videos={member.id: ""})
             elif death := killers.get(member.id):
                 error = f"reading it kills the worker ({death}); it may need more memory"
-                results.append(InputResult(member.id, "failed", error=error, killed_worker=True))
+                result = InputResult(member.id, "failed", error=error, killed_worker=True)
             else:
                 with closing(Spool(self._attempt)) as spool:
-                    results.append(self._process(member, spool))
+                    result = self._process(member, spool)
+            result.rows = member.rows
+            results.append(result)
         self._encoder.finish()
         staged = self._sink.close()
-        outputs, counts = list(staged.values()), dict(+self._counts)
+        # A corrected reader must not touch the files of the inputs that it reads as before.
+        corrected = any(r.reader > self._earlier.get(r.id, r).reader for r in results)
+        outputs = spare_unchanged(job.out, staged) if corrected else list(staged.values())
+        counts = dict(+self._counts)
         receipt = Receipt(job.recipe, results, outputs, counts, self._meter.stored(), job.log)
         commit(job, self._shard, self._attempt, staged, receipt)
 
-    def _process(self, member: Member, spool: Spool) -> InputResult:
+    def _process(self, member: PlannedInput, spool: Spool) -> InputResult:
         tally, result = Tally(), InputResult(member.id, "empty")
         try:
             for block in read_input(self._job, member, tally, result):
                 spool.add(block)
-            for video_id in result.videos:
-                check_file_name(video_id, self._job.suffix)
-                if other := self._video_paths.get(video_id):
-                    raise DataError(f"the video id {video_id!r} is also in {other}. Rename one")
+            self._claim(member, list(result.videos))
         except DataError as error:
-            return InputResult(member.id, "failed", error=str(error))
+            if isinstance(error, OutOfReachError) and self._has_records(member):
+                raise PosetokError(f"{member.path}: {error}. Its records are kept") from error
+            reader = self._job.stage.reader_version(member.path)
+            return InputResult(member.id, "failed", error=str(error), reader=reader)
 
-        self._video_paths |= dict.fromkeys(result.videos, member.path)
         self._counts.update(tally.counts)
         self._meter.add_losses(member.id, tally)
         foreign = {video_id for video_id in result.videos if self._is_foreign(video_id)}
@@ -90,34 +104,26 @@ class _ShardWriter:
             result.warnings.append(f"and {len(more):,} more, which `posetok inspect` shows")
         return result
 
+    def _claim(self, member: PlannedInput, video_ids: list[str]) -> None:
+        own: dict[str, str] = {}
+        for video_id in video_ids:
+            check_file_name(video_id, self._job.suffix)
+            if (key := id_key(video_id)) in own:
+                raise DataError(
+                    f"the video id {video_id!r} is spelt both as Unicode's NFC and NFD. Use one"
+                )
+            if other := self._video_paths.get(key):
+                raise DataError(f"the video id {video_id!r} is also in {other}. Rename one")
+            own[key] = member.path
+        self._sink.reserve(video_ids)
+        self._video_paths |= own
+
+    def _has_records(self, member: PlannedInput) -> bool:
+        if earlier := self._earlier.get(member.id):
+            return earlier.outcome == "done"
+        names = member.id + self._job.suffix, part_name(self._shard.index)
+        return not self._earlier and any(os.path.exists(self._job.out / name) for name in names)
+
     def _is_foreign(self, video_id: str) -> bool:
         name = video_id + self._job.suffix
         return name in self._job.foreign and (self._job.out / name).exists()
-
-
-def read_input(
-    job: Job, member: Member, tally: Tally, result: InputResult
-) -> Iterator[Frames | Windows]:
-    """Errors in reading are the input's; those in the caller's writing never pass through here."""
-    try:
-        fingerprint = Fingerprint.of(member.path)
-        # Taken before the read, so that an edit during it leaves the receipt out of date.
-        own_side = job.side_fingerprint(member.id)
-        videos: set[str] = set()
-
-        def met(item: Track | Frames | Windows) -> Track | Frames | Windows:
-            videos.add(item.video_id)
-            return item
-
-        items = job.stage.read(Path(member.path), member.id, job.config, tally)
-        yield from job.stage.apply(map(met, items), job.config, tally)
-    except OSError as error:
-        cause = error.strerror or error
-        raise DataError(f"cannot be read ({cause}). Restore it, or leave it out") from error
-    if not fingerprint.matches(member.path):
-        raise DataError("it changed while it was being read. Run again once it is complete")
-    result.fingerprint = fingerprint
-    result.videos = {
-        video: own_side if video == member.id else job.side_fingerprint(video)
-        for video in sorted(videos or {member.id})
-    }

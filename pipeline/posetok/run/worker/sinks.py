@@ -1,7 +1,7 @@
 """Writes a shard's records to temporary files in its attempt's folder."""
 
 import os
-from collections import Counter
+from collections import ChainMap, Counter
 from pathlib import Path
 
 import xxhash
@@ -26,10 +26,28 @@ def check_file_name(video_id: str, suffix: str) -> None:
 
 
 class JsonlSink:
-    def __init__(self, folder: Path, suffix: str) -> None:
-        self._folder, self._suffix = folder, suffix
+    def __init__(self, folder: Path, out: Path, suffix: str) -> None:
+        self._folder, self._out, self._suffix = folder, out, suffix
+        self._is_folder: dict[str, bool] = {}  # of each name that the output is going to have
         self._files: dict[str, tuple[str, xxhash.xxh3_64]] = {}
         self._records: Counter[str] = Counter()
+
+    def reserve(self, video_ids: list[str]) -> None:
+        """Refuse ids whose file would have a folder's name, or whose folder a file's."""
+        wanted = ChainMap({}, self._is_folder)
+        for video_id in video_ids:
+            name, as_folder = video_id + self._suffix, False
+            while name and wanted.get(name) is not as_folder:
+                path = f"{self._out}/{name}"
+                if name in wanted or (os.path.lexists(path) and os.path.isdir(path) != as_folder):
+                    need, has = ("folder", "file") if as_folder else ("file", "folder")
+                    raise DataError(
+                        f"the video id {video_id!r} needs the {need} {path}, which is the name "
+                        f"of a {has}. Rename one of them"
+                    )
+                wanted[name] = as_folder
+                name, as_folder = os.path.dirname(name), True
+        self._is_folder |= wanted.maps[0]
 
     def write(self, block: Block) -> None:
         if block.video_id not in self._files:
@@ -55,6 +73,9 @@ class ParquetSink:
         self._path, self._name = folder / "part.tmp", part_name(index)
         self._writer = ParquetWriter(self._path)
         self._records = 0
+
+    def reserve(self, video_ids: list[str]) -> None:
+        """A part's name does not depend on them."""
 
     def write(self, block: Block) -> None:
         self._writer.write(block)

@@ -1,0 +1,149 @@
+"""Output that no longer follows from its inputs is never called whole, nor sound output stale."""
+
+import os
+import shutil
+import unicodedata
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from posetok.executors.local import Local
+from posetok.executors.status import status
+from posetok.formats.tracks.registry import READERS
+from posetok.run.audit import survey
+from posetok.run.config import load_config
+from posetok.run.launch import start
+from posetok.run.stages import STAGES
+from posetok.run.state import fingerprints
+from support import DECLARED, as_json, motion, outputs, posetok, rewritten, stamps, write_tracks
+
+
+@pytest.fixture
+def tracks(tmp_path):
+    return write_tracks(tmp_path / "tracks", 3, 16)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def run(tracks, out, *flags, command="run", **options):
+    return posetok(
+        command, "--input-dir", tracks, "--output-dir", out, *DECLARED, *flags, **options
+    )
+
+
+def run_here(tracks, out):
+    settings = {"source.units": "m", "source.up": "+y", "source.fps": 30}
+    config = load_config(None, settings | {"input.dir": tracks, "output.dir": out})
+    return start(STAGES["run"], config, Local())
+
+
+def test_a_presence_file_of_the_same_size_and_mtime_is_noticed(tracks, out, tmp_path):
+    (folder := tmp_path / "presence").mkdir()
+    np.save(path := folder / "v00.npy", np.ones(16))
+    run(tracks, out, "--presence-dir", folder)
+    stat = path.stat()
+    np.save(path, np.zeros(16))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    posetok("status", out, expect=1)
+    run(tracks, out, "--presence-dir", folder)
+    assert "v00_tokens.jsonl" not in outputs(out)
+
+
+def test_a_rate_is_never_taken_from_a_video_with_a_shorter_name(tracks, out, tmp_path):
+    shutil.copy(tracks / "v00.npy", tracks / "v00_fast.npy")
+    (table := tmp_path / "fps.json").write_text('{"v00": 30}')
+    run(tracks, out, "--fps-json", table, "--fps", 15)
+    table.write_text('{"v00": 30, "v00_fast": 30}')
+    run(tracks, out, "--fps-json", table, "--fps", 15)
+    assert outputs(out)["v00_fast_tokens.jsonl"].count(b"\n") == 2
+
+
+def test_touched_files_are_read_once_and_not_redone(tracks, out, monkeypatch):
+    run(tracks, out)
+    os.chmod(tracks / "v00.npy", 0o600)
+    for path in (tracks / "v01.npy", out / "v02_tokens.jsonl"):
+        os.utime(path, (0, 0))
+    read, checksum = [], fingerprints.file_checksum
+    monkeypatch.setattr(fingerprints, "file_checksum", lambda p: read.append(p) or checksum(p))
+    assert [(status(out)["whole"], len(read)) for _ in range(2)] == [(True, 3), (True, 3)]
+    np.save(tracks / "v01.npy", motion(16, 9))
+    os.utime(tracks / "v01.npy", (0, 0))
+    assert not status(out)["whole"]
+
+
+def test_a_later_stage_is_not_whole_until_the_earlier_one_is(tracks, tmp_path):
+    frames, windows, tokens = (tmp_path / name for name in ("frames", "windows", "tokens"))
+    run(tracks, frames, "--shard-mb", "0.001", command="clean")
+    (frames / ".posetok/receipts/00001.json").unlink()
+    (frames / "v01_frames.jsonl").unlink()
+    assert str(frames) in run(frames, windows, command="window", expect=1).stdout
+    run(windows, tokens, command="tokenize", expect=1)
+    assert [f["kind"] for f in as_json("check", tokens)["findings"]] == ["incomplete_inputs"]
+    posetok("retry", frames)
+    posetok("status", windows, expect=1)
+    posetok("export", "jsonl", tokens, "--output-dir", tmp_path / "export", expect=1)
+    posetok("retry", windows)
+    posetok("retry", tokens)
+    assert len(outputs(tokens)) == 3
+
+
+@pytest.mark.parametrize("compared_here", [2**20, 0], ids=["at once", "by the workers"])
+def test_a_corrected_reader_redoes_only_what_it_reads_differently(
+    tracks, out, monkeypatch, compared_here
+):
+    from posetok.formats.tracks.readers import npy
+
+    run_here(tracks, out)
+    before, old_bytes, read_clips, read = stamps(out), outputs(out), npy.read_clips, []
+
+    def corrected(path, settings):
+        read.append(path.name)
+        for clip in read_clips(path, settings):
+            yield replace(clip, blocks=[motion(16, 7)], since=99) if path.stem == "v01" else clip
+
+    monkeypatch.setattr(npy, "read_clips", corrected)
+    monkeypatch.setitem(READERS, "npy", replace(READERS["npy"], version=99))
+    monkeypatch.setattr(survey, "_COMPARED_HERE_BYTES", compared_here)
+    for _ in range(2):
+        assert status(out)["misread"] == ([str(tracks / "v01.npy")] if compared_here else [])
+    assert len(read) == (3 if compared_here else 0)
+    assert run_here(tracks, out).whole
+    assert rewritten(out, before) == {"v01_tokens.jsonl"}
+    assert outputs(out)["v01_tokens.jsonl"] != old_bytes["v01_tokens.jsonl"]
+    assert not run_here(tracks, out).unfinished()
+
+
+def test_files_of_a_later_reader_do_not_join_a_run_of_other_tracks(tracks, out):
+    run(tracks, out)
+    before = stamps(out)
+    for name in ("v00.c3d", "scores.pkl"):
+        (tracks / name).write_bytes(b"not a track")
+    assert ".pkl" in run(tracks, out).stderr
+    assert stamps(out) == before
+    posetok("check", out)
+
+
+def test_both_spellings_of_an_accent_are_one_video(tracks, out):
+    composed, decomposed = (unicodedata.normalize(form, "café.npy") for form in ("NFC", "NFD"))
+    (tracks / "v00.npy").rename(tracks / decomposed)
+    run(tracks, out)
+    before = stamps(out)
+    (tracks / decomposed).rename(tracks / composed)
+    for _ in range(2):
+        run(tracks, out)
+        assert stamps(out) == before
+    shutil.copy(tracks / composed, tracks / decomposed)
+    assert "NFC and NFD" in run(tracks, out, expect=2).stderr
+
+
+def test_a_persons_video_is_known_after_every_stage(tracks, tmp_path):
+    np.save(tracks / "duet.npy", np.stack([motion(16, 1), motion(16, 2)]))
+    shutil.copy(tracks / "v00.npy", tracks / "v00_1.npy")
+    for command in ("clean", "window", "tokenize"):
+        run(tracks, tmp_path / command, command=command)
+        tracks = tmp_path / command
+        assert survey.finished_run(tracks).people == {"duet_0": "duet", "duet_1": "duet"}
