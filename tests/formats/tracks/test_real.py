@@ -5,61 +5,106 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
+from click.testing import CliRunner
 
-from support import posetok
+import posetok
+from posetok.cli.main import cli
+from posetok.formats.tracks.read import describe
+from posetok.formats.tracks.settings import SourceSettings
+from posetok.pose.body import H36M17
 
 DOCS = Path(__file__).parents[3] / "docs" / "inputs.md"
+# How the row in the docs' table begins, and the files that it is for.
+READ = {
+    "an animation rig": "bvh/*",
+    "a marker system": "c3d/*",
+    "BEAT2": "smpl/amass_style_beat2.npz",
+    "AIST++": "smpl/aist.pkl",
+    "GVHMR": "smpl/hmr4d_results.pt",
+    "GLAMR": "smpl/glamr.pkl",
+    "HumanML3D": "humanml3d/*",
+    "MDM": "mdm/*",
+    "MotionBERT": "motionbert/*",
+    "MHFormer": "mhformer/*",
+    "video2bvh": "video2bvh/*",
+    "Pose2Sim": "trc/pose2sim_*",
+    "OpenCap": "trc/opencap_*",
+    "FreeMoCap": "freemocap/*",
+    "NTU": "ntu/*",
+    "Vicon": "csv/vicon_*",
+    "Captury": "csv/captury_*",
+    "Caliscope": "csv/long_caliscope.csv",
+}
+REFUSED = [
+    ("MHFormer", "not_3d/*", "2D keypoints"),
+    ("MediaPipe", "mediapipe/*", "image-normalised.*world landmarks"),
+    ("Vicon", "csv/nexus_upper_body.csv", "found no r_knee, r_ankle, l_knee, l_ankle"),
+]
+WHOLE = {"results": 36, "pose2sim_balancing": 6, "pose2sim_standing": 1}  # windows
 
 
-def run_documented(shared, tmp_path, marked_by, files, more=()):
-    """Run the one command in the docs that has this flag, on these files."""
-    commands = re.findall(
-        r"^posetok run --input-dir \S+ --output-dir \S+ (.*)$", DOCS.read_text(), re.M
-    )
-    (flags,) = [shlex.split(command) for command in commands if marked_by in command]
-    tracks = shared / "data" / "tracks"
-    flags = [str(tracks / "motionbert_fps.json") if flag == "fps.json" else flag for flag in flags]
-    paths = sorted(tracks.glob(files))
-    arguments = ["run", *map(str, paths), "--output-dir", str(tmp_path), "--workers", "1", *flags]
-    return paths, posetok(*arguments, *more, expect=None)
+@pytest.fixture
+def tracks(shared):
+    return shared / "data" / "tracks"
 
 
-@pytest.mark.parametrize(
-    ("marked_by", "files", "windows"),
-    [
-        ("--source motionbert", "motionbert/*", None),
-        ("--source mhformer", "mhformer/*", None),
-        ("--units mm", "video2bvh/*", None),
-        ("--source mdm", "mdm/*", [36]),
-        ("--source pose2sim", "trc/pose2sim_*", [6, 1]),
-        ("--source opencap", "trc/opencap_*", None),
-    ],
-)
-def test_every_file_gives_tokens(shared, tmp_path, marked_by, files, windows):
-    paths, result = run_documented(shared, tmp_path, marked_by, files)
-    assert result.returncode == 0, result.stdout + result.stderr
-    warnings = [line for line in (result.stdout + result.stderr).splitlines() if "warning" in line]
-    assert len(warnings) == ("pose2sim" in files)
-    assert all("states 50 frames, but it holds 25" in warning for warning in warnings)
-    texts = [(tmp_path / f"{path.stem}_tokens.jsonl").read_text() for path in paths]
-    starts = [[json.loads(line)["window_id"] for line in text.splitlines()] for text in texts]
-    assert starts and all(starts)
-    if windows:  # every whole window of the track
-        assert starts == [list(range(0, 8 * count, 8)) for count in windows]
+def run_documented(tracks, out, row, files, more=()):
+    (flags,) = re.findall(rf"^\| {re.escape(row)}[^|]*\|[^|]*\| `(.*?)` \|", DOCS.read_text(), re.M)
+    flags = [tracks / "motionbert_fps.json" if f == "fps.json" else f for f in flags.split()]
+    words = ["run", *sorted(tracks.glob(files)), "--output-dir", out, "--workers", 1, *flags, *more]
+    return CliRunner().invoke(cli, list(map(str, words)), catch_exceptions=False)
 
 
-def test_opencap_loses_only_the_second_in_which_its_markers_jump(shared, tmp_path):
+def records(out, stem):
+    return [json.loads(line) for line in (out / f"{stem}_tokens.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("row", READ)
+def test_every_file_gives_upright_tokens(tracks, tmp_path, row):
+    result = run_documented(tracks, tmp_path, row, READ[row])
+    assert result.exit_code == 0, result.output
+    assert not re.search("up axis|human proportions|bend backwards", result.output)
+    paths = list(tracks.glob(READ[row]))
+    assert paths
+    for path in paths:
+        written = records(tmp_path, path.stem)
+        if path.stem in WHOLE:
+            assert [r["window_id"] for r in written] == list(range(0, 8 * WHOLE[path.stem], 8))
+        poses = np.asarray(posetok.decode(written[:: len(written) // 20 + 1]))
+        at = dict(zip(H36M17.joints, poses.reshape(-1, 17, 3).swapaxes(0, 1), strict=True))
+        x, y, z = (at["thorax"] - (at["l_ankle"] + at["r_ankle"]) / 2).mean(axis=0)
+        assert y > np.hypot(x, z), path.name
+
+
+@pytest.mark.parametrize(("row", "files", "reason"), REFUSED)
+def test_the_rest_are_refused_for_their_reason(tracks, tmp_path, row, files, reason):
+    result = run_documented(tracks, tmp_path, row, files)
+    assert result.exit_code == 1
+    assert re.search(reason, result.output)
+    assert not list(tmp_path.glob("*_tokens.jsonl"))
+
+
+def test_one_picture_is_read_and_gives_no_window(tracks, tmp_path):
+    assert run_documented(tracks, tmp_path, "ROMP", "smpl/romp.npz").exit_code == 0
+    assert not any(path.read_text() for path in tmp_path.glob("*_tokens.jsonl"))
+
+
+def test_opencap_loses_only_the_second_in_which_its_markers_jump(tracks, tmp_path):
     off = ("max_jump", "max_joint_jump", "max_resize", "max_speed", "max_bone_error")
     unscreened = [word for key in off for word in ("--set", f"clean.{key}=0")]
     for name, more, first in (("screened", [], 32), ("unscreened", unscreened, 0)):
-        run_documented(shared, tmp_path / name, "--source opencap", "trc/opencap_*", more)
-        lines = (tmp_path / name / "opencap_walk_tokens.jsonl").read_text().splitlines()
-        assert {json.loads(line)["window_id"] for line in lines} >= set(range(first, 104, 8))
+        run_documented(tracks, tmp_path / name, "OpenCap", "trc/opencap_*", more)
+        starts = {record["window_id"] for record in records(tmp_path / name, "opencap_walk")}
+        assert starts >= set(range(first, 104, 8))
 
 
-def test_2d_keypoints_are_refused(shared, tmp_path):
-    _, result = run_documented(shared, tmp_path, "--source mhformer", "not_3d/*")
-    assert result.returncode == 1
-    assert "2D keypoints" in result.stdout + result.stderr
-    assert not list(tmp_path.glob("*_tokens.jsonl"))
+@pytest.mark.parametrize("files", READ.values())
+def test_the_command_that_inspect_suggests_works(tracks, tmp_path, monkeypatch, files):
+    path = min(tracks.glob(files), key=lambda path: path.stat().st_size)
+    *_, last = describe(path, SourceSettings())
+    words = shlex.split(last.removeprefix("suggested command: posetok"), comments=True)
+    monkeypatch.chdir(tmp_path)
+    assert CliRunner().invoke(cli, [*words, "--workers", "1"]).exit_code == 0
+    assert records(tmp_path / "out", path.stem)
