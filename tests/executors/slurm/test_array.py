@@ -5,7 +5,7 @@ import os
 import pytest
 
 from posetok.executors.slurm.array import Array, ArrayTask
-from posetok.run.config import SlurmSettings
+from posetok.run.settings import SlurmSettings
 
 
 @pytest.mark.parametrize("tasks", [1, 3])

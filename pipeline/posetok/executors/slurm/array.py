@@ -21,7 +21,8 @@ from posetok.executors.slurm.scheduler import (
     most_cpus,
     require_slurm,
 )
-from posetok.run.config import Config, SlurmSettings
+from posetok.run.config import Config
+from posetok.run.settings import SlurmSettings
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from posetok.errors import UsageError
-from posetok.run.config import InputSettings
+from posetok.run.settings import InputSettings
 
 
 class NoInputsError(UsageError):

@@ -10,7 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING
 
-from posetok.run.config import Config, OutputSettings
+from posetok.run.config import Config
+from posetok.run.settings import OutputSettings
 from posetok.run.stages import Stage
 from posetok.run.state.plan import PlannedInput, Portion, Shard, stamp_of
 
