@@ -36,7 +36,9 @@ def main(source: Path) -> None:
         channels = np.loadtxt(path, np.float32, skiprows=head.count("\n")).shape[1]
         baseline = time.process_time() - start
         print(f"{channels} channels, {path.stat().st_size / 1e6:.0f} MB")
-    print(f"{ours:.1f} s of CPU, {ours / baseline:.2f} times numpy.loadtxt's; peak {peak_mb:.0f} MB")
+    print(
+        f"{ours:.1f} s of CPU, {ours / baseline:.2f} times numpy.loadtxt's; peak {peak_mb:.0f} MB"
+    )
 
 
 if __name__ == "__main__":

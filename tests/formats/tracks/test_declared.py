@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from posetok.errors import DataError, UsageError
 from posetok.formats.tracks.presets import PRESETS
-from posetok.formats.tracks.read import require_declarations, side_fingerprint
+from posetok.formats.tracks.read import require_declarations
 from posetok.formats.tracks.settings import Preset, SourceSettings
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
@@ -75,20 +75,6 @@ def test_a_bad_fps_table_stops_the_run(tmp_path, content):
     settings = SourceSettings(units="m", up="y", fps_json=text(tmp_path / "fps.json", content))
     with pytest.raises(UsageError, match="--fps-json"):
         require_declarations(settings, [Path("a.npy")])
-
-
-def test_side_fingerprints_follow_only_the_videos_own_entries(tmp_path):
-    settings = SourceSettings(fps_json=tmp_path / "fps.json", presence_dir=tmp_path)
-
-    def fingerprints(rates):
-        text(tmp_path / "fps.json", json.dumps(rates))
-        return np.array([side_fingerprint(video, settings) for video in ("a", "a_1", "b")])
-
-    before = fingerprints({"a": 25, "b": 25})
-    assert (fingerprints({"a": 29.97, "b": 25.0}) != before).tolist() == [True, True, False]
-    np.save(tmp_path / "b.npy", np.ones(3))
-    assert (fingerprints({"a": 25, "b": 25}) != before).tolist() == [False, False, True]
-    assert side_fingerprint("a", SourceSettings()) == ""
 
 
 SCORES = [0.0 if 10 <= n < 14 or n == 39 else 0.875 for n in range(40)]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +12,9 @@ from posetok.formats.tracks.assemble import NO_UNITS, NO_UP, assemble, joint_map
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.presets import STATED_BY_FILES
 from posetok.formats.tracks.registry import READERS, reader_for, track_suffix
-from posetok.formats.tracks.settings import SourceSettings, parse_rate
+from posetok.formats.tracks.settings import SourceSettings
 from posetok.formats.tracks.side_files.folders import side_folders
-from posetok.formats.tracks.side_files.presence import presence_files
-from posetok.formats.tracks.side_files.rates import check_rate_table, rate_table
+from posetok.formats.tracks.side_files.rates import check_rate_table
 from posetok.formats.tracks.suggest import explanation, suggest
 from posetok.formats.tracks.timing import NO_RATE
 from posetok.pose.body import H36M17, Body
@@ -111,35 +109,20 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
         and any(name not in reader.states for reader in readers)
     ]
     if problems:
-        if settings.preset is None:
-            problems.append("--source sets what a known tool fixes; `posetok inspect` suggests one")
+        problems.append(
+            "`posetok inspect FILE` suggests the flags"
+            if settings.preset
+            else "--source sets what a known tool fixes; `posetok inspect` suggests one"
+        )
         raise UsageError("\n".join(problems))
     if settings.fps_json is not None:
         check_rate_table(settings.fps_json)
     for folder in side_folders(settings):
         if not folder.path.is_dir():
             raise UsageError(f"{_FOLDER_FLAGS[folder.kind]} {folder.path} is not a folder")
-    if ".bvh" in suffixes and settings.units is None:
-        log.info("BVH states no unit, so each file's scale is taken from its skeleton")
-
-
-def side_fingerprint(video_id: str, settings: SourceSettings) -> str:
-    """Changes when this video's entry in the fps table, or its presence file, does."""
-    # An id with a person's or sample's suffix falls back on its video's entries.
-    ids = [video_id.rsplit("_", cuts)[0] for cuts in range(video_id.count("_") + 1)]
-    parts = []
-    if settings.fps_json is not None:
-        table = rate_table(settings.fps_json)
-        rate = next((table[name] for name in ids if name in table), None)
-        with suppress(ValueError):
-            rate = parse_rate(rate)
-        parts.append(str(rate))
-    if settings.presence_dir is not None:
-        files = [(path.suffix, path.stat()) for path in presence_files(settings.presence_dir, ids)]
-        parts.append(str([(suffix, stat.st_size, stat.st_mtime_ns) for suffix, stat in files]))
-        if not files and not settings.require_presence:
-            parts.append("present")
-    return "|".join(parts)
+    for reader in readers:
+        if reader.remark:
+            log.info(reader.remark)
 
 
 def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Iterator[str]:

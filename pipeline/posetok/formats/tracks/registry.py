@@ -23,6 +23,7 @@ class Reader:
     version: int = 1
     # Under these presets a folder's tracks are its files alone; else they yield to other kinds.
     presets: tuple[str, ...] = ()
+    remark: str = ""  # said once, when a run with such files starts
 
     def clips(
         self, path: Path, settings: SourceSettings, rows: range | None = None
@@ -49,7 +50,13 @@ READERS = {
     "trc": Reader(".trc", (".trc",), ("units", "fps"), version=2),
     "pickle": Reader(".pickle", (".pkl",), presets=("aist", "wham")),
     "ntu": Reader(".ntu", (".skeleton",), ("units", "up", "fps"), presets=("ntu",)),
-    "bvh": Reader(".bvh", (".bvh",), ("units", "up", "fps"), presets=("bvh",)),
+    "bvh": Reader(
+        ".bvh",
+        (".bvh",),
+        ("units", "up", "fps"),
+        presets=("bvh",),
+        remark="BVH states no unit. Without --units, each file's scale is taken from its skeleton",
+    ),
     "c3d": Reader(".c3d", (".c3d",), ("units", "fps"), presets=("c3d",)),
 }
 

@@ -13,7 +13,7 @@ from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.presets import PRESETS, STATED_BY_FILES
 from posetok.formats.tracks.registry import Reader, reader_for
 from posetok.formats.tracks.settings import SourceSettings
-from posetok.pose.body import Body
+from posetok.pose.body import H36M17, Body
 from posetok.pose.mapping.declarations import (
     Physique,
     best_skeleton,
@@ -77,7 +77,7 @@ def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) 
         # 2D keypoints have human proportions in no joint order, and any order shows them as flat.
         joint_map = map_joints(SKELETONS[skeleton or skeletons_of(points)[0]], body=body)
     if physique := Physique.of(sample, joint_map):
-        check_not_in_image(sample, joint_map)
+        check_not_in_image(sample, joint_map, physique, has_unit=True)
         check_three_dimensional(sample, physique)
     if physique and (is_told or skeleton):
         yield from explanation(clip, joint_map)
@@ -93,6 +93,7 @@ def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) 
         if rate:
             flags["--fps"] = str(_USUAL_RATE) if rate == "RATE" else rate
         words = ["posetok", "run", str(path), "--output-dir", "out", *_joined(flags).split()]
+        words += [] if body is H36M17 else ["--method", "motion", "--body", body.name]
         words += _as_flags("source", own)
         remark = "  # the file states no rate: correct --fps" if rate == "RATE" else ""
         yield f"suggested command: {shlex.join(words)}{remark}"

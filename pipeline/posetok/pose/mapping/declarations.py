@@ -106,7 +106,7 @@ def check_declarations(
     physique = Physique.of(points, joint_map)
     if physique is None:
         return []
-    check_not_in_image(points, joint_map)
+    check_not_in_image(points, joint_map, physique, has_unit=units != "relative")
     other = best_skeleton(points) if physique.misfit > _HUMAN_MISFIT else None
     if other and other[1].misfit > physique.misfit / 2:
         other = None
@@ -146,20 +146,22 @@ def check_declarations(
     return warnings
 
 
-def check_not_in_image(points: NDArray, joint_map: JointMap) -> None:
+def check_not_in_image(
+    points: NDArray, joint_map: JointMap, physique: Physique, has_unit: bool
+) -> None:
     """MediaPipe's world landmarks have the hips at 0. Its others have only their depth at 0."""
-    if not any(plain_name(name).endswith(("footindex", "heel")) for name in joint_map.names):
-        return
+    is_mediapipe = "lfootindex" in map(plain_name, joint_map.names)
+    may_be_a_part = has_unit and len(joint_map.weights[0]) == 2  # it has no pelvis of its own
+    if not (is_mediapipe or may_be_a_part) or physique.uprightness()["+y"] > 0.5:
+        return  # a picture's y points down
     pelvis = joint_map.positions(points)[:, 0]
     x, y, z = pelvis[np.isfinite(pelvis).all(axis=1)].T
-    if len(x) and ((x > 0.02) & (x < 1) & (y > 0.02) & (y < 3) & (abs(z) < 0.005)).mean() > 0.8:
-        physique = Physique.of(points, joint_map)
-        if physique and physique.uprightness()["+y"] < 0.5:  # a picture's y points down
-            raise DataError(
-                "these are MediaPipe's image-normalised landmarks: x and y are shares of the "
-                "picture's width and height, not metres. Save its world landmarks "
-                f"(pose_world_landmarks) instead{_SKIP}"
-            )
+    if ((x > 0.02) & (x < 1) & (y > 0.02) & (y < 3) & (abs(z) < 0.005)).mean() > 0.8:
+        raise DataError(
+            "these are MediaPipe's image-normalised landmarks: x and y are shares of the "
+            "picture's width and height, not metres. Save its world landmarks "
+            f"(pose_world_landmarks) instead{_SKIP}"
+        )
 
 
 def check_three_dimensional(points: NDArray, physique: Physique) -> None:

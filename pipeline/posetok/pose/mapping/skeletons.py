@@ -3,7 +3,6 @@
 from typing import Literal
 
 from posetok.pose.body import H36M17, SMPL22
-from posetok.pose.mapping.rules import JointMap, map_joints  # noqa: F401
 
 Skeleton = Literal[
     "h36m17",
