@@ -15,7 +15,6 @@ import sys
 import tempfile
 import traceback
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 _PRELOADED = (
@@ -25,6 +24,7 @@ _PRELOADED = (
     "posetok.run.audit.check",
     "posetok.run.audit.summary",
     "posetok.executors.status",
+    "llvmlite.binding",
     "pyarrow.compute",
     "pyarrow.parquet",
 )
@@ -70,28 +70,14 @@ def _serve():
     # What the command itself sets before these libraries are imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    os.environ.setdefault("NUMBA_CPU_NAME", "generic")
     for module in _PRELOADED:
         with suppress(ImportError):  # The command that needs it will show the error.
             importlib.import_module(module)
+    gc.freeze()
     for line in sys.stdin:
-        args, *circumstances = json.loads(line)
-        _load_kernels(args)
-        gc.freeze()
         if not (child := os.fork()):
-            os._exit(_run_command(args, *circumstances))
+            os._exit(_run_command(*json.loads(line)))
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
-
-
-def _load_kernels(args):
-    import posetok
-    from posetok.pose.synthetic import synthetic_motion
-
-    for flag, value in pairwise(args):
-        if flag == "--method":
-            window = synthetic_motion(8, 0)
-            with suppress(posetok.PosetokError):
-                posetok.encode(window - window[:, :1], method=value)
 
 
 def _run_command(args, env, cwd, folder, timeout):

@@ -35,17 +35,10 @@ def test_a_finished_run_is_whole_and_nothing_is_redone(root, name):
     posetok("check", name)
 
 
-@pytest.mark.parametrize("name", [name for name in FINISHED if name != "staged-parquet"])
+@pytest.mark.parametrize("name", FINISHED)
 def test_a_fresh_run_writes_the_same_files(root, name):
     run(name, "fresh")
     assert archive.digests(root / "fresh") == archive.digests(root / name)
-
-
-def test_a_fresh_run_of_one_large_input_writes_the_same_records(root):
-    """It may have more parts than the release made."""
-    run("staged-parquet", "fresh")
-    posetok("export", "jsonl", "fresh", "--output-dir", "fresh-jsonl")
-    assert _data(root / "fresh-jsonl") == outputs(root / "staged")
 
 
 @pytest.mark.parametrize("name", ["compact", "staged-parquet", "side-files", "listed"])

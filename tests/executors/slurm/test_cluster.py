@@ -2,15 +2,28 @@
 
 import os
 import shlex
+import shutil
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
-from support import POSETOK, posetok, rewritten, stamps, until, write_windows
+from released import archive
+from support import (
+    DECLARED,
+    POSETOK,
+    outputs,
+    posetok,
+    rewritten,
+    stamps,
+    until,
+    write_tracks,
+    write_windows,
+)
 
 pytestmark = pytest.mark.slurm
 
@@ -282,3 +295,37 @@ def test_ctrl_c_cancels_the_array_of_a_deep_check(cluster):
         assert "Ctrl-C cancels it" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
     assert (process.returncode, cluster.queue(), cluster.submissions()) == (1, [], 0)
+
+
+def test_one_large_input_fans_out_over_an_array(cluster):
+    # Six videos in one file, whose row groups do not end where the videos do.
+    tracks, windows = write_tracks(cluster.work / "tracks", 6), cluster.work / "windows"
+    posetok("clean", "--input-dir", tracks, "--output-dir", cluster.work / "frames", *DECLARED)
+    frames = ["--input-dir", cluster.work / "frames"]
+    posetok("window", *frames, "--output-dir", windows, "--format", "parquet")
+    shutil.rmtree(cluster.source)
+    cluster.source.mkdir()
+    pq.write_table(pq.read_table(windows), cluster.source / "part-00000.parquet", row_group_size=12)
+
+    flags = ["--method", "compact"]
+    assert "in 3 tasks" in cluster.submit("--wait", "--set", "slurm.tasks=3", *flags).stderr
+    assert cluster.queue("%T", "-t", "all") == ["COMPLETED"] * 3
+    assert len(outputs(cluster.out)) == 6
+    cluster.assert_like_local(*flags, "--set", "output.split_inputs=false")
+
+
+def test_exports_on_an_array_have_the_bytes_of_local_ones(cluster):
+    released = archive.unpack(cluster.work / "released", exports=True)
+    write_windows(cluster.source, 6, count=220)
+    posetok(*cluster.local, "--output-dir", cluster.out)
+    tokenizer = ["--tokenizer", released / "exports" / "tokenizer"]
+    for executor in ("local", "slurm"):
+        where, folder = ["--executor", executor, "--set", "slurm.tasks=2"], cluster.work / executor
+        text = ["--template", "{motion}", "--output-dir", folder / "text"]
+        cluster.posetok("export", "text", cluster.out, *text, *where)
+        prefix = ["--output-prefix", f"{executor}/poses"]  # relative, as a user may give it
+        cluster.posetok(
+            "export", "megatron", cluster.out, *tokenizer, *prefix, *where, cwd=cluster.work
+        )
+    assert set(cluster.queue("%T", "-t", "all")) == {"COMPLETED"}
+    assert outputs(cluster.work / "slurm") == outputs(cluster.work / "local") != {}

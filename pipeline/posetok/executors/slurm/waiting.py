@@ -79,4 +79,5 @@ def _settled_survey(out: Path, plan: Plan, queue: Queue) -> Survey:
 
 
 def _may_be_late(state: ShardState) -> bool:
-    return _is_lost(state) and all(f.kind != "changed_input" for f in state.findings)
+    """Unless its inputs explain it."""
+    return _is_lost(state) and not any("input" in finding.kind for finding in state.findings)
