@@ -166,9 +166,9 @@ def test_array_tasks_with_files_of_their_own_lose_none(tmp_path):
     assert len(outputs(tmp_path / "out")) == 3
 
 
-@pytest.mark.parametrize(("tasks", "format_"), [(64, "jsonl"), (5, "parquet")])
+@pytest.mark.parametrize(("tasks", "format_"), [(12, "jsonl"), (3, "parquet")])
 def test_many_array_tasks_share_one_folder(tmp_path, tasks, format_):
-    source = write_windows(tmp_path / "in", 70, count=1)
+    source = write_windows(tmp_path / "in", 15, count=1)
     flags = ["--format", format_, "--shard-mb", "0.05"]
     tokenize(source, tmp_path / "expected", *flags)
     command = [

@@ -52,7 +52,7 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     retry = f"posetok retry {shlex.quote(summary['output_dir'])}"
     if missing := summary["missing"]:
         yield (
-            f"{counted(len(missing), 'file')} missing; no record was removed. Restore what is "
+            f"{counted(len(missing), 'file')} missing; the records are kept. Restore what is "
             f"missing and run again, or go on without it: {retry} --prune"
         )
     elif not summary["whole"] and not busy:

@@ -88,5 +88,5 @@ class Memo:
     def save(self) -> None:
         if self._used and not self._used.items() <= self._stored.items():
             # Whoever may only read the run can still ask for its status.
-            with suppress(OSError), replacing(self._path) as temporary:
+            with suppress(OSError, UnicodeError), replacing(self._path) as temporary:
                 temporary.write_bytes(seal(self._stored | self._used))
