@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from motion import acted, bench_windows, body, errors_mm, shaken
 from posetok.codec.decoder import decode_text
 from posetok.codec.encoder import encode_windows
-from posetok.codec.settings import TOLERANCE_FLOORS_MM, TokenSettings
+from posetok.codec.registry import METHODS
+from posetok.codec.settings import TokenSettings
 from twins import compact, decoder
 
 TWINS = {"fit": lambda text: decoder.decode_window(text.split()), "compact": compact.decode_window}
@@ -29,7 +30,7 @@ both = pytest.mark.parametrize("method", TWINS)
 @example(frames=256, force=1, above_floor=6, seed=0)
 def test_every_decoded_joint_is_within_the_tolerance(method, frames, force, above_floor, seed):
     poses = shaken(2, frames, seed, force)
-    tolerance = TOLERANCE_FLOORS_MM[method][0] + above_floor
+    tolerance = METHODS[method].floor[0] + above_floor
     settings = TokenSettings(method=method, tolerance_mm=tolerance, max_cps=frames)
     encoded = encode_windows(poses, settings)
     texts = [text.decode() for text in encoded.texts]
@@ -75,21 +76,21 @@ def test_output_is_pinned(method, digest):
     assert hashlib.sha256(b"\n".join(texts)).hexdigest()[:16] == digest
 
 
-@pytest.mark.parametrize(
-    ("method", "frames", "tolerance", "group", "limits"),
-    [
-        ("fit", 8, 20, "mocap", (200, 8.4, 20)),
-        ("fit", 8, 20, "lifted", (182, 7.5, 20)),
-        ("fit", 24, 40, "mocap", (290, 15, 55)),
-        ("fit", 24, 40, "lifted", (232, 13.5, 80)),
-        ("compact", 8, None, "mocap", (44, 8.9, 25)),
-        ("compact", 8, None, "lifted", (32, 8.5, 25)),
-        ("compact", 24, None, "mocap", (148, 8.9, 25)),
-        ("compact", 24, None, "lifted", (100, 8.9, 25)),
-    ],
-)
-def test_tokens_and_errors_on_real_motion(shared, method, frames, tolerance, group, limits):
-    settings = TokenSettings(method=method, tolerance_mm=tolerance)
-    encoded = encode_windows(bench_windows(shared, group, frames), settings)
-    figures = encoded.token_counts.mean(), encoded.errors_mm.mean(), encoded.errors_mm.max()
-    assert np.less_equal(figures, limits).all(), figures
+# The table in docs/methods.md: tokens a window, then mean / worst error in mm.
+COLUMNS = [("mocap", 8), ("lifted", 8), ("mocap", 24), ("lifted", 24)]
+DOCUMENTED = {
+    ("fit", 20, 24): "199, 8.3 / 20 | 181, 7.3 / 20 | 346, 9.5 / 20 | 268, 8.9 / 20",
+    ("fit", 40, 8): "179, 10.7 / 40 | 173, 8.1 / 40 | 271, 14.6 / 40 | 221, 12.8 / 75",
+    ("compact", 24, 24): "37.4, 8.6 / 24 | 30.5, 7.8 / 24 | 91.9, 8.5 / 24 | 66.0, 7.5 / 24",
+    ("compact", 48, 24): "26.1, 14.2 / 48 | 22.7, 12.1 / 48 | 59.0, 14.2 / 48 | 43.8, 11.7 / 48",
+}
+
+
+@pytest.mark.parametrize(("method", "tolerance", "max_cps"), DOCUMENTED)
+def test_tokens_and_errors_on_real_motion_are_the_documented(shared, method, tolerance, max_cps):
+    settings, cells = TokenSettings(method=method, tolerance_mm=tolerance, max_cps=max_cps), []
+    for group, frames in COLUMNS:
+        encoded = encode_windows(bench_windows(shared, group, frames), settings)
+        tokens, errors = encoded.token_counts.mean(), encoded.errors_mm
+        cells.append(f"{tokens:.{int(tokens < 100)}f}, {errors.mean():.1f} / {errors.max():.0f}")
+    assert " | ".join(cells) == DOCUMENTED[method, tolerance, max_cps]
