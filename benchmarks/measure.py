@@ -19,7 +19,8 @@ DECLARED = ["--units", "m", "--up", "+y", "--fps", "30"]
 _METER = """
 import resource, subprocess, sys
 code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(code)
 """
 
@@ -27,7 +28,13 @@ sys.exit(code)
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    cpu_seconds: float  # of all its processes
     peak_mb: float  # of the largest process
+
+
+def mean(costs: Sequence[Cost]) -> Cost:
+    times = np.mean([(cost.seconds, cost.cpu_seconds) for cost in costs], axis=0)
+    return Cost(times[0], times[1], max(cost.peak_mb for cost in costs))
 
 
 def measure(command: Sequence[object], cores: int = 1) -> Cost:
@@ -43,7 +50,8 @@ def measure(command: Sequence[object], cores: int = 1) -> Cost:
     seconds = time.perf_counter() - start
     if result.returncode:
         sys.exit(result.stderr)
-    return Cost(seconds, int(result.stdout) * 1024 / 1e6)
+    cpu_seconds, peak_kib = map(float, result.stdout.split())
+    return Cost(seconds, cpu_seconds, peak_kib * 1024 / 1e6)
 
 
 def window_states(track: NDArray[np.float32], frames: int) -> list[str]:

@@ -1,12 +1,16 @@
-"""posetok against a baseline script: whole processes, side by side, start-up included."""
+"""posetok against a baseline script: whole processes on one core, start-up included.
+
+The script's time is measured on a share of the files and scaled up; its start-up counts once.
+"""
 
 import compileall
-import os
+import re
 import shutil
-import statistics
 import sys
 import tempfile
-from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import click
@@ -14,121 +18,193 @@ import numpy as np
 from numpy.typing import NDArray
 
 import posetok
-from measure import DECLARED, POSETOK, Cost, measure, window_states, write_windows
+from measure import DECLARED, POSETOK, Cost, mean, measure, window_states, write_windows
+from posetok.formats.records.parquet_writer import ParquetWriter
+from posetok.formats.records.read import read_windows
+from posetok.pose.settings import WindowSettings
 from posetok.pose.synthetic import synthetic_motion
+from posetok.pose.track import Tally, Windows
 from tracks import clean_synthetic
 
-FILES = 100
-# A shared machine's speed drifts, so the two sides take turns, and each side's mean is used.
-ROUNDS = 3
-
-Case = tuple[object, ...]  # a stage, its input folder, and flags
+FILES, TINY_FILES = 100, 5000
+BASELINE_SHARE = 0.04  # of the files, before and after each round
 
 
-def ours(stage: object, source: object, *flags: object, cores: int = 1) -> Cost:
+@dataclass(frozen=True)
+class Case:
+    name: str
+    flags: tuple[object, ...] = ()
+    input: str = "jsonl"  # or "parquet", or "tracks"
+
+
+def method(name: str, *flags: object) -> Case:
+    return Case(name, ("--method", name, *flags))
+
+
+FROM_PARQUET = Case("curvature from Parquet", input="parquet")
+# Each corpus's frames a window, its number of files, and the cases that run on it.
+CORPORA = {
+    "W=8": (
+        8,
+        FILES,
+        [
+            method("curvature"),
+            Case("curvature to Parquet", ("--format", "parquet")),
+            FROM_PARQUET,
+            Case("curvature from and to Parquet", ("--format", "parquet"), "parquet"),
+            Case("curvature from tracks", tuple(DECLARED), "tracks"),
+            *map(method, ("motion", "fit", "compact")),
+        ],
+    ),
+    "W=24": (
+        24,
+        FILES,
+        [method("curvature"), FROM_PARQUET, method("fit", "--tolerance-mm", 40), method("compact")],
+    ),
+    "tiny files": (8, TINY_FILES, [method("curvature")]),
+}
+
+
+@dataclass
+class Bench:
+    script: Path
+    work: Path
+    track: NDArray[np.float32]
+    windows: int  # of 8 frames; a corpus of longer ones has as many frames
+    rounds: int
+    wanted: Callable[[str], object]
+
+    def compare(self, corpus: str, frames: int, files: int, cases: list[Case]) -> None:
+        if not (cases := [case for case in cases if self.wanted(f"{corpus}, {case.name}")]):
+            return
+        each = max(1, self.windows * 8 // frames // FILES) if files == FILES else 4
+        states = window_states(self.track, frames)
+        source = write_windows(self.work / corpus, states, files, each, frames)
+        inputs = {kind: converted(source, kind, frames) for kind in {case.input for case in cases}}
+        share = write_windows(
+            self.work / "share", states, int(files * BASELINE_SHARE), each, frames
+        )
+        small = write_windows(self.work / "small", states, 1, 1, frames)
+        for case in cases:  # builds the kernels
+            if case.input == "jsonl":
+                ours("tokenize", small, "--window-frames", frames, *case.flags)
+
+        # A shared machine's speed drifts, so the two sides take turns.
+        theirs = [self.baseline(small, share, frames)]
+        costs: list[list[Cost]] = [[] for _ in cases]
+        for _ in range(self.rounds):
+            for case, own in zip(cases, costs, strict=True):
+                stage = "run" if case.input == "tracks" else "tokenize"
+                own.append(ours(stage, inputs[case.input], "--window-frames", frames, *case.flags))
+            theirs.append(self.baseline(small, share, frames))
+        row(f"{corpus}, the script", baseline := mean(theirs))
+        for case, own in zip(cases, costs, strict=True):
+            row(f"{corpus}, {case.name}", mean(own), baseline)
+        for folder in {source, share, small, *inputs.values()}:
+            shutil.rmtree(folder)
+
+    def baseline(self, small: Path, share: Path, frames: int) -> Cost:
+        def run(source: Path) -> Cost:
+            with tempfile.TemporaryDirectory(dir=self.work) as out:
+                flags = ["--input-dir", source, "--output-dir", out, "--window-frames", frames]
+                return measure([sys.executable, "-B", self.script, *flags])
+
+        start, part = run(small), run(share)
+        return Cost(
+            start.seconds + (part.seconds - start.seconds) / BASELINE_SHARE,
+            start.cpu_seconds + (part.cpu_seconds - start.cpu_seconds) / BASELINE_SHARE,
+            part.peak_mb,
+        )
+
+    def two_workers(self) -> None:
+        states = window_states(self.track, 8)
+        source = write_windows(self.work / "two", states, FILES, 3 * self.windows // FILES, 8)
+        run = partial(ours, "tokenize", source)
+        turns = [(run(cores=1), run(cores=2)) for _ in range(self.rounds)]
+        one, two = (mean(costs) for costs in zip(*turns, strict=True))
+        row(f"two workers against one, {3 * self.windows:,} windows", two, one)
+        shutil.rmtree(source)
+
+    def memory(self) -> None:
+        states = window_states(self.track, 8)
+        large = write_windows(self.work / "large", states, 1, 2**31 // len(states[0]), 8)
+        (long := self.work / "long").mkdir()
+        np.save(long / "a.npy", synthetic_motion(1_000_000, 0).astype(np.float64))
+        for format_ in ("jsonl", "parquet"):
+            flags = ["--format", format_]
+            row(f"one 2 GB JSONL file to {format_}", ours("tokenize", large, *flags))
+            row(f"a million frames to {format_}", ours("run", long, *DECLARED, *flags))
+
+
+def converted(source: Path, kind: str, frames: int) -> Path:
+    """The same windows as Parquet, or the same frames as a track a file."""
+    if kind == "jsonl":
+        return source
+    (folder := source.with_name(kind)).mkdir()
+    writer = ParquetWriter(folder / "part-00000.parquet")
+    for index, path in enumerate(sorted(source.iterdir())):
+        batches = read_windows(path, f"v{index}", WindowSettings(frames=frames), Tally())
+        windows = Windows.joined(list(batches))
+        if kind == "parquet":
+            writer.write(windows)
+        else:  # The windows jump where their tracks were joined, which cleaning would cut out.
+            np.save(folder / f"{index}.npy", synthetic_motion(len(windows.poses) * frames, index))
+    writer.close()
+    return folder
+
+
+def ours(stage: str, source: Path, *flags: object, cores: int = 1) -> Cost:
+    for path in source.iterdir():  # into the page cache, which drops idle files
+        with path.open("rb") as file:
+            while file.read(2**20):
+                pass
     # A new folder each time: ext4 is slow to create files just after many were deleted.
-    out = tempfile.mkdtemp(dir=Path(str(source)).parent)
+    out = Path(tempfile.mkdtemp(dir=source.parent))
     cost = measure([*POSETOK, stage, "--input-dir", source, "--output-dir", out, *flags], cores)
-    for path in Path(out).glob("*.jsonl"):
-        os.truncate(path, 0)
+    for path in out.glob("*.jsonl"):
+        path.write_bytes(b"")
     return cost
 
 
-def warm(source: Path) -> None:
-    """Both sides start with their inputs in the page cache, which drops idle files."""
-    for path in source.iterdir():
-        path.read_bytes()
-
-
-def mean(costs: list[Cost]) -> Cost:
-    return Cost(statistics.mean(c.seconds for c in costs), max(c.peak_mb for c in costs))
-
-
-def compare(script: Path, source: Path, frames: int, cases: dict[str, Case]) -> None:
-    """In each round, the baseline does a share of the files and posetok does them all."""
-    flags = ["--input-dir", source, "--output-dir", f"{source}-out", "--window-frames", frames]
-    shares, costs = [], defaultdict(list)
-    for turn in range(ROUNDS):
-        share = [f"SLURM_ARRAY_TASK_ID={turn}", f"SLURM_ARRAY_TASK_COUNT={ROUNDS}"]
-        for name, case in cases.items():
-            warm(Path(str(case[1])))
-            costs[name].append(ours(*case))
-        warm(source)
-        shares.append(measure(["env", *share, sys.executable, "-B", script, *flags]))
-    theirs = Cost(sum(share.seconds for share in shares), mean(shares).peak_mb)
-    row(f"baseline, {source.name}", theirs)
-    for name in cases:
-        row(name, mean(costs[name]), theirs)
-
-
 def row(name: str, cost: Cost, against: Cost | None = None) -> None:
-    ratio = f"{against.seconds / cost.seconds:.2f}x" if against else ""
-    print(f"| {name} | {cost.seconds:.2f} s | {ratio} | {cost.peak_mb:.0f} MB |", flush=True)
-
-
-def against_baseline(script: Path, work: Path, track: NDArray[np.float32], windows: int) -> None:
-    (tracks := work / "tracks").mkdir()
-    for index in range(FILES):
-        np.save(tracks / f"{index}.npy", synthetic_motion(windows // FILES * 8, index))
-    states = window_states(track, 8)
-    for each in (2, 4):
-        tiny = write_windows(work / f"5,000 files of {each} windows", states, 5000, each, 8)
-        compare(script, tiny, 8, {"`curvature`": ("tokenize", tiny)})
-
-    short = write_windows(work / "W=8", states, FILES, windows // FILES, 8)
-    cases: dict[str, Case] = {"`curvature`": ("tokenize", short)}
-    cases["`curvature`, to Parquet"] = ("tokenize", short, "--format", "parquet")
-    cases["`run` from `.npy`"] = ("run", tracks, *DECLARED)
-    for method in ("fit", "compact"):
-        cases[f"`{method}`"] = ("tokenize", short, "--method", method)
-        ours("tokenize", tiny, tiny / "v0000000_cleaned.jsonl", "--method", method)  # compiles
-    compare(script, short, 8, cases)
-
-    long = write_windows(work / "W=24", window_states(track, 24), FILES, windows // FILES // 3, 24)
-    base = ("tokenize", long, "--window-frames", 24, "--method")
-    cases = {"`curvature`": (*base, "curvature"), "`compact`": (*base, "compact")}
-    compare(script, long, 24, cases | {"`fit`, 40 mm": (*base, "fit", "--tolerance-mm", 40)})
-
-
-def two_workers(work: Path, track: NDArray[np.float32], windows: int) -> None:
-    for count in (windows, 3 * windows):
-        source = write_windows(work / f"{count}", window_states(track, 8), FILES, count // FILES, 8)
-        turns = [[ours("tokenize", source, cores=cores) for cores in (1, 2)] for _ in range(ROUNDS)]
-        one, two = (mean(list(costs)) for costs in zip(*turns, strict=True))
-        row(f"two workers against one, {count:,} windows", two, one)
-        shutil.rmtree(source)
-
-
-def memory(work: Path, track: NDArray[np.float32]) -> None:
-    states = window_states(track, 8)
-    large = write_windows(work / "large", states, 1, 2**31 // len(states[0]), 8)
-    (long := work / "long").mkdir()
-    np.save(long / "a.npy", synthetic_motion(1_000_000, 0).astype(np.float64))
-    for format_ in ("jsonl", "parquet"):
-        flags = ["--format", format_]
-        row(f"one 2 GB JSONL file to {format_}", ours("tokenize", large, *flags))
-        row(f"a million frames to {format_}", ours("run", long, *DECLARED, *flags))
+    wall = f"{against.seconds / cost.seconds:.1f}x" if against else ""
+    cpu = f"{against.cpu_seconds / cost.cpu_seconds:.1f}x" if against else ""
+    times = f"{cost.seconds:.2f} s | {wall} | {cost.cpu_seconds:.2f} s | {cpu}"
+    print(f"| {name} | {times} | {cost.peak_mb:.0f} MB |", flush=True)
 
 
 @click.command(help=__doc__)
 @click.argument("script", type=click.Path(exists=True, path_type=Path))
-@click.option("--windows", default=40_000, show_default=True)
 @click.option("--tracks", type=Path, help="Folder of clean .npy tracks; synthetic if left out.")
-def main(script: Path, windows: int, tracks: Path | None) -> None:
+@click.option("--windows", default=40_000, show_default=True)
+@click.option("--rounds", default=2, show_default=True)
+@click.option(
+    "--only",
+    default="",
+    help="Run the cases whose names match this regular expression, such as 'W=8, (fit|motion)', "
+    "'help', 'two workers' or 'memory'.",
+)
+def main(script: Path, tracks: Path | None, windows: int, rounds: int, only: str) -> None:
     if tracks:
         pieces = [np.load(path) for path in sorted(tracks.rglob("*.npy"))]
     else:
         pieces = [clean_synthetic(24_000, 0)]
     track = np.concatenate([piece[: len(piece) // 24 * 24] for piece in pieces])
+    wanted = re.compile(only).search
 
     compileall.compile_dir(Path(posetok.__file__).parent, quiet=1)  # as an install does
-    print("| case | time | speed-up | peak memory |\n|---|---|---|---|")
-    seconds = statistics.median(measure([*POSETOK, "--help"]).seconds for _ in range(5))
-    print(f"| --help | {seconds:.2f} s | | |")
+    print("| case | wall time | speed-up | CPU time | speed-up | peak memory |")
+    print("|---|--:|--:|--:|--:|--:|")
+    if wanted("help"):
+        row("`--help`", mean([measure([*POSETOK, "--help"]) for _ in range(5)]))
     with tempfile.TemporaryDirectory() as work:
-        against_baseline(script, Path(work), track, windows)
-        two_workers(Path(work), track, windows)
-        memory(Path(work), track)
+        bench = Bench(script, Path(work), track, windows, rounds, wanted)
+        for name, corpus in CORPORA.items():
+            bench.compare(name, *corpus)
+        if wanted("two workers"):
+            bench.two_workers()
+        if wanted("memory"):
+            bench.memory()
 
 
 if __name__ == "__main__":
