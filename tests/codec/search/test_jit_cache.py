@@ -76,10 +76,18 @@ def test_a_kernel_that_needs_numba_to_run_is_refused():
     def allocates(out):
         out[0] = np.ones(len(out)).sum()
 
-    with pytest.raises(TypeError, match="allocates or can raise"):
+    with pytest.raises(TypeError, match="must not allocate"):
         allocates(np.zeros(4))
     with pytest.raises(TypeError, match="contiguous"):
         allocates(np.zeros(4)[::2])
+
+
+def test_a_kernel_that_could_raise_runs_and_never_hides_it(codec, tmp_path):
+    checked = CALLER.replace("out[0] = answer()", "\n assert out[0] == 0\n out[0] = answer()")
+    (codec / "search" / "caller.py").write_text(checked)
+    assert python(TASK, PYTHONPATH=tmp_path) == "1 compiled generic"
+    with pytest.raises(subprocess.CalledProcessError, match="SIGABRT"):
+        python(TASK + "ask(out)", PYTHONPATH=tmp_path)
 
 
 def test_a_kernels_key_covers_what_it_imports_and_no_other_kernel():

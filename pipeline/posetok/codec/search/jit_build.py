@@ -38,13 +38,29 @@ def machine_code(entry: Kernel, signature: Signature) -> bytes:
     machine = target_machine()
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(module, passes)
-    for symbol in (*module.functions, *module.global_variables):
-        if symbol.is_declaration and any(part in symbol.name for part in ("Py", "numba", "NRT")):
-            raise TypeError(
-                f"{entry.function.__name__} needs {symbol.name}. A kernel must do nothing that "
-                "allocates or can raise, such as assign to a slice or loop with a variable step"
-            )
+    module.link_in(_stand_ins(entry, module))
     return machine.emit_object(module)
+
+
+def _stand_ins(entry: Kernel, module: Any) -> Any:
+    """Definitions that abort, for all that the code would ask of numba or Python.
+
+    Some versions of LLVM keep the code that reports an exception even where none can arise.
+    """
+    lines = ["declare void @abort()"]
+    for symbol in (*module.functions, *module.global_variables):
+        name = symbol.name
+        if not (symbol.is_declaration and name.startswith(("Py", "_Py", "numba", "NRT"))):
+            continue
+        if "alloc" in name:
+            raise TypeError(f"{entry.function.__name__} needs {name}; a kernel must not allocate")
+        if symbol.is_function:
+            lines.append(f"define void @{name}() {{ call void @abort() unreachable }}")
+        else:
+            lines.append(f"@{name} = global i64 0")
+    stand_ins = llvm.parse_assembly("\n".join(lines))
+    stand_ins.triple, stand_ins.data_layout = module.triple, module.data_layout
+    return stand_ins
 
 
 def _c_wrapper(entry: Kernel, signature: Signature) -> Any:
