@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from posetok.errors import PosetokError, UsageError
 from posetok.export.layout import Layout
-from posetok.formats.json_text import line_batches
 from posetok.pose.body import H36M17
 from posetok.pose.track import TrackId
 from posetok.run.audit.survey import finished_run
@@ -94,22 +93,24 @@ class _Record(msgspec.Struct, gc=False):
 def read_tracks_tokens(paths: Iterable[Path]) -> Iterator[TrackTokens]:
     """A track at a time. The files have passed their checksums, so no record is checked."""
     for path in paths:
-        records = (_parquet_records if path.suffix == ".parquet" else _jsonl_records)(path)
-        for name, group in groupby(records, attrgetter("video_id")):
+        batches = (_parquet_records if path.suffix == ".parquet" else _jsonl_records)(path)
+        for name, group in groupby(chain.from_iterable(batches), attrgetter("video_id")):
             track = list(group)
             window_ids = np.array([record.window_id for record in track], np.int64)
             yield TrackTokens(name, window_ids, [record.token_str for record in track])
 
 
-def _jsonl_records(path: Path) -> Iterator[_Record]:
-    decode = msgspec.json.Decoder(_Record).decode
-    for lines in line_batches(path):
-        yield from map(decode, lines.values())
+def _jsonl_records(path: Path) -> Iterator[list[_Record]]:
+    # Going through `json_lines` adds a sixth to the time of a whole Megatron export.
+    decoder = msgspec.json.Decoder(_Record)
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 18):
+            yield decoder.decode_lines(chunk + file.readline())
 
 
-def _parquet_records(path: Path) -> Iterator[_Record]:
+def _parquet_records(path: Path) -> Iterator[Iterable[_Record]]:
     from posetok.formats.parquet import open_parquet, row_batches
 
     with open_parquet(path) as file:
         for rows in row_batches(file, 1024, columns=_Record.__struct_fields__):
-            yield from map(_Record, *(column.to_pylist() for column in rows.columns))
+            yield map(_Record, *(column.to_pylist() for column in rows.columns))

@@ -31,7 +31,7 @@ def read(tmp_path):
     [
         f"video_id,text,start,end\n007,{QUOTED},,\nb,springt über,1.5,62",
         f"\ufeffsep=;\r\nVideo ID;Caption;Start (s);End (s);;\r\n007;{QUOTED}\r\n;;;\r\n"
-        "b;springt über;1,5;62,0;;\r\n",
+        "b;springt über;1,500;62,0;;\r\n",
         f"Captions\n\nend_time\tstart_time\tvideo\ttext\nnan\tnan\t007\t{QUOTED}\n"
         "0:01:02\t0:00:01.5\tb\tspringt über\n",
         f",video_id, text, start, end\n0,007, {QUOTED}, 0, 0\n1, b , springt über , 1.5, 62\n",
@@ -80,6 +80,7 @@ def test_a_table_of_frames_says_each_caption_once(read, tmp_path):
         ("c.csv", "video_id,text,text\na,b,c", "two columns named 'text'"),
         ("c.csv", "video_id,text,start,end\na,b,3,2", "line 2 runs from 3 to 2 s"),
         ("c.csv", "video_id,text,start,end\na,b,1:30,2:00", "'1:30' is not a time"),
+        ("c.csv", 'video_id,text,end\na,b,"1,200"', "could be thousands"),
         ("c.csv", "video_id,text,start_frame,end_frame\na,b,3,9", "'start_frame' looks like"),
         ("c.csv", "video_id,text,start,duration\na,b,3,9", "a start and a duration"),
         ("c.csv", "video_id,frame,text\na,0,b\na,1,c", "changes from one frame"),

@@ -153,6 +153,10 @@ class Corpus:
 
     def _check_mirror(self) -> None:
         self._grammar.mirrored([])  # refuses early if it cannot
+        if self._run.recipe.get("clean", {}).get("up") in ("+x", "-x"):
+            raise UsageError(
+                "--mirror reflects x, which is this run's up axis. Tokenize with another clean.up"
+            )
         if mirrored := [t.video for t in self._tracks if original_of(t.video) != t.video]:
             log.warning(
                 "warning: the run holds mirror images already (%s), so --mirror repeats them",

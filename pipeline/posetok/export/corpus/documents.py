@@ -68,7 +68,7 @@ class Cutter:
         surroundings = [self.template.around(each) for each in captions]
         prose = max(self.count_prose(*each) for each in surroundings) if self.max_tokens else 0
         rows = np.flatnonzero(covered)
-        for run in np.unique(np.searchsorted([stop for _, stop in runs], rows, "right")).tolist():
+        for run in np.flatnonzero(np.logical_or.reduceat(covered, [first for first, _ in runs])):
             offset, run_stop = runs[run]
             inside = rows[slice(*np.searchsorted(rows, runs[run]))] - offset
             texts = track.texts[offset:run_stop]

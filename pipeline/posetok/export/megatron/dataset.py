@@ -1,6 +1,7 @@
 """`posetok export megatron`: documents as a tokenizer's ids, in a pair of files for each split."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -20,7 +21,7 @@ from posetok.export.token_run import TokenRun
 from posetok.export.tokenizer_ids import TokenizerIds
 from posetok.run.executor import Mapper
 
-_BATCH_CHARS = 1 << 22  # Arrow hashes the vocabulary anew for each batch
+_BATCH_CHARS = 1 << 23  # Arrow hashes the vocabulary anew for each batch
 _SAMPLES = 100
 _SAMPLE_CHARS = 2000
 
@@ -30,6 +31,11 @@ class _Ids:
     tokenizer: TokenizerIds
     eod_id: int
     dtype: np.dtype[Any]
+
+    @cached_property
+    def table(self) -> TagTable:
+        tokenizer = self.tokenizer
+        return TagTable(tokenizer.layout.vocabulary, np.array(tokenizer.tag_ids, self.dtype))
 
     def count_prose(self, before: str, after: str) -> int:
         return self.tokenizer.count_prose(before, after)
@@ -46,8 +52,6 @@ class _Facts(NamedTuple):
 class _Piece:
     def __init__(self, file: BinaryIO, form: _Ids) -> None:
         self._file, self._form = file, form
-        tokenizer = form.tokenizer
-        self._table = TagTable(tokenizer.layout.vocabulary, np.array(tokenizer.tag_ids, form.dtype))
         self._held: list[Document] = []
         self._held_chars = 0
         self._lengths: list[int] = []
@@ -66,7 +70,7 @@ class _Piece:
     def _flush(self) -> None:
         if len(self._samples) < _SAMPLES:
             self._samples[len(self._lengths)] = _beginning(self._held[0])
-        motions = self._table.look_up([document.motion for document in self._held])
+        motions = self._form.table.look_up([document.motion for document in self._held])
         for document, motion in zip(self._held, motions, strict=True):
             before, after = self._prose_ids(document)
             for ids in before, motion, after:

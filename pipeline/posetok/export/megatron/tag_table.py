@@ -20,7 +20,7 @@ class TagTable:
         tags = pc.split_pattern(_strings(texts), " ")
         rows = pc.index_in(tags.values, value_set=self._tags)
         if rows.null_count:
-            tag = tags.values.filter(rows.is_null())[0].as_py()
+            tag = tags.values.filter(rows.is_null())[0].as_py().decode()
             raise DataError(f"the run holds {tag[:40]}, which is not in its method's vocabulary")
         return np.split(self._ids.take(np.from_dlpack(rows)), np.from_dlpack(tags.offsets)[1:-1])
 
@@ -28,5 +28,6 @@ class TagTable:
 def _strings(texts: Sequence[str]) -> pa.Array:
     """Tags are ASCII. `pa.array` would import pandas, which takes longer than a small export."""
     offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
-    buffers = pa.py_buffer(offsets), pa.py_buffer("".join(texts).encode("ascii", "replace"))
-    return pa.LargeStringArray.from_buffers(len(texts), *buffers)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer("".join(texts).encode("ascii", "replace"))]
+    strings = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
+    return strings.cast(pa.binary()) if offsets[-1] < 2**31 else strings  # the first is faster

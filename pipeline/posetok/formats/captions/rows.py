@@ -45,7 +45,10 @@ def csv_rows(path: Path, roles_of: Roles) -> Iterator[Row]:
                     f"Put double quotes around a caption that holds {delimiter!r}"
                 )
             named = zip(header, cells, strict=False)  # spreadsheets leave out final empty cells
-            yield where, {roles[name]: cell for name, cell in named if name in roles}
+            row = {roles[name]: cell for name, cell in named if name in roles}
+            if delimiter == ";":  # where spreadsheets write these, a comma is the decimal mark
+                row |= {side: row[side].replace(",", ".") for side in row.keys() & {"start", "end"}}
+            yield where, row
     except csv.Error as error:
         raise DataError(
             f"line {done + 1} is not valid CSV ({error}). Put double quotes around a caption "
@@ -67,10 +70,11 @@ def jsonl_rows(path: Path, roles_of: Roles) -> Iterator[Row]:
     first = True
     for number, line in json_lines(path):
         record = parse_record(line, number)
-        roles = roles_of(tuple(record))
-        if first and not roles:
-            raise NoCaptions(list(record))
-        first = False
+        if not roles_of(tuple(record)):
+            if first:
+                raise NoCaptions(list(record))
+            record["text"] = None
+        first, roles = False, roles_of(tuple(record))
         yield f"line {number}", {role: record[name] for name, role in roles.items()}
 
 

@@ -37,8 +37,6 @@ def table_captions(path: Path, own_video: str | None, of_tracks: bool = False) -
     captions: dict[Caption, None] = {}
     of_frames: dict[tuple[str, str | None], list[str]] = {}
     for where, row in TABLES.get(path.suffix.lower(), csv_rows)(path, _roles):
-        if not row:
-            continue
         # `id` and `name` are the video's only where a row is not a frame.
         named = row.get("video", own_video if "frame" in row else row.get("row", own_video))
         if (video := _label(named)) is None:
@@ -112,4 +110,8 @@ def _seconds(value: Any, where: str) -> float:
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
     if ":" in text:
         raise DataError(f"{where}: {text[:40]!r} is not a time. Give seconds, or h:mm:ss")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise DataError(
+            f"{where}: {text!r} could be thousands or a decimal. Write it without a comma"
+        )
     return float(parse_numbers([text], lambda _: where)[0])
