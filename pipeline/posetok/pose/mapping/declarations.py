@@ -48,7 +48,7 @@ class Physique:
     def of(cls, points: NDArray, joint_map: JointMap) -> "Physique | None":
         at = {joint: index for index, joint in enumerate(joint_map.body.joints)}
         at["trunk_top"] = at["neck" if "neck" in at else "thorax"]
-        starts, ends = ([at[segment[end]] for segment in _SEGMENTS] for end in (0, 1))
+        starts, ends = [at[a] for a, _, _ in _SEGMENTS], [at[b] for _, b, _ in _SEGMENTS]
         with np.errstate(invalid="ignore", over="ignore"):
             joints = joint_map.positions(points).astype(np.float64)
             segments = joints[:, ends] - joints[:, starts]

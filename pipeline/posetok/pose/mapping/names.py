@@ -76,13 +76,13 @@ def rig_points(points: Points) -> Points:
             points.pop(f"{side}hip", None)  # a bone between the pelvis and the thigh
         others = {"foot": "toe toes toebase ball", "collar": "clavicle"}
         for joint, words in (_LIMB_WORDS | others).items():
-            if side + joint not in points and (name := _first(points, side, words)):
-                points[side + joint] = points.pop(name)
+            if side + joint not in points and (alias := _first(points, side, words)):
+                points[side + joint] = points.pop(alias)
         if f"{side}ankle" not in points:
             points.pop(f"{side}foot", None)  # a toe, which must not stand in for the ankle
     for joint, words in _TRUNK_WORDS.items():
-        if name := _first(points, "", words):
-            points.setdefault(joint, points[name])
+        if alias := _first(points, "", words):
+            points.setdefault(joint, points[alias])
     if {"spine", "spine1", "spine2"} <= points.keys() and "spine3" not in points:
         points |= {
             "spine1": points["spine"],

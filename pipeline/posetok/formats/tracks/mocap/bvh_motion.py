@@ -41,7 +41,8 @@ def _evenly_spaced(batch: list[tuple[int, str]], width: int, columns: Sequence[i
         )
     except pa.ArrowInvalid:
         return {}
-    return {column: np.from_dlpack(table[str(column)].combine_chunks()) for column in columns}
+    arrays = (np.from_dlpack(table[str(column)].combine_chunks()) for column in columns)
+    return {c: a.astype(np.float32, copy=False) for c, a in zip(columns, arrays, strict=True)}
 
 
 def _one_by_one(batch: list[tuple[int, str]], width: int, columns: Sequence[int]) -> Values:
