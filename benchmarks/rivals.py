@@ -24,33 +24,81 @@ class Coded:
     vocabulary: int
 
 
-def fast(training: Poses, windows: Poses, scale: float) -> tuple[Coded, Coded]:
-    """Rounded DCT coefficients under BPE: with 2,048 entries, and with every pair seen twice."""
-    low, high = np.percentile(_coordinates(training), [1, 99], axis=(0, 1))
-    middle, reach = (high + low) / 2, np.maximum((high - low) / 2, 1e-6)
-    seen, scored = (
-        np.rint(scale * dct((_coordinates(poses) - middle) / reach, axis=1, norm="ortho"))
-        for poses in (training, windows)
-    )
-    errors = _errors_mm(idct(scored / scale, axis=1, norm="ortho") * reach + middle, windows)
+class Fast:
+    """Rounded DCT coefficients under BPE. All coordinates share one scale, so that none is coarse.
 
-    texts = _texts(scored)
-    # So that every window can be written, the alphabet also has the values that training lacks.
-    alphabet = sorted(set().union(*texts))
-    large = Tokenizer(models.BPE())
-    trainer = trainers.BpeTrainer(
-        vocab_size=LARGEST_VOCABULARY,
-        min_frequency=2,
-        initial_alphabet=alphabet,
-        show_progress=False,
-    )
-    large.train_from_iterator(_texts(seen), trainer)
+    As a grammar, it ends each window with a token of its own, once it has all its coefficients.
+    """
+
+    continues = False
+
+    def __init__(
+        self, training: Poses, windows: Poses, scale: float, entries: int = FAST_VOCABULARY
+    ) -> None:
+        low, high = np.percentile(_coordinates(training), [1, 99], axis=(0, 1))
+        self._middle, self._step = (high + low) / 2, max((high - low).max() / 2, 1e-6) / scale
+        self._frames = training.shape[1]
+        # So that all `windows` can be written, the alphabet also has the values that training lacks.
+        trainer = trainers.BpeTrainer(
+            vocab_size=entries,
+            min_frequency=2,
+            initial_alphabet=sorted(set().union(*self.texts(windows))),
+            show_progress=False,
+        )
+        self.bpe = Tokenizer(models.BPE())
+        self.bpe.train_from_iterator(self.texts(training), trainer)
+        self._pieces = [*sorted(vocab := self.bpe.get_vocab(), key=vocab.__getitem__), ""]
+
+    def texts(self, windows: Poses) -> list[str]:
+        steps = dct(_coordinates(windows) - self._middle, axis=1, norm="ortho") / self._step
+        codes = np.rint(steps).clip(-0x70000, 0x70000).astype(np.int64) + _ZERO_CHARACTER
+        return ["".join(map(chr, window.ravel().tolist())) for window in codes]
+
+    def encode(self, windows: Poses) -> list[list[int]]:
+        end = len(self._pieces) - 1
+        return [[*encoding.ids, end] for encoding in self.bpe.encode_batch(self.texts(windows))]
+
+    def decode(self, ids: list[int]) -> Poses:
+        codes = np.array([ord(code) for id_ in ids for code in self._pieces[id_]]) - _ZERO_CHARACTER
+        steps = idct(codes.reshape(-1, self._frames, 48) * self._step, axis=1, norm="ortho")
+        return _poses(steps + self._middle)
+
+    def groups(self) -> NDArray[np.int64]:
+        return np.array([not piece for piece in self._pieces], np.int64)
+
+    def start(self) -> "FastState":
+        return FastState(np.array([len(piece) for piece in self._pieces]), self._frames * 48)
+
+
+@dataclass
+class FastState:
+    """Forces the number of coefficients, without which a window cannot be decoded."""
+
+    lengths: NDArray[np.int64]
+    coefficients: int
+    written: int = 0
+    windows: int = 0
+
+    def allowed(self) -> NDArray[np.bool_]:
+        left = self.coefficients - self.written
+        return (self.lengths <= left) & ((self.lengths > 0) | (left == 0))
+
+    def push(self, id_: int) -> None:
+        length = int(self.lengths[id_])
+        self.written, self.windows = length and self.written + length, self.windows + (not length)
+
+
+def fast(training: Poses, windows: Poses, scale: float) -> tuple[Coded, Coded]:
+    """With 2,048 entries, and with every pair seen twice. The end of a window is not counted."""
+    large = Fast(training, windows, scale, LARGEST_VOCABULARY)
+    errors = _errors_mm(large.decode([i for ids in large.encode(windows) for i in ids]), windows)
+    texts = large.texts(windows)
 
     def coded(bpe: Tokenizer) -> Coded:
         counts = np.array([len(encoding) for encoding in bpe.encode_batch(texts)], np.int64)
         return Coded(counts, errors, bpe.get_vocab_size())
 
-    return coded(_first_entries(large, FAST_VOCABULARY)), coded(large)
+    return coded(_first_entries(large.bpe, FAST_VOCABULARY)), coded(large.bpe)
 
 
 def beast(windows: Poses, points: int) -> Coded:
@@ -63,7 +111,7 @@ def beast(windows: Poses, points: int) -> Coded:
     step = np.maximum(coefficients.max(axis=0) - low, 1e-9) / (BEAST_LEVELS - 1)
     rounded = np.rint((coefficients - low) / step) * step + low
     tokens = np.full(len(windows), low.size)
-    return Coded(tokens, _errors_mm(basis @ rounded, windows), BEAST_LEVELS)
+    return Coded(tokens, _errors_mm(_poses(basis @ rounded), windows), BEAST_LEVELS)
 
 
 def _first_entries(bpe: Tokenizer, count: int) -> Tokenizer:
@@ -78,12 +126,10 @@ def _coordinates(windows: Poses) -> NDArray[np.float64]:
     return windows[:, :, 1:].reshape(*windows.shape[:2], 48).astype(np.float64)
 
 
-def _texts(coefficients: NDArray[np.float64]) -> list[str]:
-    codes = coefficients.clip(-0x70000, 0x70000).astype(np.int64) + _ZERO_CHARACTER
-    return ["".join(map(chr, window.ravel().tolist())) for window in codes]
+def _poses(coordinates: NDArray[np.float64]) -> Poses:
+    joints = coordinates.reshape(*coordinates.shape[:2], 16, 3)
+    return np.pad(joints, ((0, 0), (0, 0), (1, 0), (0, 0))).astype(np.float32)
 
 
-def _errors_mm(coordinates: NDArray[np.float64], windows: Poses) -> NDArray[np.float64]:
-    decoded = np.zeros(windows.shape)
-    decoded[:, :, 1:] = coordinates.reshape(decoded[:, :, 1:].shape)
+def _errors_mm(decoded: Poses, windows: Poses) -> NDArray[np.floating]:
     return 1000 * np.linalg.norm(decoded - windows, axis=3)

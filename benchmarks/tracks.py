@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.pose.body import H36M17, JOINT_COUNT
+from posetok.pose.body import H36M17
 from posetok.pose.canonical import require_canonical
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings
@@ -41,13 +41,13 @@ def windows_of(tracks: list[Poses], frames: int, stride: int | None = None) -> P
         for track in tracks
         for start in range(0, len(track) - frames + 1, stride or frames)
     ]
-    return np.array(windows, np.float32).reshape(-1, frames, JOINT_COUNT, 3)
+    return np.array(windows, np.float32).reshape(-1, frames, 17, 3)
 
 
 def _load(path: Path) -> Poses:
     try:
         track = np.load(path).astype(np.float32)
-        if track.shape[1:] != (JOINT_COUNT, 3) or not np.isfinite(track).all():
+        if track.shape[1:] != (17, 3) or not np.isfinite(track).all():
             raise DataError(f"expected finite (T, 17, 3) poses, got shape {track.shape}")
         require_canonical(track[None], H36M17, "compact")
     except (ValueError, EOFError) as error:

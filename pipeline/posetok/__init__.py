@@ -1,11 +1,16 @@
 """Turn 3D human motion into tokens for language models."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from posetok.errors import DataError, PosetokError, UsageError
 
 if TYPE_CHECKING:
-    from posetok.api import JOINTS, Decoded, Problem, decode, encode, grammar
+    from posetok.api.tracks import read, tokenize
+    from posetok.api.windows import JOINTS, decode, encode
+    from posetok.codec.decoded import Decoded, Problem
+    from posetok.codec.registry import grammar
+    from posetok.decoding.api import save_motion, timeline, timelines
 
 __all__ = [
     "JOINTS",
@@ -17,16 +22,28 @@ __all__ = [
     "decode",
     "encode",
     "grammar",
+    "read",
+    "save_motion",
+    "timeline",
+    "timelines",
+    "tokenize",
 ]
+
+_MODULES = {
+    "api.tracks": ("read", "tokenize"),
+    "api.windows": ("JOINTS", "decode", "encode"),
+    "codec.decoded": ("Decoded", "Problem"),
+    "codec.registry": ("grammar",),
+    "decoding.api": ("save_motion", "timeline", "timelines"),
+}
 
 
 def __getattr__(name: str) -> Any:
     # Every command imports this file, so numpy waits until the API is used.
-    if name not in __all__:
-        raise AttributeError(f"module 'posetok' has no attribute {name!r}")
-    from posetok import api
-
-    return getattr(api, name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"posetok.{module}"), name)
+    raise AttributeError(f"module 'posetok' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -88,12 +88,6 @@ def prepare(settings: TokenSettings, shared_folder: Path | None = None) -> None:
     encode_windows(np.array([[rest] * MIN_WINDOW_FRAMES], np.float32), settings)
 
 
-def check_encodable(poses: Floats, settings: TokenSettings) -> None:
-    grammar = settings.grammar(poses.shape[1])
-    if grammar.needs_canonical_bones:
-        require_canonical(poses, grammar.body, settings.method)
-
-
 @cache
 def _spellings(grammar: Grammar) -> tuple[NDArray[np.bytes_], NDArray[np.intp]]:
     """Each token with a space after it, padded with zero bytes; and its length."""

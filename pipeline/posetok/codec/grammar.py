@@ -22,7 +22,10 @@ AGENT_OPEN, AGENT_CLOSE = "<agent>", "</agent>"
 
 
 class State(ABC):
-    """Where a text stands in a grammar, as it is written one token at a time."""
+    """Where a text stands in a grammar, as it is written one token at a time.
+
+    `copy.copy` forks it, so the fields that change must be immutable.
+    """
 
     windows: int = 0  # whole ones so far
     between_windows: bool = True

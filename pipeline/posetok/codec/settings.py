@@ -10,7 +10,6 @@ from posetok.codec.registry import METHODS, grammar
 from posetok.pose.body import BODIES, H36M17, MAX_WINDOW_FRAMES
 from posetok.section import Section
 
-METHOD_VERSIONS = {name: method.version for name, method in METHODS.items()}
 TOLERANCE_FLOORS_MM = {name: method.floor for name, method in METHODS.items()}
 
 

@@ -41,9 +41,3 @@ class Layout:
             # An export that reads no run has only these settings.
             "recipe": recipe or {"window": {"frames": self.frames}, "tokens": tokens},
         }
-
-    def sample_windows(self, count: int) -> list[list[int]]:
-        return self.grammar.sample_windows(count)
-
-    def text(self, ids: list[int]) -> str:
-        return self.grammar.text(ids)

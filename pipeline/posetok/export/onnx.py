@@ -49,9 +49,9 @@ def _validate(folder: Path, layout: Layout) -> Figures:
     runtime = import_extra("onnxruntime", "onnx")
     onnx.checker.check_model(folder / GRAPH_FILE, full_check=True)
     session = runtime.InferenceSession(folder / GRAPH_FILE, providers=["CPUExecutionProvider"])
-    windows = layout.sample_windows(max(layout.frames, 64))
+    windows = layout.grammar.sample_windows(max(layout.frames, 64))
     poses, valid = session.run(None, {"ids": padded(windows)})
-    error = float(np.abs(poses - decode_text(map(layout.text, windows)).poses).max())
+    error = float(np.abs(poses - decode_text(map(layout.grammar.text, windows)).poses).max())
     if not (valid.all() and error <= TOLERANCE_M):
         raise ValidationFailed(
             f"ONNX Runtime differs from posetok.decode by {error:g} m, over {TOLERANCE_M:g}"

@@ -21,7 +21,7 @@ def export_vocab(output_dir: Path, layout: Layout) -> Published:
         tokens = (folder / VOCAB_FILE).read_text(encoding="utf-8").splitlines()
         if len(set(tokens)) != len(layout.vocabulary):
             raise ValidationFailed(f"expected {len(layout.vocabulary)} different tokens")
-        decode_text("".join(tokens[id_] for id_ in ids) for ids in layout.sample_windows(8))
+        decode_text("".join(tokens[id_] for id_ in ids) for ids in layout.grammar.sample_windows(8))
         return {"pose_tokens": len(tokens)}
 
     return publish(output_dir / "posetok_vocab.json", layout.description("vocab"), write, validate)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from posetok.codec.decoder import Decoder
 from posetok.codec.grammar import Grammar
-from posetok.inspection.animation import MAX_FRAMES
+from posetok.formats.animation.gif import MAX_FRAMES
 from posetok.pose.body import FPS, Body
 from posetok.pose.geometry import Floats
 from posetok.pose.track import Axis, Tally

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from posetok.errors import DataError, UsageError
+from posetok.formats.animation.gif import animate
 from posetok.formats.records.blocks import JSONL_SUFFIXES, Kind
 from posetok.formats.records.read import record_kind
-from posetok.formats.tracks.read import describe, require_declarations
-from posetok.inspection.animation import animate
+from posetok.formats.tracks.read import describe, explain, require_declarations
 from posetok.inspection.examine import examine, listed
 from posetok.inspection.findings import Findings
 from posetok.inspection.plot import plot
@@ -20,6 +20,7 @@ from posetok.run.defaults import complete
 from posetok.run.stages import STAGES
 from posetok.run.state.plan import Plan
 from posetok.run.worker.sinks import check_file_name
+from posetok.run.worker.tokenizing import check_token_settings
 
 _HOLDS = {"frames": "clean frames", "windows": "windows", "tokens": "token records"}
 # Settings that only say where in the file things are, and so still call for a suggestion.
@@ -42,15 +43,19 @@ def inspect_file(
     try:
         kind, planned_id = _kind_and_id(path, plan)
         yield f"{path}: {_HOLDS.get(kind or '', 'pose tracks')}"
-        if kind is None and config.source.model_dump(exclude_defaults=True).keys() <= _LAYOUT:
-            yield from describe(path, config.source)
+        is_undeclared = config.source.model_dump(exclude_defaults=True).keys() <= _LAYOUT
+        if kind is None and is_undeclared:
+            yield from describe(path, config.source, config.body)
             if (window, plot_path, animation_path) == (None, None, None):
                 return
         if kind is None:
             require_declarations(config.source, [path])
+            yield from () if is_undeclared else explain(path, config.source, config.body)
         if kind == "windows":
             folders = dict.fromkeys(("input.dir", "output.dir"), path.parent)
             config = complete(STAGES["tokenize"], config.changed(folders), [str(path.absolute())])
+        if kind != "tokens":
+            check_token_settings(config)
         found, video_ids = examine(path, kind, config, video or planned_id, window)
         for video_id in video_ids:
             check_file_name(video_id, JSONL_SUFFIXES["tokens"])
@@ -102,4 +107,4 @@ def _animate(path: Path, found: Findings) -> int:
         for window in found.reel
         for frame in range(found.window_frames)
     ]
-    return animate(path, skeletons, found.up, captions)
+    return animate(path, skeletons, found.up, captions, found.body)

@@ -21,6 +21,8 @@ COLOURS = {
     "confidence": "#f0e442",
     "proportions": "#cc79a7",
     "zero_bone": "#8c564b",
+    "frozen": "#9467bd",
+    "swapped": "#17becf",
     "jump": "#d62728",
     "not in the file": "#8d949e",
 }

@@ -47,7 +47,8 @@ def made_canonical(
     """Stored windows, centred and given canonical bones where they need it and `settings` allow."""
     reshaped = 0
     for batch in batches:
-        rows = _lengths(batch.poses, body)[1].any(axis=(1, 2))
+        wrong = _lengths(batch.poses, body)[1].any(axis=1)
+        rows = wrong.any(axis=1)
         if rows.any():
             poses = batch.poses.copy()
             planes = poses[rows].reshape(-1, len(body.joints), 3).transpose(2, 0, 1)
@@ -56,7 +57,9 @@ def made_canonical(
                 planes = with_canonical_bones(planes, body) if settings.canonical_bones else planes
             poses[rows] = planes.transpose(1, 2, 0).reshape(-1, *poses.shape[1:])
             is_whole = np.isfinite(poses).all(axis=(1, 2, 3))
-            reshaped += int((rows & is_whole).sum())
+            # A pelvis that moves is not lost where it has become the travel.
+            is_changed = wrong[:, int("travel" in batch.channels) :].any(axis=1)
+            reshaped += int((is_changed & is_whole).sum())
             tally.lose(batch.video_id, "windows.dropped.zero_bone", int((~is_whole).sum()))
             channels = {"source": batch.poses, **batch.channels}
             batch = replace(batch, poses=poses, channels=channels).rows(is_whole)

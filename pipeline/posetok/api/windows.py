@@ -1,36 +1,42 @@
 """`posetok.encode` and `posetok.decode`."""
 
+import os
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from posetok.codec.decoded import Decoded, Problem
+from posetok.codec.decoded import Decoded
 from posetok.codec.decoder import FRAMES_PER_BATCH, decode_text
 from posetok.codec.parsing.passages import Source
-from posetok.codec.registry import grammar
 from posetok.errors import DataError, UsageError
 from posetok.pose.body import BODIES, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
-from posetok.pose.track import Windows
-
-__all__ = ["JOINTS", "Decoded", "Problem", "decode", "encode", "grammar"]
+from posetok.pose.track import Axis, Tally, Windows
 
 JOINTS = H36M17.joints
 
 
-def encode(poses: ArrayLike, *, method: str = "curvature", **settings: Any) -> str | list[str]:
+def encode(
+    poses: ArrayLike, *, method: str = "curvature", up: Axis = "+y", **settings: Any
+) -> str | list[str]:
     """Tokenize a window (W, 17, 3) to a string, or windows (N, W, 17, 3) to a list of strings.
 
     Poses are in metres, at 30 fps, with the pelvis at 0 and the joints in the order of `JOINTS`.
     `settings` are those of the config's [tokens] table, such as `tau_low`, `tau_high`, `max_cps`
     and `tolerance_mm`. Clipped coordinates and missed tolerances give a warning.
+
+    For `motion`, the windows lie end to end, a pelvis that moves is their travel, and `up` is their
+    up axis.
     """
     from pydantic import ValidationError
 
     from posetok.codec.encoder import Encoder
     from posetok.codec.settings import TokenSettings
+    from posetok.pose.canonical import made_canonical, with_travel
+    from posetok.pose.settings import CleanSettings
 
     try:
         chosen = TokenSettings.model_validate({"method": method, **settings})
@@ -44,13 +50,24 @@ def encode(poses: ArrayLike, *, method: str = "curvature", **settings: Any) -> s
     encoder = Encoder(chosen, frames)
     whole = Windows("", np.arange(len(windows)) * frames, windows)
     step = FRAMES_PER_BATCH // frames
+    batches: Iterable[Windows]
     batches = (whole.rows(slice(start, start + step)) for start in range(0, len(windows), step))
+    tally, body = Tally(), encoder.grammar.body
+    if encoder.grammar.continues:
+        if up not in get_args(Axis):
+            raise UsageError(f"up: expected one of {', '.join(get_args(Axis))}, got {up!r}")
+        batches = with_travel(batches, body, up, True, tally)
+        batches = made_canonical(batches, body, CleanSettings(), tally)
     texts: list[str] = []
     clipped = missed = 0
     for batch in encoder.prepared(batches):
         encoded = encoder.encode([batch])
         texts += [text.decode() for text in encoded.texts]
         clipped, missed = clipped + int(encoded.clipped.sum()), missed + encoded.misses
+    if len(texts) < len(windows):
+        raise DataError("a bone has no length, and so no direction. Leave out that window")
+    for warning in tally.warnings:
+        warnings.warn(warning, stacklevel=2)
     if clipped:
         warnings.warn(
             f"{clipped} coordinates lie beyond ±{encoder.grammar.reach_m:g} m and were clipped. "
@@ -63,19 +80,25 @@ def encode(poses: ArrayLike, *, method: str = "curvature", **settings: Any) -> s
 
 
 def decode(
-    tokens: Source | Iterable[Source],
+    tokens: Source | Iterable[Source] | os.PathLike[str],
     *,
     strict: bool = True,
     window_frames: int | None = None,
     restore: bool = False,
 ) -> Decoded:
-    """Turn a text, a token record, an open text file or an iterable of them into poses.
+    """Turn a text, a token record, an open text file, an iterable of them or a Path into poses.
 
-    The result is a float32 array (N, W, 17, 3), with a row for each window found. A broken window
+    The result is a float32 array (N, W, J, 3), with a row for each window found. A broken window
     raises DataError, which says what is wrong and where. With `strict=False`, joints that cannot
     be read are NaN instead, and the result's `valid`, `valid_rate` and `problems` tell which and
     why. `window_frames` is the length to expect; by default it is read from the tokens.
+    `restore` puts `motion` records back in the source's place, and on its bones.
     """
+    if isinstance(tokens, os.PathLike):
+        from posetok.decoding.sources import token_sources
+
+        with token_sources(Path(tokens), strict) as sources:
+            return decode_text(sources, strict, window_frames, restore)
     return decode_text(tokens, strict, window_frames, restore)
 
 

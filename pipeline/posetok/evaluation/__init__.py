@@ -1,0 +1,1 @@
+"""`posetok evaluate`: how generated motion compares with real motion."""
