@@ -1,8 +1,9 @@
 # make tokenize [CONFIG=file.toml] [STAGE=run|clean|window|tokenize] [OUT=dir] [ARGS="flags"]
 # make status | check | retry | cancel | report [CONFIG=file.toml | OUT=dir] [ARGS="flags"]
 # make debug FILE=path [CONFIG=file.toml] [ARGS="flags"]
+# make example [ARGS="flags"]
 # make bench [DATA=dir]
-# make test | test-slurm | lint
+# make test | test-slurm | test-aarch64 | lint
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -15,7 +16,7 @@ export CONFIG OUT FILE DATA
 DEMO := configs/demo.toml
 RUN_DIR = "$${OUT:-$$($(BIN)/python -P -m posetok.cli.output_dir "$${CONFIG:-$(DEMO)}")}"
 
-.PHONY: tokenize status check retry cancel report debug bench test test-slurm lint
+.PHONY: tokenize status check retry cancel report debug bench example test test-slurm test-aarch64 lint
 .NOTPARALLEL:
 
 tokenize: $(VENV)/.has-core
@@ -31,6 +32,9 @@ debug: $(VENV)/.has-plot
 bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/quality.py $(if $(DATA),"$$DATA") --output-dir outputs/bench
 
+example: $(VENV)/.has-example
+	$(BIN)/python examples/text_to_motion.py $(ARGS)
+
 # EXTRAS=interop adds torch, megatron-core and datasets, whose tests are otherwise skipped.
 test: $(VENV)/.has-test $(EXTRAS:%=$(VENV)/.has-%)
 	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
@@ -38,6 +42,10 @@ test: $(VENV)/.has-test $(EXTRAS:%=$(VENV)/.has-%)
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: $(VENV)/.has-test
 	$(BIN)/pytest -m slurm -n 4 tests/executors/slurm $(ARGS)
+
+# Needs Debian's qemu-user. The first run downloads aarch64 Python and wheels, and compiles slowly.
+test-aarch64:
+	PYTHON=$(PYTHON) .ci/aarch64 $(ARGS)
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

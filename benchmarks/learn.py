@@ -89,7 +89,7 @@ def coding(method: str, tracks: list[Any], clips: list[Poses], training: list[in
 
 
 def error_mm(decoded: Poses, truth: Poses, true_decoded: Poses | None = None) -> float:
-    """Relative to the pelvis. Tokens with a heading of their own are first turned as the true ones."""
+    """Relative to the pelvis. A pose with its own heading is turned as the true tokens' is."""
     if true_decoded is not None:
         ours, theirs = (
             p[..., 0] + 1j * p[..., 2] for p in (true_decoded - true_decoded[:, :1], truth)

@@ -38,7 +38,7 @@ class Fast:
         low, high = np.percentile(_coordinates(training), [1, 99], axis=(0, 1))
         self._middle, self._step = (high + low) / 2, max((high - low).max() / 2, 1e-6) / scale
         self._frames = training.shape[1]
-        # So that all `windows` can be written, the alphabet also has the values that training lacks.
+        # The alphabet also has the values of `windows` that training lacks.
         trainer = trainers.BpeTrainer(
             vocab_size=entries,
             min_frequency=2,

@@ -10,7 +10,7 @@ from posetok.export.layout import Layout
 @cache
 def sample_tokens(method="curvature", frames=8, count=12):
     layout = Layout(method, frames)
-    return [layout.text(ids).split() for ids in layout.sample_windows(count)]
+    return [layout.grammar.text(ids).split() for ids in layout.grammar.sample_windows(count)]
 
 
 @st.composite

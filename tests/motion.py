@@ -40,3 +40,26 @@ def bench_windows(shared, group, frames):
     return np.concatenate(
         [t[: len(t) // frames * frames].reshape(-1, frames, JOINT_COUNT, 3) for t in tracks]
     )
+
+
+def turned(poses, radians):
+    """About +y; by one angle, or by one for each frame."""
+    x, y, z = np.moveaxis(poses, -1, 0)
+    sin, cos = np.sin(radians), np.cos(radians)
+    return np.stack([x * cos + z * sin, y, z * cos - x * sin], axis=-1)
+
+
+def turning(track, radians_a_frame):
+    """The same motion along a bend."""
+    angles = radians_a_frame * np.arange(len(track))[:, None]
+    steps = turned(np.diff(track[:, :1], axis=0, prepend=0), angles)
+    return (turned(track - track[:, :1], angles) + steps.cumsum(axis=0)).astype(np.float32)
+
+
+def aligned(poses, target):
+    """Moved to start where `target` does, and turned about +y to fit it best."""
+    ours, theirs = (p.reshape(-1, 3).astype(float) - p.reshape(-1, 3)[0] for p in (poses, target))
+    a, b = (p[:, 2] + 1j * p[:, 0] for p in (ours, theirs))
+    return (turned(ours, np.angle((b * a.conj()).sum())) + target.reshape(-1, 3)[0]).reshape(
+        poses.shape
+    )

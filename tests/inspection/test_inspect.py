@@ -10,7 +10,7 @@ from PIL import Image
 from posetok.cli.main import cli
 from posetok.demo import DEMO_FLAGS, write_demo
 from posetok.errors import DataError
-from posetok.inspection.animation import animate
+from posetok.formats.animation.gif import animate
 from posetok.pose.synthetic import synthetic_motion
 
 FLAGS = DEMO_FLAGS.split()

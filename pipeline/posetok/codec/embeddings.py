@@ -15,7 +15,7 @@ _BLOCK_ROWS = 1024
 
 
 def embeddings(grammar: Grammar, width: int) -> NDArray[np.float32]:
-    """(vocabulary, width), with a mean square of about 1. A row does not depend on those after it."""
+    """(vocabulary, width), with a mean square of about 1. A longer window only appends rows."""
     if not 1 <= width <= MAX_WIDTH:
         raise UsageError(f"the width must be 1 to {MAX_WIDTH:,}, got {width}")
     joints, roles, places = grammar.meanings()

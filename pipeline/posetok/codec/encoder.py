@@ -3,18 +3,16 @@
 import pkgutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.grammar import Grammar
 from posetok.codec.method import Errors, Floats, Search
 from posetok.codec.search.jit_cache import share_between_hosts
 from posetok.codec.settings import TokenSettings
+from posetok.codec.spelling import spelled
 from posetok.pose.body import MIN_WINDOW_FRAMES
 from posetok.pose.canonical import require_canonical
 from posetok.pose.track import Windows
@@ -50,10 +48,7 @@ class Encoder:
     def encode(self, batches: list[Windows], measure: bool = False) -> Encoded:
         """The errors of a method that bounds them are measured even without `measure`."""
         fitted = self._search.fit(batches)
-        padded, lengths = _spellings(self.grammar)
-        text = padded.take(fitted.ids).tobytes().translate(None, b"\0")
-        ends = np.cumsum(lengths.take(fitted.ids))[fitted.offsets[1:] - 1].tolist()
-        texts = [text[start : end - 1] for start, end in pairwise([0, *ends])]
+        texts = spelled(self.grammar, fitted.ids, fitted.offsets)
         reach = self.grammar.reach_m
         clipped = np.concatenate([(np.abs(b.poses) > reach).sum(axis=(1, 2, 3)) for b in batches])
         bound = self.settings.bound_mm
@@ -86,10 +81,3 @@ def prepare(settings: TokenSettings, shared_folder: Path | None = None) -> None:
     share_between_hosts(shared_folder)
     rest = settings.grammar(MIN_WINDOW_FRAMES).body.rest_pose
     encode_windows(np.array([[rest] * MIN_WINDOW_FRAMES], np.float32), settings)
-
-
-@cache
-def _spellings(grammar: Grammar) -> tuple[NDArray[np.bytes_], NDArray[np.intp]]:
-    """Each token with a space after it, padded with zero bytes; and its length."""
-    padded = np.array([f"{token} " for token in grammar.vocabulary], np.bytes_)
-    return padded, np.strings.str_len(padded)

@@ -80,3 +80,9 @@ def test_the_result_acts_as_an_array(tmp_path):
     for twin in pickle.loads(pickle.dumps(decoded)), copy.deepcopy(decoded), decoded.copy():
         np.testing.assert_array_equal(twin, decoded)
         assert twin.problems == decoded.problems and twin.valid_rate == 6 / 7
+
+
+def test_a_reshaped_result_copies_and_pickles_as_an_array():
+    frames = posetok.decode(posetok.encode(WINDOWS)).reshape(-1, 17, 3)
+    for twin in frames.copy(), copy.deepcopy(frames), pickle.loads(pickle.dumps(frames)):
+        np.testing.assert_array_equal(twin, frames)

@@ -1,0 +1,66 @@
+"""Made-up clips of a person who walks, runs, squats or waves, each with its caption."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import posetok
+
+ACTIONS = ("walk", "run", "squat", "wave left hand", "wave right hand")
+FPS = 30
+
+
+def write_corpus(folder: Path, clips: int = 400) -> None:
+    """Write tracks/*.npy, in metres with +y up, and captions.csv."""
+    (folder / "tracks").mkdir(parents=True, exist_ok=True)
+    captions = ["video_id,text"]
+    for number in range(clips):
+        action, name = ACTIONS[number % len(ACTIONS)], f"clip_{number:03}"
+        np.save(folder / "tracks" / f"{name}.npy", acted(action, 4 * FPS, seed=number))
+        captions.append(f"{name},{action}")
+    (folder / "captions.csv").write_text("\n".join(captions) + "\n", encoding="utf-8")
+
+
+def acted(action: str, frames: int, seed: int) -> NDArray[np.float32]:
+    """(frames, 17, 3). The lower foot stays where it is, and that moves the body along."""
+    random = np.random.default_rng(seed)
+    size, pace, lean = random.uniform((0.85, 0.9, 0), (1.15, 1.1, 0.12))
+    gait = size * {"walk": 1, "run": 1.6}.get(action, 0)
+    beat = 2 * np.pi * (random.random() + pace * (0.6 + 0.45 * gait) * np.arange(frames) / FPS)
+    crouch = size * (action == "squat") * (1 - np.cos(beat)) / 2
+    joints = {"pelvis": np.zeros((frames, 3))}
+
+    def grow(
+        joint: str, parent: str, length: float, pitch: NDArray, splay: NDArray | float
+    ) -> None:
+        # Pitch 0 hangs down and π/2 points ahead; splay leans to the left.
+        flat, side = np.cos(splay), np.sin(splay) + 0 * pitch
+        direction = np.stack([side, -flat * np.cos(pitch), flat * np.sin(pitch)], axis=1)
+        joints[joint] = joints[parent] + length * direction
+
+    upright = np.pi - lean - 0.08 * gait - 0.6 * crouch
+    grow("spine", "pelvis", 0.24, upright, 0)
+    grow("thorax", "spine", 0.25, upright, 0)
+    grow("nose", "thorax", 0.13, upright - 0.5, 0)
+    grow("head_top", "nose", 0.12, upright + 0.4, 0)
+    for side, left, word in ("l", 1, "left"), ("r", -1, "right"):
+        step, swing = gait * left * np.sin(beat), gait * np.maximum(left * np.cos(beat), 0) ** 2
+        thigh = 0.38 * step + 0.25 * swing + 1.3 * crouch
+        grow(f"{side}_hip", "pelvis", 0.13, 0 * beat, left * np.pi / 2)
+        grow(f"{side}_knee", f"{side}_hip", 0.44, thigh, left * 0.03)
+        grow(f"{side}_ankle", f"{side}_knee", 0.43, thigh - 0.05 - swing - 2 * crouch, 0)
+        waves = action == f"wave {word} hand"
+        arm = 2 * size * waves - 0.4 * step + 1.2 * crouch
+        grow(f"{side}_shoulder", "thorax", 0.17, 0 * beat, left * 1.4)
+        grow(f"{side}_elbow", f"{side}_shoulder", 0.29, arm, left * (0.15 + 0.5 * waves))
+        flap = waves * 0.5 * np.sin(2.5 * beat)
+        grow(f"{side}_wrist", f"{side}_elbow", 0.25, arm + 0.3 + 0.5 * (gait**2 + waves), flap)
+
+    poses = np.stack([joints[name] for name in posetok.JOINTS], axis=1)
+    ankles = np.stack([joints["l_ankle"], joints["r_ankle"]], axis=1)
+    lower = ankles[..., 1].argmin(axis=1)
+    pushes = np.diff(ankles, axis=0, prepend=ankles[:1])[np.arange(frames), lower]
+    path = -pushes.cumsum(axis=0)
+    path[:, 1] = 0.07 - ankles[..., 1].min(axis=1)
+    return (poses + path[:, None]).astype(np.float32)

@@ -1,0 +1,182 @@
+import hashlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import posetok
+from demo_motion import acted
+from motion import aligned, bench_windows, errors_mm, shaken, turned
+from posetok.codec.motion.lattice import lattice
+from posetok.pose.body import BODIES, H36M17, SMPL22
+from posetok.pose.geometry import with_canonical_bones
+from twins import motion as twin
+
+DECLARED = {"method": "motion", "units": "m", "up": "+y", "fps": 30}
+pytestmark = pytest.mark.filterwarnings("ignore:.*(trunk seldom|windows dropped)")
+
+
+def canonical(track, body=H36M17):
+    return with_canonical_bones(track.transpose(2, 0, 1), body).transpose(1, 2, 0)
+
+
+def wandering(count, frames, seed=0, force=20, pace=3):
+    """Shaken bones on a pelvis under random pushes. The same bits on every CPU."""
+    poses = shaken(1, count * frames, seed, force)[0]
+    pushes = (np.random.PCG64(seed).random_raw((count * frames, 1, 3)) % 21).astype(np.int64) - 10
+    path = (pace * pushes.cumsum(axis=0).clip(-60, 60)).cumsum(axis=0) / 1024
+    return (poses + path.astype(np.float32)).reshape(count, frames, 17, 3)
+
+
+def errors(texts, windows):
+    """Of the joints relative to the pelvis, and of the pelvis; in the frame that the tokens name."""
+    first = windows[0, 0]
+    x, _, z = first[4] - first[1] + first[11] - first[14]
+    decoded = turned(posetok.decode(texts).poses.astype(float), np.arctan2(-z, x))
+    decoded += first[0] - decoded[0, 0, 0]
+    joints = errors_mm(decoded - decoded[:, :, :1], windows - windows[:, :, :1])
+    return joints, errors_mm(decoded[:, :, 0], windows[:, :, 0])
+
+
+@settings(max_examples=30)
+@given(
+    frames=st.sampled_from([2, 3, 8, 24]),
+    seed=st.integers(0, 1000),
+    force=st.sampled_from([1, 20, 3000]),
+    tolerance=st.sampled_from([18.1, 24, 60]),
+    every=st.sampled_from([1, 3, 16]),
+)
+def test_the_bound_holds_for_any_motion(frames, seed, force, tolerance, every):
+    windows = wandering(12, frames, seed, force)
+    windows[0, 0] = windows[0, 0, 0] + np.array(H36M17.rest_pose)  # so that it faces +z
+    texts = posetok.encode(windows, method="motion", tolerance_mm=tolerance, keyframe_every=every)
+    joints, path = errors(texts, windows)
+    assert joints.max() <= tolerance and path.max() <= tolerance
+    assert [text.startswith("<motion1") for text in texts] == [i % every == 0 for i in range(12)]
+
+
+def test_the_longest_window_keeps_the_bound():
+    windows = canonical(acted("run", 512, seed=1)).reshape(2, 256, 17, 3)
+    assert (
+        max(each.max() for each in errors(posetok.encode(windows, method="motion"), windows)) <= 24
+    )
+
+
+def test_the_path_holds_after_a_kilometre_and_up_a_hill():
+    track = canonical(acted("run", 9600, seed=2))
+    track[..., 1] += 0.1 * track[:, :1, 2]
+    windows = track.reshape(-1, 8, 17, 3)
+    texts = posetok.encode(windows, method="motion")
+    assert track[-1, 0, 2] > 1000 and any("floor" in text for text in texts)
+    assert errors(texts, windows)[1].max() <= 24.2  # float32 holds a kilometre to 0.1 mm
+
+
+def test_a_miss_is_counted():
+    with pytest.warns(UserWarning, match="windows miss the tolerance"):
+        posetok.encode(wandering(4, 8, force=3000), method="motion", max_cps=2)
+
+
+def test_a_still_body_costs_a_token_a_window():
+    windows = np.broadcast_to(np.float32(H36M17.rest_pose), (4, 8, 17, 3))
+    first, *rest = posetok.encode(windows, method="motion")
+    assert rest == ["<pelvis_turn_0>"] * 3 and "<pelvis_no_travel>" in first
+    assert not posetok.decode([first, *rest])[:, :, 0].any()
+
+
+@pytest.mark.parametrize("radians", [0.5236, 2.0, -3.0])
+def test_turning_or_shifting_a_track_leaves_its_tokens(walk, records, radians):
+    moved = posetok.tokenize(turned(walk, radians) + np.float32([7, -2, 3]), **DECLARED)
+    same = [a["token_str"] == b["token_str"] for a, b in zip(records, moved, strict=True)]
+    assert np.mean(same) > 0.9
+
+
+def test_the_path_runs_on_over_a_gap_and_the_source_comes_back(walk, records):
+    assert sum("<pelvis_resume_" in record["token_str"] for record in records) == 1
+    source = np.stack([walk[record["window_id"] :][:8] for record in records])
+    assert errors_mm(posetok.decode(records, restore=True), source).max() < 50
+    pelvis = source[:, :, :1] * 0.9 / 0.87
+    assert errors_mm(aligned(posetok.decode(records)[:, :, :1], pelvis), pelvis).max() < 40
+    keyframes = [record["token_str"].startswith("<motion") for record in records]
+    assert ["restore" in record for record in records] == keyframes
+    with pytest.raises(posetok.DataError, match="no `restore` side column"):
+        posetok.decode([record["token_str"] for record in records], restore=True)
+
+
+def test_after_a_leap_too_far_the_path_starts_again(walk):
+    far = walk + np.float32([500, 0, 0]) * (np.arange(len(walk)) > 250)[:, None, None]
+    records = posetok.tokenize(far, **DECLARED)
+    assert sum("<pelvis_start>" in record["token_str"] for record in records) == 2
+    source = np.stack([far[record["window_id"] :][:8] for record in records])
+    assert errors_mm(posetok.decode(records, restore=True), source).max() < 50
+
+
+def test_tokens_do_not_depend_on_how_windows_are_batched(monkeypatch):
+    windows = wandering(50, 8, force=3)
+    whole = posetok.encode(windows, method="motion", keyframe_every=7)
+    monkeypatch.setattr("posetok.api.windows.FRAMES_PER_BATCH", 24)
+    assert posetok.encode(windows, method="motion", keyframe_every=7) == whole
+
+
+@pytest.mark.parametrize("body", BODIES)
+@pytest.mark.parametrize("frames", [2, 8, 11])
+def test_decoding_equals_the_twin(body, frames):
+    grammar = posetok.grammar("motion", frames, body)
+    text = " ".join(map(grammar.text, grammar.sample_windows(12)))
+    np.testing.assert_allclose(posetok.decode(text), twin.decode(text), atol=2e-5)
+
+
+def test_real_tokens_equal_the_twin_too(records):
+    text = " ".join(record["token_str"] for record in records)
+    np.testing.assert_allclose(posetok.decode(text), twin.decode(text), atol=2e-5)
+
+
+@pytest.mark.parametrize("body", [H36M17, SMPL22], ids=["h36m17", "smpl22"])
+def test_the_vocabulary_is_small_and_only_grows_with_the_window(body):
+    short, long = (posetok.grammar("motion", w, body.name).vocabulary for w in (8, 256))
+    assert long[: len(short)] == short and len(set(long)) == len(long) and len(short) <= 16_000
+    assert not set(long[2:]) & {
+        *posetok.grammar("compact").vocabulary,
+        *posetok.grammar("fit").vocabulary,
+    }
+
+
+def digest(*parts):
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+
+
+GOLDEN = {}
+
+
+def test_golden_vectors():
+    """These are the format. They hold on every CPU, and never change."""
+    found = {}
+    for name, body in BODIES.items():
+        found[f"{name} vocabulary"] = digest(*posetok.grammar("motion", 256, name).vocabulary)
+        found[f"{name} places"] = digest(lattice(body).places.tobytes().hex())
+    for frames in 2, 8, 24:
+        texts = posetok.encode(wandering(40, frames, force=5), method="motion")
+        found[f"tokens {frames}"] = digest(*texts)
+    assert found == GOLDEN
+
+
+@pytest.mark.parametrize(("group", "up", "most"), [("mocap", "+z", 32), ("lifted", "-y", 23.5)])
+def test_real_motion_meets_the_figures_in_the_docs(shared, group, up, most):
+    tokens, means, seams, usual = [], [], [], []
+    for path in sorted((shared / "data" / "bench" / group).glob("*.npy")):
+        own_up = "+z" if path.stem == "dance" else up
+        declared = {**DECLARED, "up": own_up, "smooth_frames": 0, "max_jump": 0}
+        records = posetok.tokenize(track := np.load(path), **declared, max_joint_jump=0)
+        x, y, z = np.moveaxis(np.stack([track[r["window_id"] :][:8] for r in records]), -1, 0)
+        source = np.stack([x, z, -y] if own_up == "+z" else [x, -y, -z], axis=-1)
+        decoded = posetok.decode(records, restore=True).poses
+        tokens += [record["token_str"].count("<") for record in records]
+        means.append(errors_mm(decoded, source))
+        follows = np.diff([record["window_id"] for record in records]) == 8
+        for poses, found in (decoded, seams), (source, usual):
+            pairs = np.concatenate([poses[:-1], poses[1:]], axis=1)[follows]
+            found.append(np.linalg.norm(np.diff(pairs, 2, axis=1), axis=3).mean(axis=2))
+    assert len(tokens) > 0.95 * len(bench_windows(shared, group, 8))
+    assert np.mean(tokens) <= most
+    assert np.concatenate(means).mean() <= 9 and np.concatenate(means).max() <= 24.1
+    assert np.concatenate(seams)[:, 6:8].mean(axis=0).max() <= 2 * np.concatenate(usual).mean()
