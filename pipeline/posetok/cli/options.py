@@ -34,6 +34,7 @@ FLAGS = {
     "--tau-high": ("tokens.tau_high", "X"),
     "--tolerance-mm": ("tokens.tolerance_mm", "X"),
     "--max-cps": ("tokens.max_cps", "N"),
+    "--keyframe-every": ("tokens.keyframe_every", "N"),
     "--workers": ("run.workers", "N"),
     "--executor": ("run.executor", "NAME"),
     "--wait": ("run.wait", ""),
