@@ -9,9 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 import posetok
+from posed import FRAMES, posed
 from posetok.cli.main import cli
 from posetok.decoding.api import timeline
 from posetok.demo import DEMO_FLAGS
+from posetok.pose.body import SMPL22
 from posetok.pose.synthetic import synthetic_motion
 from posetok.run.state.receipts import receipt_path
 
@@ -81,6 +83,18 @@ def test_the_second_error_is_against_the_source(tmp_path):
     mean = json.loads(invoke("report", out, "--json"))["end_to_end_error_mm"]["mean_mm"]
     assert mean == pytest.approx(errors.mean(), abs=0.01)
     assert f"<b>{mean:.1f} mm</b>mean error from end to end" in page(out)
+
+
+def test_with_travel_the_second_error_is_that_of_restoring(tmp_path):
+    (tmp_path / "in").mkdir()
+    beat = np.sin(np.arange(FRAMES) / 5)[:, None] * [0.5, 0, 0]
+    source = 1.1 * posed(SMPL22, {"l_knee": beat, "r_knee": -beat}, np.linspace(0, 2, FRAMES))
+    np.save(tmp_path / "in/v.npy", source)
+    out = start(tmp_path, 0, "--method", "motion", "--body", "smpl22", "--skeleton", "smpl22")
+    errors = 1000 * np.linalg.norm(timeline(out, restore=True) - source, axis=2)
+    foot = json.loads(invoke("report", out, "--json"))["joints"]["l_foot"]
+    assert foot["end_to_end_error_mm"]["mean_mm"] == pytest.approx(errors[:, 10].mean(), abs=0.1)
+    assert "decode --restore" in page(out) and page(out).count("<animate") == 2
 
 
 def test_a_bounded_method_lists_videos_in_place_of_worst_windows(tmp_path):

@@ -105,6 +105,5 @@ def _motion(poses: ArrayLike, fps: float) -> Motion:
     if (body := bodies.get(array.shape[1:])) is None:
         shapes = " or ".join(f"(T, {joints}, 3)" for joints, _ in bodies)
         raise DataError(f"expected poses of shape {shapes}, got {array.shape}")
-    is_seen = np.isfinite(array).all(axis=2)
-    array = np.where(is_seen[..., None], array, np.float32("nan"))
-    return Motion(body, fps, len(array), np.arange(len(array)), array).only(is_seen.any(axis=1))
+    array = np.where(np.isfinite(array).all(axis=2, keepdims=True), array, np.float32("nan"))
+    return Motion(body, fps, len(array), np.arange(len(array)), array).without_empty_rows()

@@ -32,8 +32,7 @@ def resampled(motion: Motion, fps: float) -> Motion:
     for start in range(0, len(ids), BLOCK_FRAMES):
         rows = slice(start, start + BLOCK_FRAMES)
         poses[rows] = _between(motion, ids[rows] / ratio)
-    motion = replace(motion, fps=fps, frames=frames, frame_ids=ids, poses=poses)
-    return motion.only(np.isfinite(poses).any(axis=(1, 2)))
+    return replace(motion, fps=fps, frames=frames, frame_ids=ids, poses=poses).without_empty_rows()
 
 
 def _between(motion: Motion, times: NDArray[np.float64]) -> Floats:

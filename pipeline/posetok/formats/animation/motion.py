@@ -58,11 +58,8 @@ class Motion:
         """Which stored rows have every joint."""
         return np.isfinite(self.poses.sum(axis=(1, 2)))
 
-    def only(self, is_kept: NDArray[np.bool_]) -> "Motion":
-        """The other stored rows become gaps."""
-        if is_kept.all():
-            return self
-        return replace(self, frame_ids=self.frame_ids[is_kept], poses=self.poses[is_kept])
+    def without_empty_rows(self) -> "Motion":
+        return self._only(np.isfinite(self.poses[..., 0]).sum(axis=1) > 0)
 
     def held(self) -> "Motion":
         """Each frame that lacks a joint shows the last whole pose, or else the first."""
@@ -81,4 +78,10 @@ class Motion:
                 "no frame has every joint, so there is no pose to hold or split at. "
                 "A .npy or .trc keeps the joints that there are"
             )
-        return self.only(is_whole)
+        return self._only(is_whole)
+
+    def _only(self, is_kept: NDArray[np.bool_]) -> "Motion":
+        """The other stored rows become gaps."""
+        if is_kept.all():
+            return self
+        return replace(self, frame_ids=self.frame_ids[is_kept], poses=self.poses[is_kept])
