@@ -19,7 +19,7 @@ from pathlib import Path
 
 _PRELOADED = (
     "posetok.cli.main",
-    "posetok.api",
+    "posetok.api.windows",
     "posetok.run.launch",
     "posetok.run.audit.check",
     "posetok.run.audit.summary",
