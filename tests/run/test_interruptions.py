@@ -70,7 +70,7 @@ def disk_full():
 @pytest.mark.parametrize("fault", [power_cut, disk_full])
 @pytest.mark.parametrize("format_", ["jsonl", "parquet"])
 def test_a_fault_at_every_step(tmp_path, format_, fault):
-    import posetok.formats.parquet_writer  # noqa: F401
+    import posetok.formats.records.parquet_writer  # noqa: F401
 
     chance = random.Random(0)
     for step in itertools.count(1):

@@ -108,7 +108,7 @@ class Survey:
     @cached_property
     def failures(self) -> list[Failure]:
         """Includes video ids that two shards met inside their files, which neither could know."""
-        failures, owners = [], dict[str, tuple[ShardState, int]]()
+        failures, owners = list[Failure](), dict[str, tuple[ShardState, int]]()
         for state in self.states:
             if not (receipt := state.receipt or state.damaged_receipt):
                 continue
