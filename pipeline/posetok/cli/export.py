@@ -1,95 +1,22 @@
 """`posetok export`."""
 
-from collections.abc import Callable
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.cli.executor_options import executor_options, mapper_for
+from posetok.cli.export_options import (
+    EXISTING_FOLDER,
+    FOLDER,
+    agent_tags_option,
+    corpus_and_mapper,
+    corpus_options,
+    layout_options,
+)
 from posetok.cli.options import debug_option
 
 if TYPE_CHECKING:
-    from posetok.export.corpus.options import CorpusOptions
     from posetok.export.publish import Figures, Published
-    from posetok.run.executor import Mapper
-
-FOLDER = click.Path(file_okay=False, path_type=Path)
-EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-FRACTION = click.FloatRange(0, 1, max_open=True)
-
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
-
-def _together(*options: Decorator) -> Decorator:
-    return lambda command: reduce(lambda wrapped, add: add(wrapped), reversed(options), command)
-
-
-layout_options = _together(
-    click.option(
-        "--window-frames",
-        type=click.IntRange(2, 256),
-        default=8,
-        show_default=True,
-        help="frames in a window",
-    ),
-    click.option(
-        "--method",
-        metavar="NAME",
-        default="curvature",
-        show_default=True,
-        help="the method that writes the tokens, as given to `run`",
-    ),
-    click.option(
-        "--body", metavar="NAME", default="h36m17", show_default=True, help="as given to `run`"
-    ),
-    debug_option,
-)
-
-corpus_options = _together(
-    click.option(
-        "--captions",
-        type=click.Path(exists=True, path_type=Path),
-        help="a CSV, JSONL or Parquet table, or a folder of HumanML3D texts",
-    ),
-    click.option(
-        "--template",
-        metavar="TEXT",
-        help="places the caption and the motion  [default: '{caption} {motion}']",
-    ),
-    click.option(
-        "--splits",
-        multiple=True,
-        metavar="PATH",
-        help="a list of video ids, as FILE or NAME=FILE, or a folder with train.txt and so on",
-    ),
-    click.option("--val-fraction", type=FRACTION, default=0.0, help="share of the videos for val"),
-    click.option("--test-fraction", type=FRACTION, default=0.0, help="and for test"),
-    click.option("--seed", default=0, show_default=True, help="of the split by fractions"),
-    click.option("--mirror", is_flag=True, help="add each document's mirror image"),
-    click.option(
-        "--max-tokens", type=click.IntRange(1), metavar="N", help="split longer documents"
-    ),
-    executor_options,
-    debug_option,
-)
-
-
-def _corpus_and_mapper(out: Path, options: dict[str, Any]) -> tuple["CorpusOptions", "Mapper"]:
-    from posetok.export.corpus.options import CorpusOptions
-
-    mapper = mapper_for(out, *map(options.pop, ("workers", "executor", "assignments")))
-    return CorpusOptions(**options), mapper
-
-
-def _agent_tags_option(default: bool) -> Decorator:
-    return click.option(
-        "--agent-tags/--no-agent-tags",
-        default=default,
-        show_default=True,
-        help="wrap each window in <agent> and </agent>",
-    )
 
 
 def _print_figures(figures: "Figures") -> None:
@@ -170,7 +97,7 @@ def tokenizer(
     help="P, for P.bin and P.idx; with splits, for P_train.*, P_val.* and so on",
 )
 @click.option("--eod-token", help="ends each document; by default the tokenizer's eos_token")
-@_agent_tags_option(default=True)
+@agent_tags_option(default=True)
 @corpus_options
 def megatron(
     out: Path, tokenizer: Path, output_prefix: str, eod_token: str | None, **options: Any
@@ -180,7 +107,7 @@ def megatron(
 
     if output_prefix.rpartition("/")[2] in ("", ".", ".."):  # Path would drop a final slash
         raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")
-    corpus, mapper = _corpus_and_mapper(out, options)
+    corpus, mapper = corpus_and_mapper(out, options)
     _print(export_megatron(out, tokenizer, Path(output_prefix), corpus, eod_token, mapper))
 
 
@@ -192,7 +119,7 @@ def megatron(
     type=EXISTING_FOLDER,
     help="counts a caption's tokens for --max-tokens; without it, a word counts as one",
 )
-@_agent_tags_option(default=False)
+@agent_tags_option(default=False)
 @corpus_options
 def text(out: Path, output_dir: Path, tokenizer: Path | None, **options: Any) -> None:
     """Write the finished run in OUT with its captions, as {split}.jsonl.
@@ -204,7 +131,7 @@ def text(out: Path, output_dir: Path, tokenizer: Path | None, **options: Any) ->
 
     if options["template"] is None:
         options["template"] = CAPTION_THEN_MOTION
-    corpus, mapper = _corpus_and_mapper(out, options)
+    corpus, mapper = corpus_and_mapper(out, options)
     _print(export_text(out, output_dir, corpus, tokenizer, mapper))
 
 
