@@ -86,6 +86,18 @@ def tokenizer(
 
 
 @export.command()
+@click.option("--width", required=True, type=click.IntRange(1), help="of the model's embeddings")
+@click.option("--output-dir", required=True, type=FOLDER, help="where to write")
+@layout_options
+def embeddings(width: int, output_dir: Path, window_frames: int, method: str, body: str) -> None:
+    """A starting row for each pose token, made from its geometry."""
+    from posetok.export.embeddings import export_embeddings
+    from posetok.export.layout import Layout
+
+    _print(export_embeddings(output_dir, Layout(method, window_frames, body), width))
+
+
+@export.command()
 @click.argument("out", type=EXISTING_FOLDER)
 @click.option(
     "--tokenizer", required=True, type=EXISTING_FOLDER, help="a folder from `export tokenizer`"

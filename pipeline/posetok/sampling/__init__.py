@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from posetok.sampling.decoding import LiveDecoder, decode_ids
+from posetok.sampling.embeddings import init_embeddings
 
 if TYPE_CHECKING:
     from posetok.sampling.processor import PoseLogitsProcessor
 
-__all__ = ["LiveDecoder", "PoseLogitsProcessor", "decode_ids"]
+__all__ = ["LiveDecoder", "PoseLogitsProcessor", "decode_ids", "init_embeddings"]
 
 
 def __getattr__(name: str) -> Any:
