@@ -5,6 +5,9 @@ import pytest
 from posetok.run.config import load_config
 from posetok.run.recipe import differences, digest, make_recipe
 from posetok.run.stages import STAGES
+from released import archive
+from released.cases import RUNS
+from support import posetok
 
 
 def recipe(stage, settings):
@@ -62,3 +65,10 @@ def test_a_sources_travel_counts_only_when_travel_is_kept():
 def test_side_files_are_no_part_of_it():
     sides = {f"source.{key}": "x" for key in ("fps_json", "presence_dir", "confidence_dir")}
     assert recipe("run", sides | {"source.require_presence": True}) == recipe("run", {})
+
+
+def test_a_rerun_leaves_a_released_plan_as_it_is(tmp_path):
+    plans = archive.unpack(tmp_path) / "side-files" / ".posetok" / "plan"
+    before = list(plans.iterdir())
+    posetok(*RUNS["side-files"].split(), "--output-dir", "side-files", "--workers", 1, cwd=tmp_path)
+    assert list(plans.iterdir()) == before

@@ -96,7 +96,7 @@ def task_log(folder: Path, job_id: str, task: int, tasks: int) -> Path | None:
 
 
 def members_digest(shard: Shard) -> str:
-    return xxhash.xxh3_64_hexdigest(msgspec.json.encode(shard.members))
+    return xxhash.xxh3_64_hexdigest(bytes(shard.packed))
 
 
 def load_submissions(out: Path) -> list[Submission]:

@@ -62,7 +62,7 @@ class Portion(msgspec.Struct, frozen=True, array_like=True, gc=False):
     cut_from: Stamp
 
 
-class PlannedInput(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class PlannedInput(msgspec.Struct, frozen=True, array_like=True, gc=False):
     id: str  # the video id that the path gives; a file of many videos has its own inside
     path: str
     portion: Portion | None = None
@@ -87,7 +87,9 @@ class Shard(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, index: int, lane: int, members: list[PlannedInput]) -> "Shard":
-        return cls(index, lane, msgspec.Raw(msgspec.json.encode(members)))
+        # A whole file is spelt as it always was, so that stored shards and jobs stay the same.
+        rows = [member if member.portion else (member.id, member.path) for member in members]
+        return cls(index, lane, msgspec.Raw(msgspec.json.encode(rows)))
 
     @property
     def members(self) -> list[PlannedInput]:
