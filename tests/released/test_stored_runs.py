@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -87,6 +88,8 @@ def test_json_output_keeps_its_keys(root, command):
 # The export of "megatron-compact" opens the other tokenizer, which is slow to export.
 @pytest.mark.parametrize("name", [name for name in EXPORTS if name != "tokenizer-compact"])
 def test_an_export_replaces_the_released_one_with_the_same_data(root, name):
+    if name == "tokenizer" and version("transformers").startswith("4."):
+        pytest.skip("the archive's base tokenizer was saved by transformers 5")
     folder = archive.unpack(root, exports=True) / "exports" / name
     before = shutil.copytree(folder, root / "before")
     posetok("export", *EXPORTS[name].format(folder).split())
