@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.json_text import json_lines, line_error, parse_record
-from posetok.formats.own_text import TEXT_COLUMNS
 from posetok.formats.records import channels
 from posetok.formats.records.blocks import refuse_other_body
 from posetok.formats.records.window_scanner import window_records
@@ -53,14 +52,16 @@ def first_keys(path: Path) -> list[str]:
 
 
 def _window_rows(path: Path, sieve: WindowSieve) -> Iterator[tuple[int, NDArray, Any]]:
+    seen: set[str] = set()
     for number, record in window_records(path, sieve.shape):
         window_id = _whole_number(record, "window_id", number)
         try:
             poses = sieve.admitted(window_id, record.get("states", "absent"))
         except DataError as error:
             raise line_error(number, error) from error
-        if texts := [name for name in TEXT_COLUMNS if record.get(name)]:
-            sieve.see_columns(texts)
+        if not record.keys() <= seen:
+            seen = set(record)
+            sieve.see_columns(record)
         if poses is not None:
             yield window_id, poses, record.get(channels.COLUMN)
 

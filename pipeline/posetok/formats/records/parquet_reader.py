@@ -121,7 +121,7 @@ def _filled(rows: pa.RecordBatch, name: str) -> pa.Array:
 
 
 def _ids(rows: pa.RecordBatch, name: str) -> NDArray[np.int64]:
-    return np.asarray(_filled(rows, name).cast(pa.int64()))
+    return _numbers(_filled(rows, name).cast(pa.int64()), np.int64)
 
 
 def _dense(column: pa.Array) -> NDArray[np.float32] | None:
@@ -135,5 +135,11 @@ def _dense(column: pa.Array) -> NDArray[np.float32] | None:
             return None
         shape.append(lengths[0])
         column = column.flatten()
-    values = column.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-    return np.asarray(values).reshape(shape)
+    return _numbers(column.cast(pa.float32(), safe=False), np.float32).reshape(shape)
+
+
+def _numbers(column: pa.Array, dtype: type) -> NDArray:
+    if column.null_count or not len(column):
+        return column.to_numpy(zero_copy_only=False)
+    # `to_numpy` imports pandas where that is installed, which takes half a second.
+    return np.frombuffer(column.buffers()[1], dtype, column.offset + len(column))[column.offset :]

@@ -49,7 +49,8 @@ def scanned_records(lines: dict[int, bytes], shape: tuple[int, int, int]) -> Ite
             if ends[row] != GAVE_UP:
                 record = _rest(line[:key_end] + _MARKED + line[ends[row] - start :], number)
                 if record.get("states") == _MARK:
-                    yield record | {"states": poses[row]}
+                    record["states"] = poses[row]
+                    yield record
                     continue
         yield parse_record(line, number, "window_id")
 
