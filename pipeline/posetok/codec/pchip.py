@@ -1,7 +1,12 @@
-"""PCHIP through many curves at once, as scipy's PchipInterpolator does it for one."""
+"""PCHIP through many curves at once, as scipy's PchipInterpolator does it for one.
+
+The order of the operations decides the last bit of every decoded pose, so it is fixed.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
+
+from posetok.codec.search.jit import entry, kernel
 
 Floats = NDArray[np.float64]
 
@@ -13,43 +18,65 @@ def interpolate(is_knot: NDArray[np.bool_], values: Floats) -> Floats:
     curve by curve in time order. The result is (curves, W, 3).
     """
     frames = is_knot.shape[1]
-    times = np.nonzero(is_knot)[1]
-    # Rows that straddle two curves hold nonsense, which no frame ever reads.
-    widths = np.diff(times).astype(np.float64)[:, None]
-    secants = np.diff(values, axis=0) / widths
-    slopes = _slopes(times, widths, secants, frames)
-    bends = (slopes[:-1] + slopes[1:] - 2 * secants) / widths
-    squares = (secants - slopes[:-1]) / widths - bends
-
-    left = np.cumsum(is_knot.ravel()).reshape(is_knot.shape) - 1
-    left[:, -1] -= 1
-    elapsed = (np.arange(frames, dtype=np.float64) - times[left]).repeat(3).reshape(-1, frames, 3)
-    curves = (bends / widths).take(left, axis=0)
-    for coefficients in (squares, slopes, values):
-        curves *= elapsed
-        curves += coefficients.take(left, axis=0)
+    times = np.flatnonzero(is_knot) % frames
+    if values.shape != (len(times), 3) or frames < 2 or not is_knot[:, [0, -1]].all():
+        raise ValueError("each curve needs a knot at both ends, and each knot three values")
+    curves = np.empty((*is_knot.shape, 3))
+    _evaluate(times, np.ascontiguousarray(values, np.float64), curves)
     return curves
 
 
-def _slopes(times: NDArray[np.intp], widths: Floats, secants: Floats, frames: int) -> Floats:
-    slopes = np.zeros((len(times), 3))
-    before, after = secants[:-1], secants[1:]
-    weight_before, weight_after = 2 * widths[1:] + widths[:-1], widths[1:] + 2 * widths[:-1]
-    product = before * after
-    with np.errstate(divide="ignore", invalid="ignore"):
-        mean = (weight_before + weight_after) * product
-        mean /= weight_before * after + weight_after * before
-    slopes[1:-1] = np.where(product > 0, mean, 0)
+@entry
+def _evaluate(times: NDArray[np.intp], values: Floats, curves: Floats) -> None:
+    first = 0
+    for curve in curves:
+        last = first + 1
+        while times[last] < len(curve) - 1:
+            last += 1
+        for axis in range(3):
+            _trace(times[first : last + 1], values[first : last + 1, axis], curve[:, axis])
+        first = last + 1
 
-    first, last = np.flatnonzero(times == 0), np.flatnonzero(times == frames - 1)
+
+@kernel
+def _trace(times: NDArray[np.intp], values: Floats, path: Floats) -> None:
+    last = len(times) - 1
+    width, secant = _segment(times, values, 0)
     # With two knots both segments are the same one, and the end rule gives a straight line.
-    inward = (last - first > 1).astype(np.intp)
-    for knot, near, far in ((first, first, first + inward), (last, last - 1, last - 1 - inward)):
-        slopes[knot] = _end_slope(widths[near], widths[far], secants[near], secants[far])
-    return slopes
+    other_width, other = _segment(times, values, min(1, last - 1))
+    slope = _end_slope(width, other_width, secant, other)
+    for knot in range(last):
+        is_last = knot == last - 1
+        other_width, other = _segment(times, values, max(knot - 1, 0) if is_last else knot + 1)
+        if is_last:
+            end_slope = _end_slope(width, other_width, secant, other)
+        else:
+            end_slope = _inner_slope(width, other_width, secant, other)
+        bend = (slope + end_slope - 2 * secant) / width
+        square, cube = (secant - slope) / width - bend, bend / width
+        for step in range(times[knot + 1] - times[knot] + is_last):
+            path[times[knot] + step] = ((cube * step + square) * step + slope) * step + values[knot]
+        width, secant, slope = other_width, other, end_slope
 
 
-def _end_slope(near_width: Floats, far_width: Floats, near: Floats, far: Floats) -> Floats:
+@kernel
+def _segment(times: NDArray[np.intp], values: Floats, knot: int) -> tuple[float, float]:
+    """The width and the secant from a knot to the next."""
+    width = float(times[knot + 1] - times[knot])
+    return width, (values[knot + 1] - values[knot]) / width
+
+
+@kernel
+def _inner_slope(width_before: float, width_after: float, before: float, after: float) -> float:
+    first, second = 2 * width_after + width_before, width_after + 2 * width_before
+    product = before * after
+    mean = (first + second) * product / (first * after + second * before)
+    return mean if product > 0 else 0.0
+
+
+@kernel
+def _end_slope(near_width: float, far_width: float, near: float, far: float) -> float:
     slope = ((2 * near_width + far_width) * near - near_width * far) / (near_width + far_width)
-    overshoots = (np.sign(near) != np.sign(far)) & (np.abs(slope) > 3 * np.abs(near))
-    return np.where(np.sign(slope) != np.sign(near), 0, np.where(overshoots, 3 * near, slope))
+    if np.sign(slope) != np.sign(near):
+        return 0.0
+    return 3 * near if np.sign(near) != np.sign(far) and abs(slope) > 3 * abs(near) else slope

@@ -20,6 +20,8 @@ SLACK_MM = 1.0
 
 def require_canonical(poses: Floats, body: Body, method: str) -> None:
     """Refuse (N, W, J, 3) windows that directions alone cannot describe."""
+    if _is_clearly_canonical(poses, body):
+        return
     lengths, wrong = _lengths(poses, body)
     causes, fixes = [], []
     if wrong[..., 0].any():
@@ -47,6 +49,9 @@ def made_canonical(
     """Stored windows, centred and given canonical bones where they need it and `settings` allow."""
     reshaped = 0
     for batch in batches:
+        if len(batch.poses) and _is_clearly_canonical(batch.poses, body):
+            yield batch
+            continue
         wrong = _lengths(batch.poses, body)[1].any(axis=1)
         rows = wrong.any(axis=1)
         if rows.any():
@@ -115,6 +120,17 @@ def _check_upright(batch: Windows, body: Body, up: Axis, tally: Tally) -> None:
             f"the windows are taken as {up} up, but the trunk seldom points that way. Unless the "
             "person is lying down, give their up axis with --up"
         )
+
+
+def _is_clearly_canonical(poses: Floats, body: Body) -> bool:
+    """A quick test in float32, which leaves the last tenth of the slack to `_lengths`."""
+    planes = poses.reshape(-1, len(body.joints), 3).T.copy()
+    with np.errstate(all="ignore"):
+        bones = planes - planes.take(body.parents, axis=1)
+        bones[:, 0] = planes[:, 0]
+        misses = np.sqrt(np.einsum("cjn,cjn->jn", bones, bones))
+        misses -= np.array(body.lengths, np.float32)[:, None]
+    return bool((np.abs(misses) < 0.9 * SLACK_MM / 1000).all())
 
 
 def _lengths(poses: Floats, body: Body) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
