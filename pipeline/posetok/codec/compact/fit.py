@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.compact.grid import GRID_SIZES, all_points, neighbours
+from posetok.codec.compact.grid import BONE_LENGTHS, GRID_RADIUS, GRID_SIZES, all_points, neighbours
 from posetok.codec.compact.kernel import fit_bones
 from posetok.codec.compact.knots import NO_KNOT, Directions
 from posetok.codec.method import Fitted, Search, measure_windows, poses_of
@@ -41,6 +41,8 @@ def fit_directions(
 
 
 @cache
-def _tables() -> tuple[NDArray[np.int16], NDArray[np.int16]]:
+def _tables() -> tuple[NDArray[np.float64], NDArray[np.int16]]:
+    """Every grid point in millimetres from its bone's start, and the points around it."""
+    steps = np.repeat(1000 * np.array(BONE_LENGTHS) / GRID_RADIUS, GRID_SIZES)
     around = [neighbours(size, NEIGHBOURS) for size in GRID_SIZES[1:]]
-    return all_points().astype(np.int16), np.concatenate(around)
+    return all_points() * steps[:, None], np.concatenate(around)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.compact.grid import JOINT_COUNT
 from posetok.codec.search.curve import (
     MEAN,
     NEIGHBOURS,
@@ -30,7 +31,6 @@ from posetok.codec.search.reach import (
     safe_point,
     use_bone,
 )
-from posetok.pose.body import JOINT_COUNT
 
 _WINNER = ONE  # a slot for `save`
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.compact.grid import GRID_SIZES
-from posetok.codec.search.jit import ZERO, kernel
-from posetok.pose.body import JOINT_COUNT, MAX_WINDOW_FRAMES
+from posetok.codec.compact.grid import GRID_SIZES, JOINT_COUNT
+from posetok.codec.search.jit import ONE, TWO, ZERO, inlined, kernel
+from posetok.pose.body import MAX_WINDOW_FRAMES
 
 NEIGHBOURS = 8
 SLOTS = 2
@@ -28,10 +28,10 @@ CURVE = np.dtype(
         ("power", "i8"),  # a frame costs its error to this power: MEAN, 2, 4, 16 or 32
         # The lattice: a cube if the radius is 0, or else a bone's sphere
         ("radius", "f8"),
-        ("step", "f8"),  # millimetres in one unit of the lattice
+        ("step", "f8"),  # millimetres in one unit of the cube
         ("first_row", "i8"),  # of this bone, in the next two
-        ("grid", "i2", (sum(GRID_SIZES), 3)),
-        ("grid_neighbours", "i2", (sum(GRID_SIZES), NEIGHBOURS)),
+        ("grid", "f8", (sum(GRID_SIZES), 3)),
+        ("grid_neighbours", "u2", (sum(GRID_SIZES), NEIGHBOURS)),
         # The knots
         ("count", "i8"),
         ("times", "i8", _FRAMES),
@@ -67,9 +67,14 @@ def new_scratch(frames: int, tolerance_mm: float) -> NDArray[np.void]:
 
 
 @kernel
-def _frames(start: int, stop: int) -> range:
-    # An unsigned index spares numba the test for a negative one.
-    return range(np.uint64(start), np.uint64(stop))
+def at(index: int) -> Any:
+    """An unsigned index spares numba the test for a negative one."""
+    return np.uint64(index)
+
+
+@kernel
+def between(start: int, stop: int) -> range:
+    return range(at(start), at(stop))
 
 
 @kernel
@@ -91,20 +96,21 @@ def _end_slope(near: float, far: float, near_width: float, far_width: float) -> 
     return 3 * near if abs(slope) > 3 * abs(near) else slope
 
 
-@kernel
+@inlined
 def _slopes(c: Curve, knot: int) -> tuple[float, float, float]:
     values, times, last = c.values, c.times, c.count - 1
     middle = max(min(knot, last - 1), 1)
-    width = float(times[middle] - times[middle - 1])
-    x = values[middle, 0] - values[middle - 1, 0]
-    y = values[middle, 1] - values[middle - 1, 1]
-    z = values[middle, 2] - values[middle - 1, 2]
+    before, here, after = at(middle - 1), at(middle), at(middle + 1)
+    width = float(times[here] - times[before])
+    x = values[here, 0] - values[before, 0]
+    y = values[here, 1] - values[before, 1]
+    z = values[here, 2] - values[before, 2]
     if last == 1:
         return x / width, y / width, z / width
-    width2 = float(times[middle + 1] - times[middle])
-    x2 = values[middle + 1, 0] - values[middle, 0]
-    y2 = values[middle + 1, 1] - values[middle, 1]
-    z2 = values[middle + 1, 2] - values[middle, 2]
+    width2 = float(times[after] - times[here])
+    x2 = values[after, 0] - values[here, 0]
+    y2 = values[after, 1] - values[here, 1]
+    z2 = values[after, 2] - values[here, 2]
     if knot == middle:
         return (
             _inner_slope(x, x2, width, width2),
@@ -134,8 +140,9 @@ def _frame_cost(square: float, power: int, tolerance: float) -> float:
         error = math.sqrt(square)
         return error if error <= tolerance else 1e6 * error
     cost = square * (1 / (tolerance * tolerance))
-    if power >= 4:
-        cost *= cost
+    if power == 2:
+        return cost
+    cost *= cost
     if power >= 16:
         cost *= cost
         cost *= cost
@@ -145,29 +152,42 @@ def _frame_cost(square: float, power: int, tolerance: float) -> float:
 @kernel
 def trace(c: Curve, first: int, last: int, budget: float) -> bool:
     """Whether the frames from one knot to another cost less than the budget. If so, keep them."""
+    # The commonest powers get a copy of the loop each, with no test of the power in it.
+    if c.power == 2:
+        return _trace(c, first, last, budget, TWO)
+    if c.power == MEAN:
+        return _trace(c, first, last, budget, ONE)
+    return _trace(c, first, last, budget, c.power)
+
+
+@inlined
+def _trace(c: Curve, first: int, last: int, budget: float, power: int) -> bool:
     values, times, target, trial = c.values, c.times, c.target, c.trial
-    radius, power, tolerance = c.radius, c.power, c.tolerance
+    radius, tolerance = c.radius, c.tolerance
     total = 0.0
     end_slopes = _slopes(c, first)
     for knot in range(first, last):
         slopes, end_slopes = end_slopes, _slopes(c, knot + 1)
-        start, end = times[knot], times[knot + 1]
+        left, right = at(knot), at(knot + 1)
+        start, end = times[left], times[right]
         per_width = 1 / (end - start)
-        x0, y0, z0 = values[knot, 0], values[knot, 1], values[knot, 2]
-        x2, x3 = _cubic(values[knot + 1, 0] - x0, slopes[0], end_slopes[0], per_width)
-        y2, y3 = _cubic(values[knot + 1, 1] - y0, slopes[1], end_slopes[1], per_width)
-        z2, z3 = _cubic(values[knot + 1, 2] - z0, slopes[2], end_slopes[2], per_width)
+        x0, y0, z0 = values[left, 0], values[left, 1], values[left, 2]
+        x2, x3 = _cubic(values[right, 0] - x0, slopes[0], end_slopes[0], per_width)
+        y2, y3 = _cubic(values[right, 1] - y0, slopes[1], end_slopes[1], per_width)
+        z2, z3 = _cubic(values[right, 2] - z0, slopes[2], end_slopes[2], per_width)
         elapsed = 0.0
-        for frame in _frames(start, end + (knot == last - 1)):
+        for frame in between(start, end + (knot == last - 1)):
             x = x0 + elapsed * (slopes[0] + elapsed * (x2 + elapsed * x3))
             y = y0 + elapsed * (slopes[1] + elapsed * (y2 + elapsed * y3))
             z = z0 + elapsed * (slopes[2] + elapsed * (z2 + elapsed * z3))
             elapsed += 1
             if radius > 0:
                 length = math.sqrt(x * x + y * y + z * z)
+                if length <= 1:
+                    # Next to the centre the direction is unstable, so that counts as far off.
+                    x, y, z, length = 1e5, 0.0, 0.0, radius
                 scale = radius / length
-                # Next to the centre the direction is unstable, so that counts as far off.
-                x, y, z = (x * scale, y * scale, z * scale) if length > 1 else (1e5, 0.0, 0.0)
+                x, y, z = x * scale, y * scale, z * scale
             x, y, z = target[frame, 0] - x, target[frame, 1] - y, target[frame, 2] - z
             cost = _frame_cost(x * x + y * y + z * z, power, tolerance)
             total += cost
@@ -175,7 +195,7 @@ def trace(c: Curve, first: int, last: int, budget: float) -> bool:
                 return False
             trial[frame, 0], trial[frame, 1], trial[frame, 2], trial[frame, COST] = x, y, z, cost
     misses = c.misses
-    for frame in _frames(c.times[first], c.times[last] + 1):
+    for frame in between(c.times[at(first)], c.times[at(last)] + 1):
         for column in range(4):
             misses[frame, column] = trial[frame, column]
     return True
@@ -189,15 +209,15 @@ def trace_all(c: Curve) -> None:
 @kernel
 def cost_between(c: Curve, first: int, last: int) -> float:
     total = 0.0
-    for frame in _frames(c.times[first], c.times[last] + 1):
+    for frame in between(c.times[at(first)], c.times[at(last)] + 1):
         total += c.misses[frame, COST]
     return total
 
 
 @kernel
 def squared_error(c: Curve, frame: int) -> float:
-    misses = c.misses
-    x, y, z = misses[frame, 0], misses[frame, 1], misses[frame, 2]
+    misses, row = c.misses, at(frame)
+    x, y, z = misses[row, 0], misses[row, 1], misses[row, 2]
     return x * x + y * y + z * z
 
 

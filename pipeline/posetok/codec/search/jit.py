@@ -1,8 +1,8 @@
 """Marks the functions that are compiled, and calls their machine code.
 
 Kernels use only + - * / and sqrt, which every CPU rounds alike, and never `fastmath`, which would
-let the compiler reorder or fuse them. They neither allocate nor raise, so their machine code runs
-without numba, which takes over half a second to start and is imported only to build it.
+let the compiler reorder or fuse them. They do not allocate, and a raise aborts the process, so
+their machine code runs without numba, which is slow to start and is imported only to build it.
 """
 
 import ctypes
@@ -34,8 +34,8 @@ _loading = threading.Lock()
 class Kernel:
     """Called from Python, it runs as plain Python, which helps in tests and in a debugger."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], always_inline: bool = False) -> None:
+        self.function, self.always_inline = function, always_inline
         update_wrapper(self, function)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -81,6 +81,11 @@ class _Entry(Kernel):
 def kernel(function: Function) -> Function:
     """A function that other kernels call."""
     return cast(Function, Kernel(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is copied into each caller, whatever its size."""
+    return cast(Function, Kernel(function, always_inline=True))
 
 
 def entry(function: Function) -> Function:

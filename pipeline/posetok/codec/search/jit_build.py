@@ -21,7 +21,13 @@ def _type_of_kernel(kernel: Kernel, context: Any) -> Any:
 
 @cache
 def _dispatcher(kernel: Kernel) -> Any:
-    return _numba.njit(kernel.function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return _numba.njit(
+        kernel.function,
+        forceinline=kernel.always_inline,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        **_OPTIONS,
+    )
 
 
 def machine_code(entry: Kernel, signature: Signature) -> bytes:

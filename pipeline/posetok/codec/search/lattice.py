@@ -3,7 +3,9 @@
 A point of the cube is the number x + 256 y + 65536 z, and a point of a sphere is its index.
 """
 
-from posetok.codec.search.curve import NEIGHBOURS, Curve
+import numpy as np
+
+from posetok.codec.search.curve import NEIGHBOURS, Curve, at
 from posetok.codec.search.jit import kernel
 
 _TOP_LEVEL = 255
@@ -11,25 +13,25 @@ _TOP_LEVEL = 255
 
 @kernel
 def position(c: Curve, point: int) -> tuple[float, float, float]:
-    step = c.step
     if c.radius > 0:
-        grid, row = c.grid, c.first_row + point
-        return grid[row, 0] * step, grid[row, 1] * step, grid[row, 2] * step
+        grid, row = c.grid, at(c.first_row + point)
+        return grid[row, 0], grid[row, 1], grid[row, 2]
+    step = c.step
     return (point & 255) * step, (point >> 8 & 255) * step, (point >> 16) * step
 
 
 @kernel
 def place(c: Curve, knot: int, time: int, point: int) -> None:
-    values = c.values
-    c.times[knot], c.points[knot] = time, point
-    values[knot, 0], values[knot, 1], values[knot, 2] = position(c, point)
+    values, row = c.values, at(knot)
+    c.times[row], c.points[row] = time, point
+    values[row, 0], values[row, 1], values[row, 2] = position(c, point)
 
 
 @kernel
 def neighbour(c: Curve, point: int, which: int) -> int:
     """One of NEIGHBOURS points next to this one, or itself where there is none."""
     if c.radius > 0:
-        return c.grid_neighbours[c.first_row + point, which]
+        return np.int64(c.grid_neighbours[at(c.first_row + point), at(which)])
     if which >= 6:
         return point
     shift, direction = 8 * (which >> 1), 2 * (which & 1) - 1
@@ -52,8 +54,7 @@ def nearest(c: Curve, x: float, y: float, z: float, start: int) -> int:
             point = neighbour(c, start, which)
             px, py, pz = position(c, point)
             distance = (px - x) * (px - x) + (py - y) * (py - y) + (pz - z) * (pz - z)
-            if distance < least:
-                best, least = point, distance
+            best, least = point if distance < least else best, min(least, distance)
         if best == start:
             return best
         start = best

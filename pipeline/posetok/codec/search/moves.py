@@ -4,6 +4,7 @@ from posetok.codec.search.curve import (
     COST,
     NEIGHBOURS,
     Curve,
+    at,
     cost_between,
     squared_error,
     trace,
@@ -42,7 +43,7 @@ def unsettle(c: Curve, first: int, last: int) -> None:
 @kernel
 def insert_at_worst(c: Curve) -> int:
     """Split the worst segment that has a frame to spare, at the worst such frame, and return it."""
-    most, time, at = -1.0, 0, 0
+    most, time, new = -1.0, 0, 0
     for knot in range(1, c.count):
         start, end = c.times[knot - 1], c.times[knot]
         total, worst, worst_frame = 0.0, -1.0, 0
@@ -52,22 +53,22 @@ def insert_at_worst(c: Curve) -> int:
             if start < frame < end and square > worst:
                 worst, worst_frame = square, frame
         if worst_frame and total > most:
-            most, time, at = total, worst_frame, knot
-    for knot in range(c.count, at, -1):
+            most, time, new = total, worst_frame, knot
+    for knot in range(c.count, new, -1):
         place(c, knot, c.times[knot - 1], c.points[knot - 1])
-    place(c, at, time, c.nearest[time])
+    place(c, new, time, c.nearest[time])
     c.unsettled[c.count] = False
     c.count += 1
-    unsettle(c, at - 1, at + 1)
+    unsettle(c, new - 1, new + 1)
     return time
 
 
 @kernel
-def remove(c: Curve, at: int) -> None:
+def remove(c: Curve, old: int) -> None:
     c.count -= 1
-    for knot in range(at, c.count):
+    for knot in range(old, c.count):
         place(c, knot, c.times[knot + 1], c.points[knot + 1])
-    unsettle(c, at - 1, at)
+    unsettle(c, old - 1, old)
 
 
 @kernel
@@ -108,7 +109,7 @@ def settle(c: Curve, move_times: bool) -> None:
 def _try_move(c: Curve, knot: int, time: int, point: int) -> bool:
     # A knot sets its neighbours' slopes, so it shapes two segments on each side.
     first, last = max(knot - 2, 0), min(knot + 2, c.count - 1)
-    old_time, old_point = c.times[knot], c.points[knot]
+    old_time, old_point = c.times[at(knot)], c.points[at(knot)]
     budget = GAIN * cost_between(c, first, last)
     place(c, knot, time, point)
     if trace(c, first, last, budget):
@@ -127,17 +128,18 @@ def _pull(c: Curve, knot: int) -> tuple[float, float, float]:
     stiffness = 1e-300
     for frame in range(start + 1, end):
         share = (frame - start) / (time - start) if frame < time else (end - frame) / (end - time)
-        weight = share * misses[frame, COST] / (squared_error(c, frame) + 1e-6)
-        x += weight * misses[frame, 0]
-        y += weight * misses[frame, 1]
-        z += weight * misses[frame, 2]
+        row = at(frame)
+        weight = share * misses[row, COST] / (squared_error(c, frame) + 1e-6)
+        x += weight * misses[row, 0]
+        y += weight * misses[row, 1]
+        z += weight * misses[row, 2]
         stiffness += weight * share
     return x / stiffness, y / stiffness, z / stiffness
 
 
 @kernel
 def _nudge_value(c: Curve, knot: int) -> bool:
-    time, here = c.times[knot], c.points[knot]
+    time, here = c.times[at(knot)], c.points[at(knot)]
     x, y, z = position(c, here)
     pull_x, pull_y, pull_z = _pull(c, knot)
     leap = nearest(c, x + pull_x, y + pull_y, z + pull_z, here)

@@ -7,11 +7,10 @@ import math
 
 import numpy as np
 
-from posetok.codec.compact.grid import GRID_RADIUS, GRID_SIZES, GRID_STARTS
+from posetok.codec.compact.grid import BONE_LENGTHS, GRID_SIZES, GRID_STARTS, JOINT_COUNT, PARENTS
 from posetok.codec.search.curve import NEIGHBOURS, Curve
 from posetok.codec.search.jit import kernel
 from posetok.codec.search.lattice import nearest, neighbour, position
-from posetok.pose.body import BONE_LENGTHS, JOINT_COUNT, PARENTS
 
 _RADII = 1000 * np.array(BONE_LENGTHS)
 _SIZES, _STARTS, PARENT_OF = np.array(GRID_SIZES), np.array(GRID_STARTS), np.array(PARENTS)
@@ -19,7 +18,7 @@ _SIZES, _STARTS, PARENT_OF = np.array(GRID_SIZES), np.array(GRID_STARTS), np.arr
 
 @kernel
 def use_bone(c: Curve, joint: int) -> None:
-    c.radius, c.step, c.first_row = _RADII[joint], _RADII[joint] / GRID_RADIUS, _STARTS[joint]
+    c.radius, c.first_row = _RADII[joint], _STARTS[joint]
 
 
 @kernel
