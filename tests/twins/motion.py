@@ -16,7 +16,7 @@ def place(body, joint, ring, around):
         return 20 * ring * np.array([math.sin(angle), 0, math.cos(angle)])
     bone = body.bones[joint]
     has_children = any(other.parent == joint for other in body.bones.values())
-    spacing = (20 if bone.length > 0.33 else 15) if has_children else 23
+    spacing = (20 if bone.length > 0.33 else 16) if has_children else 23
     last = max(round(math.pi * 1000 * bone.length / spacing), 24)
     polar = math.pi * ring / last
     angle = angle_on_ring(around, max(round(2 * last * math.sin(polar)), 1))

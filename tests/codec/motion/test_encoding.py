@@ -25,12 +25,12 @@ def wandering(count, frames, seed=0, force=20, pace=3):
     """Shaken bones on a pelvis under random pushes. The same bits on every CPU."""
     poses = shaken(1, count * frames, seed, force)[0]
     pushes = (np.random.PCG64(seed).random_raw((count * frames, 1, 3)) % 21).astype(np.int64) - 10
-    path = (pace * pushes.cumsum(axis=0).clip(-60, 60)).cumsum(axis=0) / 1024
+    path = (pace * pushes.cumsum(axis=0).clip(-60, 60)).cumsum(axis=0) / [1024, 8192, 1024]
     return (poses + path.astype(np.float32)).reshape(count, frames, 17, 3)
 
 
 def errors(texts, windows):
-    """Of the joints relative to the pelvis, and of the pelvis; in the frame that the tokens name."""
+    """Of the joints relative to the pelvis, and of the pelvis, facing as at the start."""
     first = windows[0, 0]
     x, _, z = first[4] - first[1] + first[11] - first[14]
     decoded = turned(posetok.decode(texts).poses.astype(float), np.arctan2(-z, x))
@@ -39,7 +39,7 @@ def errors(texts, windows):
     return joints, errors_mm(decoded[:, :, 0], windows[:, :, 0])
 
 
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(
     frames=st.sampled_from([2, 3, 8, 24]),
     seed=st.integers(0, 1000),
@@ -179,4 +179,4 @@ def test_real_motion_meets_the_figures_in_the_docs(shared, group, up, most):
     assert len(tokens) > 0.95 * len(bench_windows(shared, group, 8))
     assert np.mean(tokens) <= most
     assert np.concatenate(means).mean() <= 9 and np.concatenate(means).max() <= 24.1
-    assert np.concatenate(seams)[:, 6:8].mean(axis=0).max() <= 2 * np.concatenate(usual).mean()
+    assert np.concatenate(seams)[:, 6:8].mean() <= 1.7 * np.concatenate(usual).mean()

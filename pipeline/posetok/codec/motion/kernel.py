@@ -34,10 +34,9 @@ from posetok.codec.motion.kernel_curve import (
     limited,
     nearest,
     sin_cos,
-    trace,
 )
 from posetok.codec.motion.kernel_knots import fit_curve
-from posetok.codec.search.jit import ZERO, entry, kernel
+from posetok.codec.search.jit import entry, kernel
 
 # The floor follows when the lowest joint stays this far above it, or gets this far below it.
 ABOVE_FLOOR_MM, BELOW_FLOOR_MM = 600.0, 300.0
@@ -245,7 +244,7 @@ def _fit_bones(
         is_met = True
         for joint in range(1, joints):
             _aim(t, w, joint, joints)
-            is_met &= fit_curve(t, w, rows[w.curve], keep) or _within(w)
+            is_met &= fit_curve(t, w, rows[w.curve], keep)
             for frame in range(w.frames):
                 for axis in range(3):
                     parent = w.decoded[t.parents[joint], frame, axis]
@@ -260,15 +259,6 @@ def _fit_bones(
             x, z = w.decoded[joint, frame, 0], w.decoded[joint, frame, 2]
             pose[frame, joint, 0], pose[frame, joint, 2] = x * cos + z * sin, z * cos - x * sin
             pose[frame, joint, 1] = w.decoded[joint, frame, 1]
-
-
-@kernel
-def _within(w: Work) -> bool:
-    """Whether the joint itself meets the bound, whatever room it leaves to its children."""
-    children, w.children = w.children, 0
-    trace(w, ZERO, w.count)
-    w.children = children
-    return w.worst <= 1
 
 
 @kernel

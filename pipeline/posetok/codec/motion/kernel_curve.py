@@ -14,8 +14,9 @@ from posetok.codec.motion.constants import FIRST_BONE, GROUND, HEIGHT, HEIGHTS_B
 from posetok.codec.search.jit import kernel
 
 MAX_FRAMES, MAX_CURVES, MAX_CHILDREN, MAX_PLACES, MAX_RINGS = 256, 64, 4, 2**17, 2**12
-# Added for each frame beyond the bound: more than all else that a curve can cost.
-MISS = 1e6
+# In squared tolerances, for each frame that leaves a child too little room: more than all else that
+# a curve can cost. A frame that is itself beyond the bound costs more than all of those again.
+MISS, OWN_MISS = 1e4, 1e4
 # The last frame counts for more, since the next window starts from it.
 END_WEIGHT = 2.5
 CHILD_WEIGHT = 0.5
@@ -139,16 +140,22 @@ def _place(w: Work, frame: int, x: float, y: float, z: float) -> float:
     w.path[frame, 0], w.path[frame, 1], w.path[frame, 2] = x, y, z
     x, y, z = x - w.target[frame, 0], y - w.target[frame, 1], z - w.target[frame, 2]
     square = x * x + y * y + z * z
-    cost, share = square, square * w.limit
+    cost, own, share = square, square * w.limit, 0.0
     for child in range(w.children):
         axes = w.child_axes
         along = x * axes[child, frame, 0] + y * axes[child, frame, 1] + z * axes[child, frame, 2]
         cost += CHILD_WEIGHT * along * along
         share = max(share, along * along * w.child_limit)
-    w.worst = max(w.worst, share)
+    w.worst = max(w.worst, own, share)
     if frame == w.frames - 1:
         cost *= END_WEIGHT
-    return cost + w.penalty * share if share > 1 else cost
+    if frame == 0 and w.kind <= constants.KEY:  # a sudden change of speed at the seam
+        for axis in range(3):
+            jolt = w.path[0, axis] - w.knots[0, axis] - w.last_slopes[w.curve, axis]
+            cost += jolt * jolt
+    if share > 1:
+        cost += w.penalty * min(share, 10)
+    return cost + w.penalty * OWN_MISS * own if own > 1 else cost
 
 
 @kernel

@@ -9,6 +9,7 @@ from posetok.codec.motion.constants import FIRST_BONE, GROUND, HEIGHT, NO_KNOT, 
 from posetok.codec.motion.kernel_curve import (
     END_WEIGHT,
     MISS,
+    OWN_MISS,
     Tables,
     Work,
     nearest,
@@ -60,7 +61,7 @@ def fit_curve(t: Tables, w: Work, row: NDArray[np.int32], keep: bool) -> bool:
     for axis in range(3):
         slope = slope_at(w, best_count, axis) * best_count / w.frames if best_count else 0.0
         w.next_slopes[w.curve, axis] = slope
-    return best < miss
+    return best < miss * OWN_MISS
 
 
 @kernel

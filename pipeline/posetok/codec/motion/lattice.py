@@ -15,13 +15,13 @@ from posetok.codec.motion.constants import HEIGHT_MM, HEIGHTS, HEIGHTS_BELOW_FLO
 from posetok.pose.body import Body, unit
 
 # The error of a bone with children moves them all. A long bone's places are the most costly.
-LEAF_SPACING_MM, LONG_SPACING_MM, SHORT_SPACING_MM = 23, 20, 15
+LEAF_SPACING_MM, LONG_SPACING_MM, SHORT_SPACING_MM = 23, 20, 16
 LONG_BONE_M = 0.33
 FEWEST_RINGS = 24  # so that even the shortest bone turns in small steps
 GROUND_SPACING_MM = 20.0
 GROUND_RINGS = 66
 # The usual steps fill an ellipse: how far ahead its centre lies, and its half length and width.
-_USUAL_STEPS_MM = 400, 800, 240
+_USUAL_STEPS_MM = 400, 760, 200
 
 
 class _Chart(NamedTuple):
