@@ -70,5 +70,5 @@ def test_side_files_are_no_part_of_it():
 def test_a_rerun_leaves_a_released_plan_as_it_is(tmp_path):
     plans = archive.unpack(tmp_path) / "side-files" / ".posetok" / "plan"
     before = list(plans.iterdir())
-    posetok(*RUNS["side-files"].split(), "--output-dir", "side-files", "--workers", 1, cwd=tmp_path)
+    posetok(*RUNS["side-files"].split(), "--output-dir", "side-files", cwd=tmp_path)
     assert list(plans.iterdir()) == before
