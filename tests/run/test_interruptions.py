@@ -14,13 +14,15 @@ import threading
 
 import pytest
 
+from posetok import encode
 from posetok.errors import PosetokError
 from posetok.executors.local import Local
+from posetok.formats.records.window_scanner import prepare_scanner
 from posetok.run.audit.check import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
-from support import POSETOK, as_json, environment, outputs, posetok, until, write_windows
+from support import POSETOK, as_json, environment, motion, outputs, posetok, until, write_windows
 
 WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 fork = multiprocessing.get_context("fork")
@@ -70,7 +72,11 @@ def disk_full():
 @pytest.mark.parametrize("fault", [power_cut, disk_full])
 @pytest.mark.parametrize("format_", ["jsonl", "parquet"])
 def test_a_fault_at_every_step(tmp_path, format_, fault):
+    # Loaded once here, and not in each of a hundred forks.
     import posetok.formats.records.parquet_writer  # noqa: F401
+
+    prepare_scanner()
+    encode(motion(8, 0))
 
     chance = random.Random(0)
     for step in itertools.count(1):
