@@ -23,11 +23,12 @@ def write_corpus(folder: Path, clips: int = 400) -> None:
 
 
 def acted(action: str, frames: int, seed: int) -> NDArray[np.float32]:
-    """(frames, 17, 3). The lower foot stays where it is, and that moves the body along."""
+    """(frames, 17, 3). The body moves at the speed at which the standing foot sweeps back."""
     random = np.random.default_rng(seed)
     size, pace, lean = random.uniform((0.85, 0.9, 0), (1.15, 1.1, 0.12))
     gait = size * {"walk": 1, "run": 1.6}.get(action, 0)
-    beat = 2 * np.pi * (random.random() + pace * (0.6 + 0.45 * gait) * np.arange(frames) / FPS)
+    cycles = pace * (0.6 + 0.45 * gait) * np.arange(frames) / FPS
+    beat = 2 * np.pi * (random.random() + cycles)
     crouch = size * (action == "squat") * (1 - np.cos(beat)) / 2
     joints = {"pelvis": np.zeros((frames, 3))}
 
@@ -58,9 +59,8 @@ def acted(action: str, frames: int, seed: int) -> NDArray[np.float32]:
         grow(f"{side}_wrist", f"{side}_elbow", 0.25, arm + 0.3 + 0.5 * (gait**2 + waves), flap)
 
     poses = np.stack([joints[name] for name in posetok.JOINTS], axis=1)
-    ankles = np.stack([joints["l_ankle"], joints["r_ankle"]], axis=1)
-    lower = ankles[..., 1].argmin(axis=1)
-    pushes = np.diff(ankles, axis=0, prepend=ankles[:1])[np.arange(frames), lower]
-    path = -pushes.cumsum(axis=0)
-    path[:, 1] = 0.07 - ankles[..., 1].min(axis=1)
+    height = 0.93 - 0.04 * (gait * np.sin(beat)) ** 2
+    if action == "squat":
+        height = 0.07 - joints["l_ankle"][:, 1]
+    path = np.stack([0 * height, height, 4 * 0.87 * np.sin(0.38 * gait) * cycles], axis=1)
     return (poses + path[:, None]).astype(np.float32)

@@ -80,4 +80,4 @@ def prepare(settings: TokenSettings, shared_folder: Path | None = None) -> None:
     """
     share_between_hosts(shared_folder)
     rest = settings.grammar(MIN_WINDOW_FRAMES).body.rest_pose
-    encode_windows(np.array([[rest] * MIN_WINDOW_FRAMES], np.float32), settings)
+    encode_windows(np.array([[rest] * MIN_WINDOW_FRAMES], np.float32), settings, measure=True)

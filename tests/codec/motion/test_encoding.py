@@ -29,14 +29,15 @@ def wandering(count, frames, seed=0, force=20, pace=3):
     return (poses + path.astype(np.float32)).reshape(count, frames, 17, 3)
 
 
-def errors(texts, windows):
-    """Of the joints relative to the pelvis, and of the pelvis, facing as at the start."""
-    first = windows[0, 0]
-    x, _, z = first[4] - first[1] + first[11] - first[14]
-    decoded = turned(posetok.decode(texts).poses.astype(float), np.arctan2(-z, x))
-    decoded += first[0] - decoded[0, 0, 0]
-    joints = errors_mm(decoded - decoded[:, :, :1], windows - windows[:, :, :1])
-    return joints, errors_mm(decoded[:, :, 0], windows[:, :, 0])
+def coded(windows, **settings):
+    """The texts, the errors of the joints relative to the pelvis, and those of the pelvis."""
+    filters = "smooth_frames max_jump max_joint_jump max_speed max_resize max_bone_error"
+    settings |= dict.fromkeys(filters.split(), 0) | {"window_frames": windows.shape[1]}
+    records = posetok.tokenize(windows.reshape(-1, 17, 3), **DECLARED, checks=False, **settings)
+    decoded = posetok.decode(records, restore=True).poses.astype(float)
+    joints = errors_mm(decoded - decoded[:, :, :1], windows - windows[:, :, :1].astype(float))
+    path = errors_mm(decoded[:, :, 0], windows[:, :, 0])
+    return [record["token_str"] for record in records], joints, path
 
 
 @settings(max_examples=25)
@@ -49,27 +50,29 @@ def errors(texts, windows):
 )
 def test_the_bound_holds_for_any_motion(frames, seed, force, tolerance, every):
     windows = wandering(12, frames, seed, force)
-    windows[0, 0] = windows[0, 0, 0] + np.array(H36M17.rest_pose)  # so that it faces +z
-    texts = posetok.encode(windows, method="motion", tolerance_mm=tolerance, keyframe_every=every)
-    joints, path = errors(texts, windows)
+    texts, joints, path = coded(windows, tolerance_mm=tolerance, keyframe_every=every)
     assert joints.max() <= tolerance and path.max() <= tolerance
     assert [text.startswith("<motion1") for text in texts] == [i % every == 0 for i in range(12)]
 
 
 def test_the_longest_window_keeps_the_bound():
     windows = canonical(acted("run", 512, seed=1)).reshape(2, 256, 17, 3)
-    assert (
-        max(each.max() for each in errors(posetok.encode(windows, method="motion"), windows)) <= 24
-    )
+    _, joints, path = coded(windows)
+    assert joints.max() <= 24 and path.max() <= 24
 
 
 def test_the_path_holds_after_a_kilometre_and_up_a_hill():
-    track = canonical(acted("run", 9600, seed=2))
+    track = canonical(acted("run", 12000, seed=2))
     track[..., 1] += 0.1 * track[:, :1, 2]
-    windows = track.reshape(-1, 8, 17, 3)
-    texts = posetok.encode(windows, method="motion")
+    texts, _, path = coded(track.reshape(-1, 8, 17, 3))
     assert track[-1, 0, 2] > 1000 and any("floor" in text for text in texts)
-    assert errors(texts, windows)[1].max() <= 24.2  # float32 holds a kilometre to 0.1 mm
+    assert path.max() <= 24.2  # float32 holds a kilometre to 0.1 mm
+
+
+def test_a_jolting_pelvis_keeps_the_bound_from_its_first_window():
+    for seed in range(40):
+        jolts = np.random.default_rng(seed).normal(0, 0.03, (1, 8, 1, 3))
+        assert coded(jolts + H36M17.rest_pose, tolerance_mm=18.1)[2].max() <= 18.1
 
 
 def test_a_miss_is_counted():
@@ -145,7 +148,15 @@ def digest(*parts):
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
 
-GOLDEN = {}
+GOLDEN = {
+    "h36m17 vocabulary": "79fb0851c840cee8",
+    "h36m17 places": "2acb80fd09eb7eb1",
+    "smpl22 vocabulary": "30d73afdd644257b",
+    "smpl22 places": "9db5bed0a0bc6fbf",
+    "tokens 2": "944acb1be94f9f89",
+    "tokens 8": "d1ab19c5f5b42232",
+    "tokens 24": "a6271655a54e5bb6",
+}
 
 
 def test_golden_vectors():

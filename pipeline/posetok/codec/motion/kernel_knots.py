@@ -96,7 +96,8 @@ def _score(t: Tables, w: Work, to_beat: float, miss: float) -> float:
     if w.curve >= FIRST_BONE:
         if first <= count and cost >= miss:
             cost = _descend(t, w, first, cost, miss)
-    elif w.kind == START:  # the origin may lie anywhere, so the first frame can be exact
+    elif w.kind == START and count < w.most_knots:
+        # The origin may lie anywhere, so make the first frame exact. The last resort cannot.
         for axis in range(3):
             if (axis == 1) == (w.curve == HEIGHT):
                 for knot in range(count + 1):

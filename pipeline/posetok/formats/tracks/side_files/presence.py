@@ -1,6 +1,5 @@
 """Person-detector scores, one for each frame of the video."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,6 @@ from posetok.formats.tracks.text import parse_numbers, read_json, simple_name, t
 from posetok.formats.tracks.timing import Timing
 from posetok.pose.track import Tally, TrackId
 
-_SUFFIXES = (".npy", ".json", ".csv", ".txt")
 _SCORE_NAMES = ("presence", "score", "scores", "confidence", "conf")
 _HIGHEST_SCORE = 10  # leaves room for a count of people
 
@@ -51,15 +49,6 @@ def track_presence(
             "If they are percentages, check that window.min_presence is one too"
         )
     return scores
-
-
-def presence_files(folder: Path, ids: list[str]) -> list[Path]:
-    """The files of the first id that has any."""
-    for video_id in ids:
-        paths = [folder / f"{video_id}{suffix}" for suffix in _SUFFIXES]
-        if found := list(filter(os.path.isfile, paths)):
-            return found
-    return []
 
 
 def scores_by_frame(frames: NDArray, scores: NDArray) -> NDArray[np.float32]:
