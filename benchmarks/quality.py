@@ -14,16 +14,17 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from posetok.codec.encoder import encode_windows
 from posetok.codec.settings import TokenSettings
 from rivals import Coded, beast, fast
-from tracks import Poses, data_argument, load_groups, windows_of
+from tracks import Poses, data_argument, load_groups, upright, windows_of
 
 LENGTHS = (8, 24)
-FAST_SCALES = (5, 10, 15, 25)
+FAST_SCALES = (10, 20, 25, 40)
 FOLDS = 4
 STYLES = {
     "curvature": ("#777777", "s-"),
     "fit": ("#0072b2", "o-"),
     "fit, 8 knots at most": ("#56b4e9", "o--"),
     "compact": ("#009e73", "D-"),
+    "motion": ("#000000", "*-"),
     "FAST": ("#d55e00", "^-"),
     "FAST, large vocabulary": ("#e69f00", "^--"),
     "BEAST": ("#cc79a7", "v-"),
@@ -63,6 +64,22 @@ def ours(group: str, windows: Poses) -> Iterator[Result]:
         yield group, name, setting, Coded(encoded.token_counts, errors, entries)
 
 
+def motion(group: str, tracks: list[Poses], frames: int) -> Iterator[Result]:
+    """Track by track, since windows continue each other."""
+    for mm in (19, 24, 32, 48, 64):
+        settings = TokenSettings(method="motion", tolerance_mm=mm)
+        entries = len(settings.grammar(frames).vocabulary)
+        for track in (track for track in tracks if len(track) >= frames):
+            encoded = encode_windows(windows_of([upright(track)], frames), settings)
+            assert encoded.errors_mm is not None
+            yield (
+                group,
+                "motion",
+                f"{mm} mm",
+                Coded(encoded.token_counts, encoded.errors_mm, entries),
+            )
+
+
 def fast_in_folds(groups: dict[str, list[Poses]], frames: int) -> Iterator[Result]:
     """Score each track with a tokenizer trained on the tracks of the other folds, of all groups."""
     tracks = [(group, t) for group, members in groups.items() for t in members if len(t) >= frames]
@@ -87,7 +104,7 @@ def measure(groups: dict[str, list[Poses]], frames: int) -> Iterator[Row]:
     results: list[Result] = []
     for group, tracks in groups.items():
         if len(windows := windows_of(tracks, frames)):
-            results += ours(group, windows)
+            results += [*ours(group, windows), *motion(group, tracks, frames)]
             for points in (2, 3, 4, 5) if frames == 8 else (3, 5, 8, 12):
                 results.append((group, "BEAST", f"{points} points", beast(windows, points)))
     parts = defaultdict(list)

@@ -1,6 +1,7 @@
 """The tracks that the quality benchmarks score, in groups."""
 
 from pathlib import Path
+from typing import get_args
 
 import click
 import numpy as np
@@ -10,9 +11,10 @@ from posetok.errors import DataError
 from posetok.pose.body import H36M17
 from posetok.pose.canonical import require_canonical
 from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.geometry import rotated_planes
 from posetok.pose.settings import CleanSettings
 from posetok.pose.synthetic import synthetic_motion
-from posetok.pose.track import Tally, Track, TrackId
+from posetok.pose.track import Axis, Tally, Track, TrackId
 
 Poses = NDArray[np.float32]
 
@@ -42,6 +44,14 @@ def windows_of(tracks: list[Poses], frames: int, stride: int | None = None) -> P
         for start in range(0, len(track) - frames + 1, stride or frames)
     ]
     return np.array(windows, np.float32).reshape(-1, frames, 17, 3)
+
+
+def upright(track: Poses) -> Poses:
+    """Turned so that +y is the axis along which the trunk mostly points."""
+    trunk = track[:, H36M17.joints.index("thorax")].sum(axis=0)
+    axis = np.abs(trunk).argmax()
+    up = get_args(Axis)[2 * axis + (trunk[axis] < 0)]
+    return np.stack(tuple(rotated_planes(track, up, "+y")), axis=2)
 
 
 def _load(path: Path) -> Poses:

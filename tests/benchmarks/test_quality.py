@@ -34,3 +34,27 @@ def test_a_folder_of_tracks_gives_a_table_and_a_plot(benchmark, tmp_path):
     table = (tmp_path / "out" / "quality.md").read_text()
     assert all(f"| {method} |" in table for method in quality.STYLES)
     assert (tmp_path / "out" / "quality.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_fast_decodes_whatever_its_forced_length_allows(benchmark):
+    fast = benchmark("rivals").Fast(acted(50, 8), acted(50, 8), 25, entries=300)
+    state, ids, random = fast.start(), [], np.random.default_rng(0)
+    while state.windows < 3:
+        ids.append(int(random.choice(np.flatnonzero(state.allowed()))))
+        state.push(ids[-1])
+    assert fast.decode(ids).shape == (3, 8, 17, 3)
+
+
+def test_the_small_models_chances_add_up_and_its_cache_changes_nothing(benchmark):
+    torch = pytest.importorskip("torch")
+    small = benchmark("small_model")
+    model, ids = small.Model(np.arange(30) % 4, None), torch.arange(30)[None]
+    shape = (1, small.HEADS, small.CONTEXT, small.WIDTH // small.HEADS)
+    cache = [(torch.empty(shape), torch.empty(shape)) for _ in range(small.LAYERS)]
+    with torch.inference_mode():
+        hidden = model(ids)[:, -1]
+        model(ids[:, :-1], 0, cache)
+        torch.testing.assert_close(model(ids[:, -1:], 29, cache)[:, 0], hidden)
+        chances = model.log_chances(hidden, torch.ones(30, dtype=torch.bool))[0]
+        assert float(chances.exp().sum()) == pytest.approx(1, abs=1e-5)
+        torch.testing.assert_close(model.surprise(hidden, torch.tensor([7])), -chances[7])

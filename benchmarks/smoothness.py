@@ -1,0 +1,67 @@
+"""Tokens, error, seams and planted feet of `compact` and `motion`, on a file of many clips."""
+
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+import posetok
+from posetok.evaluation.scores import is_planted
+from posetok.pose.body import FPS
+from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.settings import CleanSettings
+from posetok.pose.track import Frames, Tally
+
+ANKLES = [posetok.JOINTS.index("l_ankle"), posetok.JOINTS.index("r_ankle")]
+
+
+def lengths(vectors: NDArray) -> NDArray:
+    return np.linalg.norm(vectors, axis=-1)
+
+
+def figures(poses: NDArray, given: NDArray) -> dict[str, NDArray]:
+    """Of (T, 17, 3) poses whose windows lie end to end. `given` says when a foot is planted."""
+    relative, expected = poses - poses[:, :1], given - given[:, :1]
+    ours, theirs = (p[..., 0] + 1j * p[..., 2] for p in (relative, expected))
+    turned = ours * np.exp(1j * np.angle((theirs * ours.conj()).sum()))
+    accelerations = lengths(np.diff(relative, 2, axis=0)).mean(axis=1) * FPS**2
+    steps = lengths(np.diff(poses[:, ANKLES, ::2], axis=0))
+    return {
+        "mean error, mm": 1000 * np.hypot(abs(turned - theirs), (relative - expected)[..., 1]),
+        "acceleration, m/s²": accelerations,
+        "in a window's last frame": accelerations[6::8],
+        "in its first": accelerations[7::8],
+        "planted ankles, m/s": steps[is_planted(given[:, ANKLES, 1])] * FPS,
+    }
+
+
+@click.command(help=__doc__)
+@click.argument("tracks", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--units", default="m", show_default=True)
+@click.option("--every", default=1, show_default=True, help="take one clip in this many")
+def main(tracks: Path, units: str, every: int) -> None:
+    warnings.simplefilter("ignore")
+    found: dict[str, dict[str, list[NDArray]]] = defaultdict(lambda: defaultdict(list))
+    for track in posetok.read(tracks, units=units, up="+y", fps=FPS)[::every]:
+        frames = Frames.joined(list(clean_track(track, CleanSettings(travel=True), Tally())))
+        given = (frames.poses + frames.channels["travel"][:, None])[: len(frames.poses) // 8 * 8]
+        if len(given) < 16 or not np.isfinite(given).all():
+            continue
+        results = {"input": figures(given, given)}
+        for method in "compact", "motion":
+            records = posetok.tokenize(track, method=method)
+            results[method] = figures(posetok.decode(records).poses.reshape(given.shape), given)
+            results[method]["tokens"] = np.array([r["token_str"].count("<") for r in records])
+        for name, result in results.items():
+            for figure, values in result.items():
+                found[name][figure].append(values.ravel())
+    for name, result in found.items():
+        means = (f"{figure} {np.concatenate(parts).mean():.2f}" for figure, parts in result.items())
+        click.echo(f"{name}: {'; '.join(means)}")
+
+
+if __name__ == "__main__":
+    main()
