@@ -2,30 +2,30 @@
 
 import numpy as np
 
-from posetok.pose.body import BONE_LENGTHS, JOINT_COUNT, PARENTS
+from posetok.pose.body import H36M17
 from posetok.pose.synthetic import synthetic_motion
 
 
 def body(directions):
     """(..., 17, 3) bone directions of any length, as float32 poses."""
     poses = np.zeros(directions.shape)
-    for joint in range(1, JOINT_COUNT):
+    for joint in range(1, 17):
         x, y, z = np.moveaxis(directions[..., joint, :].astype(np.float64), -1, 0)
-        scale = BONE_LENGTHS[joint] / np.sqrt(x * x + y * y + z * z)
+        scale = H36M17.lengths[joint] / np.sqrt(x * x + y * y + z * z)
         poses[..., joint, :] = (
-            poses[..., PARENTS[joint], :] + np.stack([x, y, z], -1) * scale[..., None]
+            poses[..., H36M17.parents[joint], :] + np.stack([x, y, z], -1) * scale[..., None]
         )
     return poses.astype(np.float32)
 
 
 def acted(count, frames, seed=0):
     poses = synthetic_motion(count * frames, seed)
-    return body(poses - poses[:, PARENTS]).reshape(count, frames, JOINT_COUNT, 3)
+    return body(poses - poses[:, H36M17.parents]).reshape(count, frames, 17, 3)
 
 
 def shaken(count, frames, seed=0, force=20):
     """Bones under random pushes, from barely moving to noise. The same bits on every CPU."""
-    raw = np.random.PCG64(seed).random_raw((count, frames + 1, JOINT_COUNT, 3))
+    raw = np.random.PCG64(seed).random_raw((count, frames + 1, 17, 3))
     numbers = (raw % 2001).astype(np.int64) - 1000
     pushes = force * numbers[:, 1:]
     return body(1000 * numbers[:, :1] + 1 + pushes.cumsum(axis=1).cumsum(axis=1))
@@ -38,7 +38,7 @@ def errors_mm(decoded, poses):
 def bench_windows(shared, group, frames):
     tracks = map(np.load, sorted((shared / "data" / "bench" / group).glob("*.npy")))
     return np.concatenate(
-        [t[: len(t) // frames * frames].reshape(-1, frames, JOINT_COUNT, 3) for t in tracks]
+        [t[: len(t) // frames * frames].reshape(-1, frames, 17, 3) for t in tracks]
     )
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from posetok.errors import UsageError
 from posetok.formats.atomic import replacing
-from posetok.pose.body import FPS, JOINTS
+from posetok.pose.body import FPS, H36M17
 from posetok.pose.synthetic import synthetic_motion
 
 DEMO_FLAGS = f"--units m --up +y --fps {FPS}"
@@ -32,8 +32,8 @@ def demo_tracks() -> dict[str, NDArray[np.float32]]:
     gaps = _filmed(12, seed=2)
     gaps[50:53] = np.nan  # short enough to fill
     gaps[130:160] = 0  # what many tools write when they see nobody
-    gaps[230:234, JOINTS.index("l_wrist")] = np.nan
-    gaps[290:305, JOINTS.index("r_ankle")] += (1.2, 0.3, 0)
+    gaps[230:234, H36M17.joints.index("l_wrist")] = np.nan
+    gaps[290:305, H36M17.joints.index("r_ankle")] += (1.2, 0.3, 0)
 
     switch = _filmed(12, seed=3)
     switch[185:] = 0.9 * _filmed(12, seed=4)[185:]

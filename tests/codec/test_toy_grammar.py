@@ -18,9 +18,9 @@ from support import DECLARED, write_tracks
 
 def evaluate(levels, grammar):
     """A window is one token: a T-pose whose head is at one of 100 heights."""
-    poses = np.tile(np.float32(grammar.body.rest_pose), (len(levels), 8, 1, 1))
+    poses = np.tile(np.float32(grammar.body.rest_pose), (len(levels), grammar.window_frames, 1, 1))
     poses[:, :, 10, 1] = np.array(levels)[:, None] / 100
-    is_knot = np.zeros((len(levels), 17, 8), bool)
+    is_knot = np.zeros((len(levels), 17, grammar.window_frames), bool)
     is_knot[:, 10, 0] = True
     return poses, is_knot
 

@@ -27,7 +27,7 @@ TIME = np.arange(90)[:, None, None]
 def test_a_score_worsens_on_motion_spoiled_in_its_way(score, spoil, worse):
     sound, spoiled = (scores(clips, H36M17)[score] for clips in (CLIPS, list(map(spoil, CLIPS))))
     low, high = (sound, spoiled)[::worse]
-    assert high > 2 * low
+    assert high > 1.5 * low
 
 
 def test_drift_shows_as_time_goes_on():

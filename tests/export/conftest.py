@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from posetok.cli.main import cli
-from posetok.pose.body import BONE_LENGTHS, PARENTS
+from posetok.pose.body import H36M17
 from posetok.pose.synthetic import synthetic_motion
 
 
@@ -83,8 +83,8 @@ def make_run(posetok, tmp_path_factory):
 
 def with_canonical_bones(track):
     poses = np.zeros_like(track)
-    for joint, parent in list(enumerate(PARENTS))[1:]:
+    for joint, parent in list(enumerate(H36M17.parents))[1:]:
         bone = track[:, joint] - track[:, parent]
         unit = bone / np.linalg.norm(bone, axis=1, keepdims=True)
-        poses[:, joint] = poses[:, parent] + BONE_LENGTHS[joint] * unit
+        poses[:, joint] = poses[:, parent] + H36M17.lengths[joint] * unit
     return poses

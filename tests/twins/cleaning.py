@@ -4,7 +4,7 @@ from math import ceil, floor
 
 import numpy as np
 
-from posetok.pose.body import BONE_LENGTHS, PARENTS
+from posetok.pose.body import H36M17
 
 
 def clean(positions, frame_numbers, fps, max_gap_frames=5, smooth_frames=5):
@@ -37,8 +37,10 @@ def clean(positions, frame_numbers, fps, max_gap_frames=5, smooth_frames=5):
 def _canonical(pose):
     rebuilt = pose - pose[0]
     for joint in range(1, 17):
-        bone = pose[joint] - pose[PARENTS[joint]]
-        rebuilt[joint] = rebuilt[PARENTS[joint]] + bone / np.linalg.norm(bone) * BONE_LENGTHS[joint]
+        bone = pose[joint] - pose[H36M17.parents[joint]]
+        rebuilt[joint] = (
+            rebuilt[H36M17.parents[joint]] + bone / np.linalg.norm(bone) * H36M17.lengths[joint]
+        )
     return rebuilt
 
 

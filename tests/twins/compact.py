@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from posetok.pose.body import H36M17, JOINTS
+from posetok.pose.body import H36M17
 
 POINTS = {"hip": 1900, "knee": 5000, "ankle": 5000, "spine": 3200, "thorax": 3200, "nose": 1800}
 POINTS |= {"head_top": 1200, "shoulder": 1900, "elbow": 3700, "wrist": 2800}
@@ -43,4 +43,4 @@ def decode_window(text):
         units = [v / math.hypot(*v) if math.hypot(*v) >= 1 else (0, 0, 1) for v in curve]
         parent, length, *_ = H36M17.bones[joint]
         paths[joint] = paths[parent] + length * np.array(units)
-    return np.stack([paths[joint] for joint in JOINTS], axis=1)
+    return np.stack([paths[joint] for joint in H36M17.joints], axis=1)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from posetok.pose.body import JOINTS
+from posetok.pose.body import H36M17
 
 
 def window_text(window, tau_low=0.005, tau_high=0.05, max_cps=8):
     tokens = ["<fps_30>"]
-    for joint, path in zip(JOINTS, window.swapaxes(0, 1), strict=True):
+    for joint, path in zip(H36M17.joints, window.swapaxes(0, 1), strict=True):
         tokens.append(f"<{joint}>")
         for time in knot_times(path, tau_low, tau_high, max_cps):
             tokens.append(f"<{joint}_t_{time}>")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from posetok.pose.body import JOINTS
+from posetok.pose.body import H36M17
 
 
 def decode_window(tokens):
@@ -26,7 +26,7 @@ def decode_window(tokens):
 
     number("fps", 1, 60)
     paths = []
-    for joint in JOINTS:
+    for joint in H36M17.joints:
         take(f"<{joint}>")
         times, points = [], []
         while left[:1] != [f"</{joint}>"]:

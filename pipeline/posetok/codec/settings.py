@@ -10,8 +10,6 @@ from posetok.codec.registry import METHODS, grammar
 from posetok.pose.body import BODIES, H36M17, MAX_WINDOW_FRAMES
 from posetok.section import Section
 
-TOLERANCE_FLOORS_MM = {name: method.floor for name, method in METHODS.items()}
-
 
 class TokenSettings(Section):
     method: str = Field(

@@ -143,8 +143,3 @@ SMPL22 = _body(
 )
 
 BODIES = {body.name: body for body in (H36M17, SMPL22)}
-
-JOINTS = H36M17.joints
-JOINT_COUNT = len(JOINTS)
-PARENTS = H36M17.parents
-BONE_LENGTHS = H36M17.lengths

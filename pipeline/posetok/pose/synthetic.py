@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import JOINT_COUNT, JOINTS
+from posetok.pose.body import H36M17
 
 Floats = NDArray[np.float64]
 
@@ -14,7 +14,7 @@ FADE_SECONDS = 0.7
 
 def synthetic_motion(frames: int, seed: int, fps: float = 30) -> NDArray[np.float32]:
     """(frames, 17, 3) in metres, +y up. A seed is the same motion at any rate and length."""
-    poses = np.empty((frames, JOINT_COUNT, 3), np.float32)
+    poses = np.empty((frames, len(H36M17.joints), 3), np.float32)
     for start in range(0, frames, BLOCK_FRAMES):
         seconds = np.arange(start, min(start + BLOCK_FRAMES, frames)) / fps
         poses[start : start + BLOCK_FRAMES] = _poses_at(seconds, np.random.default_rng(seed))
@@ -60,7 +60,7 @@ def _poses_at(seconds: Floats, rng: np.random.Generator) -> Floats:
         grow(f"{side}_elbow", f"{side}_shoulder", 0.29, arm, left * (0.15 + 0.7 * hello))
         grow(f"{side}_wrist", f"{side}_elbow", 0.25, arm + elbow, flap)
 
-    x, y, z = rng.uniform(0.92, 1.08) * np.stack([joints[name] for name in JOINTS]).T
+    x, y, z = rng.uniform(0.92, 1.08) * np.stack([joints[name] for name in H36M17.joints]).T
     heading = drift(1.6, 0.08)[:, None]
     x, z = x * np.cos(heading) + z * np.sin(heading), z * np.cos(heading) - x * np.sin(heading)
     floor = y.min(axis=1, keepdims=True) - 0.07

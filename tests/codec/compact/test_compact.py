@@ -13,7 +13,7 @@ from posetok.codec.encoder import encode_windows
 from posetok.codec.settings import TokenSettings
 from posetok.codec.xyz.vocabulary import vocabulary
 from posetok.errors import DataError
-from posetok.pose.body import BONE_LENGTHS, JOINTS, PARENTS
+from posetok.pose.body import H36M17
 
 COMPACT = TokenSettings(method="compact")
 GOLDEN = """
@@ -30,7 +30,7 @@ def lost_bones(tokens):
     lost = [joint for joint in range(1, 17) if (points[joint] == NO_KNOT).all()]
     whole[lost] = NO_KNOT
     assert np.array_equal(points, whole)
-    return [JOINTS[joint] for joint in lost], " ".join(fault.message for fault in faults)
+    return [H36M17.joints[joint] for joint in lost], " ".join(fault.message for fault in faults)
 
 
 def test_golden_window():
@@ -94,7 +94,7 @@ def test_every_cut_shows():
 def test_a_lost_bone_takes_only_the_joints_below_it():
     points, _ = parse_window([token for token in GOLDEN if "l_elbow" not in token], 8)
     is_lost = np.isnan(Directions(points[None]).poses()).any(axis=(0, 1, 3))
-    assert np.array(JOINTS)[is_lost].tolist() == ["l_elbow", "l_wrist"]
+    assert np.array(H36M17.joints)[is_lost].tolist() == ["l_elbow", "l_wrist"]
 
 
 def test_any_knots_give_exact_bones():
@@ -102,8 +102,8 @@ def test_any_knots_give_exact_bones():
     points = rng.integers(0, min(GRID_SIZES[1:]), (200, 17, 9), np.int16)
     points[..., 1:-1][rng.random((200, 17, 7)) < 0.7] = NO_KNOT
     poses = Directions(points).poses()
-    lengths = np.linalg.norm(poses - poses[:, :, PARENTS], axis=3)
-    assert np.abs(lengths - BONE_LENGTHS).max() < 1e-6
+    lengths = np.linalg.norm(poses - poses[:, :, H36M17.parents], axis=3)
+    assert np.abs(lengths - H36M17.lengths).max() < 1e-6
 
 
 def test_a_still_body_takes_a_token_for_each_bone():
@@ -112,8 +112,8 @@ def test_a_still_body_takes_a_token_for_each_bone():
 
 def test_one_twitch_in_a_long_window_takes_time_tokens_and_not_a_knot_for_every_frame():
     poses = shaken(1, 200, force=0)
-    directions = poses - poses[:, :, PARENTS]
-    directions[0, 77, JOINTS.index("l_wrist")] += 0.05
+    directions = poses - poses[:, :, H36M17.parents]
+    directions[0, 77, H36M17.joints.index("l_wrist")] += 0.05
     encoded = encode_windows(body(directions), COMPACT)
     assert b"<l_wrist_at_76>" in encoded.texts[0]
     assert encoded.token_counts[0] < 25

@@ -14,7 +14,7 @@ from posetok.codec.compact.grid import (
     lattice,
     neighbours,
 )
-from posetok.pose.body import BONE_LENGTHS
+from posetok.pose.body import H36M17
 from twins.compact import grid_point
 
 each_size = pytest.mark.parametrize("size", sorted(set(GRID_SIZES[1:])))
@@ -48,6 +48,6 @@ def test_neighbours_include_every_adjoining_point(size):
 
 
 def test_no_hole_is_deeper_than_the_least_tolerance():
-    for size, length in set(zip(GRID_SIZES[1:], BONE_LENGTHS[1:], strict=True)):
+    for size, length in set(zip(GRID_SIZES[1:], H36M17.lengths[1:], strict=True)):
         nearest_face = -ConvexHull(lattice(size) / GRID_RADIUS).equations[:, 3].max()
         assert 1000 * length * np.sqrt(2 - 2 * nearest_face) < COMPACT.floor[0] - 1

@@ -62,7 +62,7 @@ def test_the_longest_window_keeps_the_bound():
 
 
 def test_the_path_holds_after_a_kilometre_and_up_a_hill():
-    track = canonical(acted("run", 12000, seed=2))
+    track = canonical(acted("run", 14000, seed=2))
     track[..., 1] += 0.1 * track[:, :1, 2]
     texts, _, path = coded(track.reshape(-1, 8, 17, 3))
     assert track[-1, 0, 2] > 1000 and any("floor" in text for text in texts)

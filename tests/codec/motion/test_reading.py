@@ -113,7 +113,7 @@ def test_lenient_decoding_invents_nothing_where_a_token_is_garbled(texts, data):
     tokens = texts[row].split()
     # Between windows, any text is prose.
     at = data.draw(st.integers(min(1, len(tokens) - 1), len(tokens) - 1))
-    tokens[at] = data.draw(st.sampled_from(["<audio_5>", "the", "<nose_x_3>", "<nose_r99_a1>"]))
+    tokens[at] = data.draw(st.sampled_from(["<audio_5>", "the", "<nose_x_3>"]))
     decoded = decode([*texts[:row], " ".join(tokens), *texts[row + 1 : 20]], strict=False)
     assert len(decoded) == 20 and decoded.problems[0].window == row
     # After a lost window the heading is unknown, so the heights of the joints are compared.

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.errors import DataError
 from posetok.formats.tracks import limits
-from posetok.pose.body import JOINTS
+from posetok.pose.body import H36M17
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
@@ -25,7 +25,7 @@ def pd():
 
 @pytest.fixture
 def wide(pd):
-    columns = [f"{joint}_{axis}" for joint in JOINTS for axis in "xyz"]
+    columns = [f"{joint}_{axis}" for joint in H36M17.joints for axis in "xyz"]
     return pd.DataFrame(MOTION.reshape(40, -1), columns=columns)
 
 

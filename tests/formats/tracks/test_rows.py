@@ -16,7 +16,7 @@ from posetok.formats.tracks import limits
 from posetok.formats.tracks.presets import PRESETS
 from posetok.formats.tracks.readers import jsonl as jsonl_reader
 from posetok.formats.tracks.tables import gather
-from posetok.pose.body import JOINTS
+from posetok.pose.body import H36M17
 from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, text
 
 
@@ -84,7 +84,7 @@ def test_nulls_at_every_level_and_a_late_first_pose(write):
     [
         lambda pose: {"pose": sum(pose, [])},  # noqa: RUF017
         lambda pose: {"people": [pose]},
-        lambda pose: {"joints": dict(zip(JOINTS, pose, strict=True))},
+        lambda pose: {"joints": dict(zip(H36M17.joints, pose, strict=True))},
         lambda pose: {"world": [dict(zip("xyz", joint, strict=True)) for joint in pose]},
         lambda pose: {"keypoints": [[0.5] * 3] * 17, "keypoints_3d": pose, "bbox": [1, 2, 3, 4]},
         lambda pose: {f"{a}{j}": pose[j][i] for j in range(17) for i, a in enumerate("xyz")},

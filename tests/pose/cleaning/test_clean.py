@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from posetok.pose.body import JOINTS
+from posetok.pose.body import H36M17
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.synthetic import synthetic_motion
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 RATES = [10, 15, 23.976, 25, 29.97, 30, 50, 60, 120, 240]
 NO_JUMPS = {"max_jump": 0, "max_joint_jump": 0, "max_resize": 0, "max_speed": 0}
 UNSHAPED = {"smooth_frames": 0, "center": False, "canonical_bones": False}
-WRIST = JOINTS.index("l_wrist")
+WRIST = H36M17.joints.index("l_wrist")
 
 
 def clean(positions, fps=30, settings=None, block=1024, units="m", up="+y", **extras):
@@ -182,7 +182,7 @@ def test_a_fault_masks_its_joint_and_is_counted(reason):
     lost |= {"l_elbow"} if reason == "proportions" else set()
     poses, counts = clean(positions, confidence=confidence)
     assert broken(poses) == list(range(20, 30))
-    assert {JOINTS[joint] for joint in np.nonzero(np.isnan(poses))[1]} == lost
+    assert {H36M17.joints[joint] for joint in np.nonzero(np.isnan(poses))[1]} == lost
     totals = {"frames.read": 60, "frames.timeline": 60, "frames.clean": 50}
     assert +counts == totals | {f"frames.dropped.{reason}": 10} | {
         f"joint_missing.{joint}": 10 for joint in lost

@@ -91,8 +91,8 @@ def excerpt(texts: Sequence[str], start: int, stop: int, grammar: Grammar) -> li
 
 def _refitted(windows: list[Resolved], travels: bool, grammar: Grammar) -> list[str]:
     """The same knots after a new keyframe, wherever they still give the same motion."""
-    from posetok.codec.motion.kernel import WINDOW, fit_windows
-    from posetok.codec.motion.search import new_work, tables, token_ids
+    from posetok.codec.motion.fitting.search import new_work, tables, token_ids
+    from posetok.codec.motion.fitting.windows import WINDOW, fit_windows
 
     frames, first = grammar.window_frames, windows[0]
     poses: Any = evaluate(windows, grammar)[0].astype(np.float64, "C") * 1000

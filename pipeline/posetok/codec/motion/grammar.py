@@ -106,7 +106,7 @@ class MotionGrammar(Grammar):
 
 MOTION = Method(
     MotionGrammar,
-    "posetok.codec.motion.search:MotionSearch",
+    "posetok.codec.motion.fitting.search:MotionSearch",
     ("tolerance_mm", "max_cps", "keyframe_every"),
     max_cps=MAX_WINDOW_FRAMES,
     tolerance_mm=24.0,

@@ -22,8 +22,8 @@ from posetok.codec.motion.constants import (
     START,
 )
 from posetok.codec.motion.curves import knot_frames
-from posetok.codec.motion.kernel import WINDOW, fit_windows
-from posetok.codec.motion.kernel_curve import TABLES, WORK
+from posetok.codec.motion.fitting.curve import TABLES, WORK
+from posetok.codec.motion.fitting.windows import WINDOW, fit_windows
 from posetok.codec.motion.lattice import lattice
 from posetok.codec.motion.restoring import restore_column, restored
 from posetok.codec.motion.vocabulary import NO_TOKEN, Role, Vocabulary, vocabulary

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.codec.motion.constants import FIRST_BONE, GROUND, HEIGHT, NO_KNOT, RESUME, START
-from posetok.codec.motion.kernel_curve import (
+from posetok.codec.motion.fitting.curve import (
     END_WEIGHT,
     MISS,
     OWN_MISS,

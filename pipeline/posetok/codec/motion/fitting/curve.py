@@ -20,6 +20,7 @@ MISS, OWN_MISS = 1e4, 1e4
 # The last frame counts for more, since the next window starts from it.
 END_WEIGHT = 2.5
 CHILD_WEIGHT = 0.5
+ROUNDING_MM = 0.02  # of the tolerance is left for float32
 
 # What does not change: a body's `Lattice`, and its bones.
 TABLES = np.dtype(

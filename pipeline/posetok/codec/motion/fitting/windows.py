@@ -1,4 +1,4 @@
-"""The search for `--method motion`: window by window, and in each the parents first.
+"""The search's outer loop: each window's heading, floor and leap, and then its curves.
 
 Every curve is fitted against what has been decoded so far, so no error builds up.
 """
@@ -9,14 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.codec.motion.constants import (
-    FIRST_BONE,
     GROUND,
-    HEIGHT,
-    HEIGHT_MM,
-    HEIGHTS,
-    HEIGHTS_A_LIFT,
-    HEIGHTS_BELOW_FLOOR,
-    KEY,
     LIFT_MM,
     MAX_LEAP_STEPS,
     MAX_LIFT,
@@ -27,7 +20,8 @@ from posetok.codec.motion.constants import (
     START,
     TURN_STEP,
 )
-from posetok.codec.motion.kernel_curve import (
+from posetok.codec.motion.fitting.bones import fit_bones
+from posetok.codec.motion.fitting.curve import (
     Tables,
     Work,
     angle_of,
@@ -35,16 +29,13 @@ from posetok.codec.motion.kernel_curve import (
     nearest,
     sin_cos,
 )
-from posetok.codec.motion.kernel_knots import fit_curve
+from posetok.codec.motion.fitting.pelvis import fit_pelvis
 from posetok.codec.search.jit import entry, kernel
 
 # The floor follows when the lowest joint stays this far above it, or gets this far below it.
 ABOVE_FLOOR_MM, BELOW_FLOOR_MM = 600.0, 300.0
 FLOOR_WINDOWS = 4  # at a video's start, in which its floor is looked for
-ROUNDING_MM = 0.02  # left for float32
 STEADY_RADIANS = math.radians(4)  # the heading stays while the body faces within this of it
-ROOM_MM = 14.5  # what a child's own places may add to its parent's error along it
-RETRIES = 4  # each with more such room
 
 # What numpy can work out for all windows at once, and what the search decides beside the knots.
 WINDOW = np.dtype(
@@ -93,8 +84,8 @@ def fit_windows(
         _turn(w, window.turn)
         window.facing[0], window.facing[1] = _facing(w, w.heading * TURN_STEP)
         if window.travels:
-            _fit_pelvis(t, w, window, pose, rows, keep)
-        _fit_bones(t, w, pose, rows, keep)
+            fit_pelvis(t, w, window, pose, rows, keep)
+        fit_bones(t, w, pose, rows, keep)
         for curve in range(len(rows)):
             for knot in range(rows.shape[1]):
                 if rows[curve, knot] != NO_KNOT:
@@ -173,108 +164,3 @@ def _lift(w: Work, window: Work) -> int:
     if -BELOW_FLOOR_MM < clearance < ABOVE_FLOOR_MM:
         return 0
     return round(max(min(clearance / LIFT_MM, MAX_LIFT), -MAX_LIFT))
-
-
-@kernel
-def _fit_pelvis(
-    t: Tables, w: Work, window: Work, pose: NDArray[np.float64], rows: NDArray[np.int32], keep: bool
-) -> None:
-    sin, cos = window.facing[0], window.facing[1]
-    for frame in range(w.frames):
-        x, z = pose[frame, 0, 0] - w.position[0], pose[frame, 0, 2] - w.position[2]
-        w.target[frame, 0], w.target[frame, 2] = x * cos - z * sin, x * sin + z * cos
-        w.target[frame, 1] = 0.0
-    bound = w.tolerance - ROUNDING_MM
-    w.curve, w.children = GROUND, 0
-    w.limit = 1 / (bound * bound - 0.3 * HEIGHT_MM * HEIGHT_MM)  # leaves room for the height
-    w.places[0] = t.ring_starts[t.curve_rings[GROUND]]
-    w.knots[0, 0] = w.knots[0, 1] = w.knots[0, 2] = 0.0
-    fit_curve(t, w, rows[GROUND], keep)
-
-    origin_x, origin_z = w.position[0], w.position[2]
-    window.position[0] = origin_x + w.knots[0, 0] * cos + w.knots[0, 2] * sin
-    window.position[2] = origin_z + w.knots[0, 2] * cos - w.knots[0, 0] * sin
-    w.position[0] += w.knots[w.count, 0] * cos + w.knots[w.count, 2] * sin
-    w.position[2] += w.knots[w.count, 2] * cos - w.knots[w.count, 0] * sin
-    w.position[1] += window.lift * LIFT_MM
-    for frame in range(w.frames):
-        x, z = w.path[frame, 0], w.path[frame, 2]
-        pose[frame, 0, 0], pose[frame, 0, 2] = (
-            origin_x + x * cos + z * sin,
-            origin_z + z * cos - x * sin,
-        )
-        x, z = x - w.target[frame, 0], z - w.target[frame, 2]
-        w.target[frame, 0], w.target[frame, 2] = math.sqrt(x * x + z * z), 0.0
-        w.target[frame, 1] = pose[frame, 0, 1] - w.position[1]
-
-    height = w.height - window.lift * HEIGHTS_A_LIFT
-    if w.kind == KEY:
-        height = min(max(height, 0), HEIGHTS - 1)
-    w.curve, w.limit, w.places[0] = HEIGHT, 1 / (bound * bound), height
-    w.knots[0, 0], w.knots[0, 1], w.knots[0, 2] = (
-        0.0,
-        (height - HEIGHTS_BELOW_FLOOR) * HEIGHT_MM,
-        0.0,
-    )
-    fit_curve(t, w, rows[HEIGHT], keep)
-    for frame in range(w.frames):
-        pose[frame, 0, 1] = w.position[1] + w.path[frame, 1]
-    w.height = w.best_places[w.count]
-    w.position[1] += w.knots[w.count, 1] - (w.height - HEIGHTS_BELOW_FLOOR) * HEIGHT_MM
-    window.position[1] = w.position[1]
-
-
-@kernel
-def _fit_bones(
-    t: Tables, w: Work, pose: NDArray[np.float64], rows: NDArray[np.int32], keep: bool
-) -> None:
-    joints, bound = pose.shape[1], w.tolerance - ROUNDING_MM
-    for frame in range(w.frames):
-        sin, cos = w.turned[frame, 0], w.turned[frame, 1]
-        for joint in range(1, joints):
-            x, z = pose[frame, joint, 0], pose[frame, joint, 2]
-            w.given[joint, frame, 0], w.given[joint, frame, 2] = (
-                x * cos - z * sin,
-                x * sin + z * cos,
-            )
-            w.given[joint, frame, 1] = pose[frame, joint, 1]
-
-    w.limit, w.child_limit = 1 / (bound * bound), 1 / (bound * bound - ROOM_MM * ROOM_MM)
-    for _ in range(RETRIES):
-        is_met = True
-        for joint in range(1, joints):
-            _aim(t, w, joint, joints)
-            is_met &= fit_curve(t, w, rows[w.curve], keep)
-            for frame in range(w.frames):
-                for axis in range(3):
-                    parent = w.decoded[t.parents[joint], frame, axis]
-                    w.decoded[joint, frame, axis] = parent + w.path[frame, axis]
-        if is_met or w.most_knots < w.frames:
-            break
-        w.child_limit *= 2
-
-    for frame in range(w.frames):
-        sin, cos = w.turned[frame, 0], w.turned[frame, 1]
-        for joint in range(1, joints):
-            x, z = w.decoded[joint, frame, 0], w.decoded[joint, frame, 2]
-            pose[frame, joint, 0], pose[frame, joint, 2] = x * cos + z * sin, z * cos - x * sin
-            pose[frame, joint, 1] = w.decoded[joint, frame, 1]
-
-
-@kernel
-def _aim(t: Tables, w: Work, joint: int, joints: int) -> None:
-    w.curve, w.length, w.children = joint + FIRST_BONE - 1, t.lengths[joint], 0
-    w.places[0] = w.last_places[w.curve]
-    for axis in range(3):
-        w.knots[0, axis] = t.places[w.places[0], axis]
-        for frame in range(w.frames):
-            parent = w.decoded[t.parents[joint], frame, axis]
-            w.target[frame, axis] = w.given[joint, frame, axis] - parent
-    for child in range(joint + 1, joints):
-        if t.parents[child] == joint:
-            shrink = 1 / t.lengths[child]
-            for frame in range(w.frames):
-                for axis in range(3):
-                    bone = w.given[child, frame, axis] - w.given[joint, frame, axis]
-                    w.child_axes[w.children, frame, axis] = bone * shrink
-            w.children += 1
