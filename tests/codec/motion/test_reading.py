@@ -1,5 +1,6 @@
 import io
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from posetok.codec.decoder import Decoder
 from posetok.codec.motion.editing import mirror_ids
 from posetok.codec.parsing import passages
 from posetok.pose.body import BODIES, H36M17
+from twins import motion as twin
 
 GRAMMAR = posetok.grammar("motion")
 
@@ -180,3 +182,14 @@ def test_a_keyframe_that_continues_cannot_make_the_body_jump(texts):
     for token in [*" ".join(texts[:16]).split(), header, first]:
         state.push(ids[token])
     assert np.flatnonzero(state.allowed()).tolist() == [ids[second]]
+
+
+def test_the_golden_example_in_the_docs():
+    page = (Path(__file__).parents[3] / "docs" / "motion.md").read_text(encoding="utf-8")
+    text, table = page.partition("### Golden vectors")[2].split("```")[1:3]
+    rows = re.findall(r"\| (\d) \| (\d) \| `(\w+)` \| (.*) \|", table)
+    assert len(rows) == 4
+    for poses in decode(text), twin.decode(text):
+        for window, frame, joint, position in rows:
+            found = poses[int(window), int(frame), H36M17.joints.index(joint)]
+            np.testing.assert_allclose(found, np.array(position.split(", "), float), atol=1e-5)
