@@ -28,12 +28,13 @@ parser.add_argument("--captions", type=Path, help="a table of video_id and text"
 parser.add_argument("--prompt", action="append", help="may be given several times")
 parser.add_argument("--samples", type=int, default=10, help="of each prompt")
 parser.add_argument("--windows", type=int, default=10, help="of each sample, of 8 frames each")
-parser.add_argument("--steps", type=int, default=2000, help="of training")
+parser.add_argument("--steps", type=int, default=1200, help="of training")
 parser.add_argument("--output-dir", type=Path, default=Path("outputs/example"))
 options, run_flags = parser.parse_known_args()
 out = options.output_dir
 torch.manual_seed(0)
 transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
 
 
 def command(*words: object) -> None:
@@ -46,6 +47,7 @@ if options.tracks is None:
     write_corpus(out / "demo")
     options.tracks, options.captions = out / "demo/tracks", out / "demo/captions.csv"
     run_flags += ["--units", "m", "--up", "+y", "--fps", "30"]
+run_flags += ["--overwrite", "--prune"]  # an earlier example may have had other tracks
 inputs = ["--input-dir", options.tracks] if options.tracks.is_dir() else [options.tracks]
 command("run", *inputs, "--output-dir", out / "tokens", "--method", "motion", *run_flags)
 captions = ["--captions", options.captions] if options.captions else []
