@@ -72,7 +72,7 @@ def export_text(
 ) -> Published:
     require_outside_runs(output_dir, out)
     run = TokenRun.open(out)
-    form = _Lines(tokenizer and TokenizerIds(tokenizer, run.layout))
+    form = _Lines(TokenizerIds(tokenizer, run.layout) if tokenizer else None)
     corpus, written = Corpus(run, options), Written()
 
     def write(folder: Path) -> None:

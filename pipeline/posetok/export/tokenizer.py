@@ -55,7 +55,7 @@ def load_tokenizer(name_or_dir: str) -> Any:
     return tokenizer
 
 
-def _merged(tokenizer: Any, tags: tuple[str, ...]) -> Any:
+def _merged(tokenizer: Any, tags: list[str]) -> Any:
     added_token = import_extra("tokenizers", "tokenizer").AddedToken
     # lstrip makes the space before a tag a part of it. A tag that the base has keeps its id.
     tokenizer.add_tokens(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -68,9 +68,9 @@ class Cutter:
         surroundings = [self.template.around(each) for each in captions]
         prose = max(self.count_prose(*each) for each in surroundings) if self.max_tokens else 0
         rows = np.flatnonzero(covered)
-        for run in np.flatnonzero(np.logical_or.reduceat(covered, [first for first, _ in runs])):
-            offset, run_stop = runs[run]
-            inside = rows[slice(*np.searchsorted(rows, runs[run]))] - offset
+        is_touched = np.logical_or.reduceat(covered, [first for first, _ in runs])
+        for offset, run_stop in compress(runs, is_touched.tolist()):
+            inside = rows[rows.searchsorted(offset) : rows.searchsorted(run_stop)] - offset
             texts = track.texts[offset:run_stop]
             start = offset + int(inside[0])
             for windows in self._pieces(track.name, texts, (inside[0], inside[-1] + 1), prose):

@@ -126,7 +126,7 @@ def export_megatron(
             write_index(prefix, form.dtype, np.concatenate([each.lengths for _, each in pieces]))
 
     def validate(staged: Path) -> Figures:
-        figures = {}
+        figures: Figures = {}
         for split, side in sides.items():
             facts = [each for _, each in written.pieces[split]]
             counts = {name: written.counts[f"{split}/{name}"] for name in ("documents", "windows")}

@@ -22,7 +22,8 @@ class TagTable:
         if rows.null_count:
             tag = tags.values.filter(rows.is_null())[0].as_py().decode()
             raise DataError(f"the run holds {tag[:40]}, which is not in its method's vocabulary")
-        return np.split(self._ids.take(np.from_dlpack(rows)), np.from_dlpack(tags.offsets)[1:-1])
+        ids = self._ids.take(np.asarray(np.from_dlpack(rows), np.int32))
+        return np.split(ids, np.from_dlpack(tags.offsets)[1:-1].tolist())
 
 
 def _strings(texts: Sequence[str]) -> pa.Array:
