@@ -1,19 +1,19 @@
 """`posetok export megatron` against encoding the same text with the tokenizer.
 
 Both are whole processes on one core, start-up included, and are timed by the CPU time they use.
+Start-up is the time for a run of one window.
 """
 
 import json
-import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 import numpy as np
 
-from measure import DECLARED, POSETOK, measure
+from measure import DECLARED, POSETOK, Cost, measure
 from posetok.pose.synthetic import synthetic_motion
 
 VIDEOS = 100
@@ -34,41 +34,53 @@ with target.open("wb") as file:
 """
 
 
-def cpu_seconds(command: Sequence[object]) -> tuple[float, float]:
-    """And the peak memory in MB."""
-    before = sum(os.times()[2:4])
-    cost = measure(command)
-    return sum(os.times()[2:4]) - before, cost.peak_mb
-
-
-def compare(work: Path, base: str, method: str) -> None:
-    tokenizer, prefix = work / f"{method}-tokenizer", work / method
-    flags = ["--method", method, "--output-dir"]
-    measure([*POSETOK, "export", "tokenizer", "--base", base, *flags, tokenizer])
+def costs(tracks: Path, tokenizer: Path, method: str) -> Iterator[tuple[str, int, Cost, Cost]]:
+    """For each format: the number of ids, the baseline's cost and the export's."""
+    prefix, their_ids = tracks.with_name("poses"), tracks.with_name("ids")
     for format_ in ("jsonl", "parquet"):
-        out = work / f"{method}-{format_}"
-        source = ["--input-dir", work / "tracks", *DECLARED, "--format", format_]
-        measure([*POSETOK, "run", *source, *flags, out], cores=2)
+        out = Path(f"{tracks}-{method}-{format_}")
+        flags = ["--input-dir", tracks, *DECLARED, "--method", method, "--format", format_]
+        measure([*POSETOK, "run", *flags, "--output-dir", out], cores=2)
         if format_ == "jsonl":
-            theirs, _ = cpu_seconds([sys.executable, "-c", BASELINE, out, tokenizer, work / "ids"])
-        export = ["export", "megatron", out, "--tokenizer", tokenizer, "--output-prefix", prefix]
-        ours, peak_mb = cpu_seconds([*POSETOK, *export])
+            theirs = measure([sys.executable, "-c", BASELINE, out, tokenizer, their_ids])
+        flags = ["--tokenizer", tokenizer, "--output-prefix", prefix]
+        ours = measure([*POSETOK, "export", "megatron", out, *flags])
 
         sidecar = json.loads(Path(f"{prefix}.json").read_bytes())
         ids = np.fromfile(f"{prefix}.bin", sidecar["dtype"])
-        if not np.array_equal(ids[ids != sidecar["eod_id"]], np.fromfile(work / "ids", np.int32)):
+        if not np.array_equal(ids[ids != sidecar["eod_id"]], np.fromfile(their_ids, np.int32)):
             sys.exit("the ids differ from the tokenizer's")
-        cells = f"{len(ids):,} | {theirs:.1f} s | {ours:.1f} s | {theirs / ours:.1f}x"
-        print(f"| {method}, {format_} | {cells} | {peak_mb:.0f} MB |", flush=True)
+        yield format_, len(ids), theirs, ours
+
+
+def compare(work: Path, base: str, method: str) -> None:
+    tokenizer = work / f"{method}-tokenizer"
+    flags = ["--base", base, "--method", method, "--output-dir", tokenizer]
+    measure([*POSETOK, "export", "tokenizer", *flags])
+    for (*_, their_start, our_start), (format_, ids, theirs, ours) in zip(
+        list(costs(work / "tiny", tokenizer, method)),
+        costs(work / "tracks", tokenizer, method),
+        strict=True,
+    ):
+        whole = theirs.cpu_seconds / ours.cpu_seconds
+        further = (theirs.cpu_seconds - their_start.cpu_seconds) / (
+            ours.cpu_seconds - our_start.cpu_seconds
+        )
+        times = (f"{cost.cpu_seconds:.1f} s" for cost in (theirs, ours, our_start))
+        cells = f"{ids:,} | {' | '.join(times)} | {whole:.1f}x | {further:.1f}x"
+        print(f"| {method}, {format_} | {cells} | {ours.peak_mb:.0f} MB |", flush=True)
 
 
 @click.command(help=__doc__)
 @click.option("--base", default="openai-community/gpt2", show_default=True)
 @click.option("--windows", default=200_000, show_default=True)
-@click.option("--method", "methods", multiple=True, default=["curvature", "compact"])
+@click.option("--method", "methods", multiple=True, default=["curvature", "compact", "motion"])
 def main(base: str, windows: int, methods: tuple[str, ...]) -> None:
-    print("| run | ids | tokenizer | export | speed-up | peak memory |\n|---|---|---|---|---|---|")
+    times = "tokenizer | export | its start-up | speed-up | after start-up"
+    print(f"| run | ids | {times} | peak memory |\n{'|---' * 8}|")
     with tempfile.TemporaryDirectory() as work:
+        Path(work, "tiny").mkdir()
+        np.save(Path(work, "tiny/0.npy"), synthetic_motion(8, 0))
         (tracks := Path(work, "tracks")).mkdir()
         for video in range(VIDEOS):
             np.save(tracks / f"{video:03}.npy", synthetic_motion(windows // VIDEOS * 8, video))
