@@ -112,7 +112,8 @@ class Array:
         from submitit.slurm.slurm import _make_sbatch_string
 
         command = f"{self._python()} -u -m submitit.core._submit {shlex.quote(str(self.log_dir))}"
-        parameters = self._parameters(tasks) | {"map_count": tasks if tasks > 1 else None}
+        parameters = self._parameters(tasks)
+        parameters["map_count"] = tasks if tasks > 1 else None
         return _make_sbatch_string(command, self.log_dir, **parameters)
 
     def _python(self) -> str:

@@ -69,7 +69,7 @@ def _settled_survey(out: Path, plan: Plan, queue: Queue) -> Survey:
 
     def missing() -> list[Path | None]:
         absent = (f.subject for state in late for f in state.findings if f.kind == "missing")
-        for folder in {Path(path).parent for path in (receipt_path(out, 0), *absent)}:
+        for folder in {Path(path).parent for path in (str(receipt_path(out, 0)), *absent)}:
             refresh(folder)
         late[:] = filter(_may_be_late, [examine(survey.job, state.shard) for state in late])
         return [queue.last_log(out, state.shard.index) for state in late]
