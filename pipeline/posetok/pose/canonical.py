@@ -52,7 +52,7 @@ def made_canonical(
         if len(batch.poses) and _is_clearly_canonical(batch.poses, body):
             yield batch
             continue
-        wrong = _lengths(batch.poses, body)[1].any(axis=1)
+        wrong = np.asarray(_lengths(batch.poses, body)[1].any(axis=1))
         rows = wrong.any(axis=1)
         if rows.any():
             poses = batch.poses.copy()

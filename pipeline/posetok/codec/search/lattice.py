@@ -31,7 +31,7 @@ def place(c: Curve, knot: int, time: int, point: int) -> None:
 def neighbour(c: Curve, point: int, which: int) -> int:
     """One of NEIGHBOURS points next to this one, or itself where there is none."""
     if c.radius > 0:
-        return np.int64(c.grid_neighbours[at(c.first_row + point), at(which)])
+        return np.int64(c.grid_neighbours[at(c.first_row + point), at(which)])  # type: ignore[return-value]
     if which >= 6:
         return point
     shift, direction = 8 * (which >> 1), 2 * (which & 1) - 1

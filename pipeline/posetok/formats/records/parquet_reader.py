@@ -46,7 +46,7 @@ def read_frames(
         for owner, rows in _video_rows(file, video_id, span):
             poses = _dense(rows["joints"])
             if poses is None or poses.shape[1:] != (len(body.joints), 3):
-                refuse_other_body("frames", np.shape(poses)[1:], body)
+                refuse_other_body("frames", () if poses is None else poses.shape[1:], body)
                 raise DataError(
                     f"`joints` is not {len(body.joints)} by 3 numbers. "
                     "Write it with `posetok clean`"

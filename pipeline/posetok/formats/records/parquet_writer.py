@@ -1,5 +1,6 @@
 """Blocks of many videos as one Parquet file."""
 
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -118,7 +119,7 @@ def _frame_columns(blocks: list[Frames]) -> dict[str, pa.Array]:
     return columns | _channel_column(blocks)
 
 
-def _channel_column(blocks: list[Frames] | list[Windows]) -> dict[str, pa.Array]:
+def _channel_column(blocks: Sequence[Frames | Windows]) -> dict[str, pa.Array]:
     """A channel is null in the blocks that lack it."""
     nested = [channels.nested_channels(block) for block in blocks]
     arrays = [{name: _nested(values) for name, values in each.items()} for each in nested]
