@@ -108,11 +108,3 @@ for method in METHODS:
 print("numba" in sys.modules)
 """
     assert python(code) == "False" or python(code) == "False"
-
-
-def test_the_build_for_any_cpu_gives_the_pinned_output():
-    tests = Path(__file__).with_name("test_search.py")
-    code = (
-        "import sys, pytest; sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', sys.argv[1]]))"
-    )
-    assert "2 passed" in python(code, f"{tests}::test_output_is_pinned", NUMBA_CPU_NAME="generic")

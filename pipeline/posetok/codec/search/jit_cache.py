@@ -91,9 +91,9 @@ def _places() -> list[Path]:
 
 @cache
 def _target() -> tuple[str, str, str]:
-    """The system, CPU and CPU features that numba compiles for."""
+    """The system, CPU and features that code is emitted for. Commands and calls share a build."""
     import llvmlite.binding as llvm
 
-    cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    cpu = os.environ.get("NUMBA_CPU_NAME") or "generic"
     features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
     return llvm.get_process_triple(), cpu, os.environ.get("NUMBA_CPU_FEATURES", features)
