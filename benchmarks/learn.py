@@ -187,7 +187,7 @@ def prepared(path: Path, units: str) -> dict[str, Any]:
 
 def table(results: dict[str, list[dict[str, Any]]]) -> str:
     """Means over the seeds, with half of their range."""
-    columns = list(max((trials[0] for trials in results.values()), key=len))
+    columns = max((list(trials[0]) for trials in results.values()), key=len)
     lines = [f"| | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns)]
     for name, trials in results.items():
         cells = []

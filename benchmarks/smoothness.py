@@ -58,8 +58,8 @@ def main(tracks: Path, units: str, every: int) -> None:
         for name, result in results.items():
             for figure, values in result.items():
                 found[name][figure].append(values.ravel())
-    for name, result in found.items():
-        means = (f"{figure} {np.concatenate(parts).mean():.2f}" for figure, parts in result.items())
+    for name, pooled in found.items():
+        means = (f"{figure} {np.concatenate(parts).mean():.2f}" for figure, parts in pooled.items())
         click.echo(f"{name}: {'; '.join(means)}")
 
 

@@ -79,7 +79,8 @@ def tokenize(
         track = array_track(track, video_id, config.source, tally, config.body)
     check_token_settings(config)
 
-    encoder, records = Encoder(config.tokens, config.window.frames), []
+    encoder = Encoder(config.tokens, config.window.frames)
+    records: list[dict[str, Any]] = []
     misses = clipped = 0
     for batch in STAGES["run"].apply([track], config, tally):
         encoded = encoder.encode([batch])
@@ -94,11 +95,11 @@ def tokenize(
 
 
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
-    dotted = {}
+    dotted: dict[str, Any] = {}
     for name, value in settings.items():
         if name in _TABLES and isinstance(value, Mapping):
             dotted |= {f"{name}.{key}": each for key, each in value.items()}
-        elif name in _KEYS or name in _KEYS.values() or name in SETTINGS or name == "config":
+        elif name in _KEYS or name in SETTINGS or name == "config":
             dotted[_KEYS.get(name, name)] = value
         else:
             close = difflib.get_close_matches(name, _KEYS, n=1)

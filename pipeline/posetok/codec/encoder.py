@@ -52,12 +52,12 @@ class Encoder:
         reach = self.grammar.reach_m
         clipped = np.concatenate([(np.abs(b.poses) > reach).sum(axis=(1, 2, 3)) for b in batches])
         bound = self.settings.bound_mm
-        errors = fitted.measure() if measure or bound else (None, None)
+        errors, source_errors = fitted.measure() if measure or bound else (None, None)
         misses = 0
-        if bound and errors[0] is not None:
-            misses = int((errors[0].max(axis=(1, 2)).astype(np.float64) > bound).sum())
-        counts = np.diff(fitted.offsets)
-        return Encoded(texts, counts, fitted.is_knot, clipped, *errors, misses, fitted.side_columns)
+        if bound and errors is not None:
+            misses = int((errors.max(axis=(1, 2)).astype(np.float64) > bound).sum())
+        counts, sides = np.diff(fitted.offsets), fitted.side_columns
+        return Encoded(texts, counts, fitted.is_knot, clipped, errors, source_errors, misses, sides)
 
     def measure(self, batches: list[Windows]) -> Errors:
         """The errors alone, for a sample of windows that stand alone."""

@@ -23,7 +23,7 @@ def parse_json(data: bytes, first_line: int = 1) -> Any:
     """JSON as Python writes it, which is with NaN and Infinity."""
     try:
         return msgspec.json.decode(data)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         pass  # The standard parser is slower, but it takes those two and says where a fault is.
     try:
         return json.loads(data.decode("utf-8-sig").rstrip())

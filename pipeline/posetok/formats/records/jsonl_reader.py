@@ -85,7 +85,7 @@ def _whole_number(record: dict[str, Any], key: str, number: int) -> int:
         return msgspec.convert(
             int(value) if isinstance(value, str) else value, _Int64, strict=False
         )
-    except ValueError as error:
+    except (msgspec.ValidationError, ValueError) as error:
         raise line_error(number, f"`{key}` is {value!r:.40}, not a whole number") from error
 
 

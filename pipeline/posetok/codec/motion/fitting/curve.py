@@ -71,7 +71,8 @@ WORK = np.dtype(
     align=True,
 )
 
-Tables = Work = Any
+Tables = Any
+Work = Any
 
 sin_cos = kernel(constants.sin_cos)
 angle_of = kernel(constants.angle_of)

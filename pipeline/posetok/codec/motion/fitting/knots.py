@@ -37,7 +37,7 @@ def fit_curve(t: Tables, w: Work, row: NDArray[np.int32], keep: bool) -> bool:
         w.count = 0
         while w.count < w.frames and row[w.count + 1] != NO_KNOT:
             w.count += 1
-            _put(t, w, w.count, np.int64(row[w.count]))
+            _put(t, w, w.count, ZERO + row[w.count])
         w.penalty = miss
         if trace(w, ZERO, w.count) < miss:
             best, best_count = 0.0, _remember(w)

@@ -144,11 +144,11 @@ def token_ids(
     def numbered(role: Role, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
         return words.id_of(role, -MAX_TURN) + MAX_TURN + numbers
 
-    marks = [words.id_of(Role.START), numbered(Role.RESUME, windows["leap_turn"])]
+    marks: list[Any] = [words.id_of(Role.START), numbered(Role.RESUME, windows["leap_turn"])]
     lift = words.id_of(Role.LIFT, -MAX_LIFT) + MAX_LIFT + lifts - (lifts > 0)
     lift = np.where(lifts, lift, NO_TOKEN)
     height = spelled(places[:, HEIGHT, 0])[:, 0]
-    keyframes = np.column_stack(
+    keyframes: NDArray[Any] = np.column_stack(
         [
             np.full(count, words.header_id(places.shape[2] - 1)),
             np.select([kinds == START, kinds == RESUME], marks, NO_TOKEN),

@@ -30,7 +30,7 @@ from posetok.codec.motion.fitting.curve import (
     sin_cos,
 )
 from posetok.codec.motion.fitting.pelvis import fit_pelvis
-from posetok.codec.search.jit import entry, kernel
+from posetok.codec.search.jit import ZERO, entry, kernel
 
 # The floor follows when the lowest joint stays this far above it, or gets this far below it.
 ABOVE_FLOOR_MM, BELOW_FLOOR_MM = 600.0, 300.0
@@ -124,7 +124,7 @@ def _leap(t: Tables, w: Work, window: Work, pose: NDArray[np.float64]) -> bool:
         if math.sqrt(x * x + z * z) < 0.75 * t.ring_steps[GROUND]:
             return abs(window.lowest - w.position[1]) < MAX_LIFT * LIFT_MM
         window.leap[step] = place = nearest(
-            t, np.int64(GROUND), x * cos - z * sin, 0.0, x * sin + z * cos
+            t, ZERO + GROUND, x * cos - z * sin, 0.0, x * sin + z * cos
         )
         w.position[0] += t.places[place, 0] * cos + t.places[place, 2] * sin
         w.position[2] += t.places[place, 2] * cos - t.places[place, 0] * sin

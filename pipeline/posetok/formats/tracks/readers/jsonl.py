@@ -54,7 +54,7 @@ def _long_line(line: bytes, number: int) -> Table | None:
     try:
         fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
         return Table({name: _column(value) for name, value in fields.items()}, [number])
-    except (ValueError, pa.ArrowException, OverflowError, RecursionError):
+    except (msgspec.DecodeError, ValueError, pa.ArrowException, OverflowError, RecursionError):
         return None
 
 
