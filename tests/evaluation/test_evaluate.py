@@ -79,5 +79,7 @@ def test_another_body_or_nothing_is_refused(run, tmp_path):
     grammar = posetok.grammar("motion", body="smpl22")
     (path := tmp_path / "a.txt").write_text(grammar.text(grammar.sample_windows(1)[0]))
     assert "same --body" in support.posetok("evaluate", path, "--real", run, expect=1).stderr
+    (rows := tmp_path / "a.jsonl").write_text('{"text": null}')
+    assert "line 1" in support.posetok("evaluate", rows, "--real", run, expect=1).stderr
     path.write_text("")
     assert "no tokens" in support.posetok("evaluate", path, "--real", run, expect=1).stderr

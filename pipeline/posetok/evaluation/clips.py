@@ -14,7 +14,7 @@ from posetok.codec.grammar import Grammar
 from posetok.decoding.sources import named, token_sources
 from posetok.errors import DataError
 from posetok.evaluation.scores import SECONDS, Poses
-from posetok.formats.json_text import json_lines, parse_record
+from posetok.formats.json_text import json_lines, line_error, parse_record
 from posetok.formats.records.read import record_kind
 from posetok.pose.body import FPS
 
@@ -62,10 +62,15 @@ def generated_clips(path: Path) -> Clips:
             return decoded_clips(_unbroken(records))
     with named(path):
         if ".jsonl" in path.suffixes:
-            rows = (parse_record(line, number, "text") for number, line in json_lines(path))
-            return decoded_clips([row["text"]] for row in rows)
+            return decoded_clips([_text_of(line, number)] for number, line in json_lines(path))
         with path.open(encoding="utf-8-sig", errors="replace") as lines:
             return decoded_clips([line] for line in lines if not line.isspace())
+
+
+def _text_of(line: bytes, number: int) -> str:
+    if not isinstance(text := parse_record(line, number, "text")["text"], str):
+        raise line_error(number, f"`text` is {text!r:.40}, not text")
+    return text
 
 
 def real_clips(path: Path) -> Clips:

@@ -67,6 +67,17 @@ def test_a_missing_record(records, lost):
     assert whole(decode(kept, strict=False)) == expected
 
 
+@pytest.mark.parametrize("bad", ["<junk>", "the", "<pelvis_h100", "<pelvis_junk>"])
+def test_a_spoiled_first_token_is_a_fault(records, bad):
+    spoiled = {**records[3], "token_str": f"{bad} {records[3]['token_str'].partition(' ')[2]}"}
+    kept = [*records[:3], spoiled, *records[4:20]]
+    as_text = [" ".join(record["token_str"] for record in kept)] if "pelvis" in bad else []
+    for tokens in kept, *as_text:
+        with pytest.raises(DataError, match=r"window 3.*is not a token"):
+            decode(tokens)
+        assert whole(decode(tokens, strict=False)) == [not 3 <= row < 16 for row in range(20)]
+
+
 def test_another_video_does_not_continue_the_last(records):
     other = [{**record, "video_id": "other"} for record in records]
     np.testing.assert_array_equal(decode(records + other)[len(records) :], decode(records))

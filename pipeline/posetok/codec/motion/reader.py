@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from posetok.codec.grammar import Grammar
+from posetok.codec.grammar import AGENT_OPEN, Grammar
 from posetok.codec.motion.constants import VERSION
 from posetok.codec.motion.curves import evaluate
 from posetok.codec.motion.playhead import Playhead
@@ -30,6 +30,14 @@ _TURN = r"<pelvis_turn_[^<>\s]*>"
 _MARKS = r"<pelvis_(?:start|no_travel|(?:turn|resume|floor)_[^<>\s]*)>"
 _TOKEN = rf"{_ANY_HEADER}|{_MARKS}|<(?:{_JOINT})_(?:[hr]\d|a-?\d)[^<>\s]*>"
 _REST_OF_WINDOW = rf"(?:[^<]++|(?!{_TURN}|{_ANY_HEADER})<)*+(?:{_TURN})?"
+_LOOK_BACK = 200
+_ALMOST_A_TOKEN = re.compile(rf"<(?:{_JOINT})_[^<\s]*(?=\s*$)")
+
+
+def _spoiled_start(before: str, is_record: bool) -> list[str]:
+    """What may have been a window's first token. In plain text, anything else may stand there."""
+    before = before.rpartition(AGENT_OPEN)[2]
+    return (TAG_OR_WORD if is_record else _ALMOST_A_TOKEN).findall(before)[-1:]
 
 
 class MotionReader(TextReader):
@@ -59,9 +67,16 @@ class MotionReader(TextReader):
         self._passage = section.passage
         record = (section.passage.record or {}) if is_new else {}
         missing = self._follow(record)
+        text, start = section.passage.text, section.start
+        end = 0 if is_new else start
         for match in self._windows.finditer(section.text):
+            before = text[max(end, start + match.start() - _LOOK_BACK) : start + match.start()]
+            end = start + match.end()
+            lead = _spoiled_start(before, "window_id" in record)
             try:
-                yield self._window(without_separator(match[0]), match.start(), record, missing)
+                yield self._window(
+                    lead, without_separator(match[0]), match.start(), record, missing
+                )
             except DataError as error:
                 raise DataError(f"{section.passage.label or 'the text'}: {error}") from error
             if self._next_id is not None and self._playhead:
@@ -85,7 +100,7 @@ class MotionReader(TextReader):
             f"a record is missing or out of order: expected window_id {expected}, got {window_id}"
         )
 
-    def _window(self, text: str, start: int, record: Any, missing: str) -> Parsed:
+    def _window(self, lead: list[str], text: str, start: int, record: Any, missing: str) -> Parsed:
         tokens = TAG_OR_WORD.findall(text)
         while not self.any_token.match(tokens[-1]):  # prose after a window that is cut short
             tokens.pop()
@@ -106,6 +121,8 @@ class MotionReader(TextReader):
         grammar, restore = playhead.grammar, None
         if is_keyframe and self.restore:
             restore = read_restore(record.get("restore"), grammar.body)
+        lead = [] if is_keyframe else lead
+        tokens = lead + tokens
         resolved, valid, faults = playhead.advance(tokens, bool(is_keyframe), restore)
         mark = (
             vocabulary(grammar.body).by_token.get(tokens[1]) if is_keyframe and tokens[1:] else None
@@ -114,7 +131,9 @@ class MotionReader(TextReader):
             faults.insert(0, (0, missing))
         placed = []
         if faults:
-            starts = [start + tag.start() for tag in TAG_OR_WORD.finditer(text)]
+            starts = [start] * len(lead) + [
+                start + tag.start() for tag in TAG_OR_WORD.finditer(text)
+            ]
             placed = [Fault(starts[min(at, len(tokens) - 1)], None, why) for at, why in faults]
         return Parsed(
             grammar, FPS, evaluate if any(valid) else None, resolved, valid, placed, start
