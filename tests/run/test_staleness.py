@@ -147,3 +147,20 @@ def test_a_persons_video_is_known_after_every_stage(tracks, tmp_path):
         run(tracks, tmp_path / command, command=command)
         tracks = tmp_path / command
         assert survey.finished_run(tracks).people == {"duet_0": "duet", "duet_1": "duet"}
+
+
+@pytest.fixture
+def chain(tracks, tmp_path):
+    folders = [tmp_path / name for name in ("clean", "window", "tokenize")]
+    for source, folder in zip([tracks, *folders], folders, strict=False):
+        run(source, folder, command=folder.name)
+    return folders
+
+
+def test_a_changed_track_shows_two_stages_down(tracks, chain):
+    np.save(tracks / "v01.npy", motion(16, 9))
+    for folder in chain:
+        findings = as_json("check", chain[-1], expect=1)["findings"]
+        assert findings[0]["kind"] in ("incomplete_inputs", "changed_input")
+        posetok("retry", folder)
+    posetok("check", chain[-1])

@@ -15,7 +15,7 @@ from posetok.formats.tracks.folder import choose_tracks
 from posetok.formats.tracks.read import track_stem
 from posetok.run.config import Config
 from posetok.run.planning.file_list import NoInputsError, anchored, named_paths
-from posetok.run.planning.upstream import Upstream, survey_upstream
+from posetok.run.planning.upstream import Upstream, survey_upstream, upstreams_of
 from posetok.run.planning.walk import walk
 from posetok.run.stages import Stage
 from posetok.run.state.plan import Plan, PlannedInput, id_key
@@ -85,11 +85,14 @@ def list_again(out: Path, plan: Plan) -> Listing:
             named = anchored(named_paths(config.input), source.get(STARTED_IN), known)
             if named or not config.input.file_list:
                 listings.append(list_inputs(plan.stage, config, named))
+    upstreams = [upstream for listing in listings for upstream in listing.upstreams]
+    # Inputs that were given as arguments are in no stored source.
+    upstreams += upstreams_of(plan, {upstream.folder for upstream in upstreams})
     return Listing(
         _unique(known.get(m.path, m) for listing in listings for m in listing.members),
         tuple(folder for listing in listings for folder in listing.folders),
         {path: why for listing in listings for path, why in listing.unreadable.items()},
-        tuple(upstream for listing in listings for upstream in listing.upstreams),
+        tuple(upstreams),
         from_command=False,
     )
 
