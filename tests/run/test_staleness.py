@@ -164,3 +164,18 @@ def test_a_changed_track_shows_two_stages_down(tracks, chain):
         assert findings[0]["kind"] in ("incomplete_inputs", "changed_input")
         posetok("retry", folder)
     posetok("check", chain[-1])
+
+
+def test_an_output_lost_from_an_earlier_stage_is_missing_not_deleted(tracks, chain, out):
+    frames, windows, tokens = chain
+    posetok("window", *frames.glob("*.jsonl"), "--output-dir", out)
+    before = [outputs(folder) for folder in (windows, tokens, out)]
+    (frames / "v01_frames.jsonl").unlink()
+    assert "v01_frames.jsonl: it is gone" in run(frames, windows, command="window", expect=1).stdout
+    for folder in (tokens, out):
+        posetok("retry", folder, expect=1)
+    assert [outputs(folder) for folder in (windows, tokens, out)] == before
+    (tracks / "v01.npy").unlink()
+    for folder in chain:
+        posetok("retry", folder)
+    assert sorted(outputs(tokens)) == ["v00_tokens.jsonl", "v02_tokens.jsonl"]

@@ -37,6 +37,10 @@ class Listing:
     def searched(self, path: str) -> bool:
         return path.startswith(self.folders)
 
+    def is_awaited(self, path: str) -> bool:
+        """Whether it lies in an unfinished run, which may yet write it again."""
+        return any(path.startswith(f"{u.folder}/") for u in self.upstreams if not u.finished)
+
     @property
     def gaps(self) -> dict[str, str]:
         """The places that may have more inputs than were found, and why."""

@@ -33,7 +33,8 @@ def reconcile(
         leaving = pruned + _out_of_reach(unnamed)
     else:
         vanished = set(unnamed) - set(present)
-        leaving = _deleted(vanished, [*staying.values(), *new], len(old))
+        deleted = _deleted(vanished, [*staying.values(), *new], len(old))
+        leaving = [member for member in deleted if not listing.is_awaited(member.path)]
     for member in leaving:
         del staying[member.id]
 
