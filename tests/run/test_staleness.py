@@ -179,3 +179,14 @@ def test_an_output_lost_from_an_earlier_stage_is_missing_not_deleted(tracks, cha
     for folder in chain:
         posetok("retry", folder)
     assert sorted(outputs(tokens)) == ["v00_tokens.jsonl", "v02_tokens.jsonl"]
+
+
+@pytest.mark.parametrize("flag", ["--presence-dir", "--fps-json"])
+def test_leaving_out_a_runs_side_files_is_warned_of(tracks, out, tmp_path, flag):
+    (folder := tmp_path / "presence").mkdir()
+    np.save(folder / "v00.npy", np.ones(16))
+    (table := tmp_path / "fps.json").write_text('{"v00": 30}')
+    path = table if flag == "--fps-json" else folder
+    run(tracks, out, flag, path)
+    assert "leaves out" not in run(tracks, out, flag, path).stderr
+    assert f"made with {flag} {path}, which this command leaves out" in run(tracks, out).stderr

@@ -1,5 +1,6 @@
 """Brings the stored plan up to date with a command's inputs and settings."""
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,10 @@ from posetok.run.state.receipts import (
     remove_outputs,
     shards_with_state,
 )
+
+log = logging.getLogger(__name__)
+
+_SIDE_FLAGS = {"fps_json": "--fps-json ", "presence_dir": "--presence-dir "}
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,8 @@ def update_plan(request: Request, store: bool = True) -> Plan:
         changes = differences(stored.recipe, recipe) if stored else []
         if stored and changes:
             _refuse_change(out, stored, request.listing, [] if request.overwrite else changes)
+        if stored and not request.overwrite and request.stage.reads == "tracks":
+            _warn_of_omitted_sides(stored.config, request.config)
         case = _case_of(request, same_recipe=bool(stored and not changes))
         base = stored if stored and case.keeps_shards else blank
         plan, has_shrunk = _next_plan(request, case, base, blank)
@@ -148,6 +155,18 @@ def _refuse_change(out: Path, stored: Plan, listing: Listing, changes: list[str]
             f"{out} was made with other settings:{lines}\n"
             "Add --overwrite to redo it, or use a new --output-dir"
         )
+
+
+def _warn_of_omitted_sides(stored: Config, asked: Config) -> None:
+    """Side files are no part of the recipe, so leaving them out is not refused."""
+    for key, path in stored.side_paths.items():
+        if key not in asked.side_paths:
+            log.warning(
+                "warning: this run was made with %s%s, which this command leaves out, so its "
+                "videos are redone without it. If that is a mistake, add it and run again",
+                _SIDE_FLAGS.get(key, f"--set source.{key}="),
+                path,
+            )
 
 
 def _stored_plan(out: Path, overwrite: bool) -> Plan | None:
