@@ -190,3 +190,19 @@ def test_leaving_out_a_runs_side_files_is_warned_of(tracks, out, tmp_path, flag)
     run(tracks, out, flag, path)
     assert "leaves out" not in run(tracks, out, flag, path).stderr
     assert f"made with {flag} {path}, which this command leaves out" in run(tracks, out).stderr
+
+
+def test_an_input_that_now_fails_is_said_to_have_lost_its_records(tracks, out):
+    run(tracks, out)
+    before, whole = outputs(out), (path := tracks / "v01.npy").read_bytes()
+    (tracks / "new.npy").write_bytes(whole[:200])
+    for size in (200, 20):
+        path.write_bytes(whole[:size])
+        said = run(tracks, out, expect=1).stdout
+        assert f"{path}: it fails now, so its earlier records were removed" in said
+        assert said.count("records were removed") == 1
+        assert "v01_tokens.jsonl" not in outputs(out)
+    path.write_bytes(whole)
+    (tracks / "new.npy").unlink()
+    assert "records were removed" not in run(tracks, out).stdout
+    assert outputs(out) == before

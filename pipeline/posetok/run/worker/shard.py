@@ -20,6 +20,7 @@ from posetok.run.worker.spool import Spool
 from posetok.run.worker.tokenizing import BatchEncoder
 
 _WARNINGS_KEPT = 10
+_RECORDS_REMOVED = "it fails now, so its earlier records were removed. Mend it and run again"
 
 
 def process_shard(job: Job, shard: Shard, killers: dict[str, str]) -> None:
@@ -64,6 +65,8 @@ class _ShardWriter:
             else:
                 with closing(Spool(self._attempt)) as spool:
                     result = self._process(member, spool)
+            if result.outcome == "failed" and self._once_had_records(member):
+                result.warnings = [_RECORDS_REMOVED]
             result.rows = member.rows
             results.append(result)
         self._encoder.finish()
@@ -123,6 +126,11 @@ class _ShardWriter:
             return earlier.outcome == "done"
         names = member.id + self._job.suffix, part_name(self._shard.index)
         return not self._earlier and any(os.path.exists(self._job.out / name) for name in names)
+
+    def _once_had_records(self, member: PlannedInput) -> bool:
+        if not (earlier := self._earlier.get(member.id)):
+            return False
+        return earlier.outcome == "done" or _RECORDS_REMOVED in earlier.warnings
 
     def _is_foreign(self, video_id: str) -> bool:
         name = video_id + self._job.suffix
