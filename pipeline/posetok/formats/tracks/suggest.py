@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.formats.tracks.assemble import mapped, sample_of, small_blocks
@@ -51,6 +52,7 @@ _PRESET_BY_BODY: dict[tuple, str] = {
     ("mediapipe33", "mm", "+z"): "freemocap",
 }
 _USUAL_RATE = 30
+_CLEAR_TRAVEL = 1.0  # metres, for a body of an adult's size
 
 
 def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) -> Iterator[str]:
@@ -81,7 +83,8 @@ def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) 
         check_three_dimensional(sample, physique)
     if physique and (is_told or skeleton):
         yield from explanation(clip, joint_map)
-        flags = _flags(clip, reader, preset, skeleton, physique)
+        travels = _clearly_travels(sample, joint_map, physique)
+        flags = _flags(clip, reader, preset, skeleton, physique, travels)
     else:
         unknown = {"--skeleton": "NAME", "--units": "UNIT", "--up": "AXIS"}
         flags = {"--source": preset} if preset else unknown
@@ -109,13 +112,26 @@ def explanation(clip: Clip, joint_map: JointMap) -> list[str]:
     return [*lines, "joints:", *(f"  {j:{width}} <- {origin}" for j, origin in origins.items())]
 
 
+def _clearly_travels(sample: NDArray, joint_map: JointMap, physique: Physique) -> bool:
+    pelvis = joint_map.positions(sample)[:, 0]
+    pelvis = pelvis[np.isfinite(pelvis).all(axis=1)]  # some are, or there would be no physique
+    return bool(np.linalg.norm(np.ptp(pelvis, axis=0)) > _CLEAR_TRAVEL * physique.size)
+
+
 def _flags(
-    clip: Clip, reader: Reader, preset: str | None, skeleton: str | None, physique: Physique
+    clip: Clip,
+    reader: Reader,
+    preset: str | None,
+    skeleton: str | None,
+    physique: Physique,
+    travels: bool,
 ) -> dict[str, str]:
     upright = physique.uprightness()
     units, up = clip.units or physique.units() or "relative", max(upright, key=upright.__getitem__)
     is_mediapipe = "lfootindex" in map(plain_name, clip.names or ())
-    preset = preset or _PRESET_BY_BODY.get(("mediapipe33" if is_mediapipe else skeleton, units, up))
+    alike = _PRESET_BY_BODY.get(("mediapipe33" if is_mediapipe else skeleton, units, up))
+    if alike and (not travels or PRESETS[alike]["source"].get("travel", True)):
+        preset = preset or alike
     fixed = PRESETS[preset]["source"] if preset else {}
     stated = (*reader.states, *STATED_BY_FILES.get(preset or "", ()))
     assumed_up = fixed.get("up") or (clip.up if "up" in stated else None)
