@@ -334,3 +334,11 @@ def test_real_parameters_agree_with_the_real_model(shared):
 def test_real_travel(shared, name, metres):
     pelvis = read(shared / "data/tracks" / name)["v"].positions[:, 0]
     assert np.linalg.norm(pelvis[-1] - pelvis[0]) == pytest.approx(metres, rel=0.005)
+
+
+@pytest.mark.parametrize(("units", "factor"), [("cm", 100), ("mm", 1000)])
+def test_a_translation_in_a_smaller_unit_is_refused(tmp_path, units, factor):
+    assert_close(read(npz(tmp_path, **SPLIT), units=units)["v"])
+    path = npz(tmp_path, **SPLIT | {"transl": (TRANS + 1) * factor})
+    with pytest.raises(DataError, match=f"transl reaches .* divide it by {factor} "):
+        read(path, units=units)

@@ -19,11 +19,13 @@ from posetok.formats.tracks.arrays.stored import Stored
 from posetok.formats.tracks.clip import Clip
 from posetok.formats.tracks.settings import SourceSettings, parse_rate
 from posetok.formats.tracks.tables.marks import settle_marks
+from posetok.pose.track import METRES_PER_UNIT, Units
 
 Arrays = Mapping[str, Stored]
 
 _RATES = (*PARAMETER_RATES, "fps", "framerate", "frame_rate")
 _BLOCK_FRAMES = 1024
+_FAR_METRES = 20  # few captures go further, and nearly all do in centimetres
 
 
 def named_by(key: str, found: list[Parameters]) -> list[Parameters]:
@@ -88,6 +90,8 @@ def _clips(
     scale = _number(near, folder + PARAMETER_SCALE)
     if scale is not None and not 0 < scale < math.inf:
         raise DataError(f"{PARAMETER_SCALE} is {scale:g}, but it must be a positive number")
+    if path and settings.units in ("cm", "mm"):
+        _check_metres(path, near[path].read(np.float64) / (scale or 1.0), settings.units)
     blocks = _blocks(found, near[path] if path else None, scale or 1.0)
     if (
         exists := near.get(folder + "exist_frames")
@@ -122,6 +126,16 @@ def _check_rows(key: str, array: Stored, frames: int, widths: tuple[int, ...]) -
         raise DataError(
             f"expected {key} to hold {' or '.join(map(str, widths))} numbers for each of the "
             f"pose's {frames:,} frames, got shape {array.shape}. Save them with one length"
+        )
+
+
+def _check_metres(key: str, translation: NDArray, declared: Units) -> None:
+    reach = np.abs(translation[np.isfinite(translation)]).max(initial=0)
+    if reach > _FAR_METRES:
+        raise DataError(
+            f"{key} reaches {reach:g}, but SMPL's translation must be in metres, and --units "
+            f"{declared} does not scale it. If it is in {declared}, divide it by "
+            f"{1 / METRES_PER_UNIT[declared]:g} and save it again. Then give --units m"
         )
 
 
