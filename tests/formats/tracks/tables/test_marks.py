@@ -105,3 +105,29 @@ def test_doubtful_written_times_are_named(save):
         read_one(save(time=[f"01/02/2024 12:00:{n:02}" for n in EVERY]))
     read_one(save(time=[f"14:00:{n / 25:.2f}" for n in EVERY]), tally := Tally(), fps=None)
     assert "time of day" in tally.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [
+        ("sec", lambda n: n / 30),
+        ("sample", int),
+        ("step", int),
+        ("timecode", lambda n: f"00:00:{(n + 20) // 25:02}:{(n + 20) % 25:02}"),
+    ],
+)
+def test_a_jump_in_what_may_be_a_clock_is_a_warning(save, name, spelled):
+    path = save(**{name: list(map(spelled, KEPT))})
+    track = read_one(path, tally := Tally())
+    assert track.times is None
+    [warning] = tally.warnings
+    assert f"line 11, '{name}' jumps" in warning and "_key" in warning
+    read_one(path, tally := Tally(), frame_key="")
+    read_one(save(**{name: list(map(spelled, EVERY))}), tally)
+    assert not tally.warnings
+
+
+def test_counted_footsteps_and_dropped_timecodes_are_no_jumps(save):
+    codes = [f"00:00:59;{n}" for n in range(20, 30)] + [f"00:01:00;{n:02}" for n in range(2, 17)]
+    read_one(save(step=EVERY // 6, sec=EVERY // 20, timecode=codes), tally := Tally())
+    assert not tally.warnings

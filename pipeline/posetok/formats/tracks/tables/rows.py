@@ -29,6 +29,7 @@ from posetok.formats.tracks.tables.gather import Rows, gather
 from posetok.formats.tracks.tables.long import Long, find_long, widen
 from posetok.formats.tracks.tables.lookalikes import Lookalikes
 from posetok.formats.tracks.tables.row_values import Source, frame_rows, has_no_numbers, video_row
+from posetok.formats.tracks.tables.skips import Skips
 from posetok.formats.tracks.tables.table import Table
 from posetok.formats.tracks.tables.wide import Wide, find_wide, maps_by_hand
 from posetok.formats.tracks.text import simple_name
@@ -44,7 +45,7 @@ def table_clips(tables: Iterable[Table], settings: SourceSettings) -> Iterator[C
             notes.update(dict.fromkeys(unused_text_notes(table.columns)))
             yield table
 
-    for clip in gather(_all_rows(watched(), settings), settings):
+    for clip in gather(_all_rows(watched(), settings, notes), settings):
         yield replace(clip, warnings=(*clip.warnings, *notes))
         notes.clear()  # once for the file
 
@@ -68,7 +69,9 @@ def describe_table(tables: Iterable[Table]) -> list[str]:
     return ["no rows"]
 
 
-def _all_rows(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Rows]:
+def _all_rows(
+    tables: Iterable[Table], settings: SourceSettings, notes: dict[str, None]
+) -> Iterator[Rows]:
     tables = iter(tables)
     source: Source | Long = None
     shapes: dict[str, tuple[int, ...]] = {}
@@ -101,11 +104,12 @@ def _all_rows(tables: Iterable[Table], settings: SourceSettings) -> Iterator[Row
                 rows = frame_rows(table, own, settings)
                 yield replace(rows, owners=[(video, subject, fps) for video, _, fps in rows.owners])
     else:
-        lookalikes = Lookalikes(settings)
+        lookalikes, skips = Lookalikes(settings), Skips(settings)
         for table in chain(seen, tables):
             rows = frame_rows(table, source, settings)
             if not _are_placed(rows, settings):
                 lookalikes.check(table, rows.owners)
+                notes.update(dict.fromkeys(skips.warnings(table, rows.owners)))
             yield rows
 
 
