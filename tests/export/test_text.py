@@ -95,6 +95,7 @@ def test_a_range_takes_its_windows_and_the_rest_is_counted(export, out):
         "captions": 7,
         "empty_captions": 1,
         "captions_without_tokens": 2,
+        "captions_beyond_tokens": 0,
         "videos_without_captions": 2,
         "windows_without_captions": 6,
     }
@@ -232,3 +233,8 @@ def test_parts_may_go_to_another_host_and_run_twice(out, pose_tokenizer, tmp_pat
         export_text(out, tmp_path / name, options, pose_tokenizer(), mapper)
         export_megatron(out, pose_tokenizer(), tmp_path / name / "p", options, mapper=mapper)
     assert outputs(tmp_path / "here") == outputs(tmp_path / "there")
+
+
+def test_a_range_in_frames_is_counted(export, out):
+    _, counts = export(out, [("000001", "in frames", 1, 90), ("000001", "a little long", 1, 5)])
+    assert counts["captions_beyond_tokens"] == 1

@@ -98,6 +98,9 @@ class Corpus:
             figures["captions"] = len(self._captions)
             count("empty_captions", "caption", "without text", empty)
             count("captions_without_tokens", "caption", "without tokens", unused)
+            overlong = [c.video_id for c in self._captions if c in written.captions_overlong]
+            fault = "ending far beyond the video's tokens (start and end must be in seconds)"
+            count("captions_beyond_tokens", "caption", fault, overlong)
             bare = written.left_out["without_captions"]
             count("videos_without_captions", "video", "with tokens but no caption", bare)
             figures["windows_without_captions"] = written.counts["windows_without_captions"]

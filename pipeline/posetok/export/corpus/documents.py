@@ -17,6 +17,7 @@ from posetok.formats.captions.caption import Caption
 from posetok.pose.body import FPS
 
 Span = tuple[int, int]  # of windows: the first, and the one after the last
+_FAR_TIMES, _FAR_SECONDS = 2, 2  # a range may well outlast the tokens by a little
 
 
 class Document(NamedTuple):
@@ -59,6 +60,11 @@ class Cutter:
         short_by = max(frames - (last - first), 0) if last > first else 0
         middles = track.window_ids + frames / 2
         return (middles >= first - short_by / 2) & (middles < last + short_by / 2)
+
+    def ends_far_beyond(self, track: TrackTokens, caption: Caption) -> bool:
+        """As a range in frames or milliseconds does."""
+        seconds = (int(track.window_ids[-1]) + self.grammar.window_frames) / FPS
+        return _FAR_TIMES * seconds + _FAR_SECONDS < caption.end < math.inf
 
     def documents(
         self, track: TrackTokens, runs: Sequence[Span], caption: str, covered: NDArray[np.bool_]

@@ -40,6 +40,7 @@ class Written:
     pieces: dict[str, list[tuple[Path, Any]]] = field(default_factory=lambda: defaultdict(list))
     counts: Counter[str] = field(default_factory=Counter)
     captions_used: set[Caption] = field(default_factory=set)
+    captions_overlong: set[Caption] = field(default_factory=set)
     # Tracks that have tokens but gave no document, by the reason.
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
@@ -50,6 +51,7 @@ class Written:
             self.left_out[reason] += names
         self.counts.update(other.counts)
         self.captions_used |= other.captions_used
+        self.captions_overlong |= other.captions_overlong
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class Part:
             if (covered := self.cutter.covered(track, caption)).any():
                 captioned |= covered
                 written.captions_used.add(caption)
+                if self.cutter.ends_far_beyond(track, caption):
+                    written.captions_overlong.add(caption)
                 yield caption.text, covered
         written.counts["windows_without_captions"] += int(np.count_nonzero(~captioned))
         if not captioned.any():
