@@ -139,3 +139,9 @@ def test_clipping_is_not_blamed_on_the_knots(tmp_path):
     np.save(tmp_path / "in/v.npy", synthetic_motion(16, 1) + np.float32([9, 0, 0]))
     text = page(start(tmp_path, 0, "--method", "fit", "--set", "clean.center=false"))
     assert "were clipped" in text and "miss the tolerance" in text and "--max-cps" not in text
+
+
+def test_without_travel_the_second_error_is_said_to_be_from_the_pelvis(tmp_path):
+    out = start(tmp_path, 64, "--method", "motion", "--set", "source.travel=false")
+    assert json.loads(invoke("report", out, "--json"))["carries_travel"] is False
+    assert "No video has travel" in page(out) and "decode --restore" not in page(out)

@@ -16,6 +16,8 @@ def report_figures(survey: Survey) -> dict[str, Any]:
     config, paths = survey.job.config, {member.id: member.path for member in survey.plan.members()}
     sizes = dict(sorted(under(counts, "window_tokens").items(), key=lambda size: int(size[0])))
     encoded = sum(sizes.values())
+    may_travel = sum(figures["videos"].values()) > figures["videos_without_travel"]
+    may_travel = may_travel and config.source.travel
     figures["frames"]["timeline"] = counts["frames.timeline"]
 
     def command(video: Standout | WorstWindow, *flags: str) -> str:
@@ -31,7 +33,8 @@ def report_figures(survey: Survey) -> dict[str, Any]:
     return figures | {
         "recipe": survey.plan.recipe,
         "tolerance_mm": config.tokens.bound_mm if encoded else None,
-        "carries_travel": config.tokens.chosen.grammar.continues,
+        "carries_travel": config.tokens.chosen.grammar.continues and may_travel,
+        "restores": config.tokens.chosen.grammar.continues,
         "tokens_per_window": counts["tokens"] / encoded if encoded else None,
         "windows_by_tokens": sizes,
         "measured_windows": meter.measured_windows,
