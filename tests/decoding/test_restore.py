@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from bvh_reference import Bvh
 from posed import FRAMES, posed
-from posetok import DataError
+from posetok import DataError, UsageError
 from posetok.decoding.api import timeline
 from posetok.pose.body import H36M17, SMPL22
 from support import motion
@@ -90,3 +90,9 @@ def test_tokens_without_side_columns_say_so(run_of):
     for options in ({"restore": True}, {"restore_from": out}):
         with pytest.raises(DataError, match="side column"):
             timeline(out, **options)
+
+
+def test_restore_from_says_what_it_takes(journey):
+    records = list(map(json.loads, (journey[1] / "v_tokens.jsonl").read_bytes().splitlines()))
+    with pytest.raises(UsageError, match=r"restore_from takes the path .* got list"):
+        timeline(records, restore_from=records)

@@ -67,6 +67,12 @@ def timelines(
         opened, up = token_sources(Path(tokens), strict), up or stated_up(Path(tokens))
     person = None
     if restore_from is not None:
+        if not isinstance(restore_from, str | os.PathLike | Track):
+            raise UsageError(
+                "restore_from takes the path of a token file or a track file, or a track from "
+                f"posetok.read; got {type(restore_from).__name__}. To restore records from their "
+                "own side columns, give restore=True"
+            )
         person = person_in(
             restore_from if isinstance(restore_from, Track) else Path(restore_from), {}
         )
