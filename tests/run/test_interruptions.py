@@ -6,11 +6,11 @@ import multiprocessing
 import os
 import random
 import resource
-import shutil
 import signal
 import subprocess
 import sys
 import threading
+from functools import cache
 
 import pytest
 
@@ -78,29 +78,36 @@ def test_a_fault_at_every_step(tmp_path, format_, fault):
     prepare_scanner()
     encode(motion(8, 0))
 
+    def change(source, emptied, deleted):
+        (source / f"v0{emptied}_cleaned.jsonl").write_text("")
+        if deleted:
+            (source / f"v0{deleted}_cleaned.jsonl").unlink()
+
+    @cache
+    def undisturbed(emptied=None, deleted=None):
+        work = tmp_path / f"expected-{emptied}-{deleted}"
+        source = write_windows(work / "in", 4, count=1)
+        if emptied is None or deleted:
+            run(source, work / "out", format_)
+        if emptied is not None:
+            change(source, emptied, deleted)
+            run(source, work / "out", format_)
+        return outputs(work / "out")
+
     chance = random.Random(0)
     for step in itertools.count(1):
-        work = tmp_path / str(step)
-        source, out, expected = (
-            write_windows(work / "in", 4, count=1),
-            work / "out",
-            work / "expected",
-        )
-        run(source, expected, format_)
+        source, out = write_windows(tmp_path / f"in{step}", 4, count=1), tmp_path / f"out{step}"
         # A first run, then one that must replace and remove records, each cut short.
         struck, whole = run(source, out, format_, fault, step)
-        assert not whole or outputs(out) == outputs(expected)
-        (source / f"v0{chance.randrange(2)}_cleaned.jsonl").write_text("")
-        if format_ == "jsonl" or (out / ".posetok" / "plan" / "1").exists():
-            (source / f"v0{chance.randrange(2, 4)}_cleaned.jsonl").unlink()
-        else:
-            shutil.rmtree(expected)
-        run(source, expected, format_)
+        assert not whole or outputs(out) == undisturbed()
+        may_delete = format_ == "jsonl" or (out / ".posetok" / "plan" / "1").exists()
+        changes = chance.randrange(2), chance.randrange(2, 4) if may_delete else None
+        change(source, *changes)
         struck_again, whole = run(source, out, format_, fault, step)
-        assert not whole or outputs(out) == outputs(expected)
+        assert not whole or outputs(out) == undisturbed(*changes)
 
         assert run(source, out, format_)[1]
-        assert outputs(out) == outputs(expected)
+        assert outputs(out) == undisturbed(*changes)
         assert check(out, deep=False).findings == []
         if not struck and not struck_again:
             break

@@ -71,7 +71,7 @@ class Decoded(np.ndarray):
 
     def copy(self, order: Any = "C") -> Any:
         # A view, such as a reshaped one, has the class but not the attributes.
-        return Decoded.joined([self]) if vars(self) else self.poses.copy(order)
+        return Decoded.joined([self]) if vars(self) else self.poses.copy("K")
 
     __copy__ = __deepcopy__ = copy
 
