@@ -128,7 +128,7 @@ for prompt in options.prompt or ["walk", "run", "wave left hand"]:
         logits_processor=[guide],
         max_new_tokens=400 * options.windows,
         do_sample=True,
-        temperature=0.7,
+        temperature=0.3,  # a model this small strays from its prompt when it is freer
         top_k=0,
     )
     texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
