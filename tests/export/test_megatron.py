@@ -145,6 +145,7 @@ def test_an_unfit_tokenizer_is_refused(megatron, out, tiny_base, tmp_path):
 def test_the_end_token_can_be_named(megatron, out, pose_tokenizer, tmp_path):
     folder = shutil.copytree(pose_tokenizer(), tmp_path / "no_eos")
     (folder / "tokenizer_config.json").write_text("{}")
+    (folder / "special_tokens_map.json").unlink(missing_ok=True)  # transformers 4 writes it
     assert "--eod-token" in megatron(out, tokenizer=folder, code=2)
     assert "not a token" in megatron(out, "--eod-token", "<nope>", tokenizer=folder, code=2)
     megatron(out, "--eod-token", "!", tokenizer=folder)
