@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from posetok.formats.tracks.read import read_tracks
-from posetok.formats.tracks.settings import SourceSettings
 from posetok.pose.track import Tally
+from posetok.readers.read import read_tracks
+from posetok.readers.settings import SourceSettings
 
 FRAMES = 3600 * 120
 

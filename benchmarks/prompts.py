@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 import posetok
-from posetok.pose.body import FPS
+from posetok.body.body import FPS
 from tracks import Poses
 
 TRAVELS_M_S = 0.3

@@ -10,9 +10,9 @@ import numpy as np
 
 from posetok.decoding.api import timeline
 from posetok.decoding.upright import upright
-from posetok.formats.records.read import read_tokens
 from posetok.pose.track import METRES_PER_UNIT, Tally, Track
 from posetok.run.state.plan import load_plan
+from posetok.store.read import read_tokens
 from posetok.wording import counted
 
 

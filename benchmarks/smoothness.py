@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import posetok
-from posetok.evaluation.scores import is_planted
-from posetok.pose.body import FPS
+from posetok.body.body import FPS
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Frames, Tally
+from posetok.view.evaluation.scores import is_planted
 
 ANKLES = [posetok.JOINTS.index("l_ankle"), posetok.JOINTS.index("r_ankle")]
 

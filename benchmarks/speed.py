@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 
 import posetok
 from measure import DECLARED, POSETOK, Cost, mean, measure, window_states, write_windows
-from posetok.formats.records.parquet_writer import ParquetWriter
-from posetok.formats.records.read import read_windows
 from posetok.pose.settings import WindowSettings
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally, Windows
+from posetok.store.parquet_writer import ParquetWriter
+from posetok.store.read import read_windows
 from tracks import clean_synthetic
 
 FILES, TINY_FILES = 100, 5000

@@ -7,8 +7,8 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import H36M17
 from posetok.errors import DataError
-from posetok.pose.body import H36M17
 from posetok.pose.canonical import require_canonical
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.geometry import rotated_planes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 from posetok.pose.synthetic import synthetic_motion
 
 

@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 
-from posetok.formats.tracks.read import read_tracks
-from posetok.formats.tracks.settings import SourceSettings
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally
+from posetok.readers.read import read_tracks
+from posetok.readers.settings import SourceSettings
 
 JOINTS = H36M17.joints
 MOTION = synthetic_motion(40, seed=1)

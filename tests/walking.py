@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Frames, Tally, Track, TrackId

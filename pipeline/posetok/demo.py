@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import FPS, H36M17
 from posetok.errors import UsageError
-from posetok.formats.atomic import replacing
-from posetok.pose.body import FPS, H36M17
 from posetok.pose.synthetic import synthetic_motion
+from posetok.store.atomic import replacing
 
 DEMO_FLAGS = f"--units m --up +y --fps {FPS}"
 

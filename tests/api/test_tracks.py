@@ -5,7 +5,7 @@ import pytest
 
 import posetok
 import support
-from posetok.pose.body import SMPL22
+from posetok.body.body import SMPL22
 
 DECLARED = {"units": "m", "up": "+y", "fps": 25}
 TRACK = support.motion(100, 1)

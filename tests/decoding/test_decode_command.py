@@ -7,7 +7,7 @@ from damage import sample_tokens
 from posetok import decode, encode
 from posetok.cli.main import cli
 from posetok.codec import decoder
-from posetok.formats.records.read import read_tokens
+from posetok.store.read import read_tokens
 from support import motion
 
 TEXTS = [" ".join(tokens) for tokens in sample_tokens()]

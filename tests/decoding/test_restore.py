@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from bvh_reference import Bvh
 from posed import FRAMES, posed
 from posetok import DataError, UsageError
+from posetok.body.body import H36M17, SMPL22
 from posetok.decoding.api import timeline
-from posetok.pose.body import H36M17, SMPL22
 from support import motion
 
 

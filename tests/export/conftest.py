@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from posetok.body.body import H36M17
 from posetok.cli.main import cli
-from posetok.pose.body import H36M17
 from posetok.pose.synthetic import synthetic_motion
 
 

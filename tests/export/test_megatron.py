@@ -9,7 +9,7 @@ from posetok.codec.xyz.vocabulary import vocabulary
 from posetok.export.corpus.splits import is_held_out
 from posetok.export.megatron import dataset as megatron_module
 from posetok.export.megatron.indexed import read_index
-from posetok.formats.records.read import read_tokens
+from posetok.store.read import read_tokens
 
 # Each video's unbroken runs. The second video starts where the first would go on.
 RUNS = {"-a b.c": [[0, 8, 16], [32], [48, 56]], "b": [[64, 72]], "歩く": [[0], [16, 24]]}

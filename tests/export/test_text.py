@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import posetok as api
+from posetok.body.body import H36M17
 from posetok.codec.registry import METHODS
 from posetok.export.corpus.options import CorpusOptions
 from posetok.export.corpus.splits import is_held_out
 from posetok.export.megatron.dataset import export_megatron
 from posetok.export.text import export_text
-from posetok.formats.records.read import read_tokens
-from posetok.pose.body import H36M17
 from posetok.pose.synthetic import synthetic_motion
+from posetok.store.read import read_tokens
 from support import outputs
 
 # The first has a gap from 1.6 to 3.2 s.

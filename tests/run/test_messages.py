@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 from support import DECLARED, motion, outputs, posetok, window_lines, write_tracks
 
 

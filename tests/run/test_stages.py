@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import posetok as api
-from posetok.formats.records.read import read_tokens, token_line
 from posetok.pose.track import Windows
 from posetok.run.state.quality import ErrorMeter
 from posetok.run.worker.spool import Spool
+from posetok.store.read import read_tokens, token_line
 from support import DECLARED, as_json, motion, outputs, posetok, write_tracks, write_windows
 
 

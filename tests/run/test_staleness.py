@@ -10,7 +10,7 @@ import pytest
 
 from posetok.executors.local import Local
 from posetok.executors.status import status
-from posetok.formats.tracks.registry import READERS
+from posetok.readers.registry import READERS
 from posetok.run.audit import survey
 from posetok.run.config import load_config
 from posetok.run.launch import start
@@ -95,7 +95,7 @@ def test_a_later_stage_is_not_whole_until_the_earlier_one_is(tracks, tmp_path):
 def test_a_corrected_reader_redoes_only_what_it_reads_differently(
     tracks, out, monkeypatch, compared_here
 ):
-    from posetok.formats.tracks.readers import npy
+    from posetok.readers.readers import npy
 
     run_here(tracks, out)
     before, old_bytes, read_clips, read = stamps(out), outputs(out), npy.read_clips, []

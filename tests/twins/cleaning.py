@@ -4,7 +4,7 @@ from math import ceil, floor
 
 import numpy as np
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 
 
 def clean(positions, frame_numbers, fps, max_gap_frames=5, smooth_frames=5):

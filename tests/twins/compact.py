@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 
 POINTS = {"hip": 1900, "knee": 5000, "ankle": 5000, "spine": 3200, "thorax": 3200, "nose": 1800}
 POINTS |= {"head_top": 1200, "shoulder": 1900, "elbow": 3700, "wrist": 2800}

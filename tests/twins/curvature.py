@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 
 
 def window_text(window, tau_low=0.005, tau_high=0.05, max_cps=8):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 
 
 def decode_window(tokens):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 
-from posetok.pose.body import BODIES
+from posetok.body.body import BODIES
 
 
 def place(body, joint, ring, around):

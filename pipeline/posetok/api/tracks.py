@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 
 from posetok.codec.encoder import Encoder
 from posetok.errors import DataError, UsageError
-from posetok.formats.json_text import parse_json
-from posetok.formats.records.jsonl_writer import block_lines
-from posetok.formats.tracks.read import array_track, read_tracks, require_declarations, track_stem
 from posetok.pose.track import Tally, Track
+from posetok.readers.read import array_track, read_tracks, require_declarations, track_stem
 from posetok.run.config import SETTINGS, Config, load_config
 from posetok.run.stages import STAGES
 from posetok.run.worker.tokenizing import check_token_settings, token_blocks
+from posetok.store.json_text import parse_json
+from posetok.store.jsonl_writer import block_lines
 
 _TABLES = STAGES["run"].settings
 # A keyword is a key of those tables. Where two have the same, or a flag differs, the flag decides.

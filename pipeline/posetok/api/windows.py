@@ -9,11 +9,11 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
 from posetok.codec.decoded import Decoded
 from posetok.codec.decoder import FRAMES_PER_BATCH, decode_text
 from posetok.codec.parsing.passages import Source
 from posetok.errors import DataError, UsageError
-from posetok.pose.body import BODIES, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
 from posetok.pose.track import Axis, Tally, Windows
 
 JOINTS = H36M17.joints

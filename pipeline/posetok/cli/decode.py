@@ -8,9 +8,9 @@ import click
 from posetok.cli.options import debug_option, overrides_from
 
 if TYPE_CHECKING:
+    from posetok.decoding.animation.save import Gaps
     from posetok.decoding.person import Person
     from posetok.decoding.timeline_files import Destination
-    from posetok.formats.animation.save import Gaps
 
 _OUTPUTS, _ANIMATIONS = (".npy", ".bvh", ".trc"), (".gif", ".mp4")
 _WITHOUT_TIMELINE = (".npy", ".gif")
@@ -129,11 +129,11 @@ def _suffix(path: Path, allowed: tuple[str, ...], flag: str) -> str:
 
 
 def _rate(text: str | None) -> float:
-    from posetok.pose.body import FPS
+    from posetok.body.body import FPS
 
     if text is None:
         return FPS
-    from posetok.formats.tracks.settings import parse_rate
+    from posetok.readers.settings import parse_rate
 
     try:
         return parse_rate(text)

@@ -22,7 +22,7 @@ def evaluate(generated: Path, real: Path, as_json: bool) -> None:
     """
     import json
 
-    from posetok.evaluation import compare
+    from posetok.view.evaluation import compare
 
     result = compare.evaluate(generated, real)
     click.echo(json.dumps(result, indent=2) if as_json else "\n".join(compare.table_lines(result)))

@@ -32,8 +32,8 @@ def inspect(
 
     FILE holds tracks, clean frames, windows or tokens. Nothing is written unless asked for.
     """
-    from posetok.inspection.inspect_file import inspect_file
     from posetok.run.state.plan import load_plan
+    from posetok.view.inspection.inspect_file import inspect_file
 
     if run and (options.get("config") or "source.preset" in overrides_from(options)):
         raise click.UsageError("--run gives all the settings. Leave out --config and --source")

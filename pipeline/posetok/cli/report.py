@@ -22,13 +22,13 @@ def report(out: Path, output: Path | None, as_json: bool) -> None:
     """Write a page on the yield and quality of the run in OUT."""
     import json
 
-    from posetok.formats.atomic import replacing
-    from posetok.report.figures import report_figures
-    from posetok.report.page import notices, report_page
-    from posetok.report.preview import preview
     from posetok.run.audit.survey import Survey
     from posetok.run.state.files import state_path
     from posetok.run.state.plan import load_plan
+    from posetok.store.atomic import replacing
+    from posetok.view.report.figures import report_figures
+    from posetok.view.report.page import notices, report_page
+    from posetok.view.report.preview import preview
 
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("the name must end in .html", param_hint="--output")

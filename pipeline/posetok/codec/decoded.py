@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import Body
 from posetok.codec.grammar import Grammar
-from posetok.pose.body import Body
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import MIN_WINDOW_FRAMES
 from posetok.codec.method import Errors, Floats, Search
 from posetok.codec.search.jit_cache import share_between_hosts
 from posetok.codec.settings import TokenSettings
 from posetok.codec.spelling import spelled
-from posetok.pose.body import MIN_WINDOW_FRAMES
 from posetok.pose.canonical import require_canonical
 from posetok.pose.track import Windows
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
 from posetok.errors import DataError, UsageError
-from posetok.pose.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
 
 if TYPE_CHECKING:
     from posetok.codec.onnx.graph import Tensor

@@ -1,12 +1,12 @@
 """The methods, by name. A new grammar or search needs a line here and nothing else."""
 
+from posetok.body.body import BODIES
 from posetok.codec.compact.grammar import COMPACT
 from posetok.codec.grammar import Grammar
 from posetok.codec.method import Method
 from posetok.codec.motion.grammar import MOTION
 from posetok.codec.xyz.grammar import CURVATURE, FIT
 from posetok.errors import UsageError
-from posetok.pose.body import BODIES
 
 METHODS: dict[str, Method] = {
     "curvature": CURVATURE,

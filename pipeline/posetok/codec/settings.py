@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES
 from posetok.codec.grammar import Grammar
 from posetok.codec.method import Method
 from posetok.codec.registry import METHODS, grammar
-from posetok.pose.body import BODIES, H36M17, MAX_WINDOW_FRAMES
 from posetok.section import Section
 
 

@@ -9,18 +9,18 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posetok.body.body import BODIES, FPS
 from posetok.codec.decoder import Sources
+from posetok.decoding.animation.motion import Motion
+from posetok.decoding.animation.save import WRITERS, Gaps, parts
 from posetok.decoding.person import person_in
 from posetok.decoding.sources import token_sources
 from posetok.decoding.timeline import Decoding, checked_rate, motions
 from posetok.decoding.upright import stated_up
 from posetok.errors import DataError, UsageError
-from posetok.formats.animation.motion import Motion
-from posetok.formats.animation.save import WRITERS, Gaps, parts
-from posetok.formats.atomic import replacing
-from posetok.pose.body import BODIES, FPS
 from posetok.pose.geometry import Floats
 from posetok.pose.track import Axis, Track
+from posetok.store.atomic import replacing
 
 __all__ = ["save_motion", "timeline", "timelines"]
 

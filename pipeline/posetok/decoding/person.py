@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
+from posetok.body.body import FPS, Body
 from posetok.codec.decoded import Decoded
 from posetok.codec.decoder import decode_text
+from posetok.decoding.animation.drawing import leftward_angle
 from posetok.decoding.sources import named, token_sources
 from posetok.decoding.upright import upright
 from posetok.errors import DataError
-from posetok.formats.animation.drawing import leftward_angle
-from posetok.formats.records.read import record_kind
-from posetok.pose.body import FPS, Body
 from posetok.pose.geometry import Floats
 from posetok.pose.track import Axis, Tally, Track
 from posetok.pose.travel import travel_scale
+from posetok.store.read import record_kind
 
 log = logging.getLogger(__name__)
 
@@ -88,8 +88,8 @@ def _token_poses(path: Path, body: Body) -> Floats:
 
 
 def _file_poses(path: Path, settings: Mapping[str, object], body: Body) -> Floats:
-    from posetok.formats.tracks.read import read_tracks
-    from posetok.formats.tracks.registry import reader_for
+    from posetok.readers.read import read_tracks
+    from posetok.readers.registry import reader_for
     from posetok.run.config import load_config
 
     source, tally = load_config(None, settings).source, Tally()

@@ -6,8 +6,8 @@ from math import ceil, floor
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.decoding.animation.motion import BLOCK_FRAMES, Motion
 from posetok.errors import DataError
-from posetok.formats.animation.motion import BLOCK_FRAMES, Motion
 from posetok.pose.geometry import Floats
 from posetok.pose.track import MAX_TRACK_FRAMES
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from posetok.codec.parsing.passages import Source
 from posetok.errors import DataError
-from posetok.formats.records.blocks import record_stem
-from posetok.formats.records.read import read_tokens, record_kind
 from posetok.run.state.files import STATE_FOLDER
+from posetok.store.blocks import record_stem
+from posetok.store.read import read_tokens, record_kind
 
 log = logging.getLogger(__name__)
 

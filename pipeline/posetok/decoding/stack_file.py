@@ -8,13 +8,13 @@ from typing import BinaryIO
 import numpy as np
 
 from posetok.codec.decoded import Decoded
+from posetok.decoding.animation.gif import MAX_FRAMES, animate
+from posetok.decoding.animation.save import write_npy_header
 from posetok.decoding.sources import token_sources
 from posetok.decoding.summary import Summary
 from posetok.decoding.timeline import Decoding
 from posetok.decoding.upright import up_hint
-from posetok.formats.animation.gif import MAX_FRAMES, animate
-from posetok.formats.animation.save import write_npy_header
-from posetok.formats.atomic import replacing
+from posetok.store.atomic import replacing
 
 
 def write_stack(path: Path, how: Decoding, output: Path | None, gif: Path | None) -> Summary:

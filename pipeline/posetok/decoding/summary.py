@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from posetok.body.body import FPS
 from posetok.codec.decoded import Decoded
 from posetok.errors import DataError
-from posetok.pose.body import FPS
 
 SHOWN_PROBLEMS = 20
 

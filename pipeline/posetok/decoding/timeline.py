@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import FPS
 from posetok.codec.decoded import Decoded, Problem
 from posetok.codec.decoder import Sources, decode_batches
+from posetok.decoding.animation.motion import Motion
 from posetok.decoding.person import Person, put_on
 from posetok.decoding.resampling import resampled
 from posetok.decoding.sources import named
 from posetok.decoding.upright import upright
 from posetok.errors import DataError, UsageError
-from posetok.formats.animation.motion import Motion
-from posetok.pose.body import FPS
 from posetok.pose.geometry import Floats
 from posetok.pose.track import MAX_SOURCE_FPS, MAX_TRACK_FRAMES, MIN_SOURCE_FPS, Axis
 

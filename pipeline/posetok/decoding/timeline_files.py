@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
+from posetok.decoding.animation.motion import Motion
+from posetok.decoding.animation.save import WRITERS, Gaps, parts
 from posetok.decoding.sources import STANDARD_INPUT, token_sources
 from posetok.decoding.summary import Summary
 from posetok.decoding.timeline import Decoding, motions
 from posetok.decoding.upright import up_hint
 from posetok.errors import DataError
-from posetok.formats.animation.motion import Motion
-from posetok.formats.animation.save import WRITERS, Gaps, parts
-from posetok.formats.atomic import replacing
-from posetok.formats.records.blocks import record_stem
 from posetok.run.worker.sinks import check_file_name
+from posetok.store.atomic import replacing
+from posetok.store.blocks import record_stem
 from posetok.wording import counted
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from posetok.body.body import Body
+from posetok.decoding.animation.drawing import trunk_axis
 from posetok.errors import PosetokError
-from posetok.formats.animation.drawing import trunk_axis
-from posetok.pose.body import Body
 from posetok.pose.geometry import Floats, rotated_planes
 from posetok.pose.track import Axis
 from posetok.run.state.files import STATE_FOLDER

@@ -13,7 +13,6 @@ from posetok.executors.cpus import usable_cpus
 from posetok.executors.pool import Death, as_completed, in_order
 from posetok.executors.progress import Progress
 from posetok.executors.slurm.submissions import live_jobs
-from posetok.formats.atomic import despite_stale
 from posetok.run.audit.survey import Survey
 from posetok.run.config import Config
 from posetok.run.job import Job
@@ -21,6 +20,7 @@ from posetok.run.planning.array_share import ArrayShare
 from posetok.run.state.attempts import discard_stopped_attempt
 from posetok.run.state.plan import Shard
 from posetok.run.worker.catch_up import bring_up_to_date
+from posetok.store.atomic import despite_stale
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
     """Raises if the output cannot be written. Receipts tell the rest."""
     job.prepare_encoder()
     if job.config.output.format == "parquet":
-        import posetok.formats.records.parquet_writer  # noqa: F401  (once for all workers)
+        import posetok.store.parquet_writer  # noqa: F401  (once for all workers)
 
     def tidy(shard: Shard, pid: int | None) -> None:
         discard_stopped_attempt(job.out, shard.index, pid)

@@ -6,12 +6,12 @@ from typing import Any
 
 from posetok.executors.slurm.scheduler import SchedulerError
 from posetok.executors.slurm.submissions import Queue, load_submissions
-from posetok.formats.atomic import refresh
 from posetok.run.audit.summary import summarize
 from posetok.run.audit.survey import Survey
 from posetok.run.state.attempts import attempt_folders, is_in_flight
 from posetok.run.state.files import state_path
 from posetok.run.state.plan import load_plan
+from posetok.store.atomic import refresh
 
 SHARD_STATES = ("done", "failed", "running", "queued", "lost", "to_do")
 

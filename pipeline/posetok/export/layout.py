@@ -5,9 +5,9 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+from posetok.body.body import FPS, H36M17
 from posetok.codec.grammar import Grammar
 from posetok.codec.registry import grammar
-from posetok.pose.body import FPS, H36M17
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import H36M17
 from posetok.errors import PosetokError, UsageError
 from posetok.export.layout import Layout
-from posetok.pose.body import H36M17
 from posetok.pose.track import TrackId
 from posetok.run.audit.survey import finished_run
 
@@ -109,7 +109,7 @@ def _jsonl_records(path: Path) -> Iterator[list[_Record]]:
 
 
 def _parquet_records(path: Path) -> Iterator[Iterable[_Record]]:
-    from posetok.formats.parquet import open_parquet, row_batches
+    from posetok.store.parquet import open_parquet, row_batches
 
     with open_parquet(path) as file:
         for rows in row_batches(file, 1024, columns=_Record.__struct_fields__):

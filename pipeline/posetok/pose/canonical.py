@@ -7,8 +7,8 @@ from itertools import chain, groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import Body
 from posetok.errors import DataError
-from posetok.pose.body import Body
 from posetok.pose.geometry import Floats, rotated_planes, with_canonical_bones
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Axis, Tally, Windows

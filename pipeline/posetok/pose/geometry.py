@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import Body
+from posetok.body.body import Body
 from posetok.pose.track import Axis
 
 Floats = NDArray[np.float32]

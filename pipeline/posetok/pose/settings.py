@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from posetok.pose.body import MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
+from posetok.body.body import MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 from posetok.pose.track import Axis
 from posetok.section import Section
 

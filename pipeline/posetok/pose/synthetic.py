@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 
 Floats = NDArray[np.float64]
 

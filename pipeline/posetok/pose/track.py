@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import H36M17, Body
 from posetok.errors import DataError
-from posetok.pose.body import H36M17, Body
 
 Units = Literal["m", "cm", "mm", "relative"]
 Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]

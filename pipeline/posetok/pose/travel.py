@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import Body
+from posetok.body.body import Body
 from posetok.pose.geometry import Floats, bone_vectors, norms, row_medians
 from posetok.pose.track import Track
 

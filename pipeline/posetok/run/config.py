@@ -8,12 +8,12 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import Field, ValidationError
 
+from posetok.body.body import BODIES, Body
 from posetok.codec.settings import TokenSettings
 from posetok.errors import UsageError
-from posetok.formats.tracks.presets import PRESETS
-from posetok.formats.tracks.settings import SourceSettings
-from posetok.pose.body import BODIES, Body
 from posetok.pose.settings import CleanSettings, WindowSettings
+from posetok.readers.presets import PRESETS
+from posetok.readers.settings import SourceSettings
 from posetok.run.settings import InputSettings, OutputSettings, RunSettings, SlurmSettings
 from posetok.section import Section
 

@@ -39,7 +39,7 @@ class Job:
         if self.stage.writes == "tokens":
             prepare(self.config.tokens, state_path(self.out, "kernels"))
         if self.stage.reads == "windows":
-            from posetok.formats.records.window_scanner import prepare_scanner
+            from posetok.store.window_scanner import prepare_scanner
 
             prepare_scanner()
 

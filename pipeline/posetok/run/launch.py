@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from posetok.errors import PosetokError, UsageError
-from posetok.formats.tracks.read import require_declarations
+from posetok.readers.read import require_declarations
 from posetok.run.audit.findings import CORRECTED
 from posetok.run.audit.survey import Survey
 from posetok.run.config import Config, load_config

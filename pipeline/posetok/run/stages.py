@@ -8,15 +8,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from posetok.formats.records.blocks import Kind
-from posetok.formats.records.read import read_frames, read_windows
-from posetok.formats.tracks.read import read_tracks
-from posetok.formats.tracks.registry import reader_for, track_suffix
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.track import Frames, Tally, Track, Windows
 from posetok.pose.window import cut_windows
+from posetok.readers.read import read_tracks
+from posetok.readers.registry import reader_for, track_suffix
 from posetok.run.config import Config
 from posetok.run.worker.tokenizing import prepared_windows
+from posetok.store.blocks import Kind
+from posetok.store.read import read_frames, read_windows
 
 Step = Callable[[Iterable[Any], Config, Tally], Iterator[Any]]
 

@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial import ConvexHull
 
 from motion import acted, body, shaken
+from posetok.body.body import H36M17
 from posetok.codec.compact.grid import GRID_SIZES, lattice
 from posetok.codec.compact.knots import NO_KNOT, Directions
 from posetok.codec.compact.vocabulary import compact_vocabulary
@@ -13,7 +14,6 @@ from posetok.codec.encoder import encode_windows
 from posetok.codec.settings import TokenSettings
 from posetok.codec.xyz.vocabulary import vocabulary
 from posetok.errors import DataError
-from posetok.pose.body import H36M17
 
 COMPACT = TokenSettings(method="compact")
 GOLDEN = """

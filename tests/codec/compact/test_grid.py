@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial import ConvexHull
 
+from posetok.body.body import H36M17
 from posetok.codec.compact.grammar import COMPACT
 from posetok.codec.compact.grid import (
     GRID_RADIUS,
@@ -14,7 +15,6 @@ from posetok.codec.compact.grid import (
     lattice,
     neighbours,
 )
-from posetok.pose.body import H36M17
 from twins.compact import grid_point
 
 each_size = pytest.mark.parametrize("size", sorted(set(GRID_SIZES[1:])))

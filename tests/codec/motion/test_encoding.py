@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import posetok
 from demo_motion import acted
 from motion import aligned, bench_windows, errors_mm, shaken, turned
+from posetok.body.body import BODIES, H36M17, SMPL22
 from posetok.codec.motion.lattice import lattice
-from posetok.pose.body import BODIES, H36M17, SMPL22
 from posetok.pose.geometry import with_canonical_bones
 from twins import motion as twin
 

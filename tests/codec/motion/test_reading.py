@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import posetok
 from motion import aligned, errors_mm
 from posetok import DataError, decode
+from posetok.body.body import BODIES, H36M17
 from posetok.codec.decoder import Decoder
 from posetok.codec.motion.editing import mirror_ids
 from posetok.codec.parsing import passages
-from posetok.pose.body import BODIES, H36M17
 from twins import motion as twin
 
 GRAMMAR = posetok.grammar("motion")

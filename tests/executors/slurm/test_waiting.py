@@ -11,11 +11,11 @@ from posetok.executors.slurm import submit, waiting, watching
 from posetok.executors.slurm.array import ENDED
 from posetok.executors.slurm.scheduler import LiveTask
 from posetok.executors.slurm.submissions import ACCEPTED, RECORD, Queue, Submission
-from posetok.formats import atomic
 from posetok.run.job import Job
 from posetok.run.state.files import publish_numbered, seal, state_path
 from posetok.run.state.plan import load_plan
 from posetok.run.state.receipts import receipt_path
+from posetok.store import atomic
 from support import posetok, write_windows
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 from posetok.pose.cleaning.clean import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.synthetic import synthetic_motion

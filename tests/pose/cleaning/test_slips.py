@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from posetok.pose.body import BODIES, H36M17
+from posetok.body.body import BODIES, H36M17
 from posetok.pose.cleaning.faults import REASONS
 from posetok.pose.cleaning.screening import screen
 from posetok.pose.settings import CleanSettings

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from posetok.pose.body import BODIES, SMPL22
+from posetok.body.body import BODIES, SMPL22
 from walking import cleaned, walk
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.compact import grid
 from posetok.codec.compact import vocabulary as ids_of
 from posetok.codec.compact.knots import NO_KNOT, Directions
@@ -12,7 +13,6 @@ from posetok.codec.compact.reader import CompactReader
 from posetok.codec.compact.state import CompactState
 from posetok.codec.grammar import Grammar, Meanings, random_knots
 from posetok.codec.method import Method
-from posetok.pose.body import MAX_WINDOW_FRAMES
 
 if TYPE_CHECKING:
     from posetok.codec.onnx.graph import Tensor

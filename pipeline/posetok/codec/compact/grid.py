@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import H36M17
+from posetok.body.body import H36M17
 
 JOINTS, PARENTS, BONE_LENGTHS = H36M17.joints, H36M17.parents, H36M17.lengths
 JOINT_COUNT = len(JOINTS)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import FPS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 from posetok.codec.compact.grid import JOINTS, PARENTS
 from posetok.codec.compact.knots import NO_KNOT, Directions
 from posetok.codec.compact.vocabulary import JOINT_ORDER, LAST_JOINT, header
@@ -21,7 +22,6 @@ from posetok.codec.parsing.parsed import (
     shown,
     without_separator,
 )
-from posetok.pose.body import FPS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 
 HEADER_START, END_START = "<compact", f"<{JOINTS[LAST_JOINT]}_end_"
 

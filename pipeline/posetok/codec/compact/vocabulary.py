@@ -2,9 +2,9 @@
 
 from functools import cache
 
+from posetok.body.body import MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 from posetok.codec.compact.grid import GRID_SIZES, GRID_VERSION, JOINT_COUNT, JOINTS
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
-from posetok.pose.body import MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 
 # A window's last knot has tokens of its own, so that a window cut short always shows.
 # The bone with the smallest grid goes last, as that makes them cheapest.

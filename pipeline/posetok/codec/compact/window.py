@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.compact.grid import GRID_SIZES, GRID_STARTS, JOINT_COUNT, JOINTS
 from posetok.codec.compact.knots import NO_KNOT
 from posetok.codec.compact.vocabulary import (
@@ -20,7 +21,6 @@ from posetok.codec.compact.vocabulary import (
 )
 from posetok.codec.parsing.parsed import longest_in_order
 from posetok.errors import DataError
-from posetok.pose.body import MAX_WINDOW_FRAMES
 
 
 class Fault(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from posetok.body.body import Body
 from posetok.codec.grammar import Grammar
 from posetok.codec.motion.constants import (
     FIRST_BONE,
@@ -21,7 +22,6 @@ from posetok.codec.motion.curves import Resolved, evaluate
 from posetok.codec.motion.playhead import Playhead
 from posetok.codec.motion.vocabulary import Meaning, Role, vocabulary
 from posetok.errors import DataError
-from posetok.pose.body import Body
 
 # An excerpt's first window lacks the slopes with which it arrived. Where that moves a joint by more
 # than this, it gets new knots.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import BODIES, MAX_WINDOW_FRAMES
 from posetok.codec.grammar import Grammar, KnotTokens, Meanings, State
 from posetok.codec.method import Method
 from posetok.codec.motion import constants, editing
@@ -14,7 +15,6 @@ from posetok.codec.motion.reader import MotionReader
 from posetok.codec.motion.state import MotionState
 from posetok.codec.motion.vocabulary import NO_TOKEN, Role, vocabulary
 from posetok.codec.parsing.parsed import TAG_OR_WORD
-from posetok.pose.body import BODIES, MAX_WINDOW_FRAMES
 
 
 class MotionGrammar(Grammar):

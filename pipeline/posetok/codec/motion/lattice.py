@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import Body, unit
 from posetok.codec.motion.constants import HEIGHT_MM, HEIGHTS, HEIGHTS_BELOW_FLOOR, sin_cos
-from posetok.pose.body import Body, unit
 
 # The error of a bone with children moves them all. A long bone's places are the most costly.
 LEAF_SPACING_MM, LONG_SPACING_MM, SHORT_SPACING_MM = 23, 20, 16

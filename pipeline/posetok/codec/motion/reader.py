@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from posetok.body.body import BODIES, FPS, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 from posetok.codec.grammar import AGENT_OPEN, Grammar
 from posetok.codec.motion.constants import VERSION
 from posetok.codec.motion.curves import evaluate
@@ -21,7 +22,6 @@ from posetok.codec.parsing.parsed import (
 )
 from posetok.codec.parsing.passages import Passage
 from posetok.errors import DataError
-from posetok.pose.body import BODIES, FPS, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 
 _JOINT = "|".join(dict.fromkeys(joint for body in BODIES.values() for joint in body.joints))
 _HEADER = r"<motion(\d+)_([a-z\d]+)_w(\d+)>"

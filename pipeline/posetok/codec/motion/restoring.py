@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import Body
 from posetok.errors import DataError
-from posetok.pose.body import Body
 from posetok.pose.track import Windows
 
 Floats = NDArray[np.float64]

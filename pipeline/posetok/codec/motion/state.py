@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import Body
 from posetok.codec.grammar import Grammar, State
 from posetok.codec.motion.constants import FIRST_BONE, GROUND, HEIGHT, MAX_LEAP_STEPS
 from posetok.codec.motion.vocabulary import NO_TOKEN, Role, vocabulary
-from posetok.pose.body import Body
 
 Mask = NDArray[np.bool_]
 

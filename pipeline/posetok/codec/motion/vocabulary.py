@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import MIN_WINDOW_FRAMES, Body
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
 from posetok.codec.motion.constants import HEIGHT, MAX_LIFT, MAX_TURN, VERSION
 from posetok.codec.motion.lattice import Lattice, lattice
-from posetok.pose.body import MIN_WINDOW_FRAMES, Body
 
 NO_TOKEN = -1
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.compact.grid import GRID_SIZES, JOINT_COUNT
 from posetok.codec.search.jit import ONE, TWO, ZERO, inlined, kernel
-from posetok.pose.body import MAX_WINDOW_FRAMES
 
 NEIGHBOURS = 8
 SLOTS = 2

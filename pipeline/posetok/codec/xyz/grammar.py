@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from posetok.body.body import other_side
 from posetok.codec.grammar import Grammar, Meanings, random_knots
 from posetok.codec.method import Method
 from posetok.codec.xyz import well_formed
@@ -12,7 +13,6 @@ from posetok.codec.xyz.knots import RANGE_M, Knots, dequantize
 from posetok.codec.xyz.reader import XyzReader
 from posetok.codec.xyz.state import XyzState
 from posetok.codec.xyz.vocabulary import LEVELS, TOKEN_IDS, vocabulary
-from posetok.pose.body import other_side
 
 if TYPE_CHECKING:
     from posetok.codec.onnx.graph import Tensor

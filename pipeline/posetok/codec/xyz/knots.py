@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import FPS
 from posetok.codec.pchip import interpolate
 from posetok.codec.xyz.kernel_curvature import write_knots
 from posetok.codec.xyz.vocabulary import (
@@ -16,7 +17,6 @@ from posetok.codec.xyz.vocabulary import (
     TIME_IDS,
     TOKEN_IDS,
 )
-from posetok.pose.body import FPS
 
 RANGE_M = 2.0
 

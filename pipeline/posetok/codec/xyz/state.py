@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import FPS
 from posetok.codec.grammar import Grammar, State
 from posetok.codec.xyz.vocabulary import (
     CLOSE_IDS,
@@ -13,7 +14,6 @@ from posetok.codec.xyz.vocabulary import (
     TOKEN_IDS,
 )
 from posetok.codec.xyz.well_formed import CLOSE, LAST_JOINT, NUMBER, OPEN, RATE, TIME, X, Z
-from posetok.pose.body import FPS
 
 
 class XyzState(State):

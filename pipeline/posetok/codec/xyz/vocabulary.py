@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
+from posetok.body.body import H36M17, MAX_WINDOW_FRAMES
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
-from posetok.pose.body import H36M17, MAX_WINDOW_FRAMES
 
 LEVELS = 256
 MAX_FPS = 60

@@ -16,9 +16,9 @@ from posetok.executors.slurm import array
 from posetok.executors.slurm.scheduler import SchedulerError, array_limit, cancel_jobs, live_tasks
 from posetok.executors.slurm.submissions import task_log
 from posetok.executors.slurm.watching import explain_loss, follow, look_again
-from posetok.formats.atomic import despite_stale, replacing
 from posetok.run.config import Config
 from posetok.run.state.files import numbered, state_path
+from posetok.store.atomic import despite_stale, replacing
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)

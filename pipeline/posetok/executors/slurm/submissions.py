@@ -11,9 +11,9 @@ import msgspec
 import xxhash
 
 from posetok.executors.slurm.scheduler import LiveTask, SchedulerError, cancel_jobs, live_tasks
-from posetok.formats.atomic import refresh
 from posetok.run.state.files import DamagedStateError, numbered, read_sealed, state_path
 from posetok.run.state.plan import Shard
+from posetok.store.atomic import refresh
 
 RECORD = "submission.json"
 ACCEPTED = "accepted"  # Holds the job id, once sbatch has returned.

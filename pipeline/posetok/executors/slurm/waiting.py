@@ -8,12 +8,12 @@ from posetok.executors.slurm import submit as slurm
 from posetok.executors.slurm.scheduler import SchedulerError
 from posetok.executors.slurm.submissions import CANCELLED, Queue, load_submissions
 from posetok.executors.slurm.watching import StuckError, explain_loss, follow, look_again
-from posetok.formats.atomic import refresh
 from posetok.run.audit.shard_state import ShardState, examine
 from posetok.run.audit.survey import Survey
 from posetok.run.state.files import names_in
 from posetok.run.state.plan import Plan, load_plan
 from posetok.run.state.receipts import receipt_path
+from posetok.store.atomic import refresh
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from posetok.executors.progress import Progress
 from posetok.executors.slurm import reasons
 from posetok.executors.slurm.array import ENDED
 from posetok.executors.slurm.scheduler import LiveTask, SchedulerError, enforces_accounts
-from posetok.formats.atomic import despite_stale
+from posetok.store.atomic import despite_stale
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import FPS
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Grammar
 from posetok.errors import UsageError
 from posetok.export.corpus.template import Template, with_sides_swapped
 from posetok.export.token_run import TrackTokens
-from posetok.formats.captions.caption import Caption
-from posetok.pose.body import FPS
+from posetok.readers.captions.caption import Caption
 
 Span = tuple[int, int]  # of windows: the first, and the one after the last
 _FAR_TIMES, _FAR_SECONDS = 2, 2  # a range may well outlast the tokens by a little

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from posetok.errors import DataError, UsageError
 from posetok.export.corpus.names import TrackNames, original_of
-from posetok.formats.captions.read import naming
-from posetok.formats.tracks.text import text_lines
 from posetok.pose.track import TrackId
+from posetok.readers.captions.read import naming
+from posetok.readers.text import text_lines
 
 _USUAL_LISTS = ("train", "val", "validation", "test")
 _SPLIT_NAME = re.compile(r"\w[\w.-]*")

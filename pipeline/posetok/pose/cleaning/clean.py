@@ -6,7 +6,7 @@ from math import ceil, floor
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import FPS, Body
+from posetok.body.body import FPS, Body
 from posetok.pose.cleaning.faults import REASONS
 from posetok.pose.cleaning.resample import bracket, resample
 from posetok.pose.cleaning.screening import BLOCK_FRAMES, Screened, screen

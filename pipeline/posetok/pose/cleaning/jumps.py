@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import FPS
+from posetok.body.body import FPS
 from posetok.pose.cleaning.faults import Faults
 from posetok.pose.cleaning.timing import RATE_SLACK, Timing, nearest_sightings
 from posetok.pose.geometry import Floats, at_rows, norms, rotated_planes

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import Body
+from posetok.body.body import Body
 from posetok.pose.cleaning.faults import Faults
 from posetok.pose.cleaning.timing import Timing
 from posetok.pose.geometry import Floats

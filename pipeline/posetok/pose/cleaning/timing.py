@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.pose.body import FPS
+from posetok.body.body import FPS
 from posetok.pose.track import Track
 
 # Timestamps are often saved to the millisecond.

@@ -6,7 +6,6 @@ from itertools import chain
 from pathlib import Path
 
 from posetok.errors import DataError
-from posetok.formats.records.read import read_frames, read_tokens, read_windows
 from posetok.pose.track import Tally
 from posetok.run.audit.findings import Finding
 from posetok.run.audit.survey import Survey
@@ -14,6 +13,7 @@ from posetok.run.executor import Mapper
 from posetok.run.job import Job
 from posetok.run.state.files import file_checksum
 from posetok.run.state.receipts import Output
+from posetok.store.read import read_frames, read_tokens, read_windows
 
 _SMALLEST_BATCH = 2**20  # bytes; less is not worth another process
 _MOST_BATCHES = 1024  # On SLURM, each one's result is a file.

@@ -4,14 +4,14 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from posetok.formats.atomic import despite_stale
-from posetok.formats.tracks.read import reads_differently
-from posetok.formats.tracks.side_files.fingerprint import SideChange, side_change
+from posetok.readers.read import reads_differently
+from posetok.readers.side_files.fingerprint import SideChange, side_change
 from posetok.run.audit.findings import CORRECTED, Finding
 from posetok.run.job import Job
 from posetok.run.state.fingerprints import Memo
 from posetok.run.state.plan import PlannedInput
 from posetok.run.state.receipts import InputResult, Receipt
+from posetok.store.atomic import despite_stale
 
 
 @dataclass

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from posetok.formats.atomic import despite_stale
 from posetok.run.audit.findings import Finding
 from posetok.run.audit.inputs import InputReview
 from posetok.run.audit.receipt_summary import ReceiptSummary
@@ -14,6 +13,7 @@ from posetok.run.state.files import DamagedStateError, file_checksum, read_seale
 from posetok.run.state.fingerprints import Memo
 from posetok.run.state.plan import Shard
 from posetok.run.state.receipts import Output, Receipt, receipt_path, withdrawn_receipt
+from posetok.store.atomic import despite_stale
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from posetok.errors import UsageError
-from posetok.formats.records.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
-from posetok.formats.tracks.folder import choose_tracks
-from posetok.formats.tracks.read import track_stem
+from posetok.readers.folder import choose_tracks
+from posetok.readers.read import track_stem
 from posetok.run.config import Config
 from posetok.run.planning.file_list import NoInputsError, anchored, named_paths
 from posetok.run.planning.upstream import Upstream, survey_upstream, upstreams_of
 from posetok.run.planning.walk import walk
 from posetok.run.stages import Stage
 from posetok.run.state.plan import Plan, PlannedInput, id_key
+from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from posetok.run.stages import Stage
 from posetok.run.state.plan import PlannedInput, Portion, Shard, stamp_of
 
 if TYPE_CHECKING:
-    from posetok.formats.split import Piece
+    from posetok.run.split import Piece
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def _cut_again(
 
 
 def _pieces(member: PlannedInput, stage: Stage, config: Config) -> list["Piece"]:
-    from posetok.formats.split import video_pieces
+    from posetok.run.split import video_pieces
 
     return video_pieces(Path(member.path), config.source if stage.reads == "tracks" else None)
 

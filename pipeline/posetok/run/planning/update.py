@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from posetok.errors import UsageError
-from posetok.formats.records.blocks import part_name
 from posetok.run.config import Config
 from posetok.run.planning.listing import STARTED_IN, Listing
 from posetok.run.planning.membership import reconcile
@@ -32,6 +31,7 @@ from posetok.run.state.receipts import (
     remove_outputs,
     shards_with_state,
 )
+from posetok.store.blocks import part_name
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import msgspec
 import xxhash
 
 from posetok.errors import PosetokError
-from posetok.formats.atomic import despite_stale, sync
+from posetok.store.atomic import despite_stale, sync
 
 STATE_FOLDER = ".posetok"
 STATE_FORMAT = 1

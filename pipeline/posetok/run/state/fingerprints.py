@@ -10,9 +10,9 @@ from stat import S_ISREG
 import msgspec
 
 from posetok.errors import DataError
-from posetok.formats.atomic import replacing
 from posetok.run.state.files import DamagedStateError, file_checksum, read_sealed, seal, state_path
 from posetok.run.state.plan import Portion, Stamp, stamp_of
+from posetok.store.atomic import replacing
 
 _FOOTER_BYTES = 2**16
 

@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from posetok.errors import PosetokError
-from posetok.formats.records.blocks import JSONL_SUFFIXES, PART_NAME
 from posetok.run.config import Config
 from posetok.run.recipe import Recipe
 from posetok.run.stages import STAGES, Stage
@@ -23,6 +22,7 @@ from posetok.run.state.files import (
     seal,
     state_path,
 )
+from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME
 
 # Nothing else can rebuild the plan, so it is stored twice.
 _COPIES = ("plan.json", "plan.copy.json")

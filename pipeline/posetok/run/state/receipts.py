@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from posetok.formats.tracks.side_files.fingerprint import SideFingerprint
+from posetok.readers.side_files.fingerprint import SideFingerprint
 from posetok.run.state.attempts import (
     DRAFT,
     attempt_folders,

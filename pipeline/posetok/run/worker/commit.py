@@ -8,8 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from posetok.errors import PosetokError
-from posetok.formats.atomic import sync
-from posetok.formats.records.blocks import part_name
 from posetok.run.job import Job
 from posetok.run.recipe import digest
 from posetok.run.state.attempts import DRAFT, attempt_folders, discard_attempts
@@ -26,6 +24,8 @@ from posetok.run.state.receipts import (
     withdrawn_path,
 )
 from posetok.run.worker.sinks import Staged
+from posetok.store.atomic import sync
+from posetok.store.blocks import part_name
 
 _SYNC_THREADS = 16
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from posetok.errors import DataError, PosetokError
-from posetok.formats.tracks.side_files.fingerprint import SideFingerprint, side_fingerprint
 from posetok.pose.track import Frames, Tally, Track, TrackId, Windows
+from posetok.readers.side_files.fingerprint import SideFingerprint, side_fingerprint
 from posetok.run.job import Job
 from posetok.run.state.files import file_checksum
 from posetok.run.state.fingerprints import Fingerprint

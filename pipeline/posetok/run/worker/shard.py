@@ -6,7 +6,6 @@ from contextlib import closing
 from pathlib import Path
 
 from posetok.errors import DataError, PosetokError
-from posetok.formats.records.blocks import part_name
 from posetok.pose.track import Tally, Windows
 from posetok.run.job import Job
 from posetok.run.state.attempts import new_attempt
@@ -18,6 +17,7 @@ from posetok.run.worker.reading import OutOfReachError, read_input
 from posetok.run.worker.sinks import JsonlSink, ParquetSink, check_file_name
 from posetok.run.worker.spool import Spool
 from posetok.run.worker.tokenizing import BatchEncoder
+from posetok.store.blocks import part_name
 
 _WARNINGS_KEPT = 10
 _RECORDS_REMOVED = "it fails now, so its earlier records were removed. Mend it and run again"

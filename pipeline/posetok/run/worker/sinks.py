@@ -7,11 +7,11 @@ from pathlib import Path
 import xxhash
 
 from posetok.errors import DataError
-from posetok.formats.records.blocks import Block, part_name
-from posetok.formats.records.jsonl_writer import block_lines
 from posetok.pose.track import Frames
 from posetok.run.state.files import STATE_FOLDER, file_checksum
 from posetok.run.state.receipts import Output
+from posetok.store.blocks import Block, part_name
+from posetok.store.jsonl_writer import block_lines
 
 # Each temporary file, and what it is to become.
 Staged = dict[str, Output]
@@ -68,7 +68,7 @@ class JsonlSink:
 
 class ParquetSink:
     def __init__(self, folder: Path, index: int) -> None:
-        from posetok.formats.records.parquet_writer import ParquetWriter
+        from posetok.store.parquet_writer import ParquetWriter
 
         self._path, self._name = folder / "part.tmp", part_name(index)
         self._writer = ParquetWriter(self._path)

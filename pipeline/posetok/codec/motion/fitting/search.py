@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.body.body import Body
 from posetok.codec.method import Errors, Fitted, Search, joint_errors_mm
 from posetok.codec.motion.constants import (
     FIRST_BONE,
@@ -27,7 +28,6 @@ from posetok.codec.motion.fitting.windows import WINDOW, fit_windows
 from posetok.codec.motion.lattice import lattice
 from posetok.codec.motion.restoring import restore_column, restored
 from posetok.codec.motion.vocabulary import NO_TOKEN, Role, Vocabulary, vocabulary
-from posetok.pose.body import Body
 from posetok.pose.track import Windows
 
 

@@ -1,0 +1,1 @@
+"""Skeletons: their tables, their kinematics, and how a source's joints map to them."""

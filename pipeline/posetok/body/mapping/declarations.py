@@ -1,0 +1,198 @@
+"""Test what the user declared (3D, skeleton, units, axes) against the shape of a human body.
+
+All tests take medians over a sample of frames, so a lifter's bad frames raise no alarm.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.body.mapping.joint_map import JointMap
+from posetok.body.mapping.names import plain_name
+from posetok.body.mapping.rules import map_joints
+from posetok.body.mapping.skeletons import SKELETONS, Skeleton, skeletons_of
+from posetok.errors import DataError
+from posetok.pose.track import METRES_PER_UNIT, Axis, Units
+
+# Segments that every skeleton has, with an adult's lengths in metres. Left and right alternate.
+_LIMBS = (("hip", "knee", 0.43), ("knee", "ankle", 0.42), ("shoulder", "elbow", 0.29))
+_SEGMENTS = (
+    *(
+        (f"{side}_{start}", f"{side}_{end}", length)
+        for start, end, length in (*_LIMBS, ("elbow", "wrist", 0.25))
+        for side in "lr"
+    ),
+    ("pelvis", "trunk_top", 0.50),
+    ("r_hip", "l_hip", 0.22),
+    ("r_shoulder", "l_shoulder", 0.35),
+)
+_ADULT = np.array([length for *_, length in _SEGMENTS])
+_THIGHS, _SHINS, _TRUNK, _HIPS = slice(0, 2), slice(2, 4), 8, 9
+
+_HUMAN_SIZES = (0.15, 4)  # times an adult: room for infants, and for a lifter's loose scale
+_HUMAN_MISFIT = 0.2
+_SKIP = "; --set source.checks=false reads it as declared"
+
+
+@dataclass(frozen=True)
+class Physique:
+    """The segments of some whole poses."""
+
+    segments: NDArray[np.float64]  # (n, 11, 3)
+    lengths: NDArray[np.float64]  # (n, 11)
+    size: float  # in the data's units, where an adult in metres is 1
+    misfit: float  # how far the proportions are from human, as a mean log ratio
+
+    @classmethod
+    def of(cls, points: NDArray, joint_map: JointMap) -> "Physique | None":
+        at = {joint: index for index, joint in enumerate(joint_map.body.joints)}
+        at["trunk_top"] = at["neck" if "neck" in at else "thorax"]
+        starts, ends = [at[a] for a, _, _ in _SEGMENTS], [at[b] for _, b, _ in _SEGMENTS]
+        with np.errstate(invalid="ignore", over="ignore"):
+            joints = joint_map.positions(points).astype(np.float64)
+            segments = joints[:, ends] - joints[:, starts]
+        lengths = np.sqrt(np.einsum("nsc,nsc->ns", segments, segments))
+        whole = (np.isfinite(lengths) & (lengths > 0)).all(axis=1)
+        if not whole.any():
+            return None
+        ratios = np.log(_median(lengths[whole]) / _ADULT)
+        scale = _median(ratios)
+        misfit = float(np.abs(ratios - scale).mean())
+        return cls(segments[whole], lengths[whole], float(np.exp(scale)), misfit)
+
+    def fits(self, units: Units) -> bool:
+        """Whether this is the size of a person in that unit."""
+        return (
+            units == "relative"
+            or _HUMAN_SIZES[0] < self.size * METRES_PER_UNIT[units] < _HUMAN_SIZES[1]
+        )
+
+    def units(self) -> Units | None:
+        """The unit that fits best."""
+        fits = filter(self.fits, METRES_PER_UNIT)
+        return min(fits, key=lambda u: abs(np.log(self.size * METRES_PER_UNIT[u])), default=None)
+
+    def uprightness(self) -> dict[Axis, float]:
+        """For each axis, the share of poses whose trunk points within 60 degrees of it."""
+        trunk = self.segments[:, _TRUNK] / self.lengths[:, _TRUNK, None]
+        shares = np.concatenate([(trunk > 0.5).mean(axis=0), (trunk < -0.5).mean(axis=0)])
+        return dict(zip(("+x", "+y", "+z", "-x", "-y", "-z"), shares.tolist(), strict=True))
+
+    def knee_bend(self) -> float:
+        """The usual sine of the knees' bend: positive as knees do bend, negative in a mirror."""
+        unit = self.segments / self.lengths[..., None]
+        thigh, shin, left = unit[:, _THIGHS], unit[:, _SHINS], unit[:, _HIPS, None]
+        a, b = [1, 2, 0], [2, 0, 1]
+        sines = ((thigh[..., a] * shin[..., b] - thigh[..., b] * shin[..., a]) * left).sum(axis=2)
+        return float(_median(sines.ravel()))
+
+
+def best_skeleton(points: NDArray) -> tuple[Skeleton, Physique] | None:
+    """The known skeleton under which unnamed points look most like a person, if any does."""
+    physiques = [
+        (skeleton, physique)
+        for skeleton in skeletons_of(points.shape[1])
+        if (physique := Physique.of(points, map_joints(SKELETONS[skeleton])))
+    ]
+    best = min(physiques, key=lambda pair: pair[1].misfit, default=None)
+    return best if best and best[1].misfit < _HUMAN_MISFIT else None
+
+
+def check_declarations(
+    points: NDArray, joint_map: JointMap, units: Units, up: Axis, mirrored: bool
+) -> list[str]:
+    """Raise what cannot be right and return what is only unlikely. `points` is (n, points, 3)."""
+    physique = Physique.of(points, joint_map)
+    if physique is None:
+        return []
+    check_not_in_image(points, joint_map, physique, has_unit=units != "relative")
+    other = best_skeleton(points) if physique.misfit > _HUMAN_MISFIT else None
+    if other and other[1].misfit > physique.misfit / 2:
+        other = None
+    check_three_dimensional(points, other[1] if other else physique)
+    if other:
+        order = {"coco17": "COCO", "h36m17": "H36M"}.get(other[0], other[0])
+        raise DataError(
+            f"the limbs have no human proportions as declared, but do in {order} joint order. "
+            f"Give --skeleton {other[0]}{_SKIP}"
+        )
+    if not physique.fits(units):
+        fits, height = physique.units(), 1.75 * physique.size * METRES_PER_UNIT[units]
+        spelled = {"m": "metres", "cm": "centimetres", "mm": "millimetres"}
+        raise DataError(
+            f"with units of {units} the person is about {height:.4g} m "
+            + (f"tall, so the data looks like {spelled[fits]}. " if fits else "tall. ")
+            + f"Give --units {fits or 'relative'}{_SKIP}"
+        )
+    if physique.misfit > _HUMAN_MISFIT:
+        return [
+            "the limbs have no human proportions. Check --skeleton, and that the file holds "
+            "joint positions and not rotations"
+        ]
+    warnings = []
+    upright = physique.uprightness()
+    likeliest = max(upright, key=upright.__getitem__)
+    if upright[up] < 0.1 and upright[likeliest] > 0.6:
+        warnings.append(
+            f"the up axis is declared as {up}, but the trunk mostly points along {likeliest}. "
+            f"Unless the person is lying down or bent over, give --up {likeliest}"
+        )
+    if physique.knee_bend() * (-1 if mirrored else 1) < -0.3:
+        warnings.append(
+            "the knees bend backwards, as in mirrored data. If the axes' handedness is the cause, "
+            f"give --set source.mirrored={str(not mirrored).lower()}"
+        )
+    return warnings
+
+
+def check_not_in_image(
+    points: NDArray, joint_map: JointMap, physique: Physique, has_unit: bool
+) -> None:
+    """MediaPipe's world landmarks have the hips at 0. Its others have only their depth at 0."""
+    is_mediapipe = "lfootindex" in map(plain_name, joint_map.names)
+    may_be_a_part = has_unit and len(joint_map.weights[0]) == 2  # it has no pelvis of its own
+    if not (is_mediapipe or may_be_a_part) or physique.uprightness()["+y"] > 0.5:
+        return  # a picture's y points down
+    pelvis = joint_map.positions(points)[:, 0]
+    x, y, z = pelvis[np.isfinite(pelvis).all(axis=1)].T
+    if ((x > 0.02) & (x < 1) & (y > 0.02) & (y < 3) & (abs(z) < 0.005)).mean() > 0.8:
+        raise DataError(
+            "these are MediaPipe's image-normalised landmarks: x and y are shares of the "
+            "picture's width and height, not metres. Save its world landmarks "
+            f"(pose_world_landmarks) instead{_SKIP}"
+        )
+
+
+def check_three_dimensional(points: NDArray, physique: Physique) -> None:
+    third = points[..., 2][np.isfinite(points[..., 2])]
+    flat = _median(np.abs(physique.segments[..., 2]).max(axis=1)) < 0.002 * physique.size
+    if flat or (third.min() >= 0 and third.max() <= 1.05 and _like_scores(third, physique)):
+        constant = third.min() == third.max()
+        raise DataError(
+            f"the third column is {'constant' if constant else 'confidence, not depth'}: these "
+            "are 2D keypoints, and posetok needs 3D joint positions. Give it the output of the "
+            f"3D step, or choose another array with --key{_SKIP}"
+        )
+
+
+def _like_scores(third: NDArray, physique: Physique) -> bool:
+    """True depth makes the limbs' lengths steadier than their projections; scores do not."""
+    if physique.size > 10:  # pixels
+        return True
+    limbs = physique.segments[:, :8].reshape(len(physique.segments), 4, 2, 3)
+    solid, projected = (_unsteadiness(np.linalg.norm(limbs[..., :n], axis=3)) for n in (3, 2))
+    if third.mean() > 0.65:  # too high for someone on the floor, with z up
+        return solid > max(0.05, 0.75 * projected)
+    return solid > max(0.15, 1.1 * projected)
+
+
+def _unsteadiness(lengths: NDArray) -> float:
+    """The mean log ratio of (n, limb, side) lengths to each limb's usual one."""
+    logs = np.log(lengths.transpose(0, 2, 1).reshape(-1, lengths.shape[1]) + 1e-9)
+    return float(np.abs(logs - _median(logs)).mean())
+
+
+def _median(values: NDArray) -> NDArray:
+    # np.median's fixed cost would be most of the time spent on a small file.
+    return np.sort(values, axis=0)[len(values) // 2]

@@ -1,0 +1,77 @@
+"""Parquet, with a row for each frame or each video."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from posetok.readers import limits
+from posetok.readers.clip import Clip
+from posetok.readers.settings import SourceSettings
+from posetok.readers.tables.columns import column_choices
+from posetok.readers.tables.rows import describe_table, table_clips
+from posetok.readers.tables.table import Table
+from posetok.store.damage import damaged
+from posetok.store.parquet import checked_rows, open_parquet, overlap, row_batches, row_groups
+
+
+def read_clips(path: Path, settings: SourceSettings, rows: range | None = None) -> Iterator[Clip]:
+    return table_clips(_tables(path, rows), settings)
+
+
+def contents(path: Path) -> list[str]:
+    return describe_table(_tables(path))
+
+
+def video_column(path: Path, settings: SourceSettings) -> str | None:
+    """The column that the clips take their video ids from, if any."""
+    with open_parquet(path) as file:
+        schema = file.schema_arrow
+    for role in ("video", "row"):
+        for name in column_choices(schema.names, role, settings):
+            if not pa.types.is_nested(schema.field(name).type):
+                # An `id` or `name` is the video's only where a row is a whole video.
+                is_used = role == "video" or next(read_clips(path, settings, range(1))).video_id
+                return name if is_used else None
+    return None
+
+
+def _tables(path: Path, rows: range | None = None) -> Iterator[Table]:
+    with open_parquet(path) as file:
+        groups = row_groups(file)
+        sizes = [_values(group) for _, group in groups]
+        unpacked = max(4 * sum(sizes), sum(group.total_byte_size for _, group in groups))
+        limits.check_expansion(unpacked, path.stat().st_size)
+        ranges, rows = _named_ranges(file), checked_rows(file, rows)
+        for (span, _), values in zip(groups, sizes, strict=True):
+            wanted = overlap(span, rows)
+            first, size = wanted.start, max(1, limits.BLOCK_VALUES * len(span) // max(1, values))
+            for batch in row_batches(file, size, wanted):
+                batch.validate(full=True)
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                for name, (start, step) in ranges.items():
+                    numbers = start + step * (first + np.arange(len(batch)))
+                    columns.setdefault(name, pa.array(numbers))
+                yield Table(columns, range(first + 1, first + 1 + len(batch)), "row")
+                first += len(batch)
+
+
+def _named_ranges(file: pq.ParquetFile) -> dict[str, tuple[float, float]]:
+    """Start and step of an evenly spaced index, which pandas saves as metadata, not as a column."""
+    try:
+        return {
+            str(index["name"]): (float(index["start"]), float(index["step"]))
+            for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+            if isinstance(index, dict)
+            and index["name"] is not None
+            # Arrow keeps the metadata of a table that is later cut or joined to others.
+            and len(range(index["start"], index["stop"], index["step"])) == file.metadata.num_rows
+        }
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+        raise damaged("its pandas metadata is malformed") from error
+
+
+def _values(group: pq.RowGroupMetaData) -> int:
+    return sum(group.column(index).num_values for index in range(group.num_columns))

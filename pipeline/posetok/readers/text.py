@@ -1,0 +1,82 @@
+"""Lines and numbers of text files."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.errors import DataError
+from posetok.pose.track import Units
+from posetok.readers import limits
+from posetok.store.damage import NOT_UTF8
+from posetok.store.json_text import parse_json
+
+_NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "-nan(ind)", "nan", "nat"}
+_TYPED_MINUS = str.maketrans("\u2212\u2013", "--")
+_LENGTH_UNITS: dict[str, Units] = {
+    **{"m": "m", "cm": "cm", "mm": "mm"},
+    **{"meter": "m", "centimeter": "cm", "millimeter": "mm"},
+}
+
+
+def text_lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig") as file:
+        try:
+            while line := file.readline(limits.MAX_TABLE_LINE + 1):
+                limits.check_limit(len(line), limits.MAX_TABLE_LINE, "characters in a line")
+                yield line
+        except UnicodeDecodeError as error:
+            raise DataError(NOT_UTF8) from error
+
+
+def read_json(path: Path) -> Any:
+    limits.check_limit(path.stat().st_size, limits.MAX_JSON_BYTES, "bytes of JSON")
+    return parse_json(path.read_bytes())
+
+
+def parse_numbers(cells: Sequence, where: Callable[[int], str]) -> NDArray[np.float64]:
+    """Cells as numbers, NaN where empty. Commas are decimal marks unless a cell has a point."""
+    try:
+        return np.array(cells, np.float64).reshape(len(cells))
+    except (ValueError, TypeError, OverflowError):
+        texts = [str(cell).strip() for cell in cells]
+    decimal_comma = not any("." in text for text in texts)
+    numbers = np.full(len(texts), np.nan)
+    for index, text in enumerate(texts):
+        if not is_missing(text):
+            plain = text.translate(_TYPED_MINUS)
+            try:
+                numbers[index] = float(plain.replace(",", ".") if decimal_comma else plain)
+            except ValueError:
+                raise DataError(
+                    f"{where(index)}: {text[:40]!r} is not a plain number. Write it without "
+                    "units or thousands separators, or leave it empty if it is missing"
+                ) from None
+    return numbers
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in _NO_VALUE
+
+
+def is_text(cell: str) -> bool:
+    """Whether a cell holds something other than a number or the lack of one."""
+    try:
+        float((cell if cell.isascii() else cell.translate(_TYPED_MINUS)).replace(",", "."))
+    except ValueError:
+        return not is_missing(cell)
+    return False
+
+
+def length_unit(name: str) -> Units | None:
+    return _LENGTH_UNITS.get(re.sub("met(?:er|re)s?", "meter", name.lower().strip(" ()[]")))
+
+
+@lru_cache(maxsize=1 << 14)
+def simple_name(name: str) -> str:
+    """One spelling for `Frame #`, `frame_id`, `Time (s)` and the like: letters and digits only."""
+    return re.sub(r"[\W_]", "", name.lower())

@@ -1,0 +1,1 @@
+"""What people look at: `inspect`, `report` and `evaluate`."""

@@ -1,0 +1,119 @@
+"""From files of tokens to decoded clips, with a count of what was wrong in them."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+from posetok.body.body import FPS
+from posetok.codec.decoder import decode_text
+from posetok.codec.grammar import Grammar
+from posetok.decoding.sources import named, token_sources
+from posetok.errors import DataError
+from posetok.store.json_text import json_lines, line_error, parse_record
+from posetok.store.read import record_kind
+from posetok.view.evaluation.scores import SECONDS, Poses
+
+MOST_CLIPS = 1000  # whose motion is scored
+MOST_REAL_RECORDS = 1_000_000  # among which real clips are drawn
+
+Tokens = list[Any]  # the texts or the records of one clip
+
+
+@dataclass
+class Clips:
+    poses: list[Poses] = field(default_factory=list)
+    grammar: Grammar | None = None
+    count: int = 0
+    windows: int = 0
+    valid_windows: int = 0
+    faults: Counter[str] = field(default_factory=Counter)  # windows, by their first fault
+
+    def add(self, tokens: Tokens) -> None:
+        decoded = decode_text(tokens, strict=False)
+        firsts = {problem.window: problem.message for problem in reversed(decoded.problems)}
+        self.faults.update(map(_kind, firsts.values()))
+        self.count, self.windows = self.count + 1, self.windows + len(decoded)
+        self.valid_windows += len(decoded) - len(firsts)
+        if not decoded.valid.any():
+            return
+        self.grammar = self.grammar or decoded.grammar
+        if decoded.body != self.grammar.body:
+            raise DataError(f"it mixes the bodies {self.grammar.body.name} and {decoded.body.name}")
+        clip = decoded.poses.reshape(-1, *decoded.shape[2:])[: SECONDS * FPS].copy()
+        _draw(self.poses, clip, self.count)
+
+
+def decoded_clips(clips: Iterable[Tokens]) -> Clips:
+    result = Clips()
+    for tokens in clips:
+        result.add(tokens)
+    return result
+
+
+def generated_clips(path: Path) -> Clips:
+    """A clip is a line of text, a JSONL row's `text`, or a video's unbroken token records."""
+    if path.is_dir() or record_kind(path) or path.suffix == ".parquet":
+        with token_sources(path, strict=False) as records:
+            return decoded_clips(_unbroken(records))
+    with named(path):
+        if ".jsonl" in path.suffixes:
+            return decoded_clips([_text_of(line, number)] for number, line in json_lines(path))
+        with path.open(encoding="utf-8-sig", errors="replace") as lines:
+            return decoded_clips([line] for line in lines if not line.isspace())
+
+
+def _text_of(line: bytes, number: int) -> str:
+    if not isinstance(text := parse_record(line, number, "text")["text"], str):
+        raise line_error(number, f"`text` is {text!r:.40}, not text")
+    return text
+
+
+def real_clips(path: Path) -> Clips:
+    """A seeded draw of a run's clips. Only those are decoded."""
+    if not (path.is_dir() or record_kind(path)):
+        return generated_clips(path)
+    drawn: list[Tokens] = []
+    with token_sources(path) as records:
+        for count, clip in enumerate(_unbroken(islice(records, MOST_REAL_RECORDS)), 1):
+            _draw(drawn, clip[: SECONDS * FPS // 2], count)
+        return decoded_clips(drawn)
+
+
+def _draw(drawn: list[Any], item: Any, count: int) -> None:
+    """Keep an even sample of the `count` items so far."""
+    if len(drawn) < MOST_CLIPS:
+        drawn.append(item)
+    elif (slot := random.Random(count).randrange(count)) < MOST_CLIPS:
+        drawn[slot] = item
+
+
+def _unbroken(records: Any) -> Iterator[Tokens]:
+    """Records without a window_id are a clip each. Windows that overlap the last are left out."""
+    frames = 0
+    for _, video in groupby(records, lambda record: record.get("video_id")):
+        clip: Tokens = []
+        for record in video:
+            if clip and type(record.get("window_id")) is type(clip[-1].get("window_id")) is int:
+                frames = frames or decode_text(clip[0], strict=False).shape[1]
+                step = record["window_id"] - clip[-1]["window_id"]
+                if step == frames:
+                    clip.append(record)
+                if 0 < step <= frames:
+                    continue
+            if clip:
+                yield clip
+            clip = [record]
+        yield clip
+
+
+def _kind(message: str) -> str:
+    """A fault's message without its tokens, joints and numbers."""
+    message = re.sub(r"^\S+ (?=is |has |lacks |continues |stands |goes |does |lies )", "", message)
+    message = re.split(r"\. |, got |: it |, other ", message)[0]
+    message = re.sub(r"(?<=missing joints):.*|(?<=states) \w+", "", message)
+    return re.sub(r"\d+", "N", re.sub(r"<[^<>]*>", "a token", message))
