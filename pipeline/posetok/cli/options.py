@@ -29,10 +29,12 @@ FLAGS = {
     "--window-frames": ("window.frames", "N"),
     "--stride": ("window.stride", "N"),
     "--method": ("tokens.method", "NAME"),
-    "--body": ("tokens.body", "NAME"),
+    "--body": ("tokens.body", "NAME|FILE"),
     "--tau-low": ("tokens.tau_low", "X"),
     "--tau-high": ("tokens.tau_high", "X"),
     "--tolerance-mm": ("tokens.tolerance_mm", "X"),
+    "--rotations": ("tokens.rotations", ""),
+    "--tolerance-deg": ("tokens.tolerance_deg", "X"),
     "--max-cps": ("tokens.max_cps", "N"),
     "--keyframe-every": ("tokens.keyframe_every", "N"),
     "--workers": ("run.workers", "N"),
@@ -54,6 +56,8 @@ class _SettingOption(click.Option):
         from posetok.run.config import SETTINGS, describe_setting
 
         key = FLAGS[self.opts[0]][0]
+        if key not in SETTINGS:
+            return None
         default = SETTINGS[key].default
         self.help = describe_setting(key) + (f" [default: {default}]" if default else "")
         return super().get_help_record(ctx)
