@@ -34,6 +34,12 @@ def rotated_planes(poses: Floats, source_up: Axis, target_up: Axis) -> Floats:
     return planes
 
 
+def turned(points: NDArray[Any], source_up: Axis, target_up: Axis = "+y") -> NDArray[Any]:
+    """(..., 3) points with `source_up` turned to `target_up`. It is exact, and never mirrors."""
+    axes = _source_axes(source_up, target_up)
+    return np.stack([points[..., axis] * sign for axis, sign in axes], axis=-1)
+
+
 @cache
 def _source_axes(source_up: Axis, target_up: Axis) -> list[tuple[int, int]]:
     rotation = np.transpose(_TO_Y_UP[target_up]) @ _TO_Y_UP[source_up]

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,31 @@ METRES_PER_UNIT: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 MIN_SOURCE_FPS, MAX_SOURCE_FPS = 1, 2000
 MAX_TRACK_FRAMES = 10_000_000
 MAX_TRACK_SECONDS = 1_000_000
+
+# What is known of each frame beside its pose, by name. Names that are not listed pass through.
+#   confidence (J,)    the tool's score for each joint; cleaning uses it up
+#   rotations  (J, 4)  each joint's rotation in the world away from `rest`, xyzw; NaN if unknown
+# Cleaning adds:
+#   presence   ()      the detector's score; windowing uses it up
+#   travel     (3,)    the root's path, scaled to the canonical legs; NaN if the track has none
+#   scale      ()      by which that path was multiplied
+#   source     (J, 3)  the joints before smoothing, centring and canonical bones
+#   bridges    (J, 3)  where an unseen joint is put so that it carries seen ones; otherwise NaN
+# A codec that can say "unseen" finds the bridges in the poses, and:
+#   seen       (J,)    1 or 0; the channel is absent if all is seen
+Channels = Mapping[str, NDArray[np.float32]]
+
+# What holds for a whole track, as JSON's values. Names that are not listed pass through.
+#   source     the kind of file
+#   animation  true if a pose may be held on purpose, as in BVH, glTF and FBX files
+#   origin     what was subtracted from every position, in the units and axes of the positions
+#   rest       (J, 3) the source's rest pose, in the file's own units and axes
+#   lacks      the indices of the joints that this kind of source never has, such as fingers
+# Cleaning adds:
+#   up, units, fps  the source's
+#   frames     where the 30 fps timeline ends: the last frame's id plus 1
+#   clean_up   the up axis of the clean poses, unless it is +y
+Facts = Mapping[str, Any]
 
 
 class TrackId(NamedTuple):
@@ -47,12 +72,38 @@ class Track:
     presence: NDArray[np.float32] | None = None  # detector score of video frame i, at i / fps
     body: Body = H36M17
     travels: bool = True  # False if the pelvis is fixed or follows the camera, as a lifter's does
+    channels: Channels = field(default_factory=dict, repr=False)  # each (T, ...)
+    facts: Facts = field(default_factory=dict, repr=False)
 
     @property
     def video_id(self) -> str:
         return self.id.name
 
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, rows: slice) -> Self:
+        """Some of the frames. They keep their place on the video's timeline, and all else."""
+        if not isinstance(rows, slice) or (rows.step or 1) < 1:
+            raise TypeError("a track takes a forward slice of its frames, such as track[30:90]")
+        times = np.arange(len(self)) / self.fps if self.times is None else self.times
+        return replace(
+            self,
+            positions=self.positions[rows],
+            fps=self.fps / (rows.step or 1),
+            times=times[rows],
+            confidence=None,
+            presence=None if self.presence is None else self.presence[:: rows.step],
+            channels=_rows(self.channels, rows),
+        )
+
     def __post_init__(self) -> None:
+        if self.confidence is not None:
+            object.__setattr__(self, "channels", {**self.channels, "confidence": self.confidence})
+        object.__setattr__(self, "confidence", self.channels.get("confidence"))
         shape, joints = self.positions.shape, len(self.body.joints)
         if shape[1:] != (joints, 3):
             raise DataError(f"expected positions of shape (T, {joints}, 3), got {shape}")
@@ -68,12 +119,12 @@ class Track:
                 f"expected {MIN_SOURCE_FPS} to {MAX_SOURCE_FPS} frames a second, got {self.fps:g}; "
                 "check --fps, and that timestamps are in seconds"
             )
-        for name, array, expected in (
-            ("times", self.times, shape[:1]),
-            ("confidence", self.confidence, shape[:2]),
-        ):
-            if array is not None and array.shape != expected:
-                raise DataError(f"expected {name} of shape {expected}, got {array.shape}")
+        known = {"times": shape[:1], "confidence": shape[:2], "rotations": (*shape[:2], 4)}
+        for name, array in {"times": self.times, **self.channels}.items():
+            if array is not None:
+                expected = known.get(name, (shape[0], *array.shape[1:]))
+                if array.shape != expected:
+                    raise DataError(f"expected {name} of shape {expected}, got {array.shape}")
         if self.presence is not None and self.presence.ndim != 1:
             raise DataError(f"expected one presence score a frame, got {self.presence.shape}")
         if shape[0]:
@@ -101,32 +152,24 @@ class Track:
             )
 
 
-# What is known of each frame beside its pose, by name. Cleaning makes these, and what follows
-# passes on any that it does not know:
-#   presence ()      the detector's score; windowing uses it up
-#   travel   (3,)    the pelvis's path, scaled to the canonical legs; NaN if the track has none
-#   scale    ()      by which that path was multiplied
-#   source   (J, 3)  the joints before smoothing, centring and canonical bones
-Channels = Mapping[str, NDArray[np.float32]]
-
-
 @dataclass(frozen=True)
 class Frames:
     """A block of one video's clean track. A video's blocks follow each other in time."""
 
     video_id: str
     frame_ids: NDArray[np.int64]  # (n,) rising, on the 30 fps timeline; absent ids are gaps
-    poses: NDArray[np.float32]  # (n, J, 3); NaN where a joint is missing
+    poses: NDArray[np.float32]  # (n, J, 3); NaN where a joint is unseen
     channels: Channels = field(default_factory=dict)  # each (n, ...)
+    facts: Facts = field(default_factory=dict)
 
     def rows(self, rows: Any) -> "Frames":
-        channels = {name: values[rows] for name, values in self.channels.items()}
-        return Frames(self.video_id, self.frame_ids[rows], self.poses[rows], channels)
+        channels = _rows(self.channels, rows)
+        return Frames(self.video_id, self.frame_ids[rows], self.poses[rows], channels, self.facts)
 
     @classmethod
     def joined(cls, blocks: "list[Frames]") -> "Frames":
         ids = np.concatenate([block.frame_ids for block in blocks])
-        return cls(blocks[0].video_id, ids, *_joined(blocks))
+        return cls(blocks[0].video_id, ids, *_joined(blocks), blocks[0].facts)
 
 
 @dataclass(frozen=True)
@@ -135,33 +178,39 @@ class Windows:
 
     video_id: str
     window_ids: NDArray[np.int64]  # (N,)
-    poses: NDArray[np.float32]  # (N, W, J, 3), finite
+    poses: NDArray[np.float32]  # (N, W, J, 3); NaN where a joint is unseen
     channels: Channels = field(default_factory=dict)  # each (N, W, ...)
+    facts: Facts = field(default_factory=dict)
 
     def rows(self, rows: Any) -> "Windows":
-        channels = {name: values[rows] for name, values in self.channels.items()}
-        return Windows(self.video_id, self.window_ids[rows], self.poses[rows], channels)
+        channels = _rows(self.channels, rows)
+        return Windows(self.video_id, self.window_ids[rows], self.poses[rows], channels, self.facts)
 
     @classmethod
     def joined(cls, blocks: "list[Windows]") -> "Windows":
+        """The result has the first block's id and facts."""
         ids = np.concatenate([block.window_ids for block in blocks])
-        return cls(blocks[0].video_id, ids, *_joined(blocks))
+        return cls(blocks[0].video_id, ids, *_joined(blocks), blocks[0].facts)
+
+
+def _rows(channels: Channels, rows: Any) -> Channels:
+    return {name: values[rows] for name, values in channels.items()}
 
 
 def _joined(blocks: list[Frames] | list[Windows]) -> tuple[NDArray[np.float32], Channels]:
-    """The blocks' poses and channels. A channel is NaN in the blocks that lack it."""
+    """The blocks' poses and channels. In a block that lacks it, a channel is NaN, and all is seen."""
     shapes = {name: each.shape[1:] for block in blocks for name, each in block.channels.items()}
-    channels = {
-        name: np.concatenate(
+    channels = {}
+    for name, shape in shapes.items():
+        filler = 1 if name == "seen" else np.nan
+        channels[name] = np.concatenate(
             [
                 block.channels[name]
                 if name in block.channels
-                else np.full((len(block.poses), *shape), np.nan, np.float32)
+                else np.full((len(block.poses), *shape), filler, np.float32)
                 for block in blocks
             ]
         )
-        for name, shape in shapes.items()
-    }
     return np.concatenate([block.poses for block in blocks]), channels
 
 

@@ -37,7 +37,7 @@ def cut_windows(
             starts = rows[at : at + batch]
             cut = block.rows(starts[:, None] + np.arange(length))
             channels = {name: each for name, each in cut.channels.items() if name != "presence"}
-            yield Windows(block.video_id, block.frame_ids[starts], cut.poses, channels)
+            yield Windows(block.video_id, block.frame_ids[starts], cut.poses, channels, block.facts)
         tail = block.rows(slice(1 - length, None))
 
     if tail is not None:

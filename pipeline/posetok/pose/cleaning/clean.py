@@ -61,6 +61,8 @@ def clean_frames(
     travel = travel_of(track, screened.faults.is_present, metres) if settings.travel else None
     if travel and not travel.is_real:
         tally.counts["videos.without_travel"] += 1
+    facts = {**track.facts, "up": track.up, "units": track.units, "fps": float(track.fps)}
+    facts["frames"] = timeline.stop
     sightings = np.zeros(len(track.body.joints), np.int64)
     whole = filled = unscored = 0
     for ids, is_covered in _blocks(
@@ -87,7 +89,7 @@ def clean_frames(
         if track.presence is not None:
             channels["presence"] = presence = _scores_at(track.presence, ids * (source_fps / FPS))
             unscored += int(np.isnan(presence).sum())
-        yield Frames(track.video_id, ids, poses, channels)
+        yield Frames(track.video_id, ids, poses, channels, facts)
 
     dropped = np.bincount(screened.faults.reasons, minlength=len(REASONS)).tolist()
     lacking = (len(timeline) - sightings).tolist()
