@@ -23,10 +23,10 @@ import posetok
 import small_model
 from posetok.body.body import FPS, H36M17
 from posetok.codec.embeddings import embeddings
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Tally, Windows
-from posetok.pose.window import cut_windows
+from posetok.pose.windows import cut_windows
 from posetok.view.evaluation.scores import known_poses, nearest_by_second, scores
 from rivals import Fast
 from tracks import Poses

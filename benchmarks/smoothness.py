@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import posetok
 from posetok.body.body import FPS
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Frames, Tally
 from posetok.view.evaluation.scores import is_planted

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from posetok.body.body import H36M17
 from posetok.errors import DataError
-from posetok.pose.canonical import require_canonical
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.geometry import rotated_planes
 from posetok.pose.settings import CleanSettings
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Axis, Tally, Track, TrackId
+from posetok.pose.windows import require_canonical
 
 Poses = NDArray[np.float32]
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from posetok.body.body import H36M17
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Frames, Tally, Track, TrackId
 

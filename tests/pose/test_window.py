@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from posetok.pose.settings import WindowSettings
 from posetok.pose.track import Frames, Tally
-from posetok.pose.window import cut_windows
+from posetok.pose.windows import cut_windows
 from twins import cleaning as twin
 
 

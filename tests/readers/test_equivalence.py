@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
 from track_files import MOTION, csv_text, frame_rows, jsonl, npy, read_one, text, trc_text

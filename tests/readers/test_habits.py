@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.body.body import H36M17
 from posetok.errors import DataError
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
 from posetok.readers import limits

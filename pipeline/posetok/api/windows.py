@@ -35,8 +35,8 @@ def encode(
 
     from posetok.codec.encoder import Encoder
     from posetok.codec.settings import TokenSettings
-    from posetok.pose.canonical import made_canonical, with_travel
     from posetok.pose.settings import CleanSettings
+    from posetok.pose.windows import made_canonical, with_travel
 
     try:
         chosen = TokenSettings.model_validate({"method": method, **settings})

@@ -14,8 +14,8 @@ from posetok.codec.method import Errors, Floats, Search
 from posetok.codec.search.jit_cache import share_between_hosts
 from posetok.codec.settings import TokenSettings
 from posetok.codec.spelling import spelled
-from posetok.pose.canonical import require_canonical
 from posetok.pose.track import Windows
+from posetok.pose.windows import require_canonical
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from posetok.decoding.animation.drawing import leftward_angle
 from posetok.decoding.sources import named, token_sources
 from posetok.decoding.upright import upright
 from posetok.errors import DataError
+from posetok.pose.cleaning import travel_scale
 from posetok.pose.geometry import Floats
 from posetok.pose.track import Axis, Tally, Track
-from posetok.pose.travel import travel_scale
 from posetok.store.read import record_kind
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ def _in_our_flags(advice: str) -> str:
 
 
 def _track_poses(track: Track, body: Body) -> Floats:
-    from posetok.pose.cleaning.clean import clean_track
+    from posetok.pose.cleaning import clean_track
     from posetok.pose.settings import CleanSettings
 
     _check_body(track.body, body)

@@ -12,8 +12,8 @@ import msgspec
 import xxhash
 from pydantic_core import to_jsonable_python
 
-from posetok.pose.cleaning.clean import CLEAN_VERSION
-from posetok.pose.window import WINDOW_VERSION
+from posetok.pose.cleaning import CLEAN_VERSION
+from posetok.pose.windows import WINDOW_VERSION
 from posetok.run.config import SETTINGS, Config
 from posetok.run.stages import Stage
 

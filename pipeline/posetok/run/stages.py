@@ -8,9 +8,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.track import Frames, Tally, Track, Windows
-from posetok.pose.window import cut_windows
+from posetok.pose.windows import cut_windows
 from posetok.readers.read import read_tracks
 from posetok.readers.registry import reader_for, track_suffix
 from posetok.run.config import Config

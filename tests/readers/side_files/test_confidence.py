@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from posetok.body.body import H36M17
 from posetok.body.mapping.skeletons import SKELETONS
 from posetok.errors import DataError
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
 from track_files import MOTION, as_coco, frame_rows, jsonl, npy, read_one, text

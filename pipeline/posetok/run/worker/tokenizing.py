@@ -8,8 +8,8 @@ import numpy as np
 
 from posetok.codec.encoder import Encoded, Encoder
 from posetok.errors import UsageError
-from posetok.pose.canonical import made_canonical, with_travel
 from posetok.pose.track import Tally, Windows
+from posetok.pose.windows import made_canonical, with_travel
 from posetok.run.config import Config
 from posetok.run.state.quality import ErrorMeter, Standout
 from posetok.store.blocks import Block, Tokens

@@ -10,13 +10,11 @@ from posetok.body.body import FPS
 from posetok.codec.decoder import Decoder
 from posetok.codec.encoder import Encoder
 from posetok.errors import DataError
-from posetok.pose.cleaning.clean import clean_frames
-from posetok.pose.cleaning.faults import REASONS
-from posetok.pose.cleaning.resample import bracket
-from posetok.pose.cleaning.screening import screen
+from posetok.pose.cleaning import bracket, clean_frames
 from posetok.pose.geometry import with_canonical_bones
+from posetok.pose.screening import REASONS, screen
 from posetok.pose.track import Frames, Track, Windows
-from posetok.pose.window import cut_windows, window_starts
+from posetok.pose.windows import cut_windows, window_starts
 from posetok.run.config import Config
 from posetok.run.worker.tokenizing import prepared_windows
 from posetok.view.inspection.findings import Findings, Window, spans

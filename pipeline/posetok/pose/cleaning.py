@@ -1,19 +1,25 @@
 """From a track as a tool saved it to clean frames, block by block."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import ceil, floor
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, Body
-from posetok.pose.cleaning.faults import REASONS
-from posetok.pose.cleaning.resample import bracket, resample
-from posetok.pose.cleaning.screening import BLOCK_FRAMES, Screened, screen
-from posetok.pose.geometry import Floats, rotated_planes, with_canonical_bones
+from posetok.pose.geometry import (
+    Floats,
+    at_rows,
+    bone_vectors,
+    norms,
+    rotated_planes,
+    row_medians,
+    with_canonical_bones,
+)
+from posetok.pose.screening import BLOCK_FRAMES, REASONS, Screened, nearest_sightings, screen
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import METRES_PER_UNIT, Axis, Frames, Tally, Track
-from posetok.pose.travel import travel_of
 
 # Part of the recipe: raise it whenever the output changes.
 CLEAN_VERSION = 1
@@ -156,3 +162,79 @@ def _scores_at(scores: Floats, source_frames: NDArray[np.floating]) -> Floats:
     is_scored = nearest < len(scores)
     found[is_scored] = scores[nearest[is_scored]]
     return found
+
+
+def bracket(
+    ticks: NDArray[np.float64], frame_ids: NDArray[np.int64]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows on either side of each frame; the same row twice for a frame that falls on it."""
+    times = frame_ids.astype(np.float64)
+    return np.searchsorted(ticks, times, "right") - 1, np.searchsorted(ticks, times, "left")
+
+
+def resample(screened: Screened, frame_ids: NDArray[np.int64]) -> tuple[Floats, NDArray[np.bool_]]:
+    """+y-up planes for consecutive frames within the track, and which frames bridge a gap."""
+    low, high = bracket(screened.ticks, frame_ids)
+    # The frame after a jump is always missing, so that no window holds both sides of it.
+    previous = np.append(np.searchsorted(screened.ticks, frame_ids[0] - 1.0), high[:-1])
+    follows_jump = screened.runs[low] > screened.runs[previous]
+
+    reach = screened.timing.reach
+    rows = slice(max(low.min() - reach, 0), high.max() + reach + 1)
+    timing, ticks, runs = screened.timing.rows(rows), screened.ticks[rows], screened.runs[rows]
+    before, after = nearest_sightings(screened.faults.is_present[rows])
+    start, end = before[low - rows.start], after[high - rows.start]
+    is_known = timing.are_joined(start, end) & ~follows_jump[:, None]
+    start, end = start * is_known, end * is_known
+    is_known &= runs[start] == runs[end]
+
+    track = screened.track
+    source = rotated_planes(track.positions[rows], track.up, "+y")
+    planes = at_rows(source, start)
+    is_filled = np.zeros(len(frame_ids), bool)
+    if (start != end).any():
+        elapsed, width = frame_ids[:, None] - ticks[start], ticks[end] - ticks[start]
+        weight = np.where(start != end, elapsed / width, 0).astype(np.float32)
+        planes += (at_rows(source, end) - planes) * weight
+        is_gap = (end - start > 1) | (timing.clock[end] - timing.clock[start] >= 1.5)
+        is_filled[:] = (is_gap & is_known).any(axis=1)
+    np.copyto(planes, np.nan, where=~is_known)
+    return planes, is_filled
+
+
+_SAMPLE_FRAMES = 512
+# A pelvis that was fixed, and then saved with few digits or averaged from two hips, moves less.
+STILL_METRES = 0.001
+
+
+@dataclass(frozen=True)
+class Travel:
+    scale: np.float32
+    is_real: bool
+
+    def channels(self, pelvis: Floats) -> dict[str, Floats]:
+        """`pelvis` is (..., 3), in the person's own metres."""
+        path = pelvis * (self.scale if self.is_real else np.float32("nan"))
+        return {"travel": path, "scale": np.full(pelvis.shape[:-1], self.scale, np.float32)}
+
+
+def travel_of(track: Track, is_present: NDArray[np.bool_], metres: float) -> Travel:
+    """`metres` is the size of the track's unit."""
+    whole = np.flatnonzero(is_present.all(axis=1))
+    sample = track.positions[whole[:: len(whole) // _SAMPLE_FRAMES + 1]] * np.float32(metres)
+    pelvis = track.positions[is_present[:, 0], 0] * np.float32(metres)
+    return Travel(travel_scale(sample, track.body), track.travels and moves(pelvis))
+
+
+def travel_scale(poses: Floats, body: Body) -> np.float32:
+    """The canonical leg's length over this person's, from (n, J, 3) poses in metres."""
+    if not len(poses):
+        return np.float32(1)
+    lengths = norms(bone_vectors(poses.transpose(2, 0, 1), body))
+    a, b, c, d = row_medians(lengths.T[np.subtract(body.leg_joints, 1)])
+    legs = a + b + c + d
+    return np.float32(2 * body.leg_length) / legs if legs > 0 else np.float32(1)
+
+
+def moves(pelvis: Floats) -> bool:
+    return bool(len(pelvis)) and bool(np.ptp(pelvis, axis=0).max() > STILL_METRES)

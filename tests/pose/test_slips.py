@@ -3,8 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from posetok.body.body import BODIES, H36M17
-from posetok.pose.cleaning.faults import REASONS
-from posetok.pose.cleaning.screening import screen
+from posetok.pose.screening import REASONS, screen
 from posetok.pose.settings import CleanSettings
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Track, TrackId

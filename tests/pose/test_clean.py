@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from posetok.body.body import H36M17
-from posetok.pose.cleaning.clean import clean_track
+from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally, Track, TrackId
-from posetok.pose.window import cut_windows
+from posetok.pose.windows import cut_windows
 from twins import cleaning as twin
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -1,18 +1,158 @@
-"""Windows on the canonical body, as grammars of directions need them."""
+"""From tracks, stored frames or stored windows to the windows that a codec takes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import Body
 from posetok.errors import DataError
+from posetok.pose.cleaning import Travel, clean_track, moves, travel_scale
 from posetok.pose.geometry import Floats, rotated_planes, with_canonical_bones
-from posetok.pose.settings import CleanSettings
-from posetok.pose.track import Axis, Tally, Windows
-from posetok.pose.travel import Travel, moves, travel_scale
+from posetok.pose.settings import CleanSettings, WindowSettings
+from posetok.pose.track import Axis, Frames, Tally, Track, Windows
+
+
+class Holds(NamedTuple):
+    """What a codec's tokens can hold."""
+
+    canonical_bones: bool = False  # directions alone, so it needs canonical bones about the root
+    travel: bool = False  # a path, so its windows lie end to end, +y up, on the body's rest pose
+    unseen: bool = False
+    rotations: bool = False
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that decides which windows a codec gets."""
+
+    body: Body
+    clean: CleanSettings
+    window: WindowSettings
+    holds: Holds
+    # What the user says of frames or windows that another program wrote.
+    up: Axis = "+y"
+    travels: bool = True
+
+
+def codec_windows(
+    items: Iterable[Track | Frames | Windows], preparation: Preparation, tally: Tally
+) -> Iterator[Windows]:
+    """One input's items, which are all of one kind, as the codec takes them."""
+    rest: Iterator[Any] = iter(items)
+    if (first := next(rest, None)) is None:
+        return
+    kind, rest = type(first), chain([first], rest)
+    del first
+    body, holds, clean = preparation.body, preparation.holds, preparation.clean
+    is_stored = not issubclass(kind, Track)
+    if not is_stored:
+        clean = clean.model_copy(update={"travel": holds.travel and clean.travel is not False})
+        rest = stage_frames(rest, clean, tally)
+    if kind is not Windows:
+        rest = stage_windows(rest, body, preparation.window, tally)
+    if is_stored and holds.travel:
+        travels = preparation.travels and clean.travel is not False
+        rest = with_travel(rest, body, preparation.up, travels, tally)
+    if is_stored and holds.canonical_bones:
+        rest = made_canonical(rest, body, clean, tally)
+    for batch in rest:
+        if holds.canonical_bones:
+            require_canonical(batch.poses, body, "chosen")
+        yield batch
+
+
+def stage_frames(
+    tracks: Iterable[Track], settings: CleanSettings, tally: Tally
+) -> Iterator[Frames]:
+    """What `posetok clean` stores: all that any codec may need."""
+    if settings.travel is None:
+        settings = settings.model_copy(update={"travel": True})
+    for track in tracks:
+        yield from clean_track(track, settings, tally, with_source=True)
+        del track  # before the next one is loaded
+
+
+def stage_windows(
+    frames: Iterable[Frames], body: Body, settings: WindowSettings, tally: Tally
+) -> Iterator[Windows]:
+    """What `posetok window` stores: every window that some codec can take."""
+    for _, blocks in groupby(frames, lambda block: block.video_id):
+        yield from cut_windows(blocks, settings, tally)
+
+
+# Part of the recipe: raise it whenever the output changes.
+WINDOW_VERSION = 1
+
+BATCH_FRAMES = 8192
+
+
+def cut_windows(
+    blocks: Iterable[Frames], settings: WindowSettings, tally: Tally
+) -> Iterator[Windows]:
+    """One video's windows, the same however its frames are split into blocks."""
+    length, stride = settings.frames, settings.stride or settings.frames
+    batch = BATCH_FRAMES // length
+    tail: Frames | None = None
+    first_id = whole = absent = 0
+    for block in blocks:
+        if not len(block.frame_ids):
+            continue
+        if tail is None:
+            first_id = int(block.frame_ids[0])
+        else:
+            block = Frames.joined([tail, block])
+        rows = _whole_window_rows(block, length, stride)
+        is_absent = _is_absent(block, rows, settings)
+        whole, absent = whole + len(rows), absent + int(is_absent.sum())
+        rows = rows[~is_absent]
+        for at in range(0, len(rows), batch):
+            starts = rows[at : at + batch]
+            cut = block.rows(starts[:, None] + np.arange(length))
+            channels = {name: each for name, each in cut.channels.items() if name != "presence"}
+            yield Windows(block.video_id, block.frame_ids[starts], cut.poses, channels, block.facts)
+        tail = block.rows(slice(1 - length, None))
+
+    if tail is not None:
+        starts_on_timeline = window_starts(first_id, int(tail.frame_ids[-1]), settings)
+        for reason, count in (("missing", len(starts_on_timeline) - whole), ("absent", absent)):
+            tally.lose(tail.video_id, f"windows.dropped.{reason}", count)
+
+
+def window_starts(first_id: int, last_id: int, settings: WindowSettings) -> range:
+    """Where windows would start if no frame from `first_id` to `last_id` were missing."""
+    stride = settings.stride or settings.frames
+    return range(first_id + -first_id % stride, last_id - settings.frames + 2, stride)
+
+
+def _whole_window_rows(block: Frames, length: int, stride: int) -> NDArray[np.intp]:
+    ids = block.frame_ids
+    rows = np.flatnonzero(ids[: max(len(ids) - length + 1, 0)] % stride == 0)
+    is_broken = np.logical_not(np.isfinite(block.poses).all(axis=(1, 2)))
+    is_gapless = ids[rows + length - 1] - ids[rows] == length - 1
+    return rows[is_gapless & (_count_in_windows(is_broken, rows, length) == 0)]
+
+
+def _is_absent(
+    block: Frames, rows: NDArray[np.intp], settings: WindowSettings
+) -> NDArray[np.bool_]:
+    if "presence" not in block.channels or not settings.min_presence:
+        return np.zeros(len(rows), bool)
+    # Written this way round, a frame without a score (NaN) is absent.
+    is_low = ~(block.channels["presence"] >= np.float32(settings.min_presence))
+    share = _count_in_windows(is_low, rows, settings.frames) / settings.frames
+    return share >= settings.absent_share
+
+
+def _count_in_windows(
+    flags: NDArray[np.bool_], rows: NDArray[np.intp], length: int
+) -> NDArray[np.int64]:
+    before = np.concatenate([[0], np.cumsum(flags)])
+    return before[rows + length] - before[rows]
+
 
 # Room for poses that were saved with few digits. The searches allow for what it lets through.
 SLACK_MM = 1.0

@@ -1,1 +1,0 @@
-"""From a track as it was saved to clean frames. `clean.py` is the way in."""
