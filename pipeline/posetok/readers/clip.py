@@ -1,33 +1,54 @@
-"""What every container's reader gives: one person's points, as they were saved."""
+"""What every reader gives: one person's points, as they were saved."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from numpy.typing import NDArray
 
+from posetok.body.mapping.hierarchy import Rig
 from posetok.body.mapping.joint_map import Points
 from posetok.body.mapping.skeletons import Skeleton
+from posetok.errors import DataError
 from posetok.pose.track import Axis, Units
+
+# The numbers that follow a point's x, y and z decide how wide it is.
+WITH_CONFIDENCE = 4
+WITH_ROTATION = 7  # xyzw: its rotation in the world, away from the rig's rest pose
+
+
+class NoMotionError(DataError):
+    """The file is sound, but holds something other than motion, such as labels or settings."""
 
 
 @dataclass(frozen=True)
 class Clip:
-    shape: tuple[int, ...]  # (frames, points, 3), or 4 with confidence
+    shape: tuple[int, ...]  # (frames, points, 3), or one of the widths above
     blocks: Iterable[NDArray]  # the frames in order; use them up before asking for the next clip
     video_id: str | None = None  # if the file states one
-    suffix: str = ""  # tells apart the people or samples of one video
+    suffix: str = ""  # tells apart the people, samples or animations of one video
     names: tuple[str, ...] | None = None  # of the points
+    skeleton: Skeleton | None = None  # the order of unnamed points; comes before --skeleton
+    rig: Rig | None = None  # whose joints the points are
+    # The same blocks for less work: only the given points are right, and rotations are left off
+    # unless the second argument asks for them.
+    select: Callable[[Collection[int], bool], Iterable[NDArray]] | None = None
     frames: NDArray | None = None  # (frames,) numbers, counted from 0
     times: NDArray | None = None  # (frames,) seconds
     confidence: NDArray | None = None  # (frames, points), if it is not in the blocks
     presence: NDArray | None = None  # (frames,)
     units: Units | None = None
+    up: Axis | None = None  # used unless the user or a preset declares one
     fps: float | None = None
     stated_frames: int | None = None  # what a header claims
-    known: Points | None = None  # our joints, if a hierarchy has told which points they are
-    up: Axis | None = None  # used unless the user or a preset declares one
-    skeleton: Skeleton | None = None  # the order of unnamed points; comes before --skeleton
     travels: bool = True  # False if the root is fixed or follows the camera
+    facts: Mapping[str, Any] = field(default_factory=dict)  # plain data, for the track's own
     notes: tuple[str, ...] = ()  # how the file was understood, for `inspect`
     warnings: tuple[str, ...] = ()  # what a run's summary must show
-    since: int = 1  # the reader's version from which this clip is read as it is now
+    error: DataError | None = None  # why this clip fails, though its file's others may not
+    known: Points | None = None
+    since: int = 1
+
+    @classmethod
+    def failed(cls, cause: object, video_id: str | None = None, suffix: str = "") -> "Clip":
+        return cls((0, 0, 3), [], video_id, suffix, error=DataError(str(cause)))

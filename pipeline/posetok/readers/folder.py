@@ -3,11 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from posetok.readers.presets import LEFT_BESIDE
 from posetok.readers.registry import reader_for, track_suffix
-from posetok.readers.settings import SourceSettings
+from posetok.readers.settings import LEFT_BESIDE, SourceSettings
 
 _FREEMOCAP_BODY = re.compile(r"body_3d_xyz\.(?:csv|npy)$")
 # What Pose2Sim's filtering and Pose2Sim's or OpenCap's marker augmentation add to a trial's path.
@@ -15,7 +14,9 @@ _STEPS = re.compile(r"(?:_filt(?:_[a-z_]+?)?)?(?:_LSTM)?(?=\.trc$)")
 _STEP_FOLDERS = re.compile(r"(?:^|(?<=/))(?:Pre|Post)Augmentation(?:_[^/]*)?/")
 
 
-def choose_tracks(paths: Sequence[str], settings: SourceSettings) -> tuple[list[str], list[str]]:
+def choose_tracks(
+    paths: Sequence[str], settings: SourceSettings, root: Path = Path()
+) -> tuple[list[str], list[str]]:
     """Of these track files' relative paths, those to read, and warnings about the choice."""
 
     def rank(path: str) -> int:
@@ -75,3 +76,11 @@ def _pattern(copies: list[str]) -> str:
     last = max(copies, key=lambda path: ("PostAugmentation" in path, "_LSTM" in path, len(path)))
     folder, steps = _STEP_FOLDERS.search(last), _STEPS.search(last)
     return f"*{folder[0] + '*' if folder else ''}{steps[0] if steps else ''}.trc"
+
+
+def take_of(video_id: str, file_name: str) -> str:
+    """The id that all copies of one recording share, and all the people in it."""
+    if track_suffix(file_name) != ".trc":
+        return video_id
+    trial = _STEPS.sub("", _STEP_FOLDERS.sub("", f"{video_id}.trc"))
+    return re.sub(r"(^|/)([^/]+)/(?=\2\.trc$)", r"\1", trial).removesuffix(".trc")

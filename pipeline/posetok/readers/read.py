@@ -1,20 +1,22 @@
 """The way in: any supported file to validated tracks."""
 
+import hashlib
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from posetok.body.body import H36M17, Body
+from posetok.body.mapping.hierarchy import Rig
 from posetok.errors import DataError, UsageError
-from posetok.pose.track import Tally, Track
-from posetok.readers.assemble import NO_UNITS, NO_UP, assemble, joint_map_for, mapped
+from posetok.pose.track import Axis, Tally, Track, TrackId, Units
+from posetok.readers.assemble import NO_UNITS, NO_UP, assemble, mapped
 from posetok.readers.clip import Clip
-from posetok.readers.presets import STATED_BY_FILES
-from posetok.readers.registry import READERS, reader_for, track_suffix
-from posetok.readers.settings import SourceSettings
+from posetok.readers.registry import READERS, reader_for, settings_for, track_suffix
+from posetok.readers.settings import STATED_BY_FILES, SourceSettings
 from posetok.readers.side_files.folders import side_folders
 from posetok.readers.side_files.rates import check_rate_table
 from posetok.readers.suggest import explanation, suggest
@@ -23,6 +25,17 @@ from posetok.readers.timing import NO_RATE
 log = logging.getLogger(__name__)
 
 _FOLDER_FLAGS = {"presence": "--presence-dir", "confidence": "source.confidence_dir"}
+
+
+class RigMotion(NamedTuple):
+    """In the file's own axes and units."""
+
+    rig: Rig
+    positions: NDArray  # (frames, joints, 3)
+    rotations: NDArray  # (frames, joints, 4), in the world and away from the rest pose
+    fps: float | None
+    units: Units | None
+    up: Axis | None
 
 
 def track_stem(file_name: str) -> str | None:
@@ -38,23 +51,62 @@ def read_tracks(
     tally: Tally,
     body: Body = H36M17,
     rows: range | None = None,
+    *,
+    rotations: bool = False,
+    failed: Callable[[TrackId, DataError], None] | None = None,
+    wanted: Callable[[TrackId], bool] | None = None,
 ) -> Iterator[Track]:
-    """Each video and person in the file, once. Ids that the file states replace `video_id`."""
+    """Each video and person in the file, once. Ids that the file states replace `video_id`.
+
+    A bad clip in a file of many is handed to `failed`, if that is given, and the rest are read.
+    """
     seen = set()
-    for clip in reader_for(path.name).clips(path, settings, rows):
-        video = clip.video_id or video_id
-        name = video + clip.suffix
+    settings = settings_for(path.name, settings)
+    for clip in reader_for(path.name, settings.preset).clips(path, settings, rows, body):
+        track_id = TrackId(clip.video_id or video_id, clip.suffix)
+        name = track_id.name
         if name in seen:
             raise DataError(f"two of its tracks would both have the id {name!r}. Rename one")
         seen.add(name)
+        if wanted and not wanted(track_id):
+            continue
         prefix = "" if name == video_id else f"{name}: "
         notes = Tally(tally.counts)
         try:
-            tracks = [assemble(clip, video, settings, notes, body)]
+            if clip.error:
+                raise clip.error
+            tracks = [assemble(clip, track_id.video, settings, notes, body)]
         except DataError as error:
-            raise DataError(f"{prefix}{error}") from error
+            if not prefix:
+                raise
+            if failed is None:
+                raise DataError(f"{prefix}{error}") from error
+            failed(track_id, error)
+            continue
         tally.warnings += [prefix + warning for warning in notes.warnings]
         yield tracks.pop()  # no reference stays here while the next one loads
+
+
+def read_rigs(path: Path, settings: SourceSettings) -> Iterator[RigMotion]:
+    """Each clip of a file that has a skeleton of its own, with all of that skeleton's joints."""
+    settings = settings_for(path.name, settings)
+    for clip in reader_for(path.name, settings.preset).clips(path, settings):
+        if clip.error:
+            raise clip.error
+        if clip.rig is None:
+            raise DataError("it has no skeleton of its own. Give a BVH, glTF, FBX or URDF file")
+        points = np.concatenate([np.empty((0, *clip.shape[1:]), np.float32), *clip.blocks])
+        fps, units, up = clip.fps or settings.fps, clip.units or settings.units, settings.up
+        yield RigMotion(clip.rig, points[..., :3], points[..., 3:], fps, units, up or clip.up)
+
+
+def track_digest(track: Track) -> str:
+    """Changes when a reader's fix changes what was read, and not when it only reads more."""
+    digest = hashlib.blake2b(digest_size=8)
+    digest.update(repr((track.units, track.up, float(track.fps), track.travels)).encode())
+    for values in (track.positions, track.times):
+        digest.update(b"" if values is None else np.ascontiguousarray(values).data)
+    return digest.hexdigest()
 
 
 def array_track(
@@ -84,7 +136,7 @@ def reads_differently(path: Path, video_id: str, settings: SourceSettings, versi
         return False
     try:
         for clip in reader.clips(path, settings):
-            if max(clip.since, joint_map_for(clip, settings).since) > version:
+            if clip.since > version:
                 return True
             assemble(clip, clip.video_id or video_id, settings, Tally())
     except DataError:
@@ -120,9 +172,6 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
     for folder in side_folders(settings):
         if not folder.path.is_dir():
             raise UsageError(f"{_FOLDER_FLAGS[folder.kind]} {folder.path} is not a folder")
-    for reader in readers:
-        if reader.remark:
-            log.info(reader.remark)
 
 
 def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Iterator[str]:

@@ -1,11 +1,11 @@
-"""What the user declares about the input tracks."""
+"""What the user declares about the input tracks, and what each known tool fixes."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
-from posetok.body.body import BODIES
 from posetok.body.mapping.rules import JointRule
 from posetok.body.mapping.skeletons import Skeleton
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
@@ -29,7 +29,52 @@ Preset = Literal[
     "wham",
     "freemocap",
     "ntu",
+    "trc",
+    "gltf",
+    "fbx",
+    "qpos",
 ]
+
+_ALREADY_SMOOTH = {"smooth_frames": 1}
+# A lifter's pelvis is fixed or follows the camera, so its path is not the person's.
+_CAMERA_SPACE = {"skeleton": "h36m17", "units": "m", "up": "-y", "travel": False}
+_OPENSIM = {"up": "+y"}  # a TRC header gives the units and the rate
+_HUMANML3D = {"skeleton": "smpl22", "units": "m", "up": "+y", "fps": 20}
+
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "motionbert": {"source": {**_CAMERA_SPACE, "units": "relative"}},
+    "videopose3d": {"source": _CAMERA_SPACE},
+    "mhformer": {"source": _CAMERA_SPACE},
+    # MMPose saves camera space (x, y, z) as (-x, z, -y), which is a reflection.
+    "mmpose": {"source": {**_CAMERA_SPACE, "up": "+z", "mirrored": True}},
+    "mediapipe": {"source": {**_CAMERA_SPACE, "skeleton": "mediapipe33"}},
+    "pose2sim": {"source": _OPENSIM, "clean": _ALREADY_SMOOTH},
+    "opencap": {"source": _OPENSIM, "clean": _ALREADY_SMOOTH},
+    "mdm": {"source": {**_HUMANML3D, "axes": "batch,joint,xyz,time"}, "clean": _ALREADY_SMOOTH},
+    "humanml3d": {"source": _HUMANML3D, "clean": _ALREADY_SMOOTH},
+    "bvh": {"source": {}, "clean": _ALREADY_SMOOTH},
+    "c3d": {"source": {}, "clean": _ALREADY_SMOOTH},
+    "amass": {"source": {"units": "m", "up": "+z"}, "clean": _ALREADY_SMOOTH},
+    "aist": {"source": {"units": "m", "up": "+y", "fps": 60}, "clean": _ALREADY_SMOOTH},
+    "gvhmr": {"source": {"units": "m"}, "clean": _ALREADY_SMOOTH},
+    "wham": {"source": {"units": "m"}, "clean": _ALREADY_SMOOTH},
+    "freemocap": {"source": {"skeleton": "mediapipe33", "units": "mm", "up": "+z"}},
+    "ntu": {"source": {"units": "m", "up": "+y", "fps": 30}},
+    "trc": {"source": {}},
+    "gltf": {"source": {}, "clean": _ALREADY_SMOOTH},
+    "fbx": {"source": {}, "clean": _ALREADY_SMOOTH},
+    "qpos": {"source": {"units": "m", "up": "+z"}, "clean": _ALREADY_SMOOTH},
+}
+
+# What a tool's files say themselves, though other files with their suffix cannot.
+STATED_BY_FILES = {"amass": ("fps",), "gvhmr": ("up",), "wham": ("up",)}
+
+# Patterns for what a tool leaves beside its results, and what is no track.
+LEFT_BESIDE = {
+    "gvhmr": r"(^|/)preprocess/[^/]+\.pt$",
+    "amass": r"(^|/)shape\.npz$|_stagei\.npz$",
+    "humanml3d": r"(^|/)(Mean|Std)\.npy$",
+}
 
 
 def parse_rate(value: object) -> float:
@@ -71,7 +116,7 @@ class SourceSettings(Section):
         None, description="folder of person-detector scores, one file per video"
     )
     require_presence: bool = Field(
-        False, description="with a presence folder, fail a video that has no scores; else warn"
+        True, description="fail a video that has no presence scores; false counts it as present"
     )
     confidence_dir: Path | None = Field(
         None, description="folder of per-joint confidence, one file per video"
@@ -82,6 +127,21 @@ class SourceSettings(Section):
     key: str | None = Field(None, description="the array or column that holds joint positions")
     axes: str | None = Field(
         None, description="order of an array's axes, such as batch,joint,xyz,time"
+    )
+    translation_key: str | None = Field(
+        None, description='the array that holds the path of SMPL parameters; "" for none'
+    )
+    orientation_key: str | None = Field(
+        None, description="the array that holds the root's rotation, if it is kept apart"
+    )
+    flat_hand_mean: bool | None = Field(
+        None, description="SMPL's fingers turn away from a flat hand; false means a relaxed one"
+    )
+    rotation_6d: Literal["rows", "columns", "interleaved"] | None = Field(
+        None, description="which part of its matrix a 6D rotation holds, if the motion leaves doubt"
+    )
+    quaternion: Literal["xyzw", "wxyz"] | None = Field(
+        None, description="order of the root's quaternion in qpos rows"
     )
     video_key: str | None = Field(None, description='the column of video ids; "" for none')
     person_key: str | None = Field(None, description='the column of person ids; "" for none')
@@ -99,6 +159,21 @@ class SourceSettings(Section):
     checks: bool = Field(
         True, description="test the declared skeleton, units and axes against the body's shape"
     )
+    _overruling: frozenset[str] = PrivateAttr(frozenset())
+
+    def overrules(self, key: str) -> bool:
+        """Whether this setting wins over what a file states, as those of `[[sources]]` do."""
+        return key in self._overruling
+
+    def for_tool(self, preset: str | None) -> "SourceSettings":
+        """These settings with what another tool fixes in place of what their own preset does."""
+        old, new = (PRESETS[name]["source"] if name else {} for name in (self.preset, preset))
+        unset = {
+            key: SourceSettings.model_fields[key].default
+            for key, value in old.items()
+            if getattr(self, key) == value and not self.overrules(key)
+        }
+        return self.model_copy(update=unset | new | {"preset": preset})
 
     @field_validator("up", mode="before")
     @classmethod
@@ -124,10 +199,16 @@ class SourceSettings(Section):
     @field_validator("joints")
     @classmethod
     def _check_joints(cls, rules: dict[str, JointRule]) -> dict[str, JointRule]:
-        known = dict.fromkeys(joint for body in BODIES.values() for joint in body.joints)
         for joint, rule in rules.items():
-            if joint not in known:
-                raise ValueError(f"{joint!r} is not one of {', '.join(known)}")
             if rule == [] or (isinstance(rule, dict) and abs(sum(rule.values()) - 1) > 1e-6):
                 raise ValueError(f"{joint} needs source joints whose weights add up to 1")
         return rules
+
+
+def matched_source(common: SourceSettings, table: Mapping[str, Any]) -> SourceSettings:
+    """The settings of the files that a `[[sources]]` table matches. `common` is `[source]`."""
+    own = SourceSettings.model_validate(table)
+    base = common.for_tool(own.preset) if own.preset else common
+    settings = base.model_copy(update={key: getattr(own, key) for key in table})
+    settings._overruling = frozenset(table)
+    return settings

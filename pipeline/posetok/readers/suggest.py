@@ -22,9 +22,8 @@ from posetok.body.mapping.skeletons import SKELETONS, skeletons_of
 from posetok.errors import DataError
 from posetok.readers.assemble import mapped, sample_of, small_blocks
 from posetok.readers.clip import Clip
-from posetok.readers.presets import PRESETS, STATED_BY_FILES
 from posetok.readers.registry import Reader, reader_for
-from posetok.readers.settings import SourceSettings
+from posetok.readers.settings import PRESETS, STATED_BY_FILES, SourceSettings
 
 _FREEMOCAP = re.compile(r"body_3d_xyz\.|skeleton_3d\.npy|mediaPipeSkel_3d")
 # Whether a file is this tool's, from its name and the lines of its contents.
