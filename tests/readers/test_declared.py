@@ -12,9 +12,8 @@ from pydantic import ValidationError
 from posetok.errors import DataError, UsageError
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
-from posetok.readers.presets import PRESETS
 from posetok.readers.read import require_declarations
-from posetok.readers.settings import Preset, SourceSettings
+from posetok.readers.settings import PRESETS, Preset, SourceSettings
 from track_files import MOTION, OTHER, npy, read_all, read_one, text
 
 

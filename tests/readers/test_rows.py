@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from posetok.body.body import H36M17
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.presets import PRESETS
 from posetok.readers.readers import jsonl as jsonl_reader
+from posetok.readers.settings import PRESETS
 from posetok.readers.tables import gather
 from posetok.store import json_text
 from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, text

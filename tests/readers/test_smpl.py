@@ -14,11 +14,10 @@ from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers import limits
 from posetok.readers.arrays.smpl.kinematics import OFFSETS, sin_cos
-from posetok.readers.presets import PRESETS
 from posetok.readers.read import read_tracks, reads_differently
 from posetok.readers.readers import npz as npz_reader
 from posetok.readers.readers import pickle as pickle_reader
-from posetok.readers.settings import SourceSettings
+from posetok.readers.settings import PRESETS, SourceSettings
 
 
 def parameters(frames, seed=0):

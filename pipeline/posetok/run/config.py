@@ -12,8 +12,7 @@ from posetok.body.body import BODIES, Body
 from posetok.codec.settings import TokenSettings
 from posetok.errors import UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
-from posetok.readers.presets import PRESETS
-from posetok.readers.settings import SourceSettings
+from posetok.readers.settings import PRESETS, SourceSettings
 from posetok.run.settings import InputSettings, OutputSettings, RunSettings, SlurmSettings
 from posetok.section import Section
 

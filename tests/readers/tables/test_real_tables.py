@@ -5,9 +5,8 @@ import pytest
 
 from posetok.errors import DataError
 from posetok.pose.track import Tally
-from posetok.readers.presets import PRESETS
 from posetok.readers.read import read_tracks
-from posetok.readers.settings import SourceSettings
+from posetok.readers.settings import PRESETS, SourceSettings
 
 
 def read(shared, name, preset=None, **declared):

@@ -9,7 +9,7 @@ from posetok.errors import DataError
 from posetok.readers.arrays.keys import choose_pose_key, find_key, is_parameter_setting
 from posetok.readers.arrays.positions import position_clips
 from posetok.readers.arrays.smpl.features import are_features, feature_clip
-from posetok.readers.arrays.smpl.layouts import PRESETS, Parameters, find_parameters
+from posetok.readers.arrays.smpl.layouts import SMPL_PRESETS, Parameters, find_parameters
 from posetok.readers.arrays.smpl.parameters import named_by, parameter_clips
 from posetok.readers.arrays.stored import Stored
 from posetok.readers.clip import Clip
@@ -56,7 +56,7 @@ def _parameters(arrays: Mapping[str, Stored], settings: SourceSettings) -> list[
     found = find_parameters(arrays, settings)
     if settings.key is not None and list(arrays) != [""]:
         return named_by(settings.key, found)
-    if not found or settings.preset in PRESETS:
+    if not found or settings.preset in SMPL_PRESETS:
         return found
     shapes = {key: array.shape for key, array in _without_parameter_settings(arrays).items()}
     try:

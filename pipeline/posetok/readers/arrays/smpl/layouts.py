@@ -9,7 +9,7 @@ from posetok.readers.arrays.smpl.kinematics import JOINTS, are_joint_positions
 from posetok.readers.arrays.stored import Stored
 from posetok.readers.settings import SourceSettings
 
-PRESETS = ("amass", "aist", "gvhmr", "wham")
+SMPL_PRESETS = ("amass", "aist", "gvhmr", "wham")
 _WHOLE_POSE_JOINTS = (22, 24, 52, 55)  # the body alone, SMPL, SMPL-H and SMPL-X
 _BODY_POSE_JOINTS = (21, 23)
 # People also give these names to joint positions, so it takes one of the signs to make rotations.
@@ -119,7 +119,7 @@ def _readings(array: Stored, counts: tuple[int, ...]) -> Iterator[tuple[int, int
 
 def _rotates(pose: Rotations, near: Mapping[str, Stored], settings: SourceSettings) -> bool:
     """Whether an array with a vague name holds rotations, and not joint positions."""
-    if settings.joints or not (settings.preset in PRESETS or any(s in near for s in _SIGNS)):
+    if settings.joints or not (settings.preset in SMPL_PRESETS or any(s in near for s in _SIGNS)):
         return False
     if pose.array.shape[-2:] == (3, 3):
         return True
