@@ -15,9 +15,8 @@ from posetok.errors import DataError
 from posetok.pose.track import Tally, Track, TrackId, Units
 from posetok.readers import limits
 from posetok.readers.clip import Clip
+from posetok.readers.scores import track_confidence, track_presence
 from posetok.readers.settings import SourceSettings
-from posetok.readers.side_files.confidence import track_confidence
-from posetok.readers.side_files.presence import track_presence
 from posetok.readers.timing import clip_timing
 
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"

@@ -17,8 +17,7 @@ from posetok.readers.assemble import NO_UNITS, NO_UP, assemble, mapped
 from posetok.readers.clip import Clip
 from posetok.readers.registry import READERS, reader_for, settings_for, track_suffix
 from posetok.readers.settings import STATED_BY_FILES, SourceSettings
-from posetok.readers.side_files.folders import side_folders
-from posetok.readers.side_files.rates import check_rate_table
+from posetok.readers.side_files import check_rate_table, side_folders
 from posetok.readers.suggest import explanation, suggest
 from posetok.readers.timing import NO_RATE
 

@@ -10,8 +10,7 @@ from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Tally, TrackId
 from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings, parse_rate
-from posetok.readers.side_files.folders import names_of
-from posetok.readers.side_files.rates import rate_table, unlisted
+from posetok.readers.side_files import names_of, rate_table, unlisted
 
 NO_RATE = "the frame rate is not declared. Give --fps, or --fps-json with a rate for each video"
 _ROUNDING_SECONDS = 0.00101  # timestamps are often cut to milliseconds

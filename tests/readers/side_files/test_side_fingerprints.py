@@ -11,11 +11,7 @@ import pytest
 from posetok.errors import DataError
 from posetok.pose.track import TrackId
 from posetok.readers.settings import SourceSettings
-from posetok.readers.side_files.fingerprint import (
-    SideFingerprint,
-    side_change,
-    side_fingerprint,
-)
+from posetok.readers.side_fingerprint import SideFingerprint, side_change, side_fingerprint
 from posetok.run.state.files import file_checksum
 
 WALK, FAST, PERSON = TrackId("walk"), TrackId("walk_fast"), TrackId("walk", "_p1")

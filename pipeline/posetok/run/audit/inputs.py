@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from posetok.readers.read import reads_differently
-from posetok.readers.side_files.fingerprint import SideChange, side_change
+from posetok.readers.side_fingerprint import SideChange, side_change
 from posetok.run.audit.findings import CORRECTED, Finding
 from posetok.run.job import Job
 from posetok.run.state.fingerprints import Memo

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from posetok.readers.side_files.fingerprint import SideFingerprint
+from posetok.readers.side_fingerprint import SideFingerprint
 from posetok.run.state.attempts import (
     DRAFT,
     attempt_folders,

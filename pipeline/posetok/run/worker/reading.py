@@ -6,7 +6,7 @@ from pathlib import Path
 
 from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Frames, Tally, Track, TrackId, Windows
-from posetok.readers.side_files.fingerprint import SideFingerprint, side_fingerprint
+from posetok.readers.side_fingerprint import SideFingerprint, side_fingerprint
 from posetok.run.job import Job
 from posetok.run.state.files import file_checksum
 from posetok.run.state.fingerprints import Fingerprint

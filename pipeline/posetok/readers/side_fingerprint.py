@@ -11,8 +11,14 @@ import msgspec
 from posetok.errors import DataError, UsageError
 from posetok.pose.track import TrackId
 from posetok.readers.settings import SourceSettings, parse_rate
-from posetok.readers.side_files.folders import SideFolder, names_of, side_folders, spellings
-from posetok.readers.side_files.rates import rate_table, unlisted
+from posetok.readers.side_files import (
+    SideFolder,
+    names_of,
+    rate_table,
+    side_folders,
+    spellings,
+    unlisted,
+)
 
 Checksum = Callable[[str], str]  # of the file at a path
 

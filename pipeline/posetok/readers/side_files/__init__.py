@@ -1,1 +1,0 @@
-"""Files that say more about a track, and lie beside it."""
