@@ -3,7 +3,7 @@
 # make debug FILE=path [CONFIG=file.toml] [ARGS="flags"]
 # make example [ARGS="flags"]
 # make bench [DATA=dir]
-# make test | test-slurm | test-aarch64 | lint
+# make test | test-manual | test-slurm | test-aarch64 | lint
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -16,7 +16,7 @@ export CONFIG OUT FILE DATA
 DEMO := configs/demo.toml
 RUN_DIR = "$${OUT:-$$($(BIN)/python -P -m posetok.cli.output_dir "$${CONFIG:-$(DEMO)}")}"
 
-.PHONY: tokenize status check retry cancel report debug bench example test test-slurm test-aarch64 lint
+.PHONY: tokenize status check retry cancel report debug bench example test test-manual test-slurm test-aarch64 lint
 .NOTPARALLEL:
 
 tokenize: $(VENV)/.has-core
@@ -38,6 +38,9 @@ example: $(VENV)/.has-example
 # EXTRAS=interop adds torch, megatron-core and datasets, whose tests are otherwise skipped.
 test: $(VENV)/.has-test $(EXTRAS:%=$(VENV)/.has-%)
 	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+
+test-manual: $(VENV)/.has-test $(VENV)/.has-interop
+	$(BIN)/pytest -m manual -n auto --maxprocesses 8 tests/test_docs.py $(ARGS)
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: $(VENV)/.has-test

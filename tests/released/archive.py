@@ -1,4 +1,4 @@
-"""Stores the released runs, and unpacks them as if they had been written where they land."""
+"""Stores a release's runs, and unpacks them as if they had been written where they land."""
 
 import hashlib
 import json
@@ -9,14 +9,14 @@ from pathlib import Path
 
 import xxhash
 
-ARCHIVE = Path(__file__).with_name("runs.tar.xz")
-PINS = Path(__file__).with_name("pins.json")
+HERE = Path(__file__).parent
 WRITTEN_AT = Path("/tmp/posetok-released")
 _MTIME = "POSETOK.mtime_ns"  # Receipts hold nanoseconds, which tarfile would round.
 
 
-def pack():
-    with tarfile.open(ARCHIVE, "w:xz") as tar:
+def pack(release, pins):
+    (HERE / f"{release}.json").write_text(json.dumps(pins, indent=1) + "\n")
+    with tarfile.open(HERE / f"{release}.tar.xz", "w:xz") as tar:
         for path in sorted(filter(Path.is_file, WRITTEN_AT.rglob("*"))):
             entry, stat = tarfile.TarInfo(str(path.relative_to(WRITTEN_AT))), path.stat()
             entry.size, entry.pax_headers = stat.st_size, {_MTIME: str(stat.st_mtime_ns)}
@@ -24,9 +24,9 @@ def pack():
                 tar.addfile(entry, file)
 
 
-def unpack(root, exports=False):
+def unpack(release, root, exports=False):
     """The exports are most of the bytes, and few tests need them."""
-    for name, content, mtime_ns in _files():
+    for name, content, mtime_ns in _files(release):
         if exports or not name.startswith("exports/"):
             path = root / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,8 +36,8 @@ def unpack(root, exports=False):
 
 
 @cache
-def _files():
-    with tarfile.open(ARCHIVE) as tar:
+def _files(release):
+    with tarfile.open(HERE / f"{release}.tar.xz") as tar:
         return [(e.name, tar.extractfile(e).read(), int(e.pax_headers[_MTIME])) for e in tar]
 
 
@@ -48,8 +48,8 @@ def _moved_plan(sealed, root):
     return b'{"format":1,"checksum":"%s","body":%s}' % (checksum, body)
 
 
-def pins():
-    return json.loads(PINS.read_text())
+def pins(release):
+    return json.loads((HERE / f"{release}.json").read_text())
 
 
 def digest(content):
