@@ -6,12 +6,11 @@ import click
 import numba
 import numpy as np
 from numpy.typing import NDArray
-
 from posetok.codec.search import jit_build  # noqa: F401  (lets numba call our kernels)
-from posetok.codec.search.curve import trace_all, worst_error
-from posetok.codec.search.lattice import find_nearest_points, place
-from posetok.codec.search.moves import settle, tilt_segments, unsettle
-from posetok.codec.xyz.fit import cube_problem, fit_knots
+
+from posetok.codec.curve import find_nearest_points, place, trace_all, worst_error
+from posetok.codec.knots import settle, tilt_segments, unsettle
+from posetok.codec.xyz_search import cube_problem, fit_knots
 from tracks import data_argument, load_groups, windows_of
 
 FRAMES = 8

@@ -8,7 +8,7 @@ from posetok.errors import DataError, PosetokError, UsageError
 if TYPE_CHECKING:
     from posetok.api.tracks import read, tokenize
     from posetok.api.windows import JOINTS, decode, encode
-    from posetok.codec.decoded import Decoded, Problem
+    from posetok.codec.decoder import Decoded, Problem
     from posetok.codec.registry import grammar
     from posetok.decoding.api import save_motion, timeline, timelines
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from damage import damaged, sample_tokens
 from posetok import JOINTS, DataError, decode
-from posetok.codec.parsing import passages
+from posetok.codec import text as passages
 from twins.decoder import decode_window
 
 

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from posetok.codec.settings import TokenSettings
+from posetok.codec.registry import TokenSettings
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,18 @@ from click.testing import CliRunner
 
 import posetok
 from posetok.cli.main import cli
-from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Grammar
-from posetok.codec.method import Fitted, Method, Search, measure_windows, poses_of
-from posetok.codec.parsing.parsed import Parsed, TextReader
+from posetok.codec.grammar import (
+    AGENT_CLOSE,
+    AGENT_OPEN,
+    Fitted,
+    Grammar,
+    Method,
+    Parsed,
+    Search,
+    TextReader,
+    measure_windows,
+    poses_of,
+)
 from posetok.codec.registry import METHODS
 from support import DECLARED, write_tracks
 

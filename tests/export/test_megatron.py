@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
-from posetok.codec.xyz.vocabulary import vocabulary
+from posetok.codec.xyz import vocabulary
 from posetok.export.corpus.splits import is_held_out
 from posetok.export.megatron import dataset as megatron_module
 from posetok.export.megatron.indexed import read_index

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from damage import damaged, sample_tokens
 from posetok import DataError, decode
-from posetok.codec.onnx.decoder import decoder_model
-from posetok.codec.xyz import onnx as xyz_onnx
+from posetok.codec.onnx import decoder_model
+from posetok.codec.onnx import onnx as xyz_onnx
 from posetok.export.layout import Layout
 from posetok.export.onnx import padded
 

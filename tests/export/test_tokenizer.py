@@ -4,7 +4,7 @@ from transformers import AutoTokenizer
 
 from damage import sample_tokens
 from posetok import decode
-from posetok.codec.xyz.vocabulary import vocabulary
+from posetok.codec.xyz import vocabulary
 
 PROSE = "She  walks, <b>then</b> sits.\n"
 

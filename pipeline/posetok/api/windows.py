@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
-from posetok.codec.decoded import Decoded
-from posetok.codec.decoder import FRAMES_PER_BATCH, decode_text
-from posetok.codec.parsing.passages import Source
+from posetok.codec.decoder import FRAMES_PER_BATCH, Decoded, decode_text
+from posetok.codec.text import Source
 from posetok.errors import DataError, UsageError
 from posetok.pose.track import Axis, Tally, Windows
 
@@ -34,7 +33,8 @@ def encode(
     from pydantic import ValidationError
 
     from posetok.codec.encoder import Encoder
-    from posetok.codec.settings import TokenSettings
+    from posetok.codec.registry import TokenSettings
+    from posetok.pose.canonical import made_canonical, with_travel
     from posetok.pose.settings import CleanSettings
     from posetok.pose.windows import made_canonical, with_travel
 

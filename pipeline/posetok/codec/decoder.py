@@ -1,17 +1,29 @@
 """Tokens back to poses, from records or from whatever a language model wrote."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, count
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from posetok.codec.decoded import Decoded, Problem
-from posetok.codec.grammar import Grammar, check_window_frames
-from posetok.codec.parsing.parsed import Evaluator, Fault
-from posetok.codec.parsing.passages import Source
-from posetok.codec.parsing.sections import Window, WindowFinder
+from posetok.body.body import BODIES, Body
+from posetok.codec.grammar import (
+    AGENT_CLOSE,
+    AGENT_OPEN,
+    Evaluated,
+    Evaluator,
+    Grammar,
+    Parsed,
+    TextReader,
+    check_window_frames,
+)
 from posetok.codec.registry import grammars
+from posetok.codec.text import Fault, Section, Source, passage_batches
 from posetok.errors import DataError
 
 USUAL_FRAMES = 8  # the shape of a result whose tokens give no length
@@ -20,33 +32,236 @@ FRAMES_AT_ONCE = 1 << 12  # keeps the interpolation's arrays in the CPU's cache
 FRAMES_PER_BATCH = 1 << 16
 
 Sources = Source | Iterable[Source]
+_WORDS = re.compile(r"\w")
+_WRAPPER = re.compile(f"{AGENT_OPEN}|{AGENT_CLOSE}")
+_NOTHING = Parsed(faults=[Fault(0, None, "the text holds no window of pose tokens")])
+_EMPTY = Parsed(faults=[Fault(0, None, f"{AGENT_OPEN} holds no window of pose tokens")])
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    window: int  # row in the result
+    joint: str | None  # None if it is not about one joint
+    place: str  # the record or text, line and column
+    message: str
+
+    def __str__(self) -> str:
+        parts = (f"window {self.window}", self.joint, self.place and f"at {self.place}")
+        return f"{', '.join(filter(None, parts))}: {self.message}"
+
+
+class Decoded(np.ndarray):
+    """Float32 poses (N, W, J, 3) in metres, NaN where a joint is not `valid` or was not seen.
+
+    The attributes describe these N windows, so slices and results of arithmetic are plain arrays.
+    """
+
+    valid: NDArray[np.bool_]  # (N, J)
+    is_knot: NDArray[np.bool_]  # (N, J, W)
+    fps: NDArray[np.int64]  # (N,), 0 where the tokens do not say
+    sources: NDArray[np.int64]  # (N,), the index of the text or record that held the window
+    documents: NDArray[np.int64]  # (N,), equal for the windows of one motion
+    real_frames: NDArray[np.int64]  # (N,); the other frames pad the end of a clip
+    channels: dict[str, NDArray[np.float32]]  # `seen` (N, W, J), `rotations` (N, W, J, 4)
+    facts: list[Mapping[str, Any]]  # for each window, what restoring told of its source
+    problems: list[Problem]
+    grammar: Grammar  # of the first window of this shape
+
+    @classmethod
+    def blank(cls, windows: int, grammar: Grammar) -> "Decoded":
+        frames, joints = grammar.window_frames, len(grammar.body.joints)
+        blank = np.full((windows, frames, joints, 3), np.nan, np.float32).view(cls)
+        blank.valid = np.zeros((windows, joints), np.bool_)
+        blank.is_knot = np.zeros((windows, joints, frames), np.bool_)
+        blank.fps, blank.sources, blank.documents = np.zeros((3, windows), np.int64)
+        blank.real_frames = np.full(windows, frames)
+        blank.channels, blank.facts = {}, [{}] * windows
+        blank.problems, blank.grammar = [], grammar
+        return blank
+
+    @classmethod
+    def joined(cls, parts: Sequence["Decoded"]) -> "Decoded":
+        whole = np.concatenate([part.poses for part in parts]).view(cls)
+        for name in ("valid", "is_knot", "fps", "sources", "documents", "real_frames"):
+            setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
+        whole.problems = [problem for part in parts for problem in part.problems]
+        whole.facts = [facts for part in parts for facts in part.facts]
+        whole.grammar, whole.channels, start = parts[0].grammar, {}, 0
+        for part in parts:
+            whole.fill(slice(start, start := start + len(part)), part.channels)
+        return whole
+
+    def fill(self, rows: Any, channels: Mapping[str, NDArray[Any]]) -> None:
+        """Set some windows' channels. The others have seen all, and have no other channel."""
+        for name, values in channels.items():
+            if name not in self.channels:
+                shape, absent = (len(self), *values.shape[1:]), 1 if name == "seen" else np.nan
+                self.channels[name] = np.full(shape, absent, np.float32)
+            self.channels[name][rows] = values
+
+    @property
+    def body(self) -> Body:
+        return self.grammar.body
+
+    @property
+    def poses(self) -> NDArray[np.float32]:
+        """The same memory, as a plain array."""
+        return self.view(np.ndarray)
+
+    @property
+    def valid_rate(self) -> float:
+        """The share of windows in which every joint is valid."""
+        return float(self.valid.all(axis=1).mean()) if len(self) else 0.0
+
+    def copy(self, order: Any = "C") -> Any:
+        # A view, such as a reshaped one, has the class but not the attributes.
+        return Decoded.joined([self]) if vars(self) else self.poses.copy("K")
+
+    __copy__ = __deepcopy__ = copy
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.poses[index]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.ndarray.view, (self.poses, Decoded), vars(self) or None
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self.__reduce__()
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state)
+
+
+class Window(NamedTuple):
+    section: Section
+    parsed: Parsed
+
+
+class WindowFinder:
+    """Texts that are given one after the other may continue each other."""
+
+    def __init__(self, restore: bool, bodies: Iterable[Body]) -> None:
+        known = tuple(dict.fromkeys([*BODIES.values(), *bodies]))
+        self._token, self._opening, self._boundary = _patterns(grammars(), known)
+        self._readers = {k.name: k.reader(k, self._token, restore) for k in grammars()}
+        for reader in self._readers.values():
+            reader.bodies = known
+        self._numbers = count()
+
+    def find(self, sources: Source | Iterable[Source]) -> Iterator[list[Window]]:
+        """Batches of windows. A text without one counts as a window with no valid joint."""
+        latest_source = -1
+        for passages in passage_batches(sources, self._boundary):
+            sections: list[tuple[TextReader | Parsed, Section]] = []
+            for passage in passages:
+                found = list(self._stretches(passage.text))
+                if not found and passage.is_last and passage.source != latest_source:
+                    found = [(_NOTHING, -1, 0)]
+                for reader, start, end in found:
+                    text, latest_source = passage.text[start:end].rstrip(), passage.source
+                    sections.append((reader, Section(text, passage, start, next(self._numbers))))
+            if sections:
+                yield _read(sections)
+
+    def _stretches(self, text: str) -> Iterator[tuple[TextReader | Parsed, int, int]]:
+        """Who reads from where to where. A wrapper without tokens is read already."""
+        start, opened = 0, False
+        for wrapper in _WRAPPER.finditer(text) if AGENT_OPEN[1:] in text else ():
+            found = list(self._by_grammar(text, start, wrapper.start()))
+            if not found and opened and wrapper[0] == AGENT_CLOSE:
+                yield _EMPTY, start - len(AGENT_OPEN), start
+            yield from found
+            start, opened = wrapper.end(), wrapper[0] == AGENT_OPEN
+        yield from self._by_grammar(text, start, len(text))
+
+    def _by_grammar(self, text: str, start: int, end: int) -> Iterator[tuple[TextReader, int, int]]:
+        """The first token decides. Another grammar's tokens are strays until it opens a window."""
+        if not (first := self._token.search(text, start, end)):
+            return
+        reader, start = self._readers[str(first.lastgroup)], first.start()
+        marks = (other.mark for other in self._readers.values() if other is not reader)
+        if any(text.find(mark, start, end) >= 0 for mark in marks):
+            for opening in self._opening.finditer(text, start, end):
+                if (other := self._readers[str(opening.lastgroup)]) is not reader:
+                    yield reader, start, opening.start()
+                    reader, start = other, opening.start()
+        yield reader, start, end
+
+
+def _read(sections: list[tuple[TextReader | Parsed, Section]]) -> list[Window]:
+    shares: dict[TextReader, list[Section]] = defaultdict(list)
+    for reader, section in sections:
+        if isinstance(reader, TextReader):
+            shares[reader].append(section)
+    if any(reader.restore and not reader.restores for reader in shares):
+        raise DataError(
+            "these tokens have no side columns that say where the source was, so they cannot be "
+            "restored. Tokenize with --method motion, or leave out --restore"
+        )
+    results = {reader: iter(reader.read(share)) for reader, share in shares.items()}
+    return [
+        Window(section, parsed)
+        for reader, section in sections
+        for parsed in (next(results[reader]) if isinstance(reader, TextReader) else [reader])
+    ]
+
+
+@cache
+def _patterns(
+    kinds: tuple[type[Grammar], ...], bodies: tuple[Body, ...]
+) -> tuple[re.Pattern[str], ...]:
+    """Any grammar's token and opening, in groups named after the grammar; and any boundary."""
+    tokens = "|".join(f"(?P<{kind.name}>{kind.reader.token_pattern(bodies)})" for kind in kinds)
+    openings = "|".join(f"(?P<{kind.name}>{kind.reader.opening})" for kind in kinds)
+    boundaries = "|".join([AGENT_CLOSE, *(kind.reader.boundary for kind in kinds)])
+    return re.compile(f"(?=<)(?:{tokens})"), re.compile(openings), re.compile(boundaries)
 
 
 def decode_text(
-    sources: Sources, strict: bool = True, window_frames: int | None = None, restore: bool = False
+    sources: Sources,
+    strict: bool = True,
+    window_frames: int | None = None,
+    restore: bool = False,
+    bodies: Iterable[Body] = (),
 ) -> Decoded:
     """Every window of a text, a record or an iterable of them. Strict raises DataError."""
-    return Decoder(strict, window_frames, restore).decode(sources)
+    return Decoder(strict, window_frames, restore, bodies).decode(sources)
 
 
 def decode_batches(
-    sources: Sources, strict: bool = True, window_frames: int | None = None, restore: bool = False
+    sources: Sources,
+    strict: bool = True,
+    window_frames: int | None = None,
+    restore: bool = False,
+    bodies: Iterable[Body] = (),
 ) -> Iterator[Decoded]:
     """The same, a few megabytes at a time. All batches have one shape."""
-    return Decoder(strict, window_frames, restore).batches(sources)
+    return Decoder(strict, window_frames, restore, bodies).batches(sources)
 
 
 class Decoder:
-    """Each call continues the last one, and must end between windows."""
+    """Each call continues the last one, and must end between windows.
+
+    `bodies` are those that the tokens may be of, beside the built-in ones.
+    """
 
     def __init__(
-        self, strict: bool = True, window_frames: int | None = None, restore: bool = False
+        self,
+        strict: bool = True,
+        window_frames: int | None = None,
+        restore: bool = False,
+        bodies: Iterable[Body] = (),
     ) -> None:
         if window_frames is not None:
             check_window_frames(window_frames)
-        self._strict, self._frames, self._finder = strict, window_frames, WindowFinder(restore)
+        self._strict, self._frames = strict, window_frames
+        self._finder = WindowFinder(restore, bodies)
         self._grammar: Grammar | None = None  # it gives the shape of every result
-        self._done = 0
+        self._done, self._document = 0, -1
+        self._last: Window | None = None
 
     def decode(self, sources: Sources) -> Decoded:
         parts = list(self.batches(sources))
@@ -70,8 +285,14 @@ class Decoder:
                     )
                 decoded = _decode(windows, grammar)
                 decoded.problems += problems
+                decoded.documents[:] = list(map(self._document_of, windows))
                 self._done += len(windows)
                 yield decoded
+
+    def _document_of(self, window: Window) -> int:
+        self._document += self._last is None or _opens_document(self._last, window)
+        self._last = window
+        return self._document
 
     def _usual_grammar(self, windows: list[Window]) -> Grammar:
         """That of the shape that most valid joints have; of equals, the first."""
@@ -84,6 +305,20 @@ class Decoder:
         if votes:
             return firsts[votes.most_common(1)[0][0]]
         return self._grammar or grammars()[0](self._frames or USUAL_FRAMES)
+
+
+def _opens_document(last: Window, window: Window) -> bool:
+    before, passage, parsed = last.section.passage, window.section.passage, window.parsed
+    if parsed.opens_document:
+        return True
+    if passage is not before and passage.record is not None:
+        is_row = "window_id" not in passage.record  # of an export, or of samples
+        return is_row or passage.record.get("video_id") != (before.record or {}).get("video_id")
+    if not parsed.grammar or parsed.grammar.continues:
+        return False
+    # Windows that stand alone have no mark of a start, so words between them are one.
+    start = window.section.start + parsed.start
+    return _WORDS.search(passage.text[max(start - 200, 0) : start].rpartition(">")[2]) is not None
 
 
 def _shape(grammar: Grammar) -> tuple[object, ...]:
@@ -108,18 +343,24 @@ def _decode(windows: list[Window], grammar: Grammar) -> Decoded:
     decoded = Decoded.blank(len(windows), grammar)
     decoded.fps[:] = [window.parsed.fps for window in windows]
     decoded.sources[:] = [window.section.passage.source for window in windows]
-    rows_by_evaluator: dict[Evaluator, list[int]] = defaultdict(list)
+    decoded.facts = [window.parsed.facts for window in windows]
+    rows_by_evaluator: dict[tuple[Evaluator, bool], list[int]] = defaultdict(list)
     for row, (_, window) in enumerate(windows):
         if window.evaluator and window.grammar and _shape(window.grammar) == _shape(grammar):
-            rows_by_evaluator[window.evaluator].append(row)
+            rows_by_evaluator[window.evaluator, window.grammar.rotations].append(row)
+            if window.real_frames is not None:
+                decoded.real_frames[row] = window.real_frames
             decoded.valid[row] = window.valid if window.faults else True
     step = FRAMES_AT_ONCE // grammar.window_frames
-    for evaluate, all_rows in rows_by_evaluator.items():
+    for (evaluate, _), all_rows in rows_by_evaluator.items():
         for start in range(0, len(all_rows), step):
             rows = all_rows[start : start + step]
             knots = [windows[row].parsed.knots for row in rows]
             own = windows[rows[0]].parsed.grammar
-            decoded.poses[rows], decoded.is_knot[rows] = evaluate(knots, own)
+            decoded.poses[rows], decoded.is_knot[rows], channels = Evaluated(*evaluate(knots, own))
+            decoded.fill(rows, channels)
     decoded.poses.swapaxes(1, 2)[~decoded.valid] = np.nan
     decoded.is_knot[~decoded.valid] = False
+    if "rotations" in decoded.channels:
+        decoded.channels["rotations"].swapaxes(1, 2)[~decoded.valid] = np.nan
     return decoded

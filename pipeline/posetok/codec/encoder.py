@@ -3,6 +3,8 @@
 import pkgutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import MIN_WINDOW_FRAMES
-from posetok.codec.method import Errors, Floats, Search
-from posetok.codec.search.jit_cache import share_between_hosts
-from posetok.codec.settings import TokenSettings
-from posetok.codec.spelling import spelled
+from posetok.codec.grammar import Errors, Floats, Grammar, Search
+from posetok.codec.jit import entry, share_between_hosts
+from posetok.codec.registry import TokenSettings
+from posetok.pose.canonical import require_canonical
 from posetok.pose.track import Windows
 from posetok.pose.windows import require_canonical
 
@@ -29,14 +31,17 @@ class Encoded:
     source_errors_mm: Floats | None
     misses: int  # windows with a joint beyond the tolerance
     side_columns: Mapping[str, list[Any]]
+    counts: Mapping[str, int]  # the method's own
 
 
 class Encoder:
     """Takes videos one after the other, each in order, since a window may continue the last."""
 
-    def __init__(self, settings: TokenSettings, window_frames: int) -> None:
-        self.settings, self.grammar = settings, settings.grammar(window_frames)
-        self._search: Search = pkgutil.resolve_name(settings.chosen.search)(self.grammar, settings)
+    def __init__(self, settings: TokenSettings, grammar: Grammar | int) -> None:
+        self.settings = settings
+        self.grammar = grammar if isinstance(grammar, Grammar) else settings.grammar(grammar)
+        search = pkgutil.resolve_name(settings.chosen.search)
+        self._search: Search = search(self.grammar, settings.limits)
 
     def prepared(self, batches: Iterable[Windows]) -> Iterator[Windows]:
         """One input's windows as `encode` takes them. Raises DataError if the method cannot."""
@@ -53,11 +58,20 @@ class Encoder:
         clipped = np.concatenate([(np.abs(b.poses) > reach).sum(axis=(1, 2, 3)) for b in batches])
         bound = self.settings.bound_mm
         errors, source_errors = fitted.measure() if measure or bound else (None, None)
-        misses = 0
-        if bound and errors is not None:
-            misses = int((errors.max(axis=(1, 2)).astype(np.float64) > bound).sum())
-        counts, sides = np.diff(fitted.offsets), fitted.side_columns
-        return Encoded(texts, counts, fitted.is_knot, clipped, errors, source_errors, misses, sides)
+        misses = fitted.misses
+        if misses is None and bound and errors is not None:
+            misses = int((errors.astype(np.float64) > bound).any(axis=(1, 2)).sum())
+        return Encoded(
+            texts,
+            np.diff(fitted.offsets),
+            fitted.is_knot,
+            clipped,
+            errors,
+            source_errors,
+            misses or 0,
+            fitted.side_columns,
+            fitted.counts,
+        )
 
     def measure(self, batches: list[Windows]) -> Errors:
         """The errors alone, for a sample of windows that stand alone."""
@@ -72,12 +86,56 @@ def encode_windows(poses: Floats, settings: TokenSettings, measure: bool = False
     return encoder.encode(list(encoder.prepared([windows])), measure)
 
 
-def prepare(settings: TokenSettings, shared_folder: Path | None = None) -> None:
+def prepare(encoder: Encoder | TokenSettings, shared_folder: Path | None = None) -> None:
     """Load, or compile and store, what the method needs, before workers fork or tasks start.
 
-    Compiled code goes to `shared_folder` if neither the install nor the home can be written.
+    Compiled code goes to `shared_folder` if the user's cache folder cannot be written.
     This sets numba's target for the whole process, so it is for commands, not for library calls.
     """
     share_between_hosts(shared_folder)
-    rest = settings.grammar(MIN_WINDOW_FRAMES).body.rest_pose
-    encode_windows(np.array([[rest] * MIN_WINDOW_FRAMES], np.float32), settings, measure=True)
+    if isinstance(encoder, TokenSettings):
+        encoder = Encoder(encoder, MIN_WINDOW_FRAMES)
+    rest = [encoder.grammar.body.rest_pose] * encoder.grammar.window_frames
+    windows = Windows("", np.zeros(1, np.int64), np.array([rest], np.float32))
+    encoder.encode(list(encoder.prepared([windows])), measure=True)
+
+
+def spelled(grammar: Grammar, ids: NDArray[np.int32], offsets: NDArray[np.int64]) -> list[bytes]:
+    """The tokens from each offset to the next, in ASCII, with spaces between them."""
+    words, lengths = _spellings(grammar)
+    if len(ids) and not 0 <= ids.min() <= ids.max() < len(words):
+        raise IndexError(f"an id is outside the vocabulary of {grammar.name}")
+    text, starts = np.empty(len(ids) * words[0].nbytes, np.uint8), np.zeros(len(offsets), np.int64)
+    write_tokens(words, lengths, ids, offsets, text, starts)
+    view = text.data
+    return [view[start : end - 1].tobytes() for start, end in pairwise(starts.tolist())]
+
+
+@cache
+def _spellings(grammar: Grammar) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """Each token with a space after it, padded to whole 64-bit words; and its length."""
+    tokens = np.array([f"{token} " for token in grammar.vocabulary], np.bytes_)
+    padded = tokens.astype(f"S{tokens.itemsize + -tokens.itemsize % 8}")
+    return padded.view("<i8").reshape(len(tokens), -1), np.strings.str_len(tokens).astype(np.uint8)
+
+
+@entry
+def write_tokens(
+    words: NDArray[np.int64],
+    lengths: NDArray[np.uint8],
+    ids: NDArray[np.int32],
+    offsets: NDArray[np.int64],
+    text: NDArray[np.uint8],
+    starts: NDArray[np.int64],
+) -> None:
+    """Each token is copied with its padding, eight bytes at a time; the next overwrites that."""
+    at = 0
+    for window in range(len(offsets) - 1):
+        for index in range(offsets[window], offsets[window + 1]):
+            token = np.uint32(ids[np.uint64(index)])
+            for part in range(words.shape[1]):
+                word = words[token, part]
+                for byte in range(8):
+                    text[np.uint64(at + 8 * part + byte)] = word >> 8 * byte & 255
+            at += lengths[token]
+        starts[window + 1] = at

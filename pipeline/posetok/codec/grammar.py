@@ -1,24 +1,29 @@
-"""What every grammar offers. The rest of posetok asks a grammar, and never which one it has."""
+"""What every method offers: a grammar, a reader of its text, and a search for the knots to write.
+
+The rest of posetok asks a grammar, and never which one it has.
+"""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
+from posetok.codec.text import Fault, Section
 from posetok.errors import DataError, UsageError
-
-if TYPE_CHECKING:
-    from posetok.codec.onnx.graph import Tensor
-    from posetok.codec.parsing.parsed import TextReader
+from posetok.pose.track import Windows
 
 # Ids 0 and 1 of every vocabulary. They may wrap windows, and mean nothing to a grammar.
 AGENT_OPEN, AGENT_CLOSE = "<agent>", "</agent>"
+
+Floats = NDArray[np.float32]
+# (N, W, J) distances in mm from each decoded joint: to the clean pose, and to the source if known.
+Errors = tuple[Floats, Floats | None]
 
 
 class State(ABC):
@@ -54,14 +59,17 @@ class Meanings(NamedTuple):
 
 @dataclass(frozen=True)
 class Grammar(ABC):
-    """A grammar for one window length and one body."""
+    """A grammar for one window length and one body, with or without rotations."""
 
     window_frames: int = 8
     body: Body = H36M17
+    rotations: bool = False
 
     name: ClassVar[str]
     reader: ClassVar[type["TextReader"]]
-    bodies: ClassVar[tuple[Body, ...]] = (H36M17,)
+    holds_any_body: ClassVar[bool] = False
+    holds_rotations: ClassVar[bool] = False
+    onnx_decoder: ClassVar[str] = ""  # as "module:function", since it needs an extra
     # Whether it writes directions, and so needs canonical bone lengths and the pelvis at 0.
     needs_canonical_bones: ClassVar[bool] = False
     # Whether windows continue each other, with heading and travel. They then lie end to end, +y up.
@@ -71,11 +79,15 @@ class Grammar(ABC):
 
     def __post_init__(self) -> None:
         check_window_frames(self.window_frames)
-        if self.body not in self.bodies:
-            names = " or ".join(body.name for body in self.bodies)
+        if self.body != H36M17 and not (self.holds_any_body or hasattr(self, "bodies")):
             raise UsageError(
-                f"the {self.name} grammar holds the body {names}, not {self.body.name}. "
+                f"the {self.name} grammar holds the body {H36M17.name}, not {self.body.name}. "
                 "Give --method motion, or leave out --body"
+            )
+        if self.rotations and not self.holds_rotations:
+            raise UsageError(
+                f"the {self.name} grammar holds no rotations. "
+                "Give --method motion, or leave out --rotations"
             )
 
     @cached_property
@@ -84,7 +96,7 @@ class Grammar(ABC):
         return list(self._tokens())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.window_frames, self.body)  # without what is cached
+        return type(self), (self.window_frames, self.body, self.rotations)  # without caches
 
     def text(self, ids: Sequence[int]) -> str:
         return " ".join(map(self.vocabulary.__getitem__, ids))
@@ -100,19 +112,12 @@ class Grammar(ABC):
     def sample_windows(self, count: int) -> list[list[int]]:
         """Seeded random windows, as ids, that decode when they follow each other."""
 
-    def start(self) -> State:
-        """The state before the first token."""
+    def start(self, unseen: bool = False) -> State:
+        """The state before the first token. It offers tokens that hide a joint only if `unseen`."""
         raise UsageError(f"the {self.name} grammar cannot guide sampling")
 
     def meanings(self) -> Meanings:
         raise UsageError(f"the {self.name} grammar has no geometry to make embeddings from")
-
-    def onnx_decoder(self, ids: "Tensor") -> tuple["Tensor", "Tensor"]:
-        """From rows of ids, each a window, to poses (batch, J, W, 3) and a flag for each row."""
-        raise UsageError(
-            f"the {self.name} grammar has no ONNX decoder, which reads each window alone. "
-            "Decode it with posetok.decode or `posetok decode`"
-        )
 
     def mirrored(self, texts: Sequence[str]) -> list[str]:
         """These windows with left and right swapped."""
@@ -169,3 +174,119 @@ def random_knots(
     order = random.random(shape)
     order[..., 0], order[..., -1] = -2, -1
     return order.argsort().argsort() < knot_counts[..., None]
+
+
+class Evaluated(NamedTuple):
+    poses: Floats  # (N, W, J, 3)
+    is_knot: NDArray[np.bool_]  # (N, J, W)
+    channels: Mapping[str, NDArray[Any]] = {}  # each (N, W, ...)
+
+
+Evaluator = Callable[[list[Any], Any], Evaluated]  # from some windows' knots, and their grammar
+
+
+class Parsed(NamedTuple):
+    """A window, as far as it could be read. Without faults it is well formed."""
+
+    grammar: "Grammar | None" = None  # None if its tokens do not give its length
+    fps: int = 0  # likewise
+    evaluator: Evaluator | None = None  # None if no joint is valid
+    knots: Any = None  # in the form that the evaluator takes
+    valid: Sequence[bool] = ()  # for each joint; empty if none is
+    faults: Sequence[Fault] = ()
+    start: int = 0  # as `Fault.at`
+    opens_document: bool = False
+    real_frames: int | None = None  # None if all are; the rest pad a tail
+    facts: Mapping[str, Any] = {}  # about the source, if restored
+
+
+class TextReader(ABC):
+    """Reads a grammar's sections in the order of the text. It may remember where it was."""
+
+    token: ClassVar[str]  # matches its tokens, also with wrong numbers, which are then reported
+    mark: ClassVar[str]  # the text with which `opening` begins
+    opening: ClassVar[str]  # matches where it takes over from another grammar
+    boundary: ClassVar[str]  # a long text may be cut at the end of a match
+    restores: ClassVar[bool] = False  # whether its records say where the source was
+    bodies: tuple[Body, ...] = ()  # those that it may meet; the decoder sets them
+
+    def __init__(self, kind: "type[Grammar]", any_token: re.Pattern[str], restore: bool) -> None:
+        self.of = cache(kind)  # the grammar for a window length and a body
+        self.any_token, self.restore = any_token, restore
+
+    @classmethod
+    def token_pattern(cls, bodies: tuple[Body, ...]) -> str:
+        return cls.token
+
+    @abstractmethod
+    def read(self, sections: list[Section]) -> list[list[Parsed]]:
+        """Each section's windows."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The knots that a search chose for N windows."""
+
+    ids: NDArray[np.int32]  # all the windows' tokens in a row
+    offsets: NDArray[np.int64]  # (N + 1,) at which windows start
+    is_knot: NDArray[np.bool_]  # (N, J, W)
+    measure: Callable[[], Errors]
+    side_columns: Mapping[str, list[Any]] = field(default_factory=dict)  # of the records
+    counts: Mapping[str, int] = field(default_factory=dict)  # added to the run's
+    misses: int | None = None  # windows beyond a tolerance, if the errors alone do not tell
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The settings that steer a search, with the method's defaults filled in."""
+
+    bound_mm: float | None
+    tolerance_deg: float
+    most_knots: int
+    keyframe_every: int
+    tau_low: float
+    tau_high: float
+
+
+class Search(ABC):
+    """Takes videos one after the other, each in order. It may remember where it was."""
+
+    def __init__(self, grammar: Grammar, settings: Limits) -> None:
+        self.grammar, self.settings = grammar, settings
+
+    def regrouped(self, batches: Iterable[Windows]) -> Iterable[Windows]:
+        """One input's windows, in the batches that `fit` needs."""
+        return batches
+
+    @abstractmethod
+    def fit(self, batches: list[Windows]) -> Fitted: ...
+
+
+@dataclass(frozen=True)
+class Method:
+    grammar: type[Grammar]
+    search: str  # as "module:class", so that a compiled search is loaded only when it is used
+    settings: tuple[str, ...]  # the keys of [tokens] that it reads
+    version: int = 1  # part of the recipe: raise it whenever the output changes
+    max_cps: int = 8
+    tolerance_mm: float | None = None  # the default; None if the error has no bound
+    floor: tuple[float, str] = (0, "")  # a tolerance must be above this, for the reason given
+
+
+def measure_windows(decoded: Floats, batches: list[Windows]) -> Errors:
+    """The errors of windows that stand alone. They hold no travel, so the source is centred."""
+    windows = Windows.joined(batches)
+    errors = joint_errors_mm(decoded, windows.poses)
+    if (source := windows.channels.get("source")) is None:
+        return errors, None
+    return errors, joint_errors_mm(decoded - decoded[:, :, :1], source - source[:, :, :1])
+
+
+def joint_errors_mm(decoded: NDArray[np.floating], poses: NDArray[np.floating]) -> Floats:
+    squares = np.square(decoded.astype(np.float64) - poses)
+    metres = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
+    return (1000 * metres).clip(max=1e30).astype(np.float32)
+
+
+def poses_of(batches: list[Windows]) -> Floats:
+    return np.concatenate([batch.poses for batch in batches])

@@ -6,7 +6,7 @@ The order of the operations decides the last bit of every decoded pose, so it is
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.search.jit import entry, kernel
+from posetok.codec.jit import entry, kernel
 
 Floats = NDArray[np.float64]
 
@@ -44,19 +44,19 @@ def _trace(times: NDArray[np.intp], values: Floats, path: Floats) -> None:
     width, secant = _segment(times, values, 0)
     # With two knots both segments are the same one, and the end rule gives a straight line.
     other_width, other = _segment(times, values, min(1, last - 1))
-    slope = _end_slope(width, other_width, secant, other)
+    slope = end_slope(width, other_width, secant, other)
     for knot in range(last):
         is_last = knot == last - 1
         other_width, other = _segment(times, values, max(knot - 1, 0) if is_last else knot + 1)
         if is_last:
-            end_slope = _end_slope(width, other_width, secant, other)
+            arrival = end_slope(width, other_width, secant, other)
         else:
-            end_slope = _inner_slope(width, other_width, secant, other)
-        bend = (slope + end_slope - 2 * secant) / width
+            arrival = inner_slope(width, other_width, secant, other)
+        bend = (slope + arrival - 2 * secant) / width
         square, cube = (secant - slope) / width - bend, bend / width
         for step in range(times[knot + 1] - times[knot] + is_last):
             path[times[knot] + step] = ((cube * step + square) * step + slope) * step + values[knot]
-        width, secant, slope = other_width, other, end_slope
+        width, secant, slope = other_width, other, arrival
 
 
 @kernel
@@ -67,7 +67,7 @@ def _segment(times: NDArray[np.intp], values: Floats, knot: int) -> tuple[float,
 
 
 @kernel
-def _inner_slope(width_before: float, width_after: float, before: float, after: float) -> float:
+def inner_slope(width_before: float, width_after: float, before: float, after: float) -> float:
     first, second = 2 * width_after + width_before, width_after + 2 * width_before
     product = before * after
     mean = (first + second) * product / (first * after + second * before)
@@ -75,8 +75,15 @@ def _inner_slope(width_before: float, width_after: float, before: float, after: 
 
 
 @kernel
-def _end_slope(near_width: float, far_width: float, near: float, far: float) -> float:
+def end_slope(near_width: float, far_width: float, near: float, far: float) -> float:
+    """At a curve's end, from the widths and secants of the two segments nearest to it."""
     slope = ((2 * near_width + far_width) * near - near_width * far) / (near_width + far_width)
-    if np.sign(slope) != np.sign(near):
+    return limited(slope, near)
+
+
+@kernel
+def limited(slope: float, secant: float) -> float:
+    """The nearest slope with which a segment does not overshoot."""
+    if slope * secant <= 0:
         return 0.0
-    return 3 * near if np.sign(near) != np.sign(far) and abs(slope) > 3 * abs(near) else slope
+    return 3 * secant if abs(slope) > 3 * abs(secant) else slope

@@ -1,12 +1,16 @@
-"""The methods, by name. A new grammar or search needs a line here and nothing else."""
+"""The methods by name, and their settings. A new method needs a line here and nothing else."""
 
-from posetok.body.body import BODIES
-from posetok.codec.compact.grammar import COMPACT
-from posetok.codec.grammar import Grammar
-from posetok.codec.method import Method
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES, Body
+from posetok.codec.compact import COMPACT
+from posetok.codec.grammar import Grammar, Limits, Method
 from posetok.codec.motion.grammar import MOTION
-from posetok.codec.xyz.grammar import CURVATURE, FIT
+from posetok.codec.xyz import CURVATURE, FIT
 from posetok.errors import UsageError
+from posetok.section import Section
 
 METHODS: dict[str, Method] = {
     "curvature": CURVATURE,
@@ -20,9 +24,98 @@ def grammars() -> tuple[type[Grammar], ...]:
     return tuple(dict.fromkeys(method.grammar for method in METHODS.values()))
 
 
-def grammar(method: str, window_frames: int = 8, body: str = "h36m17") -> Grammar:
+def grammar(
+    method: str, window_frames: int = 8, body: str | Body = H36M17, rotations: bool = False
+) -> Grammar:
     """The grammar that a method writes: its `vocabulary`, and `start()` to guide sampling."""
-    for what, name, known in ("method", method, METHODS), ("body", body, BODIES):
-        if name not in known:
-            raise UsageError(f"{name!r} is not a {what}. Give one of {', '.join(known)}")
-    return METHODS[method].grammar(window_frames, BODIES[body])
+    if method not in METHODS:
+        raise UsageError(f"{method!r} is not a method. Give one of {', '.join(METHODS)}")
+    body = body if isinstance(body, Body) else find_body(body)
+    return METHODS[method].grammar(window_frames, body, rotations)
+
+
+def find_body(name: str) -> Body:
+    if name not in BODIES:
+        raise UsageError(f"{name!r} is not a body. Give one of {', '.join(BODIES)}")
+    return BODIES[name]
+
+
+class TokenSettings(Section):
+    method: str = Field(
+        "curvature", description=f"how knots are chosen and written ({', '.join(METHODS)})"
+    )
+    body: str = Field(
+        H36M17.name,
+        description=f"the joints that are kept ({', '.join(BODIES)}, or a body's TOML file)",
+    )
+    rotations: bool = Field(False, description="with motion, also keep each joint's rotation")
+    tolerance_deg: float = Field(
+        12.0, gt=0, le=90, description="with rotations, most that a joint's rotation may be off"
+    )
+    tau_low: float = Field(0.005, ge=0, description="curvature under which a joint gets 2 knots")
+    tau_high: float = Field(0.05, ge=0, description="curvature under which a joint gets 4 knots")
+    tolerance_mm: float | None = Field(
+        None,
+        gt=0,
+        le=10_000,
+        description="most that a decoded joint may be off; 20 for fit, 24 for compact and motion",
+    )
+    max_cps: int | None = Field(
+        None,
+        ge=2,
+        le=MAX_WINDOW_FRAMES,
+        description="most knots for one joint; 8, or no limit for compact and motion",
+    )
+    keyframe_every: int = Field(
+        16, ge=1, le=4096, description="with motion, windows from one keyframe to the next"
+    )
+
+    @field_validator("method")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"expected one of {', '.join(map(repr, METHODS))}")
+        return name
+
+    @model_validator(mode="after")
+    def _tolerance_can_be_met(self) -> Self:
+        floor, reason = self.chosen.floor
+        if self.bound_mm is not None and self.bound_mm <= floor:
+            raise ValueError(
+                f"a tolerance of {self.bound_mm:g} mm is too small for {self.method}: "
+                f"{reason}. Give --tolerance-mm above {floor:g}"
+            )
+        return self
+
+    @property
+    def chosen(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def bound_mm(self) -> float | None:
+        """The tolerance in effect; None for a method that has none."""
+        return self.chosen.tolerance_mm and (self.tolerance_mm or self.chosen.tolerance_mm)
+
+    @property
+    def most_knots(self) -> int:
+        """`max_cps` in effect."""
+        return self.max_cps or self.chosen.max_cps
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            self.bound_mm,
+            self.tolerance_deg,
+            self.most_knots,
+            self.keyframe_every,
+            self.tau_low,
+            self.tau_high,
+        )
+
+    def grammar(self, window_frames: int) -> Grammar:
+        return grammar(self.method, window_frames, self.body, self.rotations)
+
+    def in_effect(self) -> dict[str, object]:
+        """The settings that this method reads, with its defaults filled in."""
+        values = dict(self) | {"tolerance_mm": self.bound_mm, "max_cps": self.most_knots}
+        return {key: values[key] for key in ("method", *self.chosen.settings)}

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.codec.decoder import decode_text
-from posetok.codec.onnx.decoder import PAD_ID, decoder_model
-from posetok.codec.onnx.graph import OPSET, onnx
+from posetok.codec.onnx import OPSET, PAD_ID, decoder_model, onnx
 from posetok.errors import import_extra
 from posetok.export.layout import Layout
 from posetok.export.publish import Figures, Published, ValidationFailed, publish

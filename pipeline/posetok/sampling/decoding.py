@@ -5,8 +5,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.decoded import Decoded
-from posetok.codec.decoder import Decoder
+from posetok.codec.decoder import Decoded, Decoder
 from posetok.codec.grammar import Grammar
 from posetok.errors import DataError, UsageError
 from posetok.sampling.model_ids import ModelIds

@@ -6,13 +6,17 @@ from scipy.spatial import ConvexHull
 
 from motion import acted, body, shaken
 from posetok.body.body import H36M17
-from posetok.codec.compact.grid import GRID_SIZES, lattice
-from posetok.codec.compact.knots import NO_KNOT, Directions
-from posetok.codec.compact.vocabulary import compact_vocabulary
-from posetok.codec.compact.window import parse_window
+from posetok.codec.compact import (
+    GRID_SIZES,
+    NO_KNOT,
+    Directions,
+    compact_vocabulary,
+    lattice,
+    parse_window,
+)
 from posetok.codec.encoder import encode_windows
-from posetok.codec.settings import TokenSettings
-from posetok.codec.xyz.vocabulary import vocabulary
+from posetok.codec.registry import TokenSettings
+from posetok.codec.xyz import vocabulary
 from posetok.errors import DataError
 
 COMPACT = TokenSettings(method="compact")

@@ -6,8 +6,8 @@ import pytest
 from scipy.spatial import ConvexHull
 
 from posetok.body.body import H36M17
-from posetok.codec.compact.grammar import COMPACT
-from posetok.codec.compact.grid import (
+from posetok.codec.compact import (
+    COMPACT,
     GRID_RADIUS,
     GRID_SIZES,
     all_points,

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from posetok.codec.search import jit_cache
 
 import posetok
-from posetok.codec.search import jit_cache
-from posetok.codec.search.jit import entry
+from posetok.codec.jit import entry
 
 CALLEE = "from posetok.codec.search.jit import kernel\n@kernel\ndef answer(): return {}\n"
 CALLER = """

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from motion import acted, bench_windows, errors_mm, shaken
 from posetok.codec.encoder import encode_windows
-from posetok.codec.settings import TokenSettings
+from posetok.codec.registry import TokenSettings
 from twins.curvature import window_text
 from twins.decoder import decode_window
 

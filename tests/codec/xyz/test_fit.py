@@ -2,7 +2,7 @@ import numpy as np
 
 from motion import acted, shaken
 from posetok.codec.encoder import encode_windows
-from posetok.codec.settings import TokenSettings
+from posetok.codec.registry import TokenSettings
 from twins.knots import fewest_knots, least_worst_errors_mm
 
 FIT = TokenSettings(method="fit")

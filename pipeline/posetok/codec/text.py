@@ -1,4 +1,4 @@
-"""Texts, records and files as pieces of bounded size that know where they came from."""
+"""Texts, records and files as pieces that know where they came from, and helps for readers."""
 
 import io
 import re
@@ -6,13 +6,15 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from posetok.errors import DataError
 
 Source = str | Mapping[str, Any] | io.TextIOBase
 
 BATCH_CHARS = 1 << 20
+# Where times are implied, any text or other tag may stand where a knot was: it cannot be skipped.
+TAG_OR_WORD = re.compile(r"<[^<>\s]*>|\S[^<]*")
 
 
 @dataclass
@@ -107,3 +109,47 @@ def _parts(
             held = []
         held.append(chunk[cut:])
     yield Passage("".join(held), source, label, line, column)
+
+
+class Section(NamedTuple):
+    """A stretch of a passage that is in one grammar. It starts with a token."""
+
+    text: str
+    passage: Passage
+    start: int  # in the passage's text
+    number: int  # a step of more than 1 means that something else came between
+
+
+class Fault(NamedTuple):
+    at: int  # characters from the start of the section
+    joint: int | None
+    message: str
+
+
+def shown(tag: str) -> str:
+    """A tag for a message: a model may write a number of any length."""
+    return tag if len(tag) <= 40 else f"{tag[:30]}...>"
+
+
+def without_separator(text: str) -> str:
+    """Blank out what stands between every two tags alike, such as a comma: it hides no knot."""
+    gap = text[text.find(">") + 1 : text.find("<", 1)]
+    if gap.strip() and text.count(f">{gap}<") == text.count("<") - 1:
+        return text.replace(f">{gap}<", f">{' ' * len(gap)}<")
+    return text
+
+
+def longest_in_order(places: dict[int, int]) -> list[int]:
+    """As many of the keys as can stay with their places never falling."""
+    if (values := list(places.values())) == sorted(values):
+        return list(places)
+    lowest_ends: list[int] = []  # of the chains of each length
+    lengths = {}
+    for index, place in places.items():
+        lengths[index] = length = bisect_right(lowest_ends, place)
+        lowest_ends[length : length + 1] = [place]
+    kept: list[int] = []
+    for index in reversed(places):
+        if lengths[index] == len(lowest_ends) - 1 - len(kept):
+            kept.append(index)
+    return kept[::-1]

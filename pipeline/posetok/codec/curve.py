@@ -1,6 +1,7 @@
-"""One joint's path, the knots that stand for it, and what their PCHIP curve costs.
+"""One joint's path, the knots that stand for it, and what their PCHIP curve costs, in millimetres.
 
-Everything is in millimetres. The whole state is one record, which kernels pass as one pointer.
+A knot is a point of a lattice. On the cube of `xyz` levels that is the number x + 256 y + 65536 z,
+and on a bone's sphere in `compact` it is an index.
 """
 
 import math
@@ -10,47 +11,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import MAX_WINDOW_FRAMES
-from posetok.codec.compact.grid import GRID_SIZES, JOINT_COUNT
-from posetok.codec.search.jit import ONE, TWO, ZERO, inlined, kernel
+from posetok.codec.jit import ONE, TWO, ZERO, Record, array_field, inlined, kernel
+from posetok.codec.pchip import Floats, end_slope
 
 NEIGHBOURS = 8
 SLOTS = 2
 _FRAMES = MAX_WINDOW_FRAMES
+_GRID_ROWS = 50_000
+_TOP_LEVEL = 255
 
-Curve = Any  # a record of CURVE
-CURVE = np.dtype(
-    [
-        # The problem
-        ("frames", "i8"),
-        ("target", "f8", (_FRAMES, 3)),
-        ("nearest", "i8", _FRAMES),  # the lattice point nearest to each frame's target
-        ("tolerance", "f8"),
-        ("power", "i8"),  # a frame costs its error to this power: MEAN, 2, 4, 16 or 32
-        # The lattice: a cube if the radius is 0, or else a bone's sphere
-        ("radius", "f8"),
-        ("step", "f8"),  # millimetres in one unit of the cube
-        ("first_row", "i8"),  # of this bone, in the next two
-        ("grid", "f8", (sum(GRID_SIZES), 3)),
-        ("grid_neighbours", "u2", (sum(GRID_SIZES), NEIGHBOURS)),
-        # The knots
-        ("count", "i8"),
-        ("times", "i8", _FRAMES),
-        ("points", "i8", _FRAMES),
-        ("values", "f8", (_FRAMES, 3)),
-        ("unsettled", "u1", _FRAMES),
-        # By frame: target minus curve, and its cost; then the same for a move on trial
-        ("misses", "f8", (_FRAMES, 4)),
-        ("trial", "f8", (_FRAMES, 4)),
-        # Knots put aside
-        ("saved_count", "i8", SLOTS),
-        ("saved", "i8", (SLOTS, _FRAMES, 2)),
-        # For `compact`: the window's joints, and the millimetres of error that a token is worth
-        ("truth", "f8", (JOINT_COUNT, _FRAMES, 3)),
-        ("decoded", "f8", (JOINT_COUNT, _FRAMES, 3)),
-        ("price", "f8"),
-    ],
-    align=True,
-)
+
+class Curve(Record):
+    # The problem
+    frames: int
+    target: Floats = array_field("f8", _FRAMES, 3)
+    nearest: NDArray[np.int64] = array_field(
+        "i8", _FRAMES
+    )  # the lattice point nearest to each frame's target
+    tolerance: float
+    power: int  # a frame costs its error to this power: MEAN, 2, 4, 16 or 32
+    # The lattice: a cube if the radius is 0, or else a bone's sphere
+    radius: float
+    step: float  # millimetres in one unit of the cube
+    first_row: int  # of this bone, in the next two
+    grid: Floats = array_field("f8", _GRID_ROWS, 3)
+    grid_neighbours: NDArray[np.int64] = array_field("u2", _GRID_ROWS, NEIGHBOURS)
+    # The knots
+    count: int
+    times: NDArray[np.int64] = array_field("i8", _FRAMES)
+    points: NDArray[np.int64] = array_field("i8", _FRAMES)
+    values: Floats = array_field("f8", _FRAMES, 3)
+    unsettled: NDArray[np.uint8] = array_field("u1", _FRAMES)
+    # By frame: target minus curve, and its cost; then the same for a move on trial
+    misses: Floats = array_field("f8", _FRAMES, 4)
+    trial: Floats = array_field("f8", _FRAMES, 4)
+    # Knots put aside
+    saved_count: NDArray[np.int64] = array_field("i8", SLOTS)
+    saved: NDArray[np.int64] = array_field("i8", SLOTS, _FRAMES, 2)
+
 
 COST = 3  # the column of `misses` and `trial`
 MEAN = 1  # at this power, a frame past the tolerance costs more than any curve within it
@@ -59,11 +57,8 @@ MEAN = 1  # at this power, a frame past the tolerance costs more than any curve 
 _MARGIN_MM = 0.002
 
 
-def new_scratch(frames: int, tolerance_mm: float) -> NDArray[np.void]:
-    """An array of one record."""
-    scratch = np.zeros(1, CURVE)
-    scratch["frames"], scratch["tolerance"] = frames, tolerance_mm - _MARGIN_MM
-    return scratch
+def new_scratch(frames: int, tolerance_mm: float, **lattice: Any) -> NDArray[np.void]:
+    return Curve.new(frames=frames, tolerance=tolerance_mm - _MARGIN_MM, **lattice)
 
 
 @kernel
@@ -89,11 +84,7 @@ def _inner_slope(before: float, after: float, width_before: float, width_after: 
 
 @kernel
 def _end_slope(near: float, far: float, near_width: float, far_width: float) -> float:
-    near, far = near / near_width, far / far_width
-    slope = ((2 * near_width + far_width) * near - near_width * far) / (near_width + far_width)
-    if slope * near <= 0:
-        return 0.0
-    return 3 * near if abs(slope) > 3 * abs(near) else slope
+    return end_slope(near_width, far_width, near / near_width, far / far_width)
 
 
 @inlined
@@ -127,10 +118,10 @@ def _slopes(c: Curve, knot: int) -> tuple[float, float, float]:
 
 
 @kernel
-def _cubic(rise: float, slope: float, end_slope: float, per_width: float) -> tuple[float, float]:
+def _cubic(rise: float, slope: float, arrival: float, per_width: float) -> tuple[float, float]:
     """A segment's coefficients of time squared and time cubed."""
     secant = rise * per_width
-    bend = (slope + end_slope - 2 * secant) * per_width
+    bend = (slope + arrival - 2 * secant) * per_width
     return (secant - slope) * per_width - bend, bend * per_width
 
 
@@ -235,3 +226,60 @@ def summed_error(c: Curve) -> float:
     for frame in range(c.frames):
         total += math.sqrt(squared_error(c, frame))
     return total
+
+
+@kernel
+def position(c: Curve, point: int) -> tuple[float, float, float]:
+    if c.radius > 0:
+        grid, row = c.grid, at(c.first_row + point)
+        return grid[row, 0], grid[row, 1], grid[row, 2]
+    step = c.step
+    return (point & 255) * step, (point >> 8 & 255) * step, (point >> 16) * step
+
+
+@kernel
+def place(c: Curve, knot: int, time: int, point: int) -> None:
+    values, row = c.values, at(knot)
+    c.times[row], c.points[row] = time, point
+    values[row, 0], values[row, 1], values[row, 2] = position(c, point)
+
+
+@kernel
+def neighbour(c: Curve, point: int, which: int) -> int:
+    """One of NEIGHBOURS points next to this one, or itself where there is none."""
+    if c.radius > 0:
+        return np.int64(c.grid_neighbours[at(c.first_row + point), at(which)])  # type: ignore[return-value]
+    if which >= 6:
+        return point
+    shift, direction = 8 * (which >> 1), 2 * (which & 1) - 1
+    inside = 0 <= (point >> shift & 255) + direction <= _TOP_LEVEL
+    return point + (direction << shift) if inside else point
+
+
+@kernel
+def nearest(c: Curve, x: float, y: float, z: float, start: int) -> int:
+    """The point nearest to a position. On a sphere, walk there from `start`."""
+    if c.radius == 0:
+        point = 0
+        for millimetres in (z, y, x):
+            point = 256 * point + min(max(int(millimetres / c.step + 0.5), 0), _TOP_LEVEL)
+        return point
+    px, py, pz = position(c, start)
+    best, least = start, (px - x) * (px - x) + (py - y) * (py - y) + (pz - z) * (pz - z)
+    while True:
+        for which in range(NEIGHBOURS):
+            point = neighbour(c, start, which)
+            px, py, pz = position(c, point)
+            distance = (px - x) * (px - x) + (py - y) * (py - y) + (pz - z) * (pz - z)
+            best, least = point if distance < least else best, min(least, distance)
+        if best == start:
+            return best
+        start = best
+
+
+@kernel
+def find_nearest_points(c: Curve, start: int) -> None:
+    target = c.target
+    for frame in range(c.frames):
+        start = nearest(c, target[frame, 0], target[frame, 1], target[frame, 2], start)
+        c.nearest[frame] = start

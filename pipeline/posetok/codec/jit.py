@@ -1,0 +1,175 @@
+"""Marks the functions that numba compiles, and says where their builds are kept.
+
+Kernels use only + - * / and sqrt, which every CPU rounds alike, and never `fastmath`, which would
+let the compiler reorder or fuse them. They cannot allocate, and so count no references. numba is
+slow to start, so it is imported when an entry is first called.
+"""
+
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property, update_wrapper
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Arguments for kernels, which numba would compile once more for each plain literal.
+YES: Any = np.True_
+NO: Any = np.False_
+ZERO: Any = np.int64(0)
+ONE: Any = np.int64(1)
+TWO: Any = np.int64(2)
+
+_fallbacks: list[Path] = []
+
+
+class Record:
+    """A typed value that kernels change in place, and pass as one pointer.
+
+    A field is an int, a float, a bool, or an array whose default is its dtype and shape.
+    """
+
+    @classmethod
+    def new(cls, **values: Any) -> NDArray[np.void]:
+        """An array of one record, for an entry to take."""
+        fields = cls.__annotations__.items()
+        layout = [(name, *getattr(cls, name, [kind])) for name, kind in fields]
+        record = np.zeros(1, np.dtype(layout, align=True))
+        for name, value in values.items():
+            record[name] = value
+        return record
+
+
+def array_field(dtype: str, *shape: int) -> Any:
+    return dtype, shape
+
+
+class Kernel:
+    """Called from Python, it runs as plain Python, which helps in tests and in a debugger."""
+
+    def __init__(self, function: Any, **options: bool) -> None:
+        self.function, self.options = function, options
+        update_wrapper(self, function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    @cached_property
+    def compiled(self) -> Any:
+        numba: Any = __import__("numba")
+        options = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+        return numba.njit(self.function, **options, **self.options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self.compiled._numba_type_
+
+
+class _Entry(Kernel):
+    """It stands in as its dispatcher's cache.
+
+    numba's own key misses a change in another file, and its index of a function's builds is unsafe
+    between hosts. So each build has an index of its own, named after all that went into it.
+    """
+
+    def __call__(self, *arguments: Any) -> Any:
+        self.compiled._cache = self
+        return self.compiled(*arguments)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        from numba.core.compiler import CompileResult
+
+        target = context.codegen().magic_tuple()
+        for usable in (target, (target[0], "generic", "")):
+            for _, file in self._files(signature, usable):
+                with suppress(OSError, EOFError, pickle.UnpicklingError):
+                    if build := file.load("build"):
+                        return CompileResult._rebuild(context, *build)
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        for folder, file in self._files(signature, result.codegen.magic_tuple()):
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                file.flush()
+                return file.save("build", result._reduce())
+
+    def _files(self, signature: Any, target: Any) -> Iterator[tuple[Path, Any]]:
+        import llvmlite
+        import numba
+        from numba.core.caching import IndexDataCacheFile
+
+        settings = {name: v for name, v in os.environ.items() if name.startswith("NUMBA_")}
+        for name in ("CACHE_DIR", "CPU_NAME", "NUM_THREADS"):  # the target has the second
+            settings.pop(f"NUMBA_{name}", None)
+        tools = sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__
+        parts = (tools, sorted(settings.items()), target, tuple(signature), self)
+        key = hashlib.sha256("\0".join(_contents(parts, set())).encode()).hexdigest()[:20]
+        for folder in _folders():
+            yield folder, IndexDataCacheFile(str(folder), f"{self.function.__name__}-{key}", key)
+
+
+def _contents(value: Any, seen: set[FunctionType]) -> Iterator[str]:
+    """All that compiled code takes from a value: a function's code, callees and constants."""
+    if isinstance(value, Kernel):
+        yield from _contents((repr(value.options), value.function), seen)
+    elif isinstance(value, FunctionType):
+        yield f"{value.__module__}.{value.__name__}"
+        if value not in seen:
+            seen.add(value)
+            names = value.__code__.co_names
+            used = [value.__globals__.get(name) for name in names]
+            ours = [m for m in used if isinstance(m, ModuleType) and "posetok." in m.__name__]
+            used += [getattr(module, name, None) for module in ours for name in names]
+            used += [cell.cell_contents for cell in value.__closure__ or ()]
+            yield from _contents((value.__code__, value.__defaults__, used), seen)
+    elif isinstance(value, CodeType):
+        yield from _contents((value.co_code, value.co_names, value.co_consts), seen)
+    elif isinstance(value, tuple | list):
+        for each in value:
+            yield from _contents(each, seen)
+    elif isinstance(value, np.ndarray):
+        yield f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+    elif isinstance(value, type):  # such as an enum or a named tuple
+        yield repr((value, getattr(value, "_fields", 0), getattr(value, "__members__", 0)))
+    else:  # a number or a module, or numba's type of an argument
+        yield getattr(value, "__name__", None) or repr(value)
+        yield from _contents(getattr(value, "instance_class", ()), seen)
+        yield from _contents(getattr(value, "__dict__", {}).get("types", ()), seen)
+
+
+def _folders() -> list[Path]:
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    own = [home / "posetok"] if home.is_absolute() else []  # it is not for a user without a home
+    return [*([Path(chosen)] if chosen else []), *own, *_fallbacks]
+
+
+def share_between_hosts(fallback: Path | None) -> None:
+    """Compile for any CPU of this architecture, so that all nodes load the login node's build."""
+    if "numba" not in sys.modules:
+        os.environ.setdefault("NUMBA_CPU_NAME", "generic")
+    _fallbacks[:] = [fallback] if fallback else []
+
+
+def kernel(function: Function) -> Function:
+    """A function that other kernels call."""
+    return cast(Function, Kernel(function, no_cpython_wrapper=True))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is copied into each caller, whatever its size."""
+    return cast(Function, Kernel(function, no_cpython_wrapper=True, forceinline=True))
+
+
+def entry(function: Function) -> Function:
+    """A function that Python calls, with numbers, arrays and named tuples of those."""
+    return cast(Function, _Entry(function, nogil=True))

@@ -1,1 +1,0 @@
-"""The parts from which a grammar builds its decoder as an ONNX graph."""

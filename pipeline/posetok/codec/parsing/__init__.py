@@ -1,1 +1,0 @@
-"""Finds windows of tokens in any text, whatever their grammar."""

@@ -1,1 +1,0 @@
-"""Compiled search for the knots of one curve, and the cache of compiled code."""

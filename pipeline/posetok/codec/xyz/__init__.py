@@ -1,1 +1,0 @@
-"""The `xyz` grammar, which `curvature` and `fit` write: a knot is a time and three coordinates."""
