@@ -1,4 +1,4 @@
-"""Turn 3D human motion into tokens for language models."""
+"""Turn 3D motion into tokens for language models."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from posetok.errors import DataError, PosetokError, UsageError
 
 if TYPE_CHECKING:
-    from posetok.api.tracks import read, tokenize
-    from posetok.api.windows import JOINTS, decode, encode
+    from posetok.api import JOINTS, decode, encode, read, tokenize
     from posetok.codec.decoder import Decoded, Problem
     from posetok.codec.registry import grammar
     from posetok.decoding.api import save_motion, timeline, timelines
+    from posetok.tokenizer import Tokenizer
 
 __all__ = [
     "JOINTS",
@@ -18,6 +18,7 @@ __all__ = [
     "Decoded",
     "PosetokError",
     "Problem",
+    "Tokenizer",
     "UsageError",
     "decode",
     "encode",
@@ -30,9 +31,9 @@ __all__ = [
 ]
 
 _MODULES = {
-    "api.tracks": ("read", "tokenize"),
-    "api.windows": ("JOINTS", "decode", "encode"),
-    "codec.decoded": ("Decoded", "Problem"),
+    "api": ("JOINTS", "decode", "encode", "read", "tokenize"),
+    "tokenizer": ("Tokenizer",),
+    "codec.decoder": ("Decoded", "Problem"),
     "codec.registry": ("grammar",),
     "decoding.api": ("save_motion", "timeline", "timelines"),
 }

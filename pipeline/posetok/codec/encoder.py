@@ -15,7 +15,6 @@ from posetok.body.body import MIN_WINDOW_FRAMES
 from posetok.codec.grammar import Errors, Floats, Grammar, Search
 from posetok.codec.jit import entry, share_between_hosts
 from posetok.codec.registry import TokenSettings
-from posetok.pose.canonical import require_canonical
 from posetok.pose.track import Windows
 from posetok.pose.windows import require_canonical
 
@@ -46,7 +45,7 @@ class Encoder:
     def prepared(self, batches: Iterable[Windows]) -> Iterator[Windows]:
         """One input's windows as `encode` takes them. Raises DataError if the method cannot."""
         for batch in self._search.regrouped(batches):
-            if self.grammar.needs_canonical_bones:
+            if self.grammar.needs_canonical_bones and not self.grammar.holds_unseen:
                 require_canonical(batch.poses, self.grammar.body, self.settings.method)
             yield batch
 

@@ -69,6 +69,7 @@ class Grammar(ABC):
     reader: ClassVar[type["TextReader"]]
     holds_any_body: ClassVar[bool] = False
     holds_rotations: ClassVar[bool] = False
+    holds_unseen: ClassVar[bool] = False
     onnx_decoder: ClassVar[str] = ""  # as "module:function", since it needs an extra
     # Whether it writes directions, and so needs canonical bone lengths and the pelvis at 0.
     needs_canonical_bones: ClassVar[bool] = False

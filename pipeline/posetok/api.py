@@ -1,0 +1,216 @@
+"""`posetok.read`, `tokenize`, `encode` and `decode`: what the commands do, in memory."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from posetok.body.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
+from posetok.codec.decoder import FRAMES_PER_BATCH, Decoded, decode_text
+from posetok.codec.registry import TokenSettings, find_body
+from posetok.codec.text import Source
+from posetok.decoding.sources import token_sources
+from posetok.errors import DataError, UsageError
+from posetok.pose.settings import CleanSettings, WindowSettings
+from posetok.pose.track import Axis, Tally, Track, Windows
+from posetok.readers.read import read_tracks, require_declarations, track_stem
+from posetok.run.config import SETTINGS, Config, load_config
+from posetok.tokenizer import Tokenizer, known_keyword, naming_arguments, validated, warn
+
+_TABLES = ("source", "clean", "window", "tokens")
+# A keyword is a key of those tables. Where two have the same, or a flag differs, the flag decides.
+_KEYS = {key.partition(".")[2]: key for key in SETTINGS if key.partition(".")[0] in _TABLES}
+_KEYS |= {"up": "source.up", "source": "source.preset", "window_frames": "window.frames"}
+_KEYS |= {"travel": "clean.travel"}
+
+JOINTS = H36M17.joints
+
+
+@dataclass(frozen=True)
+class ReadTrack(Track):
+    """It remembers its settings, since a preset also says how to clean."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+def read(path: str | os.PathLike[str], **settings: Any) -> list[Track]:
+    """A track for each video and person in a file, with `video_id`, `positions` and `fps`.
+
+    `settings` are the flags and keys of `posetok run`, such as `source="bvh"`, `units="mm"`,
+    `up="+z"`, `fps=25` and `body="smpl22"`; or `config`, the path of a TOML file.
+    """
+    file, tally, given = Path(path), Tally(), _dotted(settings)
+    video_id = track_stem(file.name) or file.stem
+    with naming_arguments():
+        config, body = _config(given)
+        require_declarations(config.source, [file])
+        try:
+            tracks = list(read_tracks(file, video_id, config.source, tally, body))
+        except DataError as error:
+            raise DataError(f"{file}: {error}") from error
+        except OSError as error:
+            raise DataError(f"{file}: cannot be read ({error.strerror or error})") from error
+    warn(file, tally.warnings)
+    return [ReadTrack(**vars(track), settings=given) for track in tracks]
+
+
+def tokenize(
+    track: Track | ArrayLike, *, video_id: str = "track", **settings: Any
+) -> list[dict[str, Any]]:
+    """The token records that `posetok run` would write, one for each window.
+
+    `track` comes from `read`, whose settings still hold. Or it is an array (T, joints, 3), which is
+    then called `video_id`, and needs `units`, `up` and `fps`, or a `source`.
+    """
+    given, earlier = _dotted(settings), getattr(track, "settings", {})
+    if isinstance(track, Track):
+        earlier = {**earlier, "tokens.body": track.body}
+    with naming_arguments():
+        config, body = _config({**earlier, **given})
+        tokenizer = Tokenizer.of(config.tokens, config.window, config.clean, body)
+    source = config.source.model_dump(exclude_unset=True)
+    if isinstance(track, Track):
+        as_read = _config(earlier)[0].source.model_dump()
+        source = {key: value for key, value in source.items() if value != as_read[key]}
+    return tokenizer.encode(track, video_id=video_id, **source)
+
+
+def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    dotted: dict[str, Any] = {}
+    for name, value in settings.items():
+        if name in _TABLES and isinstance(value, Mapping):
+            dotted |= {f"{name}.{key}": each for key, each in value.items()}
+        else:
+            dotted[_KEYS.get(known_keyword(name, [*_KEYS, *SETTINGS, "config"]), name)] = value
+    return dotted
+
+
+def _config(settings: Mapping[str, Any]) -> tuple[Config, Body]:
+    overrides = dict(settings)
+    file, body = overrides.pop("config", None), overrides.pop("tokens.body", None)
+    config = load_config(Path(file) if file else None, overrides)
+    return config, body if isinstance(body, Body) else find_body(
+        os.fspath(body or config.tokens.body)
+    )
+
+
+def encode(
+    poses: ArrayLike, *, method: str = "curvature", up: Axis = "+y", **settings: Any
+) -> str | list[str]:
+    """Tokenize a window (W, 17, 3) to a string, or windows (N, W, 17, 3) to a list of strings.
+
+    Poses are in metres, at 30 fps, with the pelvis at 0 and the joints in the order of `JOINTS`.
+    `settings` are those of the config's [tokens] table, such as `tau_low`, `tau_high`, `max_cps`
+    and `tolerance_mm`. Clipped coordinates and missed tolerances give a warning.
+
+    For `motion`, the windows lie end to end, a pelvis that moves is their travel, and `up` is their
+    up axis.
+    """
+    tally, body = Tally(), settings.pop("body", H36M17)
+    with naming_arguments():
+        chosen = validated(TokenSettings, {"method": method, **settings})
+        if up not in get_args(Axis):
+            raise UsageError(f"up: expected one of {', '.join(get_args(Axis))}, got {up!r}")
+        body = body if isinstance(body, Body) else find_body(os.fspath(body))
+        array = _checked(poses, body)
+        windows = array.reshape(-1, *array.shape[-3:])
+        frames = windows.shape[1]
+        # Only a method with travel reshapes what it is given. The others refuse what they cannot hold.
+        reshapes = chosen.chosen.grammar.continues
+        clean = CleanSettings(center=reshapes, canonical_bones=reshapes)
+        tokenizer = Tokenizer.of(chosen, WindowSettings(frames=frames), clean, body)
+        if tokenizer.grammar.continues:
+            _require_end_to_end(windows)
+        whole, step = (
+            Windows("", np.arange(len(windows)) * frames, windows),
+            FRAMES_PER_BATCH // frames,
+        )
+        batches = (whole.rows(slice(start, start + step)) for start in range(0, len(windows), step))
+        encoder = tokenizer.encoder()
+        results = [
+            encoder.encode([b]) for b in encoder.prepared(tokenizer.windows(batches, tally, up))
+        ]
+    texts = [text.decode() for encoded in results for text in encoded.texts]
+    if len(texts) < len(windows):
+        raise DataError("a bone has no length, and so no direction. Leave out that window")
+    if clipped := sum(int(encoded.clipped.sum()) for encoded in results):
+        tally.warnings.append(
+            f"{clipped} coordinates lie beyond ±{tokenizer.grammar.reach_m:g} m and were clipped. "
+            "Poses must be in metres, with the pelvis at 0"
+        )
+    if missed := sum(encoded.misses for encoded in results):
+        tally.warnings.append(f"{missed} windows miss the tolerance of {chosen.bound_mm:g} mm")
+    warn("posetok.encode", tally.warnings)
+    return texts if array.ndim == 4 else texts[0]
+
+
+def _require_end_to_end(windows: NDArray[np.float32]) -> None:
+    """Windows overlap if most of those that move begin with the end of the one before."""
+    frames = windows.shape[1]
+    sample = np.unique(np.linspace(0, len(windows) - 2, 200, dtype=int)) if len(windows) > 1 else []
+    pairs = np.stack([windows[:-1][sample], windows[1:][sample]])
+    for first, second in (pairs, pairs - pairs[..., :1, :]):  # Each may have its own origin.
+        steps = np.abs(np.diff(first, axis=1)).max(axis=(2, 3))
+        for stride in range(1, frames):
+            # Repeated frames explain one that is shared, and a held pose explains any number.
+            moves = steps[:, stride:].max(axis=1) if stride < frames - 1 else steps.min(axis=1)
+            offsets = np.abs(first[:, stride:] - second[:, :-stride]).max(axis=(1, 2, 3))
+            if (moving := moves > 1e-4).any() and (offsets < moves / 20)[moving].mean() > 0.5:
+                raise DataError(
+                    f"the windows overlap: they start {stride} frames apart and have {frames}. "
+                    "This method's windows continue each other, so cut them end to end, or give "
+                    "the whole track to posetok.tokenize"
+                )
+
+
+def decode(
+    tokens: Source | Iterable[Source] | os.PathLike[str],
+    *,
+    strict: bool = True,
+    window_frames: int | None = None,
+    restore: bool = False,
+) -> Decoded:
+    """Turn a text, a token record, an open text file, an iterable of them or a Path into poses.
+
+    The result is a float32 array (N, W, J, 3), with a row for each window found. A broken window
+    raises DataError, which says what is wrong and where. With `strict=False`, joints that cannot
+    be read are NaN instead, and the result's `valid`, `valid_rate` and `problems` tell which and
+    why. `window_frames` is the length to expect; by default it is read from the tokens.
+    `restore` puts `motion` records back in the source's place, and on its bones.
+    """
+    with naming_arguments():
+        if not isinstance(tokens, os.PathLike):
+            return decode_text(tokens, strict, window_frames, restore)
+        with token_sources(Path(tokens), strict) as sources:
+            return decode_text(sources, strict, window_frames, restore)
+
+
+def _checked(poses: ArrayLike, body: Body) -> NDArray[np.float32]:
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(poses, np.float32, order="C")
+    except (TypeError, ValueError) as error:
+        raise DataError(f"poses must be an array of numbers: {error}") from None
+    joints = len(body.joints)
+    if array.ndim not in (3, 4) or array.shape[-2:] != (joints, 3):
+        raise DataError(
+            f"expected poses of shape (W, {joints}, 3) or (N, W, {joints}, 3), got {array.shape}"
+        )
+    if not MIN_WINDOW_FRAMES <= array.shape[-3] <= MAX_WINDOW_FRAMES:
+        raise DataError(
+            f"a window has {MIN_WINDOW_FRAMES} to {MAX_WINDOW_FRAMES} frames, got "
+            f"{array.shape[-3]}. Cut a long track into windows first: "
+            "track[: len(track) // 8 * 8].reshape(-1, 8, 17, 3)"
+        )
+    if not (finite := np.isfinite(array)).all():
+        *window, frame, joint, _ = np.unravel_index(finite.argmin(), array.shape)
+        where = "".join(f"window {index}, " for index in window)
+        raise DataError(
+            f"{where}frame {frame}, {body.joints[joint]} is NaN or infinite. "
+            "Leave out the windows that have a missing joint"
+        )
+    return array

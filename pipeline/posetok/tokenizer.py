@@ -1,0 +1,377 @@
+"""The `Tokenizer`: a body, a method and their settings, as one value."""
+
+import difflib
+import json
+import os
+import pkgutil
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from posetok.body.body import BODIES, FPS, Body
+from posetok.codec.decoder import Decoded, Sources, decode_text
+from posetok.codec.encoder import Encoded, Encoder
+from posetok.codec.registry import TokenSettings, grammar
+from posetok.errors import DataError, PosetokError, UsageError
+from posetok.pose.settings import CleanSettings, WindowSettings
+from posetok.pose.track import Axis, Frames, Tally, Track, Windows
+from posetok.pose.windows import Holds, Preparation, codec_windows
+from posetok.readers.presets import PRESETS
+from posetok.readers.read import array_track
+from posetok.readers.settings import SourceSettings
+from posetok.store.blocks import Tokens
+from posetok.store.output import writing
+
+Record = dict[str, Any]
+
+FORMAT_VERSION = 1
+_TABLES: dict[str, Any] = {
+    "tokens": TokenSettings,
+    "window": WindowSettings,
+    "clean": CleanSettings,
+}
+# The up axis of an input is no setting of a tokenizer. That of its output is `clean={"up": ...}`.
+_KEYWORDS = {key: (name, key) for name in _TABLES for key in _TABLES[name].model_fields} | {
+    "window_frames": ("window", "frames")
+}
+del _KEYWORDS["up"]
+# The run's state lies above this module, so it is found by name.
+_RUN_TOKENIZER = "posetok.run.state:run_tokenizer"
+_RUN_HOLDING = "posetok.run.state:run_holding"
+
+
+class Tokenizer:
+    """Turns tracks into token records and back.
+
+    `body` is a built-in body's name, or the path of a body's TOML file. `settings` are keys of the
+    config's [tokens], [window] and [clean] tables, such as `rotations=True`, `tolerance_mm=30`,
+    `window_frames=16` and `smooth_frames=0`.
+    """
+
+    def __init__(
+        self,
+        method: str = "curvature",
+        body: str | os.PathLike[str] | Body = "h36m17",
+        **settings: Any,
+    ) -> None:
+        tables: dict[str, dict[str, Any]] = {name: {} for name in _TABLES}
+        for name, value in {"method": method, **settings}.items():
+            if name in _TABLES and isinstance(value, Mapping):
+                tables[name] |= value
+            else:
+                table, key = _KEYWORDS[known_keyword(name, _KEYWORDS)]
+                tables[table][key] = value
+        with naming_arguments():
+            tokens, window, clean = (validated(_TABLES[name], tables[name]) for name in _TABLES)
+            self._set(tokens, window, clean, body if isinstance(body, Body) else os.fspath(body))
+
+    @classmethod
+    def of(
+        cls,
+        tokens: TokenSettings,
+        window: WindowSettings,
+        clean: CleanSettings,
+        body: Body | None = None,
+    ) -> Self:
+        """From the tables of a config. `body` stands in for the one that `tokens` names."""
+        tokenizer = cls.__new__(cls)
+        tokenizer._set(tokens, window, clean, body or tokens.body)
+        return tokenizer
+
+    def _set(
+        self, tokens: TokenSettings, window: WindowSettings, clean: CleanSettings, body: str | Body
+    ) -> None:
+        self.grammar = grammar(tokens.method, window.frames, body, tokens.rotations)
+        self.body, self.window, self.clean = self.grammar.body, window, clean
+        self.tokens = tokens.model_copy(update={"body": self.body.name})
+        if self.grammar.continues and window.stride not in (None, window.frames):
+            raise UsageError(
+                f"{tokens.method} windows continue each other, so the stride must equal the "
+                f"window's {window.frames} frames. Leave out --stride"
+            )
+
+    @property
+    def vocabulary(self) -> list[str]:
+        """Every token; a token's id is its index."""
+        return self.grammar.vocabulary
+
+    def encode(
+        self, track: Track | ArrayLike, *, video_id: str = "track", **source: Any
+    ) -> list[Record]:
+        """The token records that `posetok run` would write, one for each window.
+
+        `track` comes from `posetok.read`. Or it is an array (T, joints, 3), which is then called
+        `video_id`, and needs `units`, `up` and `fps`, or a `source`.
+        """
+        tally, encoder, records = Tally(), self.encoder(), []
+        with naming_arguments():
+            track = self._track(track, video_id, source, tally)
+            for batch in encoder.prepared(self.windows([track], tally)):
+                encoded = encoder.encode([batch])
+                tally.counts["windows.over_tolerance"] += encoded.misses
+                tally.counts["clipped.coordinates"] += int(encoded.clipped.sum())
+                records += _records(next(self.token_blocks([batch], encoded)))
+        losses = ("windows.dropped", "windows.over_tolerance", "clipped")
+        for name, count in tally.counts.items():
+            if count and name.startswith(losses):
+                tally.warnings.append(f"{name.replace('.', ' ')}: {count:,}")
+        warn(track.video_id, tally.warnings)
+        return records
+
+    def _track(self, track: Any, video_id: str, source: dict[str, Any], tally: Tally) -> Track:
+        if isinstance(track, list) and track and isinstance(track[0], Track):
+            raise UsageError("posetok.read gives a list of tracks. Tokenize each of them")
+        if not isinstance(track, Track):
+            preset = source.pop("source", None) or source.get("preset")
+            declared = {**PRESETS.get(preset, {}).get("source", {}), **source, "preset": preset}
+            settings = validated(SourceSettings, declared)
+            return array_track(track, video_id, settings, tally, self.body)
+        if source:
+            raise UsageError(f"{min(source)} decides how a file is read. Give it to posetok.read")
+        if track.body != self.body:
+            raise UsageError(
+                f"the track has the body {track.body.name}, not {self.body.name}. "
+                "Give the same body to posetok.read"
+            )
+        return track
+
+    def decode(self, tokens: Sources, *, strict: bool = True, restore: bool = False) -> Decoded:
+        """What `posetok.decode` gives, for a text, a record or an iterable of them."""
+        with naming_arguments():
+            decoded = decode_text(tokens, strict, self.window.frames, restore, [self.body])
+        if not decoded.valid.any():
+            blank = Decoded.blank(len(decoded), self.grammar)
+            blank.sources, blank.problems = decoded.sources, decoded.problems
+            return blank
+        if decoded.body != self.body:
+            raise DataError(
+                f"the tokens are of the body {decoded.body.name}, and this tokenizer is of "
+                f"{self.body.name}. Load the tokenizer of the run that made them"
+            )
+        return decoded
+
+    def crop(self, records: Sequence[Record], start: int, stop: int | None = None) -> list[Record]:
+        """`records[start:stop]` of one track, rewritten so that they decode without the others."""
+        if len({record.get("video_id") for record in records}) > 1:
+            raise UsageError("the records are of several videos. Crop each video's records alone")
+        start, stop, _ = slice(start, stop).indices(len(records))
+        texts = [record["token_str"] for record in records]
+        with naming_arguments():
+            return _with_texts(records[start:stop], self.grammar.excerpt(texts, start, stop))
+
+    def mirror(self, records: Sequence[Record]) -> list[Record]:
+        """The records with left and right swapped."""
+        with naming_arguments():
+            return _with_texts(records, self.mirrored([each["token_str"] for each in records]))
+
+    def mirrored(self, texts: Sequence[str]) -> list[str]:
+        if not self.grammar.continues and self.clean.up in ("+x", "-x", False):
+            raise UsageError(
+                "mirroring reflects the x axis, which may be up in these tokens. Tokenize with "
+                "another clean.up, or leave out --mirror"
+            )
+        return self.grammar.mirrored(texts)
+
+    def windows(
+        self,
+        items: Iterable[Track | Frames | Windows],
+        tally: Tally,
+        up: Axis = "+y",
+        travels: bool = True,
+    ) -> Iterator[Windows]:
+        """One input's items, ready for the encoder. The last two describe another tool's windows."""
+        kind = self.grammar
+        holds = Holds(kind.needs_canonical_bones, kind.continues, kind.holds_unseen, kind.rotations)
+        preparation = Preparation(self.body, self.clean, self.window, holds, up, travels)
+        return codec_windows(items, preparation, tally)
+
+    def encoder(self) -> Encoder:
+        """Encodes a stream of windows, batch by batch."""
+        return Encoder(self.tokens, self.grammar)
+
+    def token_blocks(self, batches: list[Windows], encoded: Encoded) -> Iterator[Tokens]:
+        """The records of each batch."""
+        max_errors, knot_counts, start = None, encoded.is_knot.sum(axis=2), 0
+        if self.tokens.bound_mm and encoded.errors_mm is not None:
+            worst = np.fmax.reduce(encoded.errors_mm, axis=(1, 2), initial=0)
+            max_errors = np.ceil(worst.astype(np.float64) * 100) / 100
+        for batch in batches:
+            rows = slice(start, start := start + len(batch.poses))
+            yield Tokens(
+                batch.video_id,
+                batch.window_ids,
+                encoded.texts[rows],
+                knot_counts[rows],
+                None if max_errors is None else max_errors[rows],
+                body=self.body,
+                side_columns={name: values[rows] for name, values in encoded.side_columns.items()},
+            )
+
+    def table(self) -> dict[str, Any]:
+        """All that it holds, as JSON's values."""
+        is_built_in = BODIES.get(self.body.name) == self.body
+        return {
+            "posetok_tokenizer": FORMAT_VERSION,
+            "tokens": self.tokens.in_effect(),
+            "window": self.window.model_dump(mode="json"),
+            "clean": self.clean.model_dump(mode="json"),
+            "body": self.body.name if is_built_in else self.body.table(),
+        }
+
+    @classmethod
+    def from_table(cls, table: Any) -> Self:
+        match table:
+            case {"posetok_tokenizer": int(version)} if version > FORMAT_VERSION:
+                raise DataError("a newer posetok wrote this tokenizer. Upgrade posetok")
+            case {"posetok_tokenizer": _, "body": str() | dict() as body}:
+                tokens, window, clean = (validated(_TABLES[n], table.get(n)) for n in _TABLES)
+                tokenizer = cls.__new__(cls)
+                body = body if isinstance(body, str) else Body.from_table(body)
+                tokenizer._set(tokens, window, clean, body)
+                return tokenizer
+        raise DataError("it is no posetok tokenizer. Give a run's folder, or what `save` wrote")
+
+    def to_json(self) -> str:
+        return json.dumps(self.table(), indent=1) + "\n"
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one small JSON file, which holds the body too."""
+        with writing(Path(path), "tokenizer", overwrite) as temporary:
+            temporary.write_text(self.to_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Tokenizer":
+        """From a file that `save` wrote, or the folder of the run that it made."""
+        if (path := Path(path)).is_dir():
+            return pkgutil.resolve_name(_RUN_TOKENIZER)(path)
+        try:
+            return cls.from_table(json.loads(path.read_bytes()))
+        except OSError as error:
+            raise DataError(f"{path}: cannot be read ({error.strerror})") from error
+        except PosetokError as error:
+            raise DataError(f"{path}: {error}") from error
+        except ValueError as error:
+            raise DataError(f"{path}: not a saved tokenizer, which is JSON ({error})") from error
+
+    @classmethod
+    def near(cls, path: Path) -> "Tokenizer | None":
+        """That of the run in which a file or folder lies, if it lies in one."""
+        run = pkgutil.resolve_name(_RUN_HOLDING)(path)
+        return run and cls.load(run)
+
+    @property
+    def digest(self) -> str:
+        return xxhash.xxh3_64_hexdigest(json.dumps(self.table(), sort_keys=True).encode())
+
+    def disagreements(self, other: "Tokenizer") -> list[str]:
+        """What keeps the two's tokens from making one corpus. Cleaning may suit each source."""
+        ours, theirs = self._meaning(), other._meaning()
+        pairs = {key: (ours[key], theirs[key]) for key in ours if key in theirs}
+        found = [f"{key}: {one} and {two}" for key, (one, two) in pairs.items() if one != two]
+        if self.body != other.body and self.body.name == other.body.name:
+            found.append(f"body: two different tables called {self.body.name}")
+        return found
+
+    def _meaning(self) -> dict[str, object]:
+        meaning = self.tokens.in_effect() | {"body": self.body.name, "window": self.window.frames}
+        if not self.grammar.continues:
+            meaning |= self.clean.model_dump(include={"up", "center", "canonical_bones"})
+        return meaning
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tokenizer) and self.table() == other.table()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        settings = self.tokens.in_effect() | {"window_frames": self.window.frames}
+        listed = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+        return f"Tokenizer({listed}, body={self.body.name!r})"
+
+
+def _records(block: Tokens) -> Iterator[Record]:
+    columns = dict(block.side_columns)
+    if block.max_errors_mm is not None:
+        columns = {"max_error_mm": block.max_errors_mm.tolist(), **columns}
+    for row, counts in enumerate(block.knot_counts.tolist()):
+        yield {
+            "video_id": block.video_id,
+            "window_id": int(block.window_ids[row]),
+            "fps": FPS,
+            "token_str": block.texts[row].decode(),
+            "cp_counts": dict(zip(block.body.joints, counts, strict=True)),
+        } | {name: values[row] for name, values in columns.items() if values[row] is not None}
+
+
+def _with_texts(records: Sequence[Record], texts: Sequence[str]) -> list[Record]:
+    """The columns that describe the old tokens or their source would be wrong for the new."""
+    kept = ("video_id", "window_id", "fps")
+    return [
+        {key: record[key] for key in kept if key in record} | {"token_str": text}
+        for record, text in zip(records, texts, strict=True)
+    ]
+
+
+def known_keyword(name: str, known: Iterable[str]) -> str:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=1)
+        raise UsageError(
+            f"{name}: no such setting" + (f". Did you mean {close[0]}?" if close else "")
+        )
+    return name
+
+
+def validated(section: Any, values: object) -> Any:
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        faults = (": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())
+        raise UsageError("; ".join(faults).replace("Value error, ", "")) from None
+
+
+_VALUE = r"[\w+|/-]+(?:\.\w+)*"
+_FLAG = re.compile(
+    rf"`posetok [^`]*`|--set \w+\.(?P<key>\w+)=(?P<set>{_VALUE})?"
+    rf"|(?<![\w/.-])--(?P<word>method|body|source|units|up|skeleton|fps|key)"
+    rf" (?P<value>(?!(?:or|and|is|if|to|for|with|sets)\b|--){_VALUE})"
+    r"|(?<![\w/.-])--(?P<flag>[a-z][a-z-]*)"
+)
+
+
+def as_arguments(message: str) -> str:
+    """A message for the command line, with each flag written as Python's keyword argument."""
+
+    def rewritten(match: re.Match[str]) -> str:
+        if not (name := match["key"] or match["word"] or match["flag"]):
+            return match[0]  # a whole command
+        name, value = name.replace("-", "_"), match["set"] or match["value"]
+        if value is None:
+            return "strict=False" if name == "lenient" else f"{name}="
+        is_plain = value in ("true", "false") or value.replace(".", "").isdigit()
+        return f"{name}={value.title()}" if is_plain else f'{name}="{value}"'
+
+    return _FLAG.sub(rewritten, message.replace("--lenient or strict=False", "--lenient"))
+
+
+@contextmanager
+def naming_arguments() -> Iterator[None]:
+    try:
+        yield
+    except PosetokError as error:
+        error.args = (as_arguments(str(error)),)
+        raise
+
+
+def warn(subject: object, messages: Iterable[str]) -> None:
+    """Warn the caller of a public function."""
+    for message in messages:
+        warnings.warn(f"{subject}: {as_arguments(message)}", stacklevel=3)
