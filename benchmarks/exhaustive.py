@@ -6,7 +6,6 @@ import click
 import numba
 import numpy as np
 from numpy.typing import NDArray
-from posetok.codec.search import jit_build  # noqa: F401  (lets numba call our kernels)
 
 from posetok.codec.curve import find_nearest_points, place, trace_all, worst_error
 from posetok.codec.knots import settle, tilt_segments, unsettle

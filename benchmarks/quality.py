@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from posetok.codec.encoder import encode_windows
-from posetok.codec.settings import TokenSettings
+from posetok.codec.registry import TokenSettings
 from rivals import Coded, beast, fast
 from tracks import Poses, data_argument, load_groups, upright, windows_of
 

@@ -119,7 +119,7 @@ def encode(
         array = _checked(poses, body)
         windows = array.reshape(-1, *array.shape[-3:])
         frames = windows.shape[1]
-        # Only a method with travel reshapes what it is given. The others refuse what they cannot hold.
+        # Only a method with travel reshapes its input. The others refuse what they cannot hold.
         reshapes = chosen.chosen.grammar.continues
         clean = CleanSettings(center=reshapes, canonical_bones=reshapes)
         tokenizer = Tokenizer.of(chosen, WindowSettings(frames=frames), clean, body)

@@ -24,9 +24,8 @@ from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Axis, Frames, Tally, Track, Windows
 from posetok.pose.windows import Holds, Preparation, codec_windows
-from posetok.readers.presets import PRESETS
 from posetok.readers.read import array_track
-from posetok.readers.settings import SourceSettings
+from posetok.readers.settings import PRESETS, SourceSettings
 from posetok.store.blocks import Tokens
 from posetok.store.output import writing
 
@@ -187,9 +186,10 @@ class Tokenizer:
         up: Axis = "+y",
         travels: bool = True,
     ) -> Iterator[Windows]:
-        """One input's items, ready for the encoder. The last two describe another tool's windows."""
+        """One input's items, ready to encode. `up` and `travels` describe other tools' files."""
         kind = self.grammar
-        holds = Holds(kind.needs_canonical_bones, kind.continues, kind.holds_unseen, kind.rotations)
+        unseen = kind.holds_unseen and self.tokens.grammar_version > 1
+        holds = Holds(kind.needs_canonical_bones, kind.continues, unseen, kind.rotations)
         preparation = Preparation(self.body, self.clean, self.window, holds, up, travels)
         return codec_windows(items, preparation, tally)
 

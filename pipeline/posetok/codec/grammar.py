@@ -245,6 +245,7 @@ class Limits:
     tolerance_deg: float
     most_knots: int
     keyframe_every: int
+    grammar_version: int
     tau_low: float
     tau_high: float
 

@@ -69,6 +69,9 @@ class TokenSettings(Section):
     keyframe_every: int = Field(
         16, ge=1, le=4096, description="with motion, windows from one keyframe to the next"
     )
+    grammar_version: int = Field(
+        2, ge=1, le=2, description="with motion, 1 writes only whole windows that were wholly seen"
+    )
 
     @field_validator("method")
     @classmethod
@@ -108,6 +111,7 @@ class TokenSettings(Section):
             self.tolerance_deg,
             self.most_knots,
             self.keyframe_every,
+            self.grammar_version,
             self.tau_low,
             self.tau_high,
         )

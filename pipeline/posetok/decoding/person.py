@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from posetok.body.body import FPS, Body
-from posetok.codec.decoded import Decoded
-from posetok.codec.decoder import decode_text
+from posetok.codec.decoder import Decoded, decode_text
 from posetok.decoding.animation.drawing import leftward_angle
 from posetok.decoding.sources import named, token_sources
 from posetok.decoding.upright import upright

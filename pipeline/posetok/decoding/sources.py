@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from posetok.codec.parsing.passages import Source
+from posetok.codec.text import Source
 from posetok.errors import DataError
 from posetok.run.state.files import STATE_FOLDER
 from posetok.store.blocks import record_stem

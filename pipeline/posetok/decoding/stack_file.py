@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from posetok.codec.decoded import Decoded
+from posetok.codec.decoder import Decoded
 from posetok.decoding.animation.gif import MAX_FRAMES, animate
 from posetok.decoding.animation.save import write_npy_header
 from posetok.decoding.sources import token_sources

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from posetok.body.body import FPS
-from posetok.codec.decoded import Decoded
+from posetok.codec.decoder import Decoded
 from posetok.errors import DataError
 
 SHOWN_PROBLEMS = 20

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS
-from posetok.codec.decoded import Decoded, Problem
-from posetok.codec.decoder import Sources, decode_batches
+from posetok.codec.decoder import Decoded, Problem, Sources, decode_batches
 from posetok.decoding.animation.motion import Motion
 from posetok.decoding.person import Person, put_on
 from posetok.decoding.resampling import resampled

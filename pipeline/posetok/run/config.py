@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import Field, ValidationError
 
 from posetok.body.body import BODIES, Body
-from posetok.codec.settings import TokenSettings
+from posetok.codec.registry import TokenSettings
 from posetok.errors import UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.readers.settings import PRESETS, SourceSettings

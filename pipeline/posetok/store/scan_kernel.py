@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.search.jit import entry, kernel
+from posetok.codec.jit import entry, kernel
 
 Text = NDArray[np.uint8]
 

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import BODIES, MAX_WINDOW_FRAMES
-from posetok.codec.grammar import Grammar, KnotTokens, Meanings, State
-from posetok.codec.method import Method
+from posetok.codec.grammar import Grammar, KnotTokens, Meanings, Method, State
 from posetok.codec.motion import constants, editing
 from posetok.codec.motion.constants import GROUND, HEIGHT, LIFT_MM, TURN_STEP
 from posetok.codec.motion.reader import MotionReader
 from posetok.codec.motion.state import MotionState
 from posetok.codec.motion.vocabulary import NO_TOKEN, Role, vocabulary
-from posetok.codec.parsing.parsed import TAG_OR_WORD
+from posetok.codec.text import TAG_OR_WORD
 
 
 class MotionGrammar(Grammar):

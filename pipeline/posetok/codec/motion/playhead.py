@@ -18,7 +18,7 @@ from posetok.codec.motion.curves import Curves, Resolved
 from posetok.codec.motion.restoring import Restore
 from posetok.codec.motion.vocabulary import Meaning, Role, vocabulary
 from posetok.codec.motion.window import Knots, read_knots
-from posetok.codec.parsing.parsed import shown
+from posetok.codec.text import shown
 
 UNKNOWN = -(10**6)  # a place that damage has hidden; no height sinks this low
 

@@ -5,22 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from posetok.body.body import BODIES, FPS, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
-from posetok.codec.grammar import AGENT_OPEN, Grammar
+from posetok.codec.grammar import AGENT_OPEN, Grammar, Parsed, TextReader
 from posetok.codec.motion.constants import VERSION
 from posetok.codec.motion.curves import evaluate
 from posetok.codec.motion.playhead import Playhead
 from posetok.codec.motion.restoring import read_restore
 from posetok.codec.motion.vocabulary import Role, header, vocabulary
-from posetok.codec.parsing.parsed import (
-    TAG_OR_WORD,
-    Fault,
-    Parsed,
-    Section,
-    TextReader,
-    shown,
-    without_separator,
-)
-from posetok.codec.parsing.passages import Passage
+from posetok.codec.text import TAG_OR_WORD, Fault, Passage, Section, shown, without_separator
 from posetok.errors import DataError
 
 _JOINT = "|".join(dict.fromkeys(joint for body in BODIES.values() for joint in body.joints))

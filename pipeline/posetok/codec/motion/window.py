@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from posetok.codec.motion.constants import FIRST_BONE, GROUND, HEIGHT
 from posetok.codec.motion.vocabulary import Meaning, Role, Vocabulary
-from posetok.codec.parsing.parsed import longest_in_order, shown
+from posetok.codec.text import longest_in_order, shown
 
 # With more tokens than this out of order, a turn token is probably lost, and two windows are one.
 MOST_OUT_OF_ORDER = 2

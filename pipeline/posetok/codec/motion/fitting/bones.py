@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.jit import kernel
 from posetok.codec.motion.constants import (
     FIRST_BONE,
 )
@@ -12,7 +13,6 @@ from posetok.codec.motion.fitting.curve import (
     Work,
 )
 from posetok.codec.motion.fitting.knots import fit_curve
-from posetok.codec.search.jit import kernel
 
 ROOM_MM = 14.5  # what a child's own places may add to its parent's error along it
 RETRIES = 4  # each with more such room

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from posetok.codec.jit import kernel
 from posetok.codec.motion import constants
 from posetok.codec.motion.constants import FIRST_BONE, GROUND, HEIGHT, HEIGHTS_BELOW_FLOOR
-from posetok.codec.search.jit import kernel
 
 MAX_FRAMES, MAX_CURVES, MAX_CHILDREN, MAX_PLACES, MAX_RINGS = 256, 64, 4, 2**17, 2**12
 # In squared tolerances, for each frame that leaves a child too little room: more than all else that

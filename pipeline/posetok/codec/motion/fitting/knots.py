@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.jit import ZERO, kernel
 from posetok.codec.motion.constants import FIRST_BONE, GROUND, HEIGHT, NO_KNOT, RESUME, START
 from posetok.codec.motion.fitting.curve import (
     END_WEIGHT,
@@ -17,7 +18,6 @@ from posetok.codec.motion.fitting.curve import (
     slope_at,
     trace,
 )
-from posetok.codec.search.jit import ZERO, kernel
 
 # Free knots that miss the bound by more than this, as a share of its square, are not placed.
 HOPELESS = 1.6

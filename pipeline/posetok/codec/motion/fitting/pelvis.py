@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.jit import kernel
 from posetok.codec.motion.constants import (
     GROUND,
     HEIGHT,
@@ -21,7 +22,6 @@ from posetok.codec.motion.fitting.curve import (
     Work,
 )
 from posetok.codec.motion.fitting.knots import fit_curve
-from posetok.codec.search.jit import kernel
 
 
 @kernel

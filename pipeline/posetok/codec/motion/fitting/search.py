@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import Body
-from posetok.codec.method import Errors, Fitted, Search, joint_errors_mm
+from posetok.codec.grammar import Errors, Fitted, Search, joint_errors_mm
 from posetok.codec.motion.constants import (
     FIRST_BONE,
     HEIGHT,

@@ -8,6 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from posetok.codec.jit import ZERO, entry, kernel
 from posetok.codec.motion.constants import (
     GROUND,
     LIFT_MM,
@@ -30,7 +31,6 @@ from posetok.codec.motion.fitting.curve import (
     sin_cos,
 )
 from posetok.codec.motion.fitting.pelvis import fit_pelvis
-from posetok.codec.search.jit import ZERO, entry, kernel
 
 # The floor follows when the lowest joint stays this far above it, or gets this far below it.
 ABOVE_FLOOR_MM, BELOW_FLOOR_MM = 600.0, 300.0
