@@ -1,89 +1,389 @@
-"""The skeletons that tracks are mapped to. A body faces +z, with +y up and +x to its left."""
+"""The skeletons that tracks are mapped to, each loaded from a TOML table.
 
+At rest a body faces +z, with +y up and +x to its left. Lengths are in metres.
+"""
+
+import hashlib
+import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from posetok.body.rig import Rig
+from posetok.body.rotations import Array, normalized
+from posetok.errors import UsageError
 
 FPS = 30
 MIN_WINDOW_FRAMES = 2
 MAX_WINDOW_FRAMES = 256
+MAX_JOINTS = 512
+
+# For a body of size 1. The error of a bone with children moves them all, and a long bone's places
+# are the most costly.
+_LEAF_MM, _LONG_MM, _SHORT_MM, _FINGER_MM = 23, 20, 16, 8
+_LONG_BONE = 0.33
+BODY_TOLERANCE_MM, _FINGER_TOLERANCE_MM = 24, 12
+ADULT_METRES = 1.7
+_BUILT_IN = ("h36m17", "smpl22", "smplh52")
+# A token adds parts such as _r3 to a joint's name, so the name must not end in one.
+SAFE_NAME = re.compile(r"(?!.*_[a-z]\d+$)[a-z][a-z0-9_]{0,63}")
 
 Vector = tuple[float, float, float]
+# How a joint moves against its parent. A ball turns freely, a hinge turns about its axis, and a
+# fixed joint does not turn. A slide leaves its offset: along its axis if it has one, and else in
+# any direction, turning as a ball does. A finger's joint is a ball that is measured in the hand.
+Kind = Literal["ball", "hinge", "slide", "fixed", "finger"]
+_Number = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
+_Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+_Degrees = Annotated[float, msgspec.Meta(gt=0, le=180)]
+_Vector = tuple[_Number, _Number, _Number]
+_T = TypeVar("_T")
+
+
+class _Strict(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class _Joint(_Strict):
+    source: str | None = None
+    pivot: str | None = None
+    parent: str | None = None
+    kind: Kind = "ball"
+    rides: bool = True
+    offset: _Vector = (0.0, 0.0, 0.0)
+    length: _Positive | None = None
+    usual: _Vector | None = None
+    spread: tuple[_Degrees, _Degrees] = (60.0, 45.0)
+    spacing_mm: _Positive | None = None
+    tolerance_mm: _Positive | None = None
+    bend: _Vector | None = None
+    axis: _Vector | None = None
+    limits: tuple[_Number, _Number] | None = None
+
+
+class _Node(_Strict):
+    name: str
+    parent: int
+    offset: _Vector
+    turn: tuple[_Number, _Number, _Number, _Number] = (0.0, 0.0, 0.0, 1.0)
+    end: bool = False
+
+
+class _Source(_Strict):
+    metres: _Positive
+    up: Literal["+x", "-x", "+y", "-y", "+z", "-z"]
+    nodes: list[_Node]
+    columns: list[tuple[str, str]] = []
+
+
+class _Table(_Strict):
+    name: str
+    joints: dict[str, Any]
+    human: bool = False
+    size: Annotated[float, msgspec.Meta(ge=1e-4, le=1e3)] = 1.0
+    top: str | None = None
+    heading: list[tuple[str, str]] = []
+    ahead: tuple[str, str] | None = None
+    feet: list[str] = []
+    legs: list[list[str]] = []
+    pairs: list[tuple[str, str]] = []
+    limbs: dict[str, str] = {}
+    source: _Source | None = None
+
+
+class Hand(NamedTuple):
+    wrist: int
+    fingers: tuple[tuple[int, ...], ...]  # each from its knuckle outwards
+
+
+class SourceRig(NamedTuple):
+    """The skeleton that a table was made from."""
+
+    rig: Rig
+    metres: float  # in one of its units
+    up: str
+    joints: tuple[int, ...]  # for each of the body's joints, the rig's
+    turns: Array  # (J, 4): a body's rotation is the rig's, multiplied by this
 
 
 class Bone(NamedTuple):
     parent: str
-    length: float  # canonical, in metres
-    rest: Vector  # its direction in a T-pose, at any length
-    usual: Vector  # its direction in everyday motion
-    spread: tuple[int, int]  # degrees by which it often swings from there: ahead, and aside
+    length: float
+    rest: Vector
+    usual: Vector
+    spread: tuple[float, float]
 
 
-@dataclass(frozen=True)
 class Body:
-    """Sequences are indexed by joint. Joint 0, the pelvis, is its own parent at length 0."""
+    """Sequences are indexed by joint, parents first. Joint 0, the root, is its own parent."""
 
-    name: str
-    # By the joint at which each ends. Parents come first.
-    bones: Mapping[str, Bone] = field(compare=False, repr=False)
-    top: str  # the joint at the head's end of the skeleton
+    def __init__(self, table: Mapping[str, Any]) -> None:
+        head = _checked(table, _Table, "")
+        rows = [_checked(row, _Joint, f"joint {name}: ") for name, row in head.joints.items()]
+        head.joints = dict(zip(head.joints, rows, strict=True))
+        self._text = json.dumps(msgspec.to_builtins(head))
+        self.digest = hashlib.sha256(self._text.encode()).hexdigest()[:8]
+        self.name, self.is_human = head.name, head.human
+        self.size = head.size  # an adult human's is 1
+        self.joints = tuple(head.joints)
+        self._check_names(head)
+        self._read_joints(rows)
+        self._read_roles(head)
+        self.source = self._source_rig(head.source) if head.source else None
+
+    def _check_names(self, head: _Table) -> None:
+        if not 2 <= len(self.joints) <= MAX_JOINTS:
+            raise UsageError(f"it has {len(self.joints):,} joints. A body has 2 to {MAX_JOINTS}")
+        for name in (self.name, *self.joints, *head.limbs):
+            if not SAFE_NAME.fullmatch(name):
+                raise UsageError(
+                    f"{name!r} cannot stand in a token. Start with a letter, use up to 64 of a-z, "
+                    "0-9 and _, and do not end as _r1 does"
+                )
+
+    def _read_joints(self, rows: list[_Joint]) -> None:
+        named = list(zip(self.joints, rows, strict=True))
+        for joint, (name, row) in enumerate(named):
+            if problem := _problem(row, self.joints[:joint]):
+                raise UsageError(f"joint {name}: {problem}")
+        self.parents = (0, *(self.joints.index(row.parent or "") for row in rows[1:]))
+        self.children = tuple(
+            tuple(child for child, parent in enumerate(self.parents) if child and parent == joint)
+            for joint in range(len(rows))
+        )
+        self.kinds = tuple(row.kind for row in rows)
+        # What files call each joint, and a node at its parent that aims its bone alone.
+        self.source_names = tuple(row.source or name for name, row in named)
+        self.pivot_names = tuple(row.pivot or f"{name}_pivot" for name, row in named)
+        # Whether its parent's rotation alone places it. h36m17 has no collars to move its shoulders.
+        self.rides = tuple(row.rides for row in rows)
+        self.lengths = tuple(row.length or _length(row.offset) for row in rows)
+        self.rest_directions = _directions([row.offset for row in rows])
+        self.offsets = self.rest_directions * np.array(self.lengths)[:, None]
+        # A bone's direction in everyday motion, at any length, and the degrees by which it often
+        # swings from there: ahead, and aside.
+        self.usual = tuple(r.usual or (r.offset if any(r.offset) else (0, 1, 0)) for r in rows)
+        self.spread = tuple(row.spread for row in rows)
+        self.spacings_mm = tuple(r.spacing_mm or self._spacing_mm(j) for j, r in enumerate(rows))
+        self.tolerances_mm = tuple(
+            row.tolerance_mm
+            or self.size * (_FINGER_TOLERANCE_MM if row.kind == "finger" else BODY_TOLERANCE_MM)
+            for row in rows
+        )
+        # Zero for a joint without one. A ball that mostly flexes one way, as a knee does, bends.
+        self.axes = _directions([row.axis or (0, 0, 0) for row in rows])
+        self.bends = _directions([row.bend or (0, 0, 0) for row in rows])
+        # A hinge's radians. A slide's metres: along its axis, or else in each coordinate.
+        self.limits = tuple(row.limits or (-math.inf, math.inf) for row in rows)
+
+    def _spacing_mm(self, joint: int) -> float:
+        if self.kinds[joint] == "finger":
+            return self.size * _FINGER_MM
+        if not self.children[joint]:
+            return self.size * _LEAF_MM
+        return self.size * (_LONG_MM if self.lengths[joint] > self.size * _LONG_BONE else _SHORT_MM)
+
+    def _read_roles(self, head: _Table) -> None:
+        def found(key: str, names: Sequence[str]) -> tuple[int, ...]:
+            if unknown := [name for name in names if name not in self.joints]:
+                raise UsageError(f"{key} names {', '.join(unknown)}, which is not among [joints]")
+            return tuple(map(self.joints.index, names))
+
+        # Pairs are left, then right. Without any, a body faces from one joint `ahead` to another.
+        self.heading = tuple(found("heading", pair) for pair in head.heading)
+        self.ahead = found("ahead", head.ahead or ())
+        if not any(len(set(pair)) == 2 for pair in (*self.heading, self.ahead)):
+            raise UsageError(
+                'nothing says which way it faces. Give heading = [["LEFT", "RIGHT"]] with a pair '
+                'of joints, or ahead = ["REAR", "FRONT"]'
+            )
+        self.feet = found("feet", head.feet)
+        self.legs = tuple(found("legs", leg) for leg in head.legs)  # by the ends of their bones
+        self.top = head.top or self.joints[0]  # the joint at the head's end
+        self.trunk = self.line(*found("top", [self.top]))
+        self.limbs = {limb: self.below(*found("limbs", [at])) for limb, at in head.limbs.items()}
+        mirror, sides = list(range(len(self.joints))), [0] * len(self.joints)
+        for left, right in (found("pairs", pair) for pair in head.pairs):
+            if left == right or sides[left] or sides[right]:
+                raise UsageError(f"pairs names {self.joints[left]} or {self.joints[right]} twice")
+            mirror[left], mirror[right], sides[left], sides[right] = right, left, 1, -1
+        self.mirror = tuple(mirror)  # each joint's twin; itself if it has none
+        self.sides = tuple(sides)  # 1 on the left, -1 on the right
+
+    def _source_rig(self, source: _Source) -> SourceRig:
+        names, nodes = [node.name for node in source.nodes], source.nodes
+        if late := [node.name for at, node in enumerate(nodes) if not -1 <= node.parent < at]:
+            raise UsageError(f"source.nodes: the parent of {late[0]} must come before it")
+        for joint, name in zip(self.joints, self.source_names, strict=True):
+            if name not in names or self.source_names.count(name) > 1:
+                raise UsageError(f"joint {joint}: its source, {name!r}, must be a node of its own")
+        at = tuple(map(names.index, self.source_names))
+        turns = normalized(np.array([nodes[node].turn for node in at]))
+        if not np.isfinite(turns).all():
+            raise UsageError("source.nodes: a turn is all zeros")
+        ends = frozenset(index for index, node in enumerate(nodes) if node.end)
+        rig = Rig.from_offsets(names, [n.parent for n in nodes], [n.offset for n in nodes], ends)
+        return SourceRig(rig, source.metres, source.up, at, turns)
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any]) -> "Body":
+        body = cls(table)
+        if BODIES.get(body.name, body) != body:
+            raise UsageError(f"{body.name} is the name of a built-in body. Choose another name")
+        return BODIES.get(body.name, body)
+
+    def table(self) -> dict[str, Any]:
+        """What `from_table` takes. It holds only what JSON can, and the joints' order matters."""
+        return dict(json.loads(self._text))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Body) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Body.from_table, (self.table(),)
+
+    def __repr__(self) -> str:
+        return f"Body({self.name!r}, {len(self.joints)} joints)"
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in _BUILT_IN
+
+    def line(self, joint: int) -> tuple[int, ...]:
+        """From the root down to this joint."""
+        line = [joint]
+        while line[-1]:
+            line.append(self.parents[line[-1]])
+        return tuple(reversed(line))
+
+    def below(self, joint: int) -> tuple[int, ...]:
+        """This joint and all that hang from it."""
+        found = [joint]
+        for each in found:
+            found += self.children[each]
+        return tuple(sorted(found))
 
     @cached_property
-    def joints(self) -> tuple[str, ...]:
-        return ("pelvis", *self.bones)
+    def rest_pose(self) -> Array:
+        """(J, 3) from the root. A human stands in a T-pose."""
+        return Rig.from_offsets(self.joints, (-1, *self.parents[1:]), self.offsets).rest
 
     @cached_property
-    def parents(self) -> tuple[int, ...]:
-        return (0, *(self.joints.index(bone.parent) for bone in self.bones.values()))
+    def hands(self) -> tuple[Hand, ...]:
+        return tuple(
+            Hand(joint, fingers)
+            for joint, children in enumerate(self.children)
+            if self.kinds[joint] != "finger"
+            and (fingers := tuple(self.below(c) for c in children if self.kinds[c] == "finger"))
+        )
 
     @cached_property
-    def lengths(self) -> tuple[float, ...]:
-        return (0.0, *(bone.length for bone in self.bones.values()))
+    def columns(self) -> dict[str, int]:
+        """A robot's joints with an axis, by name, in the order of its rows of joint angles."""
+        listed = self.table().get("source", {}).get("columns", [])
+        order = {node: place for place, (_, node) in enumerate(listed)}
+        names = {node: name for name, node in listed}
+        joints = [(node, j) for j, node in enumerate(self.source_names) if self.axes[j].any()]
+        joints.sort(key=lambda pair: order.get(pair[0], len(order)))
+        return {names.get(node, node): joint for node, joint in joints}
 
     @cached_property
-    def rest_directions(self) -> tuple[Vector, ...]:
-        return ((0.0, 0.0, 0.0), *(unit(bone.rest) for bone in self.bones.values()))
+    def is_symmetric(self) -> bool:
+        """Whether the mirror image of a pose is a pose of this body, on the same lattice."""
 
-    @cached_property
-    def rest_pose(self) -> tuple[Vector, ...]:
-        """Every joint in a T-pose, in metres from the pelvis."""
-        joints: list[Vector] = [(0.0, 0.0, 0.0)]
-        for parent, bone in zip(self.parents[1:], self.bones.values(), strict=True):
-            (x, y, z), (dx, dy, dz), length = joints[parent], unit(bone.rest), bone.length
-            joints.append((x + length * dx, y + length * dy, z + length * dz))
-        return tuple(joints)
+        def traits(joint: int, sign: int) -> tuple[Any, ...]:
+            x, y, z = self.usual[joint]
+            sizes = self.lengths[joint], self.spread[joint], self.spacings_mm[joint]
+            return sign * x, y, z, sizes, self.kinds[joint]
 
-    @cached_property
-    def mirror(self) -> tuple[int, ...]:
-        """Each joint's twin on the other side; itself if it lies in the middle."""
-        return tuple(self.joints.index(other_side(joint)) for joint in self.joints)
+        return all(
+            traits(joint, 1) == traits(twin, -1)
+            and self.mirror[self.parents[joint]] == self.parents[twin]
+            for joint, twin in enumerate(self.mirror)
+        )
 
     @cached_property
     def leg_joints(self) -> list[int]:
-        """Those at the ends of the thighs and shins."""
-        return [self.joints.index(f"{side}_{part}") for side in "lr" for part in ("knee", "ankle")]
+        return [joint for leg in self.legs for joint in leg]
 
     @cached_property
     def leg_length(self) -> float:
-        return self.bones["r_ankle"].length + self.bones["r_knee"].length
+        """The mean; 0 without legs."""
+        lengths = [math.fsum(self.lengths[joint] for joint in leg) for leg in self.legs]
+        return math.fsum(lengths) / max(len(lengths), 1)
 
     @cached_property
     def length(self) -> float:
-        """A body length: the chain of bones from an ankle to the top, without the hip."""
-        trunk = [self.bones[self.top]]
-        while trunk[0].parent != "pelvis":
-            trunk.insert(0, self.bones[trunk[0].parent])
+        """A body length. A human's is the chain of bones from an ankle to the top, less the hip."""
         total = self.leg_length
-        for bone in trunk:
-            total += bone.length
-        return total
+        for joint in self.trunk:
+            total += self.lengths[joint]
+        return total if self.is_human else self.size * ADULT_METRES
+
+    @cached_property
+    def bones(self) -> dict[str, Bone]:
+        return {
+            self.joints[j]: Bone(
+                self.joints[self.parents[j]],
+                self.lengths[j],
+                tuple(self.rest_directions[j]),
+                self.usual[j],
+                self.spread[j],
+            )
+            for j in range(1, len(self.joints))
+        }
+
+
+def _checked(values: object, kind: type[_T], where: str) -> _T:
+    try:
+        return msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(where + str(error).replace("$.", "")) from error
+
+
+def _problem(row: _Joint, earlier: Sequence[str]) -> str | None:
+    if not earlier:
+        is_plain = row.parent is None and row.kind == "ball" and not any(row.offset)
+        return (
+            None if is_plain else "the first joint is the root, and has no parent, kind or offset"
+        )
+    if row.parent not in earlier:
+        return f"its parent, {row.parent!r}, must be a joint that is listed before it"
+    for key in ("usual", "bend", "axis", *(["offset"] if row.length else [])):
+        if (vector := getattr(row, key)) and not any(vector):
+            return f"its {key} must be a direction, and not all zeros"
+    if row.kind == "hinge" and not row.axis:
+        return "a hinge needs an axis"
+    if row.kind == "slide" and not row.limits:
+        return "a slide needs limits = [LOWEST, HIGHEST], in metres"
+    if row.kind not in ("hinge", "slide") and (row.axis or row.limits):
+        return "only a hinge or a slide has an axis or limits"
+    if row.limits and row.limits[0] > row.limits[1]:
+        return "its lower limit must come first"
+    return None
+
+
+def _length(vector: Vector) -> float:
+    x, y, z = vector
+    return math.sqrt(x * x + y * y + z * z)
+
+
+def _directions(vectors: Sequence[Vector]) -> Array:
+    return np.asarray(np.nan_to_num(normalized(np.array(vectors, np.float64))))
 
 
 def unit(vector: Vector) -> Vector:
-    x, y, z = vector
-    length = math.sqrt(x * x + y * y + z * z)
+    (x, y, z), length = vector, _length(vector)
     return x / length, y / length, z / length
 
 
@@ -91,55 +391,25 @@ def other_side(joint: str) -> str:
     return {"l_": "r_", "r_": "l_"}.get(joint[:2], joint[:2]) + joint[2:]
 
 
-def _body(name: str, joints: str, left_and_middle: Mapping[str, Bone], top: str) -> Body:
-    bones = dict(left_and_middle)
-    for joint, bone in left_and_middle.items():
-        rest, usual = ((-x, y, z) for x, y, z in (bone.rest, bone.usual))
-        twin = bone._replace(parent=other_side(bone.parent), rest=rest, usual=usual)
-        bones.setdefault(other_side(joint), twin)
-    return Body(name, {joint: bones[joint] for joint in joints.split()}, top)
+def find_body(name: "str | Path | Body") -> Body:
+    """A built-in body by its name, or a table by its path."""
+    if isinstance(name, Body):
+        return name
+    if name in BODIES:
+        return BODIES[str(name)]
+    try:
+        return Body.from_table(tomllib.loads(Path(name).read_text("utf-8-sig")))
+    except OSError as error:
+        raise UsageError(
+            f"the body {str(name)!r} is not one of {', '.join(BODIES)}, nor a table that can be "
+            f"read ({error.strerror}). `posetok body` makes a table from a file's skeleton"
+        ) from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, UsageError) as error:
+        raise UsageError(f"{name} is not a valid body table: {error}") from error
 
 
-H36M17 = _body(
-    "h36m17",
-    "r_hip r_knee r_ankle l_hip l_knee l_ankle spine thorax nose head_top "
-    "l_shoulder l_elbow l_wrist r_shoulder r_elbow r_wrist",
-    {
-        "l_hip": Bone("pelvis", 0.20, (1, 0, 0), (1, 0, 0), (30, 45)),
-        "l_knee": Bone("l_hip", 0.45, (0, -1, 0), (2, -10, 4), (62, 36)),
-        "l_ankle": Bone("l_knee", 0.45, (0, -1, 0), (0, -10, -3), (68, 36)),
-        "spine": Bone("pelvis", 0.30, (0, 1, 0), (0, 10, 2), (58, 30)),
-        "thorax": Bone("spine", 0.30, (0, 1, 0), (0, 10, 2), (62, 30)),
-        "nose": Bone("thorax", 0.20, (0, 1, 0), (0, 10, 7), (80, 55)),
-        "head_top": Bone("nose", 0.16, (0, 1, 0), (0, 10, 3), (100, 55)),
-        "l_shoulder": Bone("thorax", 0.20, (1, 0, 0), (10, -2, 0), (45, 50)),
-        "l_elbow": Bone("l_shoulder", 0.35, (1, 0, 0), (8, -10, 3), (68, 78)),
-        "l_wrist": Bone("l_elbow", 0.30, (1, 0, 0), (1, -2, 10), (112, 82)),
-    },
-    top="head_top",
-)
-
-# SMPL's neutral body, with left and right averaged.
-SMPL22 = _body(
-    "smpl22",
-    "l_hip r_hip spine1 l_knee r_knee spine2 l_ankle r_ankle spine3 l_foot r_foot neck "
-    "l_collar r_collar head l_shoulder r_shoulder l_elbow r_elbow l_wrist r_wrist",
-    {
-        "l_hip": Bone("pelvis", 0.114, (69, -91, -6), (69, -91, -6), (50, 35)),
-        "l_knee": Bone("l_hip", 0.381, (36, -379, -7), (2, -10, 4), (62, 36)),
-        "l_ankle": Bone("l_knee", 0.401, (-15, -398, -43), (0, -10, -3), (68, 36)),
-        "l_foot": Bone("l_ankle", 0.134, (26, -52, 121), (2, -5, 10), (95, 70)),
-        "spine1": Bone("pelvis", 0.112, (0, 109, -27), (0, 10, -1), (60, 40)),
-        "spine2": Bone("spine1", 0.135, (0, 135, 1), (0, 10, 3), (60, 40)),
-        "spine3": Bone("spine2", 0.059, (0, 53, 25), (0, 10, 6), (70, 45)),
-        "neck": Bone("spine3", 0.218, (0, 214, -43), (0, 10, 1), (60, 35)),
-        "head": Bone("neck", 0.083, (0, 65, 51), (0, 10, 7), (75, 60)),
-        "l_collar": Bone("spine3", 0.149, (80, 120, -36), (80, 120, 0), (60, 45)),
-        "l_shoulder": Bone("l_collar", 0.099, (93, 32, -9), (10, 0, 0), (60, 60)),
-        "l_elbow": Bone("l_shoulder", 0.258, (257, -13, -24), (8, -10, 3), (68, 78)),
-        "l_wrist": Bone("l_elbow", 0.252, (252, 8, -3), (1, -2, 10), (112, 82)),
-    },
-    top="head",
-)
-
-BODIES = {body.name: body for body in (H36M17, SMPL22)}
+BODIES = {
+    name: Body(tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8")))
+    for name in _BUILT_IN
+}
+H36M17, SMPL22, SMPLH52 = BODIES.values()

@@ -1,0 +1,75 @@
+"""A file's own skeleton, in its own axes and units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from posetok.body.rotations import Array, norm
+
+
+class Hinge(NamedTuple):
+    """A robot's joint with one degree of freedom."""
+
+    joint: int
+    name: str  # of its column among the joint angles
+    axis: tuple[float, float, float]  # in the world, at rest
+    limits: tuple[float, float] = (-math.inf, math.inf)  # radians, or metres if it slides
+    slides: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Rig:
+    """Sequences are indexed by joint, parents first."""
+
+    names: Sequence[str]
+    parents: Sequence[int]  # -1 for a root
+    rest: Array  # (K, 3): where each joint is when none is turned
+    ends: frozenset[int] = frozenset()  # BVH's End Sites, which are points and not joints
+    hinges: Sequence[
+        Hinge
+    ] = ()  # a robot's, in the order of its columns; its other joints are fixed
+
+    @classmethod
+    def from_offsets(
+        cls,
+        names: Sequence[str],
+        parents: Sequence[int],
+        offsets: Sequence[Sequence[float]] | Array,
+        ends: frozenset[int] = frozenset(),
+    ) -> "Rig":
+        rest = np.array(offsets, np.float64).reshape(-1, 3)
+        for joint, parent in enumerate(parents):
+            if parent >= 0:
+                rest[joint] += rest[parent]
+        return cls(tuple(names), tuple(parents), rest, ends)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """From each joint's parent, or from the origin."""
+        return np.asarray(self.rest - np.vstack([self.rest, np.zeros(3)])[list(self.parents)])
+
+    @cached_property
+    def lengths(self) -> list[float]:
+        return list(norm(self.offsets).tolist())
+
+    def line(self, joint: int) -> list[int]:
+        """From the root down to this joint."""
+        line = [joint]
+        while self.parents[line[-1]] >= 0:
+            line.append(self.parents[line[-1]])
+        return line[::-1]
+
+    def children(self, joint: int) -> list[int]:
+        return [child for child, parent in enumerate(self.parents) if parent == joint]
+
+    def below(self, joint: int) -> list[int]:
+        """This joint and all that hang from it."""
+        found = {joint}
+        for child in range(joint + 1, len(self.parents)):
+            if self.parents[child] in found:
+                found.add(child)
+        return sorted(found)
