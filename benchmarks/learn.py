@@ -27,7 +27,7 @@ from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Tally, Windows
 from posetok.pose.windows import cut_windows
-from posetok.view.evaluation.scores import known_poses, nearest_by_second, scores
+from posetok.view.scores import known_poses, nearest_by_second, scores
 from rivals import Fast
 from tracks import Poses
 

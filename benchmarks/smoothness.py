@@ -13,7 +13,7 @@ from posetok.body.body import FPS
 from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Frames, Tally
-from posetok.view.evaluation.scores import is_planted
+from posetok.view.scores import is_planted
 
 ANKLES = [posetok.JOINTS.index("l_ankle"), posetok.JOINTS.index("r_ankle")]
 

@@ -1,3 +1,4 @@
+import os
 import signal
 from pathlib import Path
 
@@ -6,6 +7,8 @@ from hypothesis import settings
 
 from support import Saboteur
 
+# As the commands do, so that they and the tests share one build of the kernels.
+os.environ.setdefault("NUMBA_CPU_NAME", "generic")
 # A shell starts background jobs deaf to Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

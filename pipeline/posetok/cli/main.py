@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from posetok.cli import decode, demo, evaluate, export, inspect, process, report, state
+from posetok.cli import decode, export, process, state, view
 from posetok.errors import PosetokError
 
 
@@ -46,7 +46,7 @@ def cli() -> None:
 for command in (
     *(process.run, process.clean, process.window, process.tokenize),
     *(state.status, state.check, process.retry, state.cancel),
-    *(inspect.inspect, decode.decode, report.report, evaluate.evaluate, export.export, demo.demo),
+    *(view.inspect, decode.decode, view.report, view.evaluate, export.export, view.demo),
 ):
     cli.add_command(command)
 

@@ -9,7 +9,7 @@ import numpy as np
 from posetok.body.body import FPS
 from posetok.errors import UsageError, import_extra
 from posetok.store.atomic import replacing
-from posetok.view.inspection.findings import Findings, Window
+from posetok.view.findings import Findings, Window
 
 COLOURS = {
     "kept": "#c9d6e3",

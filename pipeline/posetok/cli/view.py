@@ -1,0 +1,118 @@
+"""The commands that show things: `inspect`, `report`, `evaluate` and `demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from posetok.cli.options import config_from, debug_option, overrides_from, settings_options
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@click.option("--video", metavar="ID", help="Which video of the file; the first by default.")
+@click.option("--window", type=int, metavar="N", help="Print the tokens of this window_id.")
+@click.option("--plot", type=_FILE, help="Draw the timeline and joint curves: a .png or .svg.")
+@click.option("--animate", type=_FILE, help="Draw the input and decoded skeletons: a .gif.")
+@click.option("--run", type=Path, metavar="OUT", help="Use the settings of the run in OUT.")
+@settings_options("source", "clean", "window", "tokens")
+@debug_option
+def inspect(
+    file: Path,
+    video: str | None,
+    window: int | None,
+    plot: Path | None,
+    animate: Path | None,
+    run: Path | None,
+    **options: Any,
+) -> None:
+    """Show what one file holds, and what each step does to it.
+
+    FILE holds tracks, clean frames, windows or tokens. Nothing is written unless asked for.
+    """
+    from posetok.run.state.plan import load_plan
+    from posetok.view.inspect import inspect_file
+
+    if run and (options.get("config") or "source.preset" in overrides_from(options)):
+        raise click.UsageError("--run gives all the settings. Leave out --config and --source")
+    plan = load_plan(run) if run else None
+    config = plan.config.changed(overrides_from(options)) if plan else config_from(options)
+    for line in inspect_file(file, config, plan, video, window, plot, animate):
+        click.echo(line)
+
+
+@click.command()
+@click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="the page to write; OUT/.posetok/report.html by default",
+)
+@click.option(
+    "--json", "as_json", is_flag=True, help="print the figures; a page only with --output"
+)
+@debug_option
+def report(out: Path, output: Path | None, as_json: bool) -> None:
+    """Write a page on the yield and quality of the run in OUT."""
+    import json
+
+    from posetok.run.audit.survey import Survey
+    from posetok.run.state.files import state_path
+    from posetok.run.state.plan import load_plan
+    from posetok.store.atomic import replacing
+    from posetok.view.report import notices, preview, report_figures, report_page
+
+    if output and output.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter("the name must end in .html", param_hint="--output")
+    survey = Survey.take(out.absolute(), load_plan(out))
+    figures = report_figures(survey)
+    for notice in notices(figures):
+        click.echo(notice, err=True)
+    if output or not as_json:
+        page = output or state_path(out, "report.html")
+        text = report_page(figures, preview(survey))
+        try:
+            with replacing(page) as temporary:
+                temporary.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise click.FileError(str(page), f"{error.strerror}. Give another --output") from error
+        click.echo(f"wrote {page}", err=as_json)
+    if as_json:
+        click.echo(json.dumps(figures, indent=2))
+
+
+_TOKENS = click.Path(exists=True, path_type=Path)
+
+
+@click.command()
+@click.argument("generated", type=_TOKENS)
+@click.option("--real", required=True, type=_TOKENS, metavar="RUN", help="a run of real motion")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@debug_option
+def evaluate(generated: Path, real: Path, as_json: bool) -> None:
+    """Score generated tokens, beside the same scores of real motion.
+
+    GENERATED is text with a clip on each line, JSONL with a clip in each row's `text`, or token
+    records.
+    """
+    import json
+
+    from posetok.view.evaluate import comparison, table_lines
+
+    result = comparison(generated, real)
+    click.echo(json.dumps(result, indent=2) if as_json else "\n".join(table_lines(result)))
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def demo(folder: Path) -> None:
+    """Write synthetic sample tracks, with gaps and a person switch, into DIR."""
+    from posetok.demo import DEMO_FLAGS, write_demo
+
+    names = ", ".join(path.name for path in write_demo(folder))
+    click.echo(f"{folder} holds {names}. To tokenize them:")
+    source, output = shlex.quote(str(folder)), shlex.quote(f"{folder.resolve()}_tokens")
+    click.echo(f"  posetok run --input-dir {source} --output-dir {output} {DEMO_FLAGS}")

@@ -1,1 +1,0 @@
-"""`posetok evaluate`: how generated motion compares with real motion."""

@@ -1,0 +1,279 @@
+"""`posetok report`: a run's yield and quality, as figures and as one page with no script."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from posetok.body.body import FPS, Body
+from posetok.codec.decoder import decode_text
+from posetok.decoding.animation.drawing import leftward_angle, trunk_axis
+from posetok.decoding.upright import stated_up, upright
+from posetok.errors import PosetokError
+from posetok.pose.geometry import Floats
+from posetok.pose.track import Tally
+from posetok.run.audit.advice import under
+from posetok.run.audit.summary import summarize
+from posetok.run.audit.survey import Survey
+from posetok.run.state.plan import PlannedInput
+from posetok.run.state.quality import ErrorMeter, Standout, WorstWindow
+from posetok.store.read import read_tokens
+
+
+def report_figures(survey: Survey) -> dict[str, Any]:
+    """Plain data, ready for JSON. What was not measured is None."""
+    figures, counts, meter = summarize(survey), survey.counts, survey.errors
+    config, paths = survey.job.config, {member.id: member.path for member in survey.plan.members()}
+    sizes = dict(sorted(under(counts, "window_tokens").items(), key=lambda size: int(size[0])))
+    encoded = sum(sizes.values())
+    may_travel = sum(figures["videos"].values()) > figures["videos_without_travel"]
+    may_travel = may_travel and config.source.travel
+    figures["frames"]["timeline"] = counts["frames.timeline"]
+
+    def command(video: Standout | WorstWindow, *flags: str) -> str:
+        words = ["posetok", "inspect", paths[video.input_id], "--run", str(survey.job.out)]
+        return shlex.join([*words, f"--video={video.video_id}", *flags])
+
+    def videos(name: str, amount: str, kind: type) -> list[dict[str, Any]]:
+        return [
+            {"video_id": video.video_id, amount: kind(video.amount), "command": command(video)}
+            for video in meter.standouts.get(name, [])
+        ]
+
+    return figures | {
+        "recipe": survey.plan.recipe,
+        "tolerance_mm": config.tokens.bound_mm if encoded else None,
+        "carries_travel": config.tokens.chosen.grammar.continues and may_travel,
+        "restores": config.tokens.chosen.grammar.continues,
+        "tokens_per_window": counts["tokens"] / encoded if encoded else None,
+        "windows_by_tokens": sizes,
+        "measured_windows": meter.measured_windows,
+        "end_to_end_error_mm": (whole := meter.end_to_end)
+        and (_error(whole) or {}) | {"measured_windows": whole.measured_windows},
+        "joints": {
+            name: {
+                "knots": counts[f"knots.{name}"] / encoded if encoded else None,
+                "error_mm": _error(meter, joint),
+                "end_to_end_error_mm": _error(meter.end_to_end, joint),
+                "missing_frames": counts[f"joint_missing.{name}"],
+            }
+            for joint, name in enumerate(config.body.joints)
+        },
+        "worst_windows": [
+            {
+                "video_id": worst.video_id,
+                "window_id": worst.window_id,
+                "joint": config.body.joints[worst.joint],
+                "error_mm": worst.error_mm,
+                "command": command(worst, "--window", str(worst.window_id)),
+            }
+            for worst in meter.worst_windows
+        ],
+        "most_lost": {
+            step: {
+                reason: listed
+                for reason in figures[step]["dropped"]
+                if (listed := videos(f"{step}.dropped.{reason}", "lost", int))
+            }
+            for step in ("frames", "windows")
+        },
+        "costliest_videos": videos("tokens_per_window", "tokens_per_window", float),
+    }
+
+
+def _error(meter: ErrorMeter | None, joint: int | None = None) -> dict[str, float] | None:
+    summary = meter.summary(joint) if meter else None
+    return asdict(summary) if summary else None
+
+
+FRAMES = 4 * FPS
+RADIUS = 250  # a drawing's coordinates lie within this of the pelvis
+_CANDIDATES = 5  # the longest of the first few is shown, so that little has to be read
+_TURN = 0.6  # radians from the front
+
+
+@dataclass(frozen=True)
+class Preview:
+    video_id: str
+    start_seconds: float
+    seconds: float
+    drawings: dict[str, list[str]]  # by label, an SVG path for each frame
+    why_no_input: str
+
+
+def preview(survey: Survey) -> Preview | None:
+    """None if the run has no tokens."""
+    outputs = survey.outputs()[:_CANDIDATES]
+    if survey.plan.stage.writes != "tokens" or not outputs:
+        return None
+    file = survey.job.out / max(outputs, key=lambda output: output.records).name
+    records = next(read_tokens(file))[:FRAMES]
+    video_id = records[0]["video_id"]
+    records = [record for record in records if record["video_id"] == video_id]
+    decoded = decode_text(records)
+    chosen: dict[int, Floats] = {}
+    for record, poses in zip(records, decoded.poses, strict=True):
+        is_next = not chosen or record["window_id"] >= max(chosen) + len(poses)
+        if is_next and len(chosen) * len(poses) < FRAMES:
+            chosen[record["window_id"]] = poses
+    motions, why_no_input = {"decoded": list(chosen.values())}, ""
+    member = survey.input_of(video_id)
+    try:
+        motions = {"input": _input(survey, member, video_id, list(chosen))} | motions
+    except (PosetokError, OSError) as error:
+        why_no_input = f"{member.path}: {getattr(error, 'strerror', None) or error}"
+    up, drawings = stated_up(survey.job.out), {}
+    for label, windows in motions.items():
+        poses = np.concatenate(windows)
+        poses = upright(poses - poses[:, :1], up or trunk_axis(poses, decoded.body))
+        drawings[label] = _drawings(poses, decoded.body)
+    return Preview(video_id, min(chosen) / FPS, len(poses) / FPS, drawings, why_no_input)
+
+
+def _input(
+    survey: Survey, member: PlannedInput, video_id: str, window_ids: list[int]
+) -> list[Floats]:
+    """The clean windows that these tokens were made from."""
+    stage, config, tally = survey.plan.stage, survey.job.config, Tally()
+    items = stage.read(Path(member.path), member.id, config, tally, member.rows)
+    found: dict[int, Floats] = {}
+    for batch in stage.apply((item for item in items if item.video_id == video_id), config, tally):
+        found = dict(zip(batch.window_ids.tolist(), batch.poses, strict=True)) | found
+        if found.keys() >= set(window_ids):
+            return [found[window_id] for window_id in window_ids]
+    raise PosetokError("it no longer gives these windows")
+
+
+def _drawings(poses: Floats, body: Body) -> list[str]:
+    """Turned by the body's own heading, since tokens need not keep the source's."""
+    angle = leftward_angle(poses, body) - _TURN
+    x, y, z = np.moveaxis(poses, 2, 0)
+    flat = np.stack([x * np.cos(angle) + z * np.sin(angle), -y], axis=2)
+    reach = np.linalg.norm(poses, axis=2).max() or 1
+    points = np.rint(flat * (0.95 * RADIUS / reach)).astype(int)
+    bones = np.concatenate([points[:, body.parents[1:]], points[:, 1:]], axis=2)
+    return ["".join("M{} {}L{} {}".format(*bone) for bone in frame) for frame in bones.tolist()]
+
+
+Figures = Mapping[str, Any]
+
+ERROR_TITLES = {
+    "mean_mm": "mean error, mm",
+    "p99_mm": "p99 error, mm",
+    "worst_mm": "worst error, mm",
+}
+MOST_BARS = 9
+
+
+def report_page(figures: Figures, preview: Preview | None) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("posetok.view"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(number=_number, binned=_binned, settings=_settings)
+    return templates.get_template("report.html").render(
+        figures,
+        notices=notices(figures),
+        funnel=_funnel(figures),
+        joint_columns=_joint_columns(figures),
+        preview=preview,
+        radius=RADIUS,
+    )
+
+
+def notices(figures: Figures) -> Iterator[str]:
+    inputs, error, clipped = figures["inputs"], figures["error_mm"], figures["clipped"]
+    if inputs["pending"]:
+        yield (
+            f"The run is unfinished: {inputs['pending']:,} of {inputs['total']:,} inputs are "
+            "pending, and these figures leave them out."
+        )
+    if inputs["failed"]:
+        yield f"{inputs['failed']:,} of {inputs['total']:,} inputs failed."
+    if inputs["unverified"]:
+        yield f"{inputs['unverified']:,} token files have no receipt, and are not in these figures."
+    if misses := figures["windows"]["over_tolerance"]:
+        advice = "" if clipped["windows"] >= misses else " A higher --max-cps allows more knots."
+        yield f"{misses:,} windows miss the tolerance.{advice}"
+    if clipped["windows"]:
+        yield (
+            f"{clipped['coordinates']:,} coordinates in {clipped['windows']:,} windows lie beyond "
+            f"±{figures['clipped_beyond_m']:g} m and were clipped, which no more knots can mend. "
+            "Check that the poses are in metres, with the pelvis at 0."
+        )
+    if joints := figures["always_missing_joints"]:
+        yield f"No frame has {', '.join(joints)}, so no window can be whole. Check --skeleton."
+    if error and error["sampled"]:
+        yield (
+            f"Errors come from a sample of {figures['measured_windows']:,} windows, so the true "
+            "worst may be higher. --set run.error_sample=1 measures them all in a new run."
+        )
+
+
+def _funnel(figures: Figures) -> dict[str, dict[str, int]]:
+    """What became of the items of each step that had any."""
+    inputs, frames, windows = figures["inputs"], figures["frames"], figures["windows"]
+    funnel = {
+        "inputs": {name: inputs[name] for name in ("done", "empty", "failed", "pending")},
+        "source frames": _kept_and_dropped(
+            frames["read"] - sum(frames["dropped"].values()), frames
+        ),
+        "frames at 30 fps": {
+            "kept": frames["clean"],
+            "missing": frames["timeline"] - frames["clean"],
+        },
+        "windows": _kept_and_dropped(windows["kept"], windows),
+    }
+    return {
+        step: {name: count for name, count in outcomes.items() if count}
+        for step, outcomes in funnel.items()
+        if any(outcomes.values())
+    }
+
+
+def _kept_and_dropped(kept: int, step: Figures) -> dict[str, int]:
+    return {"kept": kept} | {f"dropped: {why}": count for why, count in step["dropped"].items()}
+
+
+def _binned(counts: Mapping[str, int]) -> dict[str, int]:
+    histogram = {int(value): count for value, count in counts.items()}
+    low, high = min(histogram), max(histogram)
+    width = (high - low) // MOST_BARS + 1
+    bins: Counter[int] = Counter()
+    for value, count in histogram.items():
+        bins[value - (value - low) % width] += count
+    return {
+        f"{start} to {start + width - 1}" if width > 1 else str(start): bins[start]
+        for start in range(low, high + 1, width)
+        if width > 1 or bins[start]
+    }
+
+
+def _joint_columns(figures: Figures) -> dict[str, list[float]]:
+    joints = figures["joints"].values()
+    columns = {"knots a window": [joint["knots"] for joint in joints]}
+    if figures["error_mm"]:
+        for key, title in ERROR_TITLES.items():
+            columns[title] = [joint["error_mm"][key] for joint in joints]
+    if figures["end_to_end_error_mm"]:
+        columns["mean end to end, mm"] = [j["end_to_end_error_mm"]["mean_mm"] for j in joints]
+    columns["frames missing"] = [joint["missing_frames"] for joint in joints]
+    return {title: column for title, column in columns.items() if any(column)}
+
+
+def _settings(table: object) -> object:
+    if not isinstance(table, dict):
+        return table
+    return ", ".join(f"{key} = {value}" for key, value in table.items() if value not in (None, {}))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"

@@ -1,1 +1,0 @@
-"""`posetok report`: a run's yield and quality on one page."""
