@@ -4,13 +4,13 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from posetok.export.layout import Layout
+import posetok
 
 
 @cache
 def sample_tokens(method="curvature", frames=8, count=12):
-    layout = Layout(method, frames)
-    return [layout.grammar.text(ids).split() for ids in layout.grammar.sample_windows(count)]
+    grammar = posetok.grammar(method, frames)
+    return [grammar.text(ids).split() for ids in grammar.sample_windows(count)]
 
 
 @st.composite

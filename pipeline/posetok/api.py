@@ -93,9 +93,7 @@ def _config(settings: Mapping[str, Any]) -> tuple[Config, Body]:
     overrides = dict(settings)
     file, body = overrides.pop("config", None), overrides.pop("tokens.body", None)
     config = load_config(Path(file) if file else None, overrides)
-    return config, body if isinstance(body, Body) else find_body(
-        os.fspath(body or config.tokens.body)
-    )
+    return config, find_body(body or config.tokens.body)
 
 
 def encode(
@@ -115,7 +113,7 @@ def encode(
         chosen = validated(TokenSettings, {"method": method, **settings})
         if up not in get_args(Axis):
             raise UsageError(f"up: expected one of {', '.join(get_args(Axis))}, got {up!r}")
-        body = body if isinstance(body, Body) else find_body(os.fspath(body))
+        body = find_body(body)
         array = _checked(poses, body)
         windows = array.reshape(-1, *array.shape[-3:])
         frames = windows.shape[1]

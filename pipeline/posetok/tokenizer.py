@@ -16,7 +16,7 @@ import xxhash
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from posetok.body.body import BODIES, FPS, Body
+from posetok.body.body import FPS, Body, find_body
 from posetok.codec.decoder import Decoded, Sources, decode_text
 from posetok.codec.encoder import Encoded, Encoder
 from posetok.codec.registry import TokenSettings, grammar
@@ -58,7 +58,7 @@ class Tokenizer:
     def __init__(
         self,
         method: str = "curvature",
-        body: str | os.PathLike[str] | Body = "h36m17",
+        body: str | Path | Body = "h36m17",
         **settings: Any,
     ) -> None:
         tables: dict[str, dict[str, Any]] = {name: {} for name in _TABLES}
@@ -70,7 +70,7 @@ class Tokenizer:
                 tables[table][key] = value
         with naming_arguments():
             tokens, window, clean = (validated(_TABLES[name], tables[name]) for name in _TABLES)
-            self._set(tokens, window, clean, body if isinstance(body, Body) else os.fspath(body))
+            self._set(tokens, window, clean, find_body(body))
 
     @classmethod
     def of(
@@ -162,14 +162,28 @@ class Tokenizer:
         if len({record.get("video_id") for record in records}) > 1:
             raise UsageError("the records are of several videos. Crop each video's records alone")
         start, stop, _ = slice(start, stop).indices(len(records))
-        texts = [record["token_str"] for record in records]
+        # After a gap the tokens start afresh, so only the windows before the first one change.
+        places = [record["window_id"] // self.window.frames for record in records[start:stop]]
+        end = start + sum(place - row == places[0] for row, place in enumerate(places))
         with naming_arguments():
-            return _with_texts(records[start:stop], self.grammar.excerpt(texts, start, stop))
+            texts = self.grammar.excerpt([each["token_str"] for each in records], start, end)
+        cropped = [dict(record) for record in records[start:stop]]
+        for record, text in zip(cropped, texts, strict=False):
+            if text != record["token_str"]:
+                record["token_str"] = text
+                for column in ("cp_counts", "max_error_mm"):
+                    record.pop(column, None)
+        return cropped
 
     def mirror(self, records: Sequence[Record]) -> list[Record]:
         """The records with left and right swapped."""
         with naming_arguments():
-            return _with_texts(records, self.mirrored([each["token_str"] for each in records]))
+            texts = self.mirrored([record["token_str"] for record in records])
+        kept = ("video_id", "window_id", "fps")  # the others describe the source as it was
+        return [
+            {key: record[key] for key in kept if key in record} | {"token_str": text}
+            for record, text in zip(records, texts, strict=True)
+        ]
 
     def mirrored(self, texts: Sequence[str]) -> list[str]:
         if not self.grammar.continues and self.clean.up in ("+x", "-x", False):
@@ -217,13 +231,12 @@ class Tokenizer:
 
     def table(self) -> dict[str, Any]:
         """All that it holds, as JSON's values."""
-        is_built_in = BODIES.get(self.body.name) == self.body
         return {
             "posetok_tokenizer": FORMAT_VERSION,
             "tokens": self.tokens.in_effect(),
             "window": self.window.model_dump(mode="json"),
             "clean": self.clean.model_dump(mode="json"),
-            "body": self.body.name if is_built_in else self.body.table(),
+            "body": self.body.name if self.body.is_built_in else self.body.table(),
         }
 
     @classmethod
@@ -310,15 +323,6 @@ def _records(block: Tokens) -> Iterator[Record]:
             "token_str": block.texts[row].decode(),
             "cp_counts": dict(zip(block.body.joints, counts, strict=True)),
         } | {name: values[row] for name, values in columns.items() if values[row] is not None}
-
-
-def _with_texts(records: Sequence[Record], texts: Sequence[str]) -> list[Record]:
-    """The columns that describe the old tokens or their source would be wrong for the new."""
-    kept = ("video_id", "window_id", "fps")
-    return [
-        {key: record[key] for key in kept if key in record} | {"token_str": text}
-        for record, text in zip(records, texts, strict=True)
-    ]
 
 
 def known_keyword(name: str, known: Iterable[str]) -> str:

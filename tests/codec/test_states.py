@@ -12,9 +12,8 @@ from motion import acted, shaken
 from posetok.codec.registry import METHODS, grammars
 
 SEEDS = st.integers(0, 2**32)
-EVERY_GRAMMAR = [
-    kind(w, body) for kind in grammars() for body in kind.bodies for w in (2, 3, 8, 24)
-]
+EVERY_GRAMMAR = [kind(w) for kind in grammars() for w in (2, 3, 8, 24)]
+EVERY_GRAMMAR += [posetok.grammar("motion", w, "smpl22") for w in (2, 8)]
 
 
 def name(grammar):

@@ -96,6 +96,11 @@ class Grammar(ABC):
         """Every token; a token's id is its index."""
         return list(self._tokens())
 
+    @property
+    def core_size(self) -> int:
+        """How many of the first tokens suffice for whole windows in which all was seen."""
+        return len(self.vocabulary)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.window_frames, self.body, self.rotations)  # without caches
 
@@ -130,6 +135,10 @@ class Grammar(ABC):
     def excerpt(self, texts: Sequence[str], start: int, stop: int) -> list[str]:
         """Some of the windows of an unbroken run, as a document that decodes alone."""
         return list(texts[start:stop])
+
+    def unseen_ends(self, texts: Sequence[str]) -> tuple[int, int]:
+        """How many frames at the start and at the end of an unbroken run show nothing."""
+        return 0, 0
 
     def knot_tokens(self, text: str, is_knot: NDArray[np.bool_]) -> list["KnotTokens"]:
         """A well-formed window's tokens, knot by knot. `is_knot` is its (J, W) mask."""

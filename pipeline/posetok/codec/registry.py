@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES, Body
+from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES, Body, find_body
 from posetok.codec.compact import COMPACT
 from posetok.codec.grammar import Grammar, Limits, Method
 from posetok.codec.motion.grammar import MOTION
@@ -30,14 +30,7 @@ def grammar(
     """The grammar that a method writes: its `vocabulary`, and `start()` to guide sampling."""
     if method not in METHODS:
         raise UsageError(f"{method!r} is not a method. Give one of {', '.join(METHODS)}")
-    body = body if isinstance(body, Body) else find_body(body)
-    return METHODS[method].grammar(window_frames, body, rotations)
-
-
-def find_body(name: str) -> Body:
-    if name not in BODIES:
-        raise UsageError(f"{name!r} is not a body. Give one of {', '.join(BODIES)}")
-    return BODIES[name]
+    return METHODS[method].grammar(window_frames, find_body(body), rotations)
 
 
 class TokenSettings(Section):
