@@ -3,13 +3,16 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from posetok.body.body import FPS
+import numpy as np
+
+from posetok.body.body import FPS, Body
+from posetok.body.rotations import angle_between
 from posetok.codec.decoder import decode_text
 from posetok.codec.grammar import Grammar
 from posetok.decoding.sources import named, token_sources
@@ -26,15 +29,18 @@ Tokens = list[Any]  # the texts or the records of one clip
 
 @dataclass
 class Clips:
+    bodies: Sequence[Body] = ()  # that tokens may name, beside the built-in ones
     poses: list[Poses] = field(default_factory=list)
     grammar: Grammar | None = None
     count: int = 0
     windows: int = 0
     valid_windows: int = 0
     faults: Counter[str] = field(default_factory=Counter)  # windows, by their first fault
+    seen: list[float] = field(default_factory=list)  # each clip's share of joints that are seen
+    turning: list[float] = field(default_factory=list)  # each clip's degrees a second, if told
 
     def add(self, tokens: Tokens) -> None:
-        decoded = decode_text(tokens, strict=False)
+        decoded = decode_text(tokens, strict=False, bodies=self.bodies)
         firsts = {problem.window: problem.message for problem in reversed(decoded.problems)}
         self.faults.update(map(_kind, firsts.values()))
         self.count, self.windows = self.count + 1, self.windows + len(decoded)
@@ -44,7 +50,15 @@ class Clips:
         self.grammar = self.grammar or decoded.grammar
         if decoded.body != self.grammar.body:
             raise DataError(f"it mixes the bodies {self.grammar.body.name} and {decoded.body.name}")
-        clip = decoded.poses.reshape(-1, *decoded.shape[2:])[: SECONDS * FPS].copy()
+        is_real = np.arange(decoded.shape[1]) < decoded.real_frames[:, None]
+        clip = decoded.poses[is_real][: SECONDS * FPS].copy()
+        channels = {name: each[is_real][: len(clip)] for name, each in decoded.channels.items()}
+        self.seen.append(float(np.mean(channels.get("seen", 1))))
+        if "bridged" in channels:  # Every score is measured from the root.
+            clip[:, 0] = np.where(np.isnan(clip[:, 0]), channels["bridged"][:, 0], clip[:, 0])
+        if (rotations := channels.get("rotations")) is not None:
+            turns = np.degrees(angle_between(rotations[1:], rotations[:-1])) * FPS
+            self.turning += [float(np.nanmean(turns))] if np.isfinite(turns).any() else []
         _draw(self.poses, clip, self.count)
 
 
@@ -123,6 +137,8 @@ _ROWS = {
     "clips": ("clips", "{:,}"),
     "windows": ("windows", "{:,}"),
     "valid_share": ("valid windows", "{:.1%}"),
+    "seen_share": ("joints that are seen", "{:.1%}"),
+    "turning_deg_s": ("turning of the joints, degrees/s", "{:.0f}"),
     "foot_skating_m_s": ("foot skating, m/s", "{:.2f}"),
     "jerk_m_s3": ("jerk, m/s^3", "{:.0f}"),
     "diversity_mm": ("diversity, mm", "{:.0f}"),
@@ -159,6 +175,8 @@ def _validity(clips: Clips) -> dict[str, Any]:
         "clips": clips.count,
         "windows": clips.windows,
         "valid_share": clips.valid_windows / clips.windows,
+        "seen_share": float(np.mean(clips.seen)) if clips.seen else None,
+        "turning_deg_s": float(np.mean(clips.turning)) if clips.turning else None,
         "faults": dict(clips.faults.most_common()),
     }
 
