@@ -275,3 +275,19 @@ def test_one_separator_between_all_compact_tokens_changes_nothing(between):
     np.testing.assert_array_equal(decode(between.join(COMPACT)), decode("".join(COMPACT)))
     with pytest.raises(DataError, match="not a token"):
         decode(between.join([*COMPACT[:3], "", *COMPACT[4:]]))
+
+
+@pytest.mark.parametrize(
+    ("form", "documents"),
+    [
+        (lambda w: [w, w, w], [0, 0, 0]),
+        (lambda w: f"{w}\n{w}\n{w}", [0, 0, 0]),
+        (lambda w: f"<agent> {w} </agent> <agent> {w} </agent>\n<agent> {w} </agent>", [0, 0, 1]),
+        (lambda w: [f"{w} {w}", w], [0, 0, 1]),
+        (lambda w: f"walks {w}, {w} runs <agent> {w} </agent>", [0, 0, 1]),
+        (lambda w: [{"token_str": w, "video_id": video} for video in "aab"], [0, 0, 1]),
+        (lambda w: [{"token_str": w, "text": True}] * 2, [0, 1]),
+    ],
+)
+def test_each_window_knows_its_document(form, documents):
+    assert decode(form(" ".join(sample_tokens()[0]))).documents.tolist() == documents

@@ -81,7 +81,8 @@ class Step(NamedTuple):
 @entry
 def _add(records, step):
     sums = records[0]
-    assert sums.count < 3
+    if sums.count == 3:
+        raise IndexError
     sums.values[sums.count] = step.size * step.values[0]
     sums.count += 1
 
@@ -90,5 +91,5 @@ def test_an_entry_takes_records_and_named_tuples_and_can_raise():
     sums = Sums.new(count=2)
     _add(sums, Step(2.0, np.array([4.0])))
     assert sums["values"].tolist() == [[0, 0, 8]]
-    with pytest.raises(AssertionError):
+    with pytest.raises(IndexError):
         _add(sums, Step(2.0, np.array([4.0])))

@@ -23,7 +23,7 @@ from posetok.codec.grammar import (
     check_window_frames,
 )
 from posetok.codec.registry import grammars
-from posetok.codec.text import Fault, Section, Source, passage_batches
+from posetok.codec.text import Fault, Passage, Section, Source, passage_batches
 from posetok.errors import DataError
 
 USUAL_FRAMES = 8  # the shape of a result whose tokens give no length
@@ -260,8 +260,7 @@ class Decoder:
         self._strict, self._frames = strict, window_frames
         self._finder = WindowFinder(restore, bodies)
         self._grammar: Grammar | None = None  # it gives the shape of every result
-        self._done, self._document = 0, -1
-        self._last: Window | None = None
+        self._done, self._documents = 0, _Documents()
 
     def decode(self, sources: Sources) -> Decoded:
         parts = list(self.batches(sources))
@@ -285,14 +284,9 @@ class Decoder:
                     )
                 decoded = _decode(windows, grammar)
                 decoded.problems += problems
-                decoded.documents[:] = list(map(self._document_of, windows))
+                decoded.documents[:] = list(map(self._documents.number, windows))
                 self._done += len(windows)
                 yield decoded
-
-    def _document_of(self, window: Window) -> int:
-        self._document += self._last is None or _opens_document(self._last, window)
-        self._last = window
-        return self._document
 
     def _usual_grammar(self, windows: list[Window]) -> Grammar:
         """That of the shape that most valid joints have; of equals, the first."""
@@ -307,18 +301,34 @@ class Decoder:
         return self._grammar or grammars()[0](self._frames or USUAL_FRAMES)
 
 
-def _opens_document(last: Window, window: Window) -> bool:
-    before, passage, parsed = last.section.passage, window.section.passage, window.parsed
-    if parsed.opens_document:
-        return True
-    if passage is not before and passage.record is not None:
-        is_row = "window_id" not in passage.record  # of an export, or of samples
-        return is_row or passage.record.get("video_id") != (before.record or {}).get("video_id")
-    if not parsed.grammar or parsed.grammar.continues:
-        return False
-    # Windows that stand alone have no mark of a start, so words between them are one.
-    start = window.section.start + parsed.start
-    return _WORDS.search(passage.text[max(start - 200, 0) : start].rpartition(">")[2]) is not None
+class _Documents:
+    """Tells where one motion ends and the next begins."""
+
+    def __init__(self) -> None:
+        self._number = -1
+        self._on_line = 0  # windows so far in this line, text or record
+        self._last: Passage | None = None
+
+    def number(self, window: Window) -> int:
+        passage, parsed, last = window.section.passage, window.parsed, self._last
+        record = passage.record or {}
+        is_new = last is None or (last is not passage and last.is_last)
+        opens = last is None or parsed.opens_document
+        if is_new and last:
+            opens |= "text" in record or record.get("video_id") != (last.record or {}).get(
+                "video_id"
+            )
+        if parsed.grammar and not parsed.grammar.continues and "window_id" not in record:
+            # Windows that stand alone have no mark of a start, but a caption or a line of its own.
+            start = window.section.start + parsed.start
+            gap = (
+                passage.text[max(start - 200, 0) : start].replace(AGENT_OPEN, "").rpartition(">")[2]
+            )
+            if is_new or "\n" in gap:
+                opens, self._on_line = opens or self._on_line > 1, 0
+            opens |= _WORDS.search(gap) is not None
+        self._number, self._on_line, self._last = self._number + opens, self._on_line + 1, passage
+        return self._number
 
 
 def _shape(grammar: Grammar) -> tuple[object, ...]:
