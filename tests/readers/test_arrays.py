@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from posetok.errors import DataError
-from posetok.readers.read import describe, track_stem
+from posetok.readers.read import track_stem
 from posetok.readers.settings import SourceSettings
+from posetok.readers.suggest import describe
 from track_files import MOTION, OTHER, npy, read_all, read_one
 
 

@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from posetok.errors import DataError
+from posetok.readers.containers import open_arrays
 from posetok.readers.readers import npy as npy_reader
-from posetok.readers.readers.torch_zip import open_arrays
 from track_files import MOTION, OTHER, npy, read_all, read_one
 
 

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 import posetok
 from posetok.body.body import H36M17
 from posetok.cli.main import cli
-from posetok.readers.read import describe
 from posetok.readers.settings import SourceSettings
+from posetok.readers.suggest import describe
 
 DOCS = Path(__file__).parents[2] / "docs" / "inputs.md"
 # How the row in the docs' table begins, and the files that it is for.

@@ -10,9 +10,10 @@ from posetok.cli.main import cli
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers.clip import Clip
-from posetok.readers.read import array_track, describe, reads_differently
+from posetok.readers.read import array_track, reads_differently
 from posetok.readers.registry import READERS, Reader
 from posetok.readers.settings import SourceSettings
+from posetok.readers.suggest import describe
 from track_files import MOTION, npy, read_one
 
 

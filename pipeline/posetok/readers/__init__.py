@@ -1,1 +1,1 @@
-"""Readers of pose tracks, one module per container. `read.py` is the way in."""
+"""Other tools' files, a module for each kind. `read.py` is the way in."""

@@ -1,7 +1,8 @@
 """From a clip and the user's declarations to a validated Track."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,56 +12,109 @@ from posetok.body.mapping.declarations import Physique, check_declarations
 from posetok.body.mapping.joint_map import JointMap
 from posetok.body.mapping.rules import IDENTITY, map_joints
 from posetok.body.mapping.skeletons import SKELETONS, skeletons_of
+from posetok.body.rotations import reflected
 from posetok.errors import DataError
 from posetok.pose.track import Tally, Track, TrackId, Units
 from posetok.readers import limits
-from posetok.readers.clip import Clip
+from posetok.readers.clip import WITH_CONFIDENCE, WITH_ROTATION, Clip
 from posetok.readers.scores import track_confidence, track_presence
-from posetok.readers.settings import SourceSettings
+from posetok.readers.settings import SMOOTH_PRESETS, SourceSettings
 from posetok.readers.timing import clip_timing
 
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
 NO_UP = "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x"
 _SAMPLE_FRAMES = 48
+_SAME_RATE = 0.05  # by which timestamps may miss a rate and still be those of that rate
+
+
+@dataclass(frozen=True)
+class _Joints:
+    positions: NDArray[np.float32]
+    channels: dict[str, NDArray[np.float32]]
+    origin: NDArray[np.float64]  # what was taken off the positions
+    sample: NDArray  # of the source's points
 
 
 def assemble(
-    clip: Clip, video_id: str, settings: SourceSettings, tally: Tally, body: Body = H36M17
+    clip: Clip,
+    video_id: str,
+    settings: SourceSettings,
+    tally: Tally,
+    body: Body = H36M17,
+    rotations: bool = False,
 ) -> Track:
+    """The body is judged before the clock, so that a refusal names the deepest cause."""
+    if clip.error:
+        raise clip.error
+    clip, joint_map = mapped(_overruled(clip, settings), settings, body)
     units, up = clip.units or settings.units, settings.up or clip.up
     if units is None or up is None:
-        raise DataError(NO_UP if units else NO_UNITS)
-    if (clip.stated_frames or 0) > clip.shape[0]:
-        tally.warnings.append(
-            f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}. "
-            "Check that it was not cut short"
-        )
-    tally.warnings += clip.warnings
-    clip, joint_map = mapped(clip, settings, body)
-    timing = clip_timing(clip, video_id, settings, tally)
-    positions, confidence, sample = _joints(clip, joint_map, timing.places)
+        missing = [problem for value, problem in ((units, NO_UNITS), (up, NO_UP)) if not value]
+        raise DataError("; and ".join(missing))
+    joints = _joints(clip, joint_map, rotations)
     if settings.units and settings.units != units:
-        physique = Physique.of(sample, joint_map) if settings.checks else None
+        physique = Physique.of(joints.sample, joint_map) if settings.checks else None
         units = _likelier_unit(units, settings.units, physique, tally)
     if settings.checks:
-        tally.warnings += check_declarations(sample, joint_map, units, up, settings.mirrored)
+        tally.warnings += check_declarations(joints.sample, joint_map, units, up, settings.mirrored)
+    if (clip.stated_frames or 0) > clip.shape[0]:
+        tally.warnings.append(
+            f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}"
+        )
+    tally.warnings += clip.warnings
+
+    timing = clip_timing(clip, video_id, settings, tally)
+    positions, channels, origin = joints.positions, joints.channels, joints.origin
+    if timing.places is not None:
+        order = np.argsort(timing.places)
+        positions, channels = positions[order], {n: each[order] for n, each in channels.items()}
     if settings.mirrored:
-        positions[..., 1 if up[1] == "x" else 0] *= -1
+        axis = 1 if up[1] == "x" else 0
+        positions[..., axis] *= -1
+        origin[axis] *= -1
+        if "rotations" in channels:
+            channels["rotations"] = reflected(channels["rotations"], axis)
     track_id = TrackId(video_id, clip.suffix)
-    confidence = track_confidence(confidence, clip, track_id, joint_map, timing, settings, tally)
-    presence = track_presence(clip, track_id, timing, settings, tally)
+    own_scores = channels.pop("confidence", None)
+    scores = track_confidence(own_scores, clip, track_id, joint_map, timing, settings, tally)
+    facts: dict[str, Any] = {"smooth": True} if settings.preset in SMOOTH_PRESETS else {}
+    facts |= {"origin": origin.tolist()} if origin.any() else {}
+    facts |= clip.facts
+    facts |= {} if settings.animation is None else {"animation": settings.animation}
     return Track(
         track_id,
         positions,
         units,
         up,
         timing.fps,
-        timing.times,
-        confidence,
-        presence,
-        body,
-        settings.travel and clip.travels,
+        times=timing.times,
+        presence=track_presence(clip, track_id, timing, settings, tally),
+        body=body,
+        travels=settings.travel and clip.travels,
+        channels=channels | ({} if scores is None else {"confidence": scores}),
+        facts=facts,
     )
+
+
+def _overruled(clip: Clip, settings: SourceSettings) -> Clip:
+    """What a `[[sources]]` table says wins over what the file states."""
+    if settings.overrules("units") and settings.units:
+        clip = replace(clip, units=settings.units)
+    if settings.overrules("travel"):
+        clip = replace(clip, travels=True)
+    if settings.overrules("skeleton") and settings.skeleton and not clip.rig:
+        clip = replace(clip, names=None, skeleton=None)
+    if settings.overrules("fps") and settings.fps:
+        times, stated = clip.times, clip.fps
+        if times is not None and not stated and len(steps := np.diff(np.unique(times))):
+            usual = 1 / float(np.nanmedian(steps))
+            stated = usual if abs(usual / settings.fps - 1) > _SAME_RATE else None
+        if times is not None and stated:  # they were worked out from the wrong rate
+            exact = np.round(times * stated)
+            is_regular = len(np.unique(exact)) == len(exact)
+            times = (exact if is_regular else times * stated) / settings.fps
+        clip = replace(clip, fps=None, times=times)
+    return clip
 
 
 def _likelier_unit(own: Units, declared: Units, physique: Physique | None, tally: Tally) -> Units:
@@ -94,9 +148,9 @@ def joint_map_for(
     clip: Clip, settings: SourceSettings, body: Body = H36M17, seen: list[float] | None = None
 ) -> JointMap:
     count, skeleton = clip.shape[1], clip.skeleton or settings.skeleton
-    if clip.names is not None:
+    if names := clip.names or (clip.rig and not clip.skeleton and clip.rig.names):
         return map_joints(
-            clip.names,
+            names,
             settings.joints,
             body,
             known=clip.known,
@@ -117,9 +171,9 @@ def joint_map_for(
     return map_joints(SKELETONS[skeleton], settings.joints, body)
 
 
-def small_blocks(clip: Clip) -> Iterator[NDArray]:
-    step = limits.BLOCK_VALUES // (clip.shape[1] * clip.shape[2])
-    for block in clip.blocks:
+def small_blocks(blocks: Iterable[NDArray]) -> Iterator[NDArray]:
+    for block in blocks:
+        step = max(1, limits.BLOCK_VALUES // (3 * block.shape[1]))
         for start in range(0, len(block), step):
             yield block[start : start + step]
 
@@ -127,37 +181,54 @@ def small_blocks(clip: Clip) -> Iterator[NDArray]:
 def sample_of(points: NDArray, joint_map: JointMap | None = None) -> NDArray:
     """The x, y, z of a few frames, spread over those that have a person in them."""
     probe = points.shape[1] * 3 // 4
-    if joint_map and (joint_map.pelvis or points.shape[1] >= len(SKELETONS["mediapipe543"])):
+    if joint_map and (joint_map.pelvis or probe not in joint_map.used()):
         probe = joint_map.used()[0]  # most markers, or Holistic's face, may be missing throughout
     middle = points[:, probe, :3]
     seen = np.flatnonzero(np.isfinite(middle[:, 0]) & middle.any(axis=1))
     return points[seen[:: len(seen) // _SAMPLE_FRAMES + 1], :, :3]
 
 
-def _joints(
-    clip: Clip, joint_map: JointMap, places: NDArray | None
-) -> tuple[NDArray[np.float32], NDArray[np.float32] | None, NDArray]:
-    """Positions and confidence of the body's joints, and a sample of the source's points."""
+def _joints(clip: Clip, joint_map: JointMap, rotations: bool) -> _Joints:
+    """The body's joints in the order of the file's rows."""
     frames, count, width = clip.shape
-    positions = np.empty((frames, len(joint_map.weights), 3), np.float32)
-    confidence = np.empty((frames, len(joint_map.weights)), np.float32) if width == 4 else None
-    samples, done = [np.empty((0, count, 3), np.float32)], 0
-    for points in small_blocks(clip):
-        rows = slice(done, done + len(points))
-        done, where = rows.stop, rows if places is None else places[rows]
-        joints = points[..., :3]
-        if joint_map is not IDENTITY:
-            with np.errstate(over="ignore", invalid="ignore"):
-                joints = joint_map.positions(joints)
+    shape = frames, len(joint_map.body.joints)
+    rotations = rotations and width == WITH_ROTATION
+    positions = np.empty((*shape, 3), np.float32)
+    channels = {"rotations": np.empty((*shape, 4), np.float32)} if rotations else {}
+    if clip.confidence is not None:
+        channels["confidence"] = joint_map.confidence(clip.confidence).astype(np.float32)
+    elif width == WITH_CONFIDENCE:
+        channels["confidence"] = np.empty(shape, np.float32)
+    samples, done, origin = [np.empty((0, count, 3), np.float32)], 0, None
+    blocks = clip.select(joint_map.used(), rotations) if clip.select else clip.blocks
+    for block in small_blocks(blocks):
+        rows = slice(done, done := done + len(block))
+        points = block[..., :3]
+        with np.errstate(over="ignore", invalid="ignore"):
+            if origin is None:
+                origin = _origin(sample_of(points, joint_map)[:, joint_map.used()])
+            if origin is not None and origin.any():
+                points = np.where(points.any(axis=2, keepdims=True), points - origin, np.nan)
+            points = points.astype(np.float32, copy=False)
+            joints = points if joint_map is IDENTITY else joint_map.positions(points)
         if not (finite := np.isfinite(joints)).all():
             joints = np.where(finite.all(axis=2, keepdims=True), joints, np.nan)
-        positions[where] = joints
-        if confidence is not None:
-            confidence[where] = joint_map.confidence(points[..., 3])
+        positions[rows] = joints
+        if rotations:
+            channels["rotations"][rows] = np.nan
+        if clip.confidence is None and width == WITH_CONFIDENCE:
+            channels["confidence"][rows] = joint_map.confidence(block[..., 3])
         samples.append(sample_of(points, joint_map))
-    if clip.confidence is not None:
-        confidence = np.empty((frames, len(joint_map.weights)), np.float32)
-        confidence[slice(None) if places is None else places] = joint_map.confidence(
-            clip.confidence
-        )
-    return positions, confidence, sample_of(np.concatenate(samples), joint_map)
+    sample = sample_of(np.concatenate(samples), joint_map)
+    return _Joints(positions, channels, np.zeros(3) if origin is None else origin, sample)
+
+
+def _origin(poses: NDArray) -> NDArray[np.float64] | None:
+    """A whole-numbered place near a person in map coordinates, else 0; None if nobody is seen."""
+    is_seen = np.isfinite(poses).all(axis=2) & poses.any(axis=2)
+    if not is_seen.any():
+        return None
+    fullest = is_seen.sum(axis=1).argmax()
+    points = np.sort(poses[fullest, is_seen[fullest]], axis=0).astype(np.float64)
+    middle, size = points[len(points) // 2], (points[-1] - points[0]).max()
+    return np.where(np.abs(middle) > limits.FAR_SIZES * (size or np.inf), np.rint(middle), 0.0)

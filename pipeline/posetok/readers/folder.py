@@ -1,86 +1,132 @@
-"""Which of a folder's files are its tracks, where tools leave several kinds side by side."""
+"""Which of a folder's files are its tracks, where tools leave other files beside them."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from posetok.readers.registry import reader_for, track_suffix
-from posetok.readers.settings import LEFT_BESIDE, SourceSettings
+from posetok.errors import PosetokError
+from posetok.readers.clip import NoMotionError
+from posetok.readers.registry import open_clips, reader_for, track_suffix
+from posetok.readers.settings import SourceSettings
 
+# What a tool leaves beside its results. HumanML3D's and FreeMoCap's depend on what else is there.
+_BY_PRODUCTS = {
+    "gvhmr": r"(^|/)preprocess/[^/]+\.pt$",
+    "wham": r"(^|/)(slam|tracking)_results\.pth$",
+    "amass": r"(^|/)shape\.npz$|_stagei\.npz$",
+    "humanml3d": r"(^|/)(Mean|Std)\.npy$",
+}
 _FREEMOCAP_BODY = re.compile(r"body_3d_xyz\.(?:csv|npy)$")
 # What Pose2Sim's filtering and Pose2Sim's or OpenCap's marker augmentation add to a trial's path.
-_STEPS = re.compile(r"(?:_filt(?:_[a-z_]+?)?)?(?:_LSTM)?(?=\.trc$)")
+_STEPS = re.compile(r"(?:_filt(?:_[a-z_]+?)?)?(?:_LSTM)?$")
 _STEP_FOLDERS = re.compile(r"(?:^|(?<=/))(?:Pre|Post)Augmentation(?:_[^/]*)?/")
+_PERSON = re.compile(r"_P\d+(?=(?:_\d+-\d+)?$)")  # Pose2Sim saves a file for each
+_PROOF = 20  # motion files in a row, after which the rest with their suffix are not opened
 
 
 def choose_tracks(
     paths: Sequence[str], settings: SourceSettings, root: Path = Path()
 ) -> tuple[list[str], list[str]]:
-    """Of these track files' relative paths, those to read, and warnings about the choice."""
+    """Of these files' paths below `root`, those to read, and notes on what is passed over.
 
-    def rank(path: str) -> int:
-        presets = reader_for(path.rpartition("/")[2]).presets
-        return 0 if settings.preset in presets else 2 if presets else 1
-
-    paths, warnings = _without_by_products(paths, settings.preset or "")
-    ranks = [rank(path) for path in paths]
-    best = min(ranks, default=0)
-    taken = [path for path, own in zip(paths, ranks, strict=True) if own == best]
-    left = Counter(track_suffix(p) for p, own in zip(paths, ranks, strict=True) if own != best)
-    warnings += [
-        f"passed over the folder's {suffix} files ({count:,}), as it holds tracks of another "
-        f"kind. To read them, run them apart with --set 'input.pattern=*{suffix}'"
-        for suffix, count in left.items()
-    ]
-    return taken, warnings + _repeated_trials(taken)
-
-
-def _without_by_products(paths: Sequence[str], preset: str) -> tuple[list[str], list[str]]:
-    left = set(filter(re.compile(LEFT_BESIDE.get(preset, "(?!)")).search, paths))
-    if preset == "humanml3d":  # the features hold the same motion as the joints
-        joints = (path for path in paths if "new_joints/" in path)
-        left |= {path.replace("new_joints/", "new_joint_vecs/") for path in joints}
-    if preset == "freemocap":  # the rest of a recording is its hands, face, or the body again
-        bodies = sorted(filter(_FREEMOCAP_BODY.search, paths), key=track_suffix)
-        chosen = {PurePosixPath(path).parent: path for path in bodies}
-        beside = (
-            path for path in paths if not chosen.keys().isdisjoint(PurePosixPath(path).parents)
-        )
-        left |= set(beside) - set(chosen.values())
-    passed = [path for path in paths if path in left]
-    warning = f"passed over what {preset} saves beside its tracks ({len(passed):,}), such as "
-    return [path for path in paths if path not in left], [warning + path for path in passed[:1]]
-
-
-def _repeated_trials(paths: Sequence[str]) -> list[str]:
-    trials = defaultdict(list)
-    for path in paths:
-        if path.endswith(".trc"):
-            # OpenCap may put a trial into a folder of its own name.
-            trial = _STEPS.sub("", _STEP_FOLDERS.sub("", path))
-            trials[re.sub(r"(^|/)([^/]+)/(?=\2\.trc$)", r"\1", trial)].append(path)
-    repeated = [copies for copies in trials.values() if len(copies) > 1]
-    if not repeated:
-        return []
-    patterns = Counter(_pattern(copies) for copies in repeated)
-    return [
-        f"the folder holds {len(repeated):,} of its trials several times, and every copy is "
-        f"tokenized: {', '.join(repeated[0])}. "
-        f"To take one of each, give --set 'input.pattern={patterns.most_common(1)[0][0]}'"
-    ]
-
-
-def _pattern(copies: list[str]) -> str:
-    """Matches only the copy that the tool made last."""
-    last = max(copies, key=lambda path: ("PostAugmentation" in path, "_LSTM" in path, len(path)))
-    folder, steps = _STEP_FOLDERS.search(last), _STEPS.search(last)
-    return f"*{folder[0] + '*' if folder else ''}{steps[0] if steps else ''}.trc"
+    A file that may hold motion is always read, if only to fail.
+    """
+    taken, notes = list(paths), []
+    for find, what in (
+        (_by_products, "what a tool saves beside its tracks"),
+        (_earlier_copies, "further copies of takes that are read"),
+        (lambda paths, _: _without_motion(paths, settings, root), "files that hold no motion"),
+    ):
+        if left := find(taken, settings):
+            notes.append(f"passed over {what} ({len(left):,}), such as {min(left)}")
+            taken = [path for path in taken if path not in left]
+    return taken, notes
 
 
 def take_of(video_id: str, file_name: str) -> str:
     """The id that all copies of one recording share, and all the people in it."""
-    if track_suffix(file_name) != ".trc":
-        return video_id
-    trial = _STEPS.sub("", _STEP_FOLDERS.sub("", f"{video_id}.trc"))
-    return re.sub(r"(^|/)([^/]+)/(?=\2\.trc$)", r"\1", trial).removesuffix(".trc")
+    return _PERSON.sub("", _trial(video_id)) if track_suffix(file_name) == ".trc" else video_id
+
+
+def _trial(stem: str) -> str:
+    # OpenCap may put a trial into a folder of its own name.
+    return re.sub(r"(^|/)([^/]+)/(?=\2$)", r"\1", _STEPS.sub("", _STEP_FOLDERS.sub("", stem)))
+
+
+def _is_trial(path: str) -> bool:
+    """Pose2Sim saves each step as C3D too, with the range of its frames in the name."""
+    return track_suffix(path) == ".trc" or bool(re.search(r"_\d+-\d+(_filt.*)?\.c3d$", path))
+
+
+def _by_products(paths: Sequence[str], settings: SourceSettings) -> set[str]:
+    """A preset names the tool. Without one, its results beside them do."""
+    names = {path.rpartition("/")[2] for path in paths}
+    signs = {
+        "gvhmr": "hmr4d_results.pt" in names,
+        "wham": "wham_output.pkl" in names,
+        "amass": any(name.endswith(("_poses.npz", "_stageii.npz")) for name in names),
+        "humanml3d": any("new_joint" in path for path in paths),
+    }
+    patterns = [
+        _BY_PRODUCTS[tool] for tool, sign in signs.items() if sign or tool == settings.preset
+    ]
+    left = set(filter(re.compile("|".join(patterns) or "(?!)").search, paths))
+    # HumanML3D's features hold the same motion as its joints.
+    left |= {p.replace("new_joints/", "new_joint_vecs/") for p in paths if "new_joints/" in p}
+    # The rest of a FreeMoCap recording is its hands, its face, or the body again.
+    bodies = sorted(filter(_FREEMOCAP_BODY.search, paths), key=track_suffix)
+    if chosen := {PurePosixPath(path).parent: path for path in bodies}:
+        near = (p for p in paths if not chosen.keys().isdisjoint(PurePosixPath(p).parents))
+        is_own = re.compile("" if settings.preset == "freemocap" else "mediapipe|_3d_xyz").search
+        left |= set(filter(is_own, near)) - set(chosen.values())
+    return left.intersection(paths)
+
+
+def _earlier_copies(paths: Sequence[str], settings: SourceSettings) -> set[str]:
+    """Of a trial's TRC files, all but the one made last; and that trial in other formats."""
+    if len({track_suffix(path) for path in paths}) == 1 and track_suffix(paths[0]) != ".trc":
+        return set()
+    trials = defaultdict(list)
+    for path in paths:
+        suffix = track_suffix(path)
+        stem = path[: -len(suffix)]
+        trials[_trial(stem) if _is_trial(path) else stem].append(path)
+    left: set[str] = set()
+    for copies in (copies for copies in trials.values() if len(copies) > 1):
+        own = [path for path in copies if settings.preset in reader_for(path).presets]
+        markers = [path for path in copies if track_suffix(path) == ".trc"]
+        last = max(own or markers or [""], key=lambda p: ("PostAug" in p, "_LSTM" in p, len(p)))
+        others = copies if own else filter(_is_trial, copies)
+        left |= set(others) - {last} if last else set()
+        unreadable = {path for path in copies if not reader_for(path).module}
+        is_converted = any(reader_for(path).presets for path in set(copies) - unreadable)
+        left |= unreadable if is_converted else set()
+    return left
+
+
+def _without_motion(paths: Sequence[str], settings: SourceSettings, root: Path) -> set[str]:
+    """Tables and arrays may hold anything, so they are opened where they lie among other kinds."""
+    left, in_a_row = set(), Counter[str]()
+    if len({track_suffix(path) for path in paths}) > 1:
+        for path in paths:
+            suffix = track_suffix(path)
+            if in_a_row[suffix] < _PROOF and not reader_for(path, settings.preset).presets:
+                in_a_row[suffix] += 1
+                if not holds_motion(root / path, settings):
+                    left.add(path)
+                    in_a_row[suffix] = 0
+    return left if len(left) < len(paths) else set()
+
+
+def holds_motion(path: Path, settings: SourceSettings) -> bool:
+    """False only for a sound file that plainly holds something else."""
+    # A key that the file lacks would hide what it does hold.
+    keys = {name: None for name in SourceSettings.model_fields if name.endswith("key")}
+    for each in (settings, settings.model_copy(update=keys)):
+        try:
+            next(open_clips(path, each), None)
+            return True
+        except (PosetokError, OSError) as error:
+            is_other = isinstance(error, NoMotionError)
+    return not is_other

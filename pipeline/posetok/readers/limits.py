@@ -10,13 +10,15 @@ MAX_VIDEOS = 1_000_000  # in one file
 MAX_DIMENSIONS = 8
 MAX_ELEMENTS = 10**9  # of one array
 MAX_ARRAY_BYTES = 8 * MAX_ELEMENTS + (1 << 16)
-MAX_METADATA_BYTES = 32 << 20  # of a pickle, without its arrays' data
-MAX_PICKLE_STEPS = 5_000_000
+MAX_NESTING = 16  # of a pickle's lists and dicts
+FREE_PICKLE_ITEMS = 10**7  # that a pickle may refer to beyond what its size explains
 MAX_JSON_BYTES = 512 << 20  # of a JSON file, or of one line of JSONL
 MAX_TABLE_LINE = 1 << 20  # characters in a line of CSV or TRC
 MAX_EXPANSION = 500  # of compressed rows, once they pass the size below
 FREE_EXPANSION_BYTES = 64 << 20
 
+FAR_SIZES = 1000  # body sizes from the origin, where float32 rounds a place by 0.1 mm
+FEWEST_FRAMES = 8  # a shorter axis beside a longer one more likely counts people
 BLOCK_VALUES = 1 << 18  # numbers handled at a time
 
 

@@ -1,8 +1,10 @@
 """The way in: any supported file to validated tracks."""
 
-import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,20 +12,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from posetok.body.body import H36M17, Body
-from posetok.body.mapping.hierarchy import Rig
+from posetok.body.rig import Rig
 from posetok.errors import DataError, UsageError
 from posetok.pose.track import Axis, Tally, Track, TrackId, Units
-from posetok.readers.assemble import NO_UNITS, NO_UP, assemble, mapped
+from posetok.readers.assemble import NO_UNITS, NO_UP, assemble
 from posetok.readers.clip import Clip
-from posetok.readers.registry import READERS, reader_for, settings_for, track_suffix
-from posetok.readers.settings import STATED_BY_FILES, SourceSettings
+from posetok.readers.keys import check_pose_shape
+from posetok.readers.registry import READERS, kind_of, open_clips, settings_for, track_suffix
+from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import check_rate_table, side_folders
-from posetok.readers.suggest import explanation, suggest
 from posetok.readers.timing import NO_RATE
 
 log = logging.getLogger(__name__)
 
 _FOLDER_FLAGS = {"presence": "--presence-dir", "confidence": "source.confidence_dir"}
+_PROBLEMS = {"units": NO_UNITS, "up": NO_UP, "fps": NO_RATE}
+_FILES_ASKED = 5  # of each kind, about what they state
 
 
 class RigMotion(NamedTuple):
@@ -54,27 +58,30 @@ def read_tracks(
     rotations: bool = False,
     failed: Callable[[TrackId, DataError], None] | None = None,
     wanted: Callable[[TrackId], bool] | None = None,
+    videos: Collection[str] | None = None,
 ) -> Iterator[Track]:
     """Each video and person in the file, once. Ids that the file states replace `video_id`.
 
     A bad clip in a file of many is handed to `failed`, if that is given, and the rest are read.
+    `videos` picks tracks by their own id or their video's, and each must be there.
     """
-    seen = set()
-    settings = settings_for(path.name, settings)
-    for clip in reader_for(path.name, settings.preset).clips(path, settings, rows, body):
+    settings, seen = settings_for(path.name, settings), set[TrackId]()
+    kind, names = kind_of(path.name, settings.preset), set[str]()
+    parts = READERS[kind].rows_of(path, settings, videos) if videos else None
+    for clip in chain.from_iterable(open_clips(path, settings, body, p) for p in parts or [rows]):
         track_id = TrackId(clip.video_id or video_id, clip.suffix)
-        name = track_id.name
-        if name in seen:
+        if (name := track_id.name) in names:
             raise DataError(f"two of its tracks would both have the id {name!r}. Rename one")
-        seen.add(name)
-        if wanted and not wanted(track_id):
+        names.add(name)
+        is_picked = videos is None or name in videos or track_id.video in videos
+        if not is_picked or (wanted and not wanted(track_id)):
             continue
+        seen.add(track_id)
         prefix = "" if name == video_id else f"{name}: "
         notes = Tally(tally.counts)
+        clip = replace(clip, facts={"source": kind, **clip.facts})
         try:
-            if clip.error:
-                raise clip.error
-            tracks = [assemble(clip, track_id.video, settings, notes, body)]
+            tracks = [assemble(clip, track_id.video, settings, notes, body, rotations)]
         except DataError as error:
             if not prefix:
                 raise
@@ -84,12 +91,16 @@ def read_tracks(
             continue
         tally.warnings += [prefix + warning for warning in notes.warnings]
         yield tracks.pop()  # no reference stays here while the next one loads
+    if absent := set(videos or ()) - {name for each in seen for name in (each.name, each.video)}:
+        raise DataError(
+            f"it has no video {min(absent)!r}. Its ids look like {min(names, default=video_id)!r}"
+        )
 
 
 def read_rigs(path: Path, settings: SourceSettings) -> Iterator[RigMotion]:
     """Each clip of a file that has a skeleton of its own, with all of that skeleton's joints."""
     settings = settings_for(path.name, settings)
-    for clip in reader_for(path.name, settings.preset).clips(path, settings):
+    for clip in open_clips(path, settings):
         if clip.error:
             raise clip.error
         if clip.rig is None:
@@ -99,23 +110,13 @@ def read_rigs(path: Path, settings: SourceSettings) -> Iterator[RigMotion]:
         yield RigMotion(clip.rig, points[..., :3], points[..., 3:], fps, units, up or clip.up)
 
 
-def track_digest(track: Track) -> str:
-    """Changes when a reader's fix changes what was read, and not when it only reads more."""
-    digest = hashlib.blake2b(digest_size=8)
-    digest.update(repr((track.units, track.up, float(track.fps), track.travels)).encode())
-    for values in (track.positions, track.times):
-        digest.update(b"" if values is None else np.ascontiguousarray(values).data)
-    return digest.hexdigest()
-
-
 def array_track(
     points: ArrayLike, video_id: str, settings: SourceSettings, tally: Tally, body: Body = H36M17
 ) -> Track:
     """A track from (time, joint, xyz) in memory, mapped and checked as a file's would be."""
-    from posetok.readers.arrays.keys import check_pose_shape
-
     try:
-        array = np.asarray(points, np.float32)
+        array = np.asarray(points)
+        array = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
     except (ValueError, TypeError) as error:
         raise DataError(f"expected an array of numbers: {error}") from error
     axes = (settings.axes or "time,joint,xyz").split(",")
@@ -129,43 +130,39 @@ def array_track(
 
 
 def reads_differently(path: Path, video_id: str, settings: SourceSettings, version: int) -> bool:
-    """Whether a file that this version of its reader accepted now gives other tracks, or none."""
-    reader = reader_for(path.name)
-    if reader.version <= version:
-        return False
     try:
-        for clip in reader.clips(path, settings):
-            if clip.since > version:
-                return True
-            assemble(clip, clip.video_id or video_id, settings, Tally())
+        return any(clip.since > version for clip in open_clips(path, settings))
     except DataError:
         return True
-    return False
 
 
 def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> None:
-    """Refuse to start when something is undeclared that these files cannot state themselves."""
-    suffixes = {track_suffix(path.name) for path in paths}
-    readers = [reader for reader in READERS.values() if suffixes.intersection(reader.suffixes)]
-    declared = {
-        "units": (settings.units, NO_UNITS),
-        "up": (settings.up, NO_UP),
-        "fps": (settings.fps or settings.fps_json, NO_RATE),
-    }
-    problems = [
-        problem
-        for name, (value, problem) in declared.items()
-        if value is None
-        and name not in STATED_BY_FILES.get(settings.preset or "", ())
-        and any(name not in reader.states for reader in readers)
-    ]
-    if problems:
+    """Refuse to start when none of these files can be read without more being declared.
+
+    If some can, the others are named at once, and then fail one by one.
+    """
+    kinds: dict[str, list[Path]] = {}
+    for path in paths:
+        if track_suffix(path.name):
+            files = kinds.setdefault(kind_of(path.name, settings.preset), [])
+            files += [path] * (len(files) < _FILES_ASKED)
+    lacks = {files[0]: undeclared(files, settings) for files in kinds.values()}
+    if lacks and all(lacks.values()):
+        problems = [text for key, text in _PROBLEMS.items() if key in chain(*lacks.values())]
         problems.append(
             "`posetok inspect FILE` suggests the flags"
             if settings.preset
             else "--source sets what a known tool fixes; `posetok inspect` suggests one"
         )
         raise UsageError("\n".join(problems))
+    for path, keys in lacks.items():
+        if keys:
+            log.warning(
+                "warning: %s does not state its %s, so files like it will fail. "
+                "`posetok inspect DIR` writes a config with a [[sources]] table for each kind",
+                path,
+                " or ".join(keys),
+            )
     if settings.fps_json is not None:
         check_rate_table(settings.fps_json)
     for folder in side_folders(settings):
@@ -173,17 +170,29 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
             raise UsageError(f"{_FOLDER_FLAGS[folder.kind]} {folder.path} is not a folder")
 
 
-def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Iterator[str]:
-    """What the file holds; then the flags that would read it, or the error that stops that."""
-    reader = reader_for(path.name)
-    contents = reader.contents(path)
-    yield from contents[:40]
-    if len(contents) > 40:
-        yield f"and {len(contents) - 40:,} more"
-    yield from suggest(path, contents, settings, body)
-
-
-def explain(path: Path, settings: SourceSettings, body: Body = H36M17) -> list[str]:
-    """How the file's first track is understood under these settings."""
-    clip = next(reader_for(path.name).clips(path, settings), None)
-    return explanation(*mapped(clip, settings, body)) if clip else []
+def undeclared(files: list[Path], settings: SourceSettings) -> list[str]:
+    """What is neither declared nor stated by any of these files, which are of one kind."""
+    reader = READERS[kind_of(files[0].name, settings.preset)]
+    declared = {
+        "units": settings.units,
+        "up": settings.up,
+        "fps": settings.fps or settings.fps_json,
+    }
+    keys = [key for key, value in declared.items() if not value and key not in reader.states]
+    if not (keys and reader.may_state):
+        return keys
+    answers, lacking = [], keys
+    for path in files:
+        with suppress(OSError):
+            try:
+                clip = next(open_clips(path, settings), None)
+            except DataError:
+                lacking = []  # reading it gives the deeper cause
+                continue
+            if clip and not clip.error:
+                stated = {"units": clip.units, "up": clip.up, "fps": clip.fps}
+                stated["fps"] = clip.fps or clip.times is not None
+                answers.append([key for key in keys if not stated[key]])
+            else:
+                lacking = []
+    return min(answers, key=len, default=lacking)

@@ -1,7 +1,7 @@
 """The kinds of file that hold tracks. A new kind is a module and a line in READERS."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -25,6 +25,7 @@ class Reader:
     # The tools whose presets apply to its files. With none, its files may hold anything at all.
     presets: tuple[str, ...] = ()
     takes_body: bool = False  # its files mean nothing without one, so `read_clips` is given it
+    may_state: bool = False  # more than `states`, which only a look into the file shows
 
     def clips(
         self,
@@ -37,19 +38,28 @@ class Reader:
         more = [body] if self.takes_body else [] if rows is None else [rows]
         return self.load().read_clips(path, settings, *more)
 
+    def rows_of(
+        self, path: Path, settings: SourceSettings, videos: Collection[str]
+    ) -> list[range] | None:
+        """The parts of the file that hold these videos, if it can tell without reading it all."""
+        find = getattr(self.load(), "video_rows", None)
+        return find(path, settings, videos) if find else None
+
     def contents(self, path: Path) -> list[str]:
         """Lines that say what the file holds."""
         return self.load().contents(path)
 
     def load(self) -> Any:
+        if not self.module:
+            raise DataError("posetok cannot read this format. Convert it to BVH, glTF or C3D")
         return importlib.import_module(self.module, __package__)
 
 
 READERS = {
-    "npy": Reader(".readers.npy", (".npy",), version=2),
-    "npz": Reader(".readers.npz", (".npz",), version=2),
-    "torch": Reader(".readers.torch_zip", (".pt", ".pth"), version=2),
-    "pickle": Reader(".readers.pickle", (".pkl",)),
+    "npy": Reader(".arrays", (".npy",), version=2, may_state=True),
+    "npz": Reader(".arrays", (".npz",), version=3, may_state=True),
+    "torch": Reader(".arrays", (".pt", ".pth"), version=3, may_state=True),
+    "pickle": Reader(".arrays", (".pkl",), version=2, may_state=True),
     #
     "jsonl": Reader(".readers.jsonl", (".jsonl", ".jsonl.gz", ".jsonl.zst"), ("fps",), version=2),
     "parquet": Reader(".readers.parquet", (".parquet",), ("fps",), version=2),
@@ -60,9 +70,11 @@ READERS = {
     "fbx": Reader(".scenes.fbx", (".fbx",), _ALL, presets=("fbx",)),
     "qpos": Reader(".scenes.qpos", (".csv", ".npy"), presets=("qpos",), takes_body=True),
     #
-    "ntu": Reader(".readers.ntu", (".skeleton",), _ALL, presets=("ntu",)),
-    "bvh": Reader(".readers.bvh", (".bvh",), _ALL, presets=("bvh",)),
-    "c3d": Reader(".readers.c3d", (".c3d",), ("units", "fps"), presets=("c3d",)),
+    "ntu": Reader(".ntu", (".skeleton",), _ALL, presets=("ntu",)),
+    "bvh": Reader(".bvh", (".bvh",), _ALL, 2, ("bvh",)),
+    "c3d": Reader(".c3d", (".c3d",), ("units", "fps"), 2, ("c3d",)),
+    # Motion that must fail aloud, where a file of any other kind would be passed over.
+    "unsupported": Reader("", (".amc", ".htr", ".mvnx", ".vmd", ".bvh.gz"), _ALL, presets=("",)),
 }
 
 
@@ -75,7 +87,9 @@ def track_suffix(file_name: str) -> str:
 def kind_of(file_name: str, preset: str | None = None) -> str:
     """The name of the file's reader. Of several for one suffix, the preset picks; else the first."""
     if not (suffix := track_suffix(file_name)):
-        known = ", ".join(dict.fromkeys(_suffixes()))
+        known = ", ".join(
+            dict.fromkeys(s for r in READERS.values() if r.module for s in r.suffixes)
+        )
         raise DataError(f"not a track file: expected a name ending in {known}")
     kinds = [kind for kind, reader in READERS.items() if suffix in reader.suffixes]
     return next((kind for kind in kinds if preset in READERS[kind].presets), kinds[0])
@@ -90,6 +104,13 @@ def settings_for(file_name: str, settings: SourceSettings) -> SourceSettings:
     reader = reader_for(file_name, settings.preset)
     is_foreign = reader.states == _ALL and settings.preset not in (None, *reader.presets)
     return settings.for_tool(None) if is_foreign else settings
+
+
+def open_clips(
+    path: Path, settings: SourceSettings, body: Body | None = None, rows: range | None = None
+) -> Iterator[Clip]:
+    settings = settings_for(path.name, settings)
+    return reader_for(path.name, settings.preset).clips(path, settings, rows, body)
 
 
 def _suffixes() -> Iterator[str]:

@@ -15,7 +15,6 @@ from posetok.body.mapping.skeletons import SKELETONS
 from posetok.errors import DataError
 from posetok.pose.track import Tally, TrackId
 from posetok.readers import limits
-from posetok.readers.arrays.keys import FEWEST_POINTS, listing
 from posetok.readers.clip import Clip
 from posetok.readers.delimited.bare import counts_columns, number_rows
 from posetok.readers.delimited.body import csv_tables
@@ -27,6 +26,7 @@ from posetok.readers.delimited.header import (
     no_header,
     numbered_lines,
 )
+from posetok.readers.keys import FEWEST_POINTS, listing
 from posetok.readers.readers import npy, npz
 from posetok.readers.readers.npy import open_arrays
 from posetok.readers.settings import SourceSettings

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
 from posetok.body.mapping.rules import JointRule
 from posetok.body.mapping.skeletons import Skeleton
+from posetok.errors import DataError
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
 from posetok.section import Section
 
@@ -66,15 +67,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "qpos": {"source": {"units": "m", "up": "+z"}, "clean": _ALREADY_SMOOTH},
 }
 
-# What a tool's files say themselves, though other files with their suffix cannot.
-STATED_BY_FILES = {"amass": ("fps",), "gvhmr": ("up",), "wham": ("up",)}
-
-# Patterns for what a tool leaves beside its results, and what is no track.
-LEFT_BESIDE = {
-    "gvhmr": r"(^|/)preprocess/[^/]+\.pt$",
-    "amass": r"(^|/)shape\.npz$|_stagei\.npz$",
-    "humanml3d": r"(^|/)(Mean|Std)\.npy$",
-}
+# Their output is captured or already filtered, so cleaning does not smooth it again.
+SMOOTH_PRESETS = {name for name, tables in PRESETS.items() if "clean" in tables}
 
 
 def parse_rate(value: object) -> float:
@@ -156,6 +150,9 @@ class SourceSettings(Section):
     time_units: Literal["s", "ms", "us", "ns"] | None = Field(
         None, description="unit of timestamps; s, unless the column's name ends in ms, us or ns"
     )
+    animation: bool | None = Field(
+        None, description="a pose may be held on purpose; true for BVH, glTF, FBX and qpos if unset"
+    )
     checks: bool = Field(
         True, description="test the declared skeleton, units and axes against the body's shape"
     )
@@ -212,3 +209,13 @@ def matched_source(common: SourceSettings, table: Mapping[str, Any]) -> SourceSe
     settings = base.model_copy(update={key: getattr(own, key) for key in table})
     settings._overruling = frozenset(table)
     return settings
+
+
+def stated_rate(value: object, where: str, settings: SourceSettings) -> float | None:
+    """The rate that a file states, if any. A senseless one is an error, unless it is overruled."""
+    try:
+        return None if value is None else parse_rate(value)
+    except ValueError as error:
+        if settings.overrules("fps"):
+            return None
+        raise DataError(f"{where}: {error}") from error

@@ -1,8 +1,15 @@
-"""Flags that would read a file, judged by its layout and the body in it. Only ever shown."""
+"""What `inspect` says of a file or a folder: what it holds, and settings that would read it.
 
+Settings are judged by a file's layout and by the body in it. They are only ever shown.
+"""
+
+import glob
+import json
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,29 +26,23 @@ from posetok.body.mapping.joint_map import JointMap
 from posetok.body.mapping.names import plain_name
 from posetok.body.mapping.rules import map_joints
 from posetok.body.mapping.skeletons import SKELETONS, skeletons_of
-from posetok.errors import DataError
+from posetok.errors import DataError, PosetokError
 from posetok.readers.assemble import mapped, sample_of, small_blocks
 from posetok.readers.clip import Clip
-from posetok.readers.registry import Reader, reader_for
-from posetok.readers.settings import PRESETS, STATED_BY_FILES, SourceSettings
+from posetok.readers.folder import choose_tracks
+from posetok.readers.registry import kind_of, open_clips, reader_for, track_suffix
+from posetok.readers.settings import PRESETS, SourceSettings
+from posetok.wording import counted
 
 _FREEMOCAP = re.compile(r"body_3d_xyz\.|skeleton_3d\.npy|mediaPipeSkel_3d")
 # Whether a file is this tool's, from its name and the lines of its contents.
 _SIGNS: dict[str, Callable[[str, str], bool]] = {
-    "bvh": lambda _, text: text.startswith("BVH"),
-    "c3d": lambda _, text: text.startswith("C3D"),
-    "ntu": lambda name, _: name.lower().endswith(".skeleton"),
     "mmpose": lambda _, text: text.startswith("MMPose"),
     "opencap": lambda _, text: text.startswith("TRC") and "_study" in text and "midHip" in text,
     "pose2sim": lambda _, text: text.startswith("TRC") and "RKnee" in text,
     "mdm": lambda _, text: "motion: " in text and "lengths: " in text and ", 22, 3, " in text,
     "mhformer": lambda _, text: text.startswith("reconstruction: "),
     "motionbert": lambda name, _: name == "X3D.npy",
-    "gvhmr": lambda _, text: text.startswith("SMPL parameters, as GVHMR"),
-    "wham": lambda _, text: text.startswith("SMPL parameters, as WHAM"),
-    "aist": lambda _, text: text.startswith("SMPL parameters, as AIST"),
-    "amass": lambda _, text: text.startswith("SMPL parameters, as AMASS"),
-    "humanml3d": lambda _, text: text.startswith("HumanML3D"),
     "freemocap": lambda name, _: bool(_FREEMOCAP.search(name)),
 }
 _PRESET_BY_BODY: dict[tuple, str] = {
@@ -52,26 +53,158 @@ _PRESET_BY_BODY: dict[tuple, str] = {
 }
 _USUAL_RATE = 30
 _CLEAR_TRAVEL = 1.0  # metres, for a body of an adult's size
+_MOST_LINES = 40
+_MOST_FOLDERS = 50  # that are told apart; more are taken for the videos of one source
+_MOST_EXAMINED = 30  # files of one folder and suffix
+_QUESTIONS = {
+    "preset": "Which tool wrote them? The body looks like this one's.",
+    "skeleton": "In which order are the joints?",
+    "units": "Which unit of length do they use?",
+    "up": "Which axis points up?",
+    "fps": "What is their frame rate? If it differs by video, give fps_json in its place.",
+}
+_PLACEHOLDERS = {"skeleton": "NAME", "units": "UNIT", "up": "AXIS", "fps": "RATE"}
 
 
-def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) -> Iterator[str]:
-    text, reader = "\n".join(contents), reader_for(path.name)
-    preset = next((name for name, fits in _SIGNS.items() if fits(path.name, text)), None)
+@dataclass(frozen=True)
+class Guess:
+    """The keys of `[source]` that a file needs."""
+
+    tool: str | None  # the preset that its layout shows
+    open: tuple[tuple[str, str | None], ...]  # what it does not state, and the likeliest answer
+
+    def covers(self, other: "Guess") -> bool:
+        """Whether these answers serve the other file too, as a lifter's do if its root drifts."""
+        answers = dict(self.open)
+        if preset := answers.get("preset"):
+            answers |= PRESETS[preset]["source"] | {"units": dict(other.open).get("units")}
+            return self.tool == other.tool and set(other.open) <= set(answers.items())
+        return self == other
+
+
+def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Iterator[str]:
+    """What the file holds; then the flags that would read it, or the error that stops that."""
+    contents = reader_for(path.name, settings and settings.preset).contents(path)
+    yield from contents[:_MOST_LINES]
+    if len(contents) > _MOST_LINES:
+        yield f"and {len(contents) - _MOST_LINES:,} more"
+    lines: list[str] = []
+    try:
+        guess = _guess(path, contents, settings, body, lines)
+    finally:
+        yield from lines
+    answers = ({"preset": guess.tool} if guess.tool else {}) | dict(guess.open)
+    flags = {"--source" if key == "preset" else f"--{key}": answers[key] for key in answers}
+    shown = " ".join(f"{flag} {value or _PLACEHOLDERS[flag[2:]]}" for flag, value in flags.items())
+    if shown:
+        yield f"suggested flags (a guess, to check against the tool that wrote it): {shown}"
+    if all(value for flag, value in flags.items() if flag != "--fps"):
+        words = ["posetok", "run", str(path), "--output-dir", "out"]
+        words += shown.replace("RATE", str(_USUAL_RATE)).split()
+        words += [] if body == H36M17 else ["--method", "motion", "--body", body.name]
+        words += _as_flags("source", settings.model_dump(exclude_defaults=True))
+        remark = "  # the file states no rate: correct --fps" if "RATE" in shown else ""
+        yield f"suggested command: {shlex.join(words)}{remark}"
+
+
+def explain(path: Path, settings: SourceSettings, body: Body = H36M17) -> list[str]:
+    """How the file's first track is understood under these settings."""
+    clip = next((clip for clip in open_clips(path, settings, body) if not clip.error), None)
+    return _explanation(*mapped(clip, settings, body)) if clip else []
+
+
+def folder_config(root: Path, paths: Sequence[str], body: Body = H36M17) -> str:
+    """A config for the files at these paths below `root`, with a `[[sources]]` table for each kind.
+
+    What the files do not state is a comment that begins with QUESTION, above a likely answer.
+    """
+    taken, notes = choose_tracks(sorted(filter(track_suffix, paths)), SourceSettings(), root)
+    if not taken:
+        raise DataError("it holds no file that could be motion")
+    tops = {path.partition("/")[0] for path in taken if "/" in path}
+    groups = defaultdict(list)
+    for path in taken:
+        top = path[: path.find("/") + 1] if len(tops) <= _MOST_FOLDERS else ""
+        groups[f"{glob.escape(top)}*{path[-len(track_suffix(path)) :]}"].append(path)
+    tables, refused = [], []
+    # The first match wins, and a * matches in subfolders too, so those come first.
+    for pattern, files in sorted(groups.items(), key=lambda group: ("/" not in group[0], group[0])):
+        step = -(-len(files) // _MOST_EXAMINED)
+        found = {path: _guess_or_cause(root / path, body) for path in files[::step]}
+        guesses = Counter(each for each in found.values() if isinstance(each, Guess))
+        usual = max(guesses, key=guesses.__getitem__, default=None)
+        if usual and guesses[usual] == 1 < len(found) == len(files):
+            usual = None  # no two are alike
+        for path, each in found.items():
+            if isinstance(each, str):
+                refused.append((path, each))
+            elif not (usual and usual.covers(each)):
+                tables.append(_table(glob.escape(path), [path], each))
+            else:
+                continue
+            files.remove(path)
+        tables += [_table(pattern, files, usual)] if usual else []
+    lines = [
+        "# Answer each QUESTION: check the line below it, and take away its #.",
+        *(_comment(f"A run has {note}.") for note in notes),
+        *("", "[input]", f"dir = {_toml(str(root))}", "recursive = true"),
+    ]
+    if refused:
+        lines.append("exclude = [")
+        for path, cause in refused:
+            lines.append("    " + _comment(f"QUESTION: Leave out {path}? It will fail: {cause}"))
+            lines.append(f"    # {_toml(glob.escape(path))},")
+        lines.append("]")
+    return "\n\n".join(["\n".join(lines), *tables]) + "\n"
+
+
+def _table(pattern: str, files: list[str], guess: Guess) -> str:
+    kind = counted(len(files), f"{kind_of(files[0])} file")
+    lines = [_comment(f"{kind}, such as {files[0]}"), "[[sources]]", f"pattern = {_toml(pattern)}"]
+    lines += [f"preset = {_toml(guess.tool)}"] if guess.tool else []
+    for key, answer in guess.open:
+        value = str(_USUAL_RATE) if key == "fps" else _toml(answer or _PLACEHOLDERS[key])
+        lines += [f"# QUESTION: {_QUESTIONS[key]}", f"# {key} = {value}"]
+    return "\n".join(lines)
+
+
+def _toml(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _comment(text: str) -> str:
+    return "# " + "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _guess_or_cause(path: Path, body: Body) -> Guess | str:
+    try:
+        return _guess(path, reader_for(path.name).contents(path), SourceSettings(), body, [])
+    except (PosetokError, OSError) as error:
+        return str(error)[:300]
+
+
+def _guess(
+    path: Path, contents: list[str], given: SourceSettings, body: Body, lines: list[str]
+) -> Guess:
+    """It adds to `lines` how the file's first track is understood, as far as it gets."""
+    text = "\n".join(contents)
+    tool = next((name for name, fits in _SIGNS.items() if fits(path.name, text)), None)
+    tool = None if given.preset else tool
     own = given.model_dump(exclude_defaults=True)
-    fixed = PRESETS[preset]["source"] | {"preset": preset} if preset else {}
+    settings = SourceSettings().for_tool(tool).model_copy(update=own)
     if headerless := re.match(r"CSV with no header, which fits --skeleton (\w+)", text):
-        fixed |= {"skeleton": headerless[1]}
-    settings = SourceSettings.model_validate(fixed | own)
-    clips = reader.clips(path, settings)
-    if (clip := next(clips, None)) is None:
-        raise DataError("it holds no track")
+        settings = settings.model_copy(update={"skeleton": settings.skeleton or headerless[1]})
+    clips = open_clips(path, settings, body)
+    if (clip := next(clips, None)) is None or clip.error:
+        raise clip.error if clip and clip.error else DataError("it holds no track")
     frames, points, _ = clip.shape
-    yield f"first track: {frames:,} frames of {points} points"
+    lines.append(f"first track: {frames:,} frames of {points} points")
 
-    is_told = clip.names or clip.skeleton or settings.joints or not skeletons_of(points)
+    is_told = clip.names or clip.skeleton or clip.rig or settings.joints or not skeletons_of(points)
     clip, joint_map = mapped(clip, settings, body) if is_told else (clip, None)
-    blocks = [sample_of(block, joint_map) for block in small_blocks(clip)]
-    sample = sample_of(np.concatenate(blocks or [np.empty((0, points, 3))]), joint_map)
+    blocks = clip.select(joint_map.used(), False) if joint_map and clip.select else clip.blocks
+    samples = [sample_of(block, joint_map) for block in small_blocks(blocks)]
+    sample = sample_of(np.concatenate(samples or [np.empty((0, points, 3))]), joint_map)
     skeleton = None
     if joint_map is None:
         skeleton, _ = best_skeleton(sample) or (None, None)
@@ -80,28 +213,42 @@ def suggest(path: Path, contents: list[str], given: SourceSettings, body: Body) 
     if physique := Physique.of(sample, joint_map):
         check_not_in_image(sample, joint_map, physique, has_unit=True)
         check_three_dimensional(sample, physique)
-    if physique and (is_told or skeleton):
-        yield from explanation(clip, joint_map)
-        travels = _clearly_travels(sample, joint_map, physique)
-        flags = _flags(clip, reader, preset, skeleton, physique, travels)
+    if is_told or skeleton:
+        lines += _explanation(clip, joint_map)
     else:
-        unknown = {"--skeleton": "NAME", "--units": "UNIT", "--up": "AXIS"}
-        flags = {"--source": preset} if preset else unknown
+        physique = None
 
-    rate = _rate(clip, reader, flags.get("--source"))
-    shown = _joined(flags | ({"--fps": rate} if rate else {}))
-    yield f"suggested flags (a guess, to check against the tool that wrote it): {shown}"
-    if "UNIT" not in flags.values():
-        if rate:
-            flags["--fps"] = str(_USUAL_RATE) if rate == "RATE" else rate
-        words = ["posetok", "run", str(path), "--output-dir", "out", *_joined(flags).split()]
-        words += [] if body is H36M17 else ["--method", "motion", "--body", body.name]
-        words += _as_flags("source", own)
-        remark = "  # the file states no rate: correct --fps" if rate == "RATE" else ""
-        yield f"suggested command: {shlex.join(words)}{remark}"
+    likely: dict[str, str | None] = {"units": None, "up": None}
+    if physique:
+        upright = physique.uprightness()
+        likely = {
+            "units": physique.units() or "relative",
+            "up": max(upright, key=upright.__getitem__),
+        }
+        is_mediapipe = "lfootindex" in map(plain_name, clip.names or ())
+        traits = "mediapipe33" if is_mediapipe else skeleton, clip.units or likely["units"]
+        alike = None if settings.preset else _PRESET_BY_BODY.get((*traits, likely["up"]))
+        if alike and (
+            PRESETS[alike]["source"].get("travel", True)
+            or not _travels(sample, joint_map, physique)
+        ):
+            settings = settings.for_tool(alike).model_copy(update=own)
+            likely["preset"] = alike
+    needs = {
+        "preset": "preset" in likely,
+        "skeleton": (not is_told and (not skeleton or skeleton != settings.skeleton)) or headerless,
+        "units": not clip.units
+        and not (settings.units and (not physique or physique.fits(settings.units))),
+        "up": not (settings.up or clip.up),
+        "fps": not (clip.fps or clip.times is not None or settings.fps or settings.fps_json),
+    }
+    if physique and settings.up:  # a tool's axis is doubted only if the trunk hardly ever has it
+        needs["up"] = upright[settings.up] < min(0.1, max(upright.values()))
+    likely["skeleton"] = headerless[1] if headerless else skeleton
+    return Guess(tool, tuple((key, likely.get(key)) for key, is_open in needs.items() if is_open))
 
 
-def explanation(clip: Clip, joint_map: JointMap) -> list[str]:
+def _explanation(clip: Clip, joint_map: JointMap) -> list[str]:
     """The reader's notes, and which of the source's points became which joint."""
     origins = joint_map.origins()
     width = max(map(len, origins))
@@ -111,55 +258,12 @@ def explanation(clip: Clip, joint_map: JointMap) -> list[str]:
     return [*lines, "joints:", *(f"  {j:{width}} <- {origin}" for j, origin in origins.items())]
 
 
-def _clearly_travels(sample: NDArray, joint_map: JointMap, physique: Physique) -> bool:
-    pelvis = joint_map.positions(sample)[:, 0]
-    pelvis = pelvis[np.isfinite(pelvis).all(axis=1)]  # some are, or there would be no physique
-    return bool(np.linalg.norm(np.ptp(pelvis, axis=0)) > _CLEAR_TRAVEL * physique.size)
-
-
-def _flags(
-    clip: Clip,
-    reader: Reader,
-    preset: str | None,
-    skeleton: str | None,
-    physique: Physique,
-    travels: bool,
-) -> dict[str, str]:
-    upright = physique.uprightness()
-    units, up = clip.units or physique.units() or "relative", max(upright, key=upright.__getitem__)
-    is_mediapipe = "lfootindex" in map(plain_name, clip.names or ())
-    alike = _PRESET_BY_BODY.get(("mediapipe33" if is_mediapipe else skeleton, units, up))
-    if alike and (not travels or PRESETS[alike]["source"].get("travel", True)):
-        preset = preset or alike
-    fixed = PRESETS[preset]["source"] if preset else {}
-    stated = (*reader.states, *STATED_BY_FILES.get(preset or "", ()))
-    assumed_up = fixed.get("up") or (clip.up if "up" in stated else None)
-    if clip.up and "up" not in reader.states:  # a model's world axes are no matter of doubt
-        up, upright = clip.up, dict.fromkeys(upright, 0) | {clip.up: 1}
-    has_units = clip.units and "units" in stated
-    has_units = has_units or ("units" in fixed and physique.fits(fixed["units"]))
-    flags = {
-        "--source": preset,
-        "--skeleton": None if fixed.get("skeleton") == skeleton else skeleton,
-        "--units": None if has_units else units,
-        # A tool's own axis is only doubted when the trunk hardly ever points along it.
-        "--up": None if assumed_up and upright[assumed_up] >= min(0.1, upright[up]) else up,
-    }
-    return {flag: value for flag, value in flags.items() if value}
-
-
-def _rate(clip: Clip, reader: Reader, preset: str | None) -> str | None:
-    """What --fps must be given as, if at all."""
-    stated = (*reader.states, *STATED_BY_FILES.get(preset or "", ()))
-    if "fps" in stated and (clip.fps or clip.times is not None):
-        return None
-    if preset and "fps" in PRESETS[preset]["source"]:
-        return None
-    return f"{clip.fps:g}" if clip.fps else "RATE"
-
-
-def _joined(flags: dict[str, str]) -> str:
-    return " ".join(f"{flag} {value}" for flag, value in flags.items())
+def _travels(sample: NDArray, joint_map: JointMap, physique: Physique) -> bool:
+    root = joint_map.positions(sample)[:, 0]
+    root = root[np.isfinite(root).all(axis=1)]
+    return len(root) > 0 and bool(
+        np.linalg.norm(np.ptp(root, axis=0)) > _CLEAR_TRAVEL * physique.size
+    )
 
 
 def _as_flags(name: str, value: object) -> Iterator[str]:

@@ -8,7 +8,8 @@ import numpy as np
 from posetok.body.body import FPS
 from posetok.decoding.animation.gif import animate
 from posetok.errors import DataError, UsageError
-from posetok.readers.read import describe, explain, require_declarations
+from posetok.readers.read import require_declarations
+from posetok.readers.suggest import describe, explain
 from posetok.run.config import Config
 from posetok.run.defaults import complete
 from posetok.run.stages import STAGES

@@ -10,9 +10,10 @@ from posetok.body.body import H36M17, SMPL22
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers import limits
-from posetok.readers.read import explain, read_tracks
+from posetok.readers.read import read_tracks
 from posetok.readers.registry import READERS
 from posetok.readers.settings import SourceSettings
+from posetok.readers.suggest import explain
 from twins.bvh import bvh_positions
 
 PLAIN, _ = bvh_text()

@@ -9,7 +9,7 @@ from posetok.body.body import H36M17
 from posetok.body.mapping.rules import map_joints
 from posetok.errors import DataError
 from posetok.pose.track import Tally
-from posetok.readers.mocap.c3d_file import open_c3d
+from posetok.readers.c3d import open_c3d
 from posetok.readers.read import read_tracks
 from posetok.readers.settings import SourceSettings
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from posetok.body.mapping.skeletons import SKELETONS, Skeleton
 from posetok.errors import DataError
-from posetok.readers.arrays.keys import FEWEST_POINTS
 from posetok.readers.delimited.header import INDEX, Header, Line
 from posetok.readers.delimited.preamble import stated_above
+from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.text import is_text, parse_numbers, simple_name
 
 _MOST_LEADING = 2  # a frame number and a time

@@ -10,9 +10,9 @@ from itertools import takewhile
 
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.arrays.keys import FEWEST_POINTS
 from posetok.readers.delimited.header import INDEX, Header, Line
 from posetok.readers.delimited.preamble import stated_above, vicon_section
+from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.tables.columns import CONFIDENCE_NAMES
 from posetok.readers.text import is_text, length_unit, simple_name
 

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.arrays.keys import flat_width
 from posetok.readers.clip import Clip
+from posetok.readers.keys import flat_width
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.marks import settle_marks
 from posetok.readers.tables.table import Stated

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from posetok.body.mapping.skeletons import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.arrays.keys import FEWEST_POINTS
+from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.settings import SourceSettings
 
 _OF_THE_BODY = re.compile(r"(?:(?:body|pose|world)[\W_]+)+(?=.)", re.IGNORECASE)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.readers.arrays.keys import check_pose_shape, flat_width
+from posetok.readers.keys import check_pose_shape, flat_width
 from posetok.readers.settings import SourceSettings, parse_rate
 from posetok.readers.tables.columns import column_choices, is_loose, ticks_per_second
 from posetok.readers.tables.gather import Owner, Reading, Rows

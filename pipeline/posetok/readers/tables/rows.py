@@ -9,7 +9,8 @@ import numpy as np
 
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.arrays.keys import (
+from posetok.readers.clip import Clip
+from posetok.readers.keys import (
     FEWEST_POINTS,
     choose_pose_key,
     flat_width,
@@ -17,7 +18,6 @@ from posetok.readers.arrays.keys import (
     pose_like,
     refuse_rotations,
 )
-from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.columns import (
     FRAME_MARKS,

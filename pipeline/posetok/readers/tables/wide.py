@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from posetok.body.mapping.rules import people
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.arrays.keys import FEWEST_POINTS
+from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.columns import CONFIDENCE_NAMES
 from posetok.readers.tables.points import body_points, numbered_order

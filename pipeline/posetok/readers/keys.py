@@ -1,11 +1,13 @@
 """Which of a file's arrays or columns holds joint positions, and whether its shape can."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from posetok.body.mapping.skeletons import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
+from posetok.readers.clip import NoMotionError
 from posetok.readers.settings import SourceSettings
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -19,8 +21,6 @@ _ROTATIONS_BESIDE_THEM = ("pose", "orient", "rot", "theta")
 # The shapes that the rotations under those names have, and joint positions do not.
 _ROTATION_SHAPES = ((21, 3), (23, 3), (3, 3), (63,), (69,))
 _ALWAYS_ROTATIONS = {"smpl_poses", "smpl_thetas", "thetas", "pose_aa", "rotmat", "pred_rotmat"}
-PARAMETER_RATES = ("mocap_framerate", "mocap_frame_rate")
-PARAMETER_SCALE = "smpl_scaling"
 _HOW_TO_SAVE = (
     "SMPL's parameters are read from .npz, .npy, .pkl and .pt files that have a row for each frame "
     "under poses and trans, or under global_orient, body_pose and transl"
@@ -33,13 +33,9 @@ def pose_like(shape: tuple[int, ...]) -> bool:
     return enough_points and (3 in shape or 4 in shape) and shape[-1] != 2
 
 
-def is_parameter_setting(key: str) -> bool:
-    return key.rpartition(".")[2] in (*PARAMETER_RATES, PARAMETER_SCALE)
-
-
 def refuse_rotations(key: str, shape: tuple[int, ...]) -> None:
     """Stop a key that the user chose from passing a body model's rotations off as positions."""
-    name = key.rpartition(".")[2].lower()
+    name = re.sub(r"(\.\d+)+$", "", key).rpartition(".")[2].lower()
     is_shaped_so = any(shape[-len(tail) :] == tail for tail in _ROTATION_SHAPES)
     if name in _ALWAYS_ROTATIONS or (name in _BODY_MODEL_KEYS and is_shaped_so):
         raise DataError(f"{key} {shape} holds rotations, not joint positions. {_HOW_TO_SAVE}")
@@ -100,8 +96,10 @@ def choose_pose_key(shapes: Shapes, key: str | None, dimensions: int) -> str:
             f"it holds an array for each frame: {listing(shapes)}. Stack them into one of "
             "(time, joint, xyz), with NaN where nobody was seen"
         )
+    is_motion = any(len(shape) > 1 and max(shape) >= FEWEST_POINTS for shape in shapes.values())
     problem = "several arrays could hold" if likely else "found nothing shaped like"
-    raise DataError(f"{problem} joint positions among {listing(shapes)}. Choose with --key")
+    kind = DataError if is_motion else NoMotionError
+    raise kind(f"{problem} joint positions among {listing(shapes)}. Choose with --key")
 
 
 def check_pose_shape(shape: Sequence[int], seen: str, settings: SourceSettings) -> None:

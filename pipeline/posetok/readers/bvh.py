@@ -1,0 +1,430 @@
+"""BVH: a hierarchy of joints, and a line of their rotations for each frame."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from posetok.body.mapping.hierarchy import hierarchy_points
+from posetok.body.mapping.joint_map import Points
+from posetok.body.rig import Rig
+from posetok.errors import DataError
+from posetok.pose.track import METRES_PER_UNIT, Axis, Units
+from posetok.readers import limits
+from posetok.readers.clip import WITH_ROTATION, Clip
+from posetok.readers.settings import SourceSettings
+from posetok.readers.text import parse_numbers, text_lines
+from posetok.store.damage import damaged
+
+_CHANNEL = re.compile(r"[xyz](?:position|rotation|scale)")
+_KEYWORDS = re.compile(
+    r"[{}]|(?<!\S)(?:(?:ROOT|JOINT)\s+[^{}\n]*?(?=\s*(?:[{\n]|$))|End\s+Site\b[^{}\n]*"
+    r"|(?:OFFSET|CHANNELS)(?:\s+(?:[-+.\d][^\s{}]*|[xyz][a-z]+))*)|[^\s{}]+",
+    re.IGNORECASE,
+)
+_NTSC_RATES = (24, 30, 60, 120, 240)
+_USUAL_RATES = (*_NTSC_RATES, 15, 20, 25, 50, 90, 100)
+_WINDOWS_NAN = re.compile(r"[-+]?1[.,]#\w+|[-+]?nan\(\w*\)")  # such as 1.#QNAN and -1.#IND00
+_SAMPLE_FRAMES = 64
+_LEG_METRES = (0.55, 1.15)  # thigh and shin, from a child's to a giant's
+_SINE_SERIES = [(-1) ** (power // 2) / math.factorial(power) for power in range(14)]
+
+Lines = Iterator[tuple[int, str]]
+Values = dict[int, NDArray]  # by column, each (frames,)
+
+
+@dataclass
+class Joint:
+    name: str
+    parent: int  # -1 for a root
+    is_end: bool = False  # an End Site: the tip of a last bone
+    offset: tuple[float, ...] = ()
+    channels: dict[str, int] = field(default_factory=dict)  # such as "zrotation", to its column
+
+
+@dataclass(frozen=True)
+class Header:
+    joints: list[Joint]  # parents first
+    columns: int
+    frames: int
+    fps: float | None
+    lines: int  # that it takes up
+
+
+@dataclass(frozen=True)
+class _Frames:
+    """The frames of the joints under one root, to be gone through any number of times."""
+
+    path: Path
+    header: Header
+    is_added: bool  # position channels hold only the change of the offset
+    skips_first: bool
+    dtype: type
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return self.select(range(len(self.header.joints)), True)
+
+    def select(self, points: Collection[int], with_rotations: bool) -> Iterator[NDArray]:
+        """Fingers and the like are most of a rig, so only what is asked for is worked out."""
+        joints, wanted = self.header.joints, set(points)
+        for index in reversed(range(len(joints))):
+            wanted |= {joints[index].parent} if index in wanted else set()
+        order = sorted(wanted - {-1})
+        columns = [column for index in order for column in joints[index].channels.values()]
+        lines = (line for line in _lines(self.path) if line[0] > self.header.lines)
+        blocks = _value_blocks(lines, self.header.columns, columns or [0], self.dtype)
+        for number, values in enumerate(blocks):
+            block = _forward_kinematics(joints, order, values, self.is_added, with_rotations)
+            if self.skips_first and number == 0:
+                block[0] = np.nan  # and not removed, so that the frames keep their times
+            yield block
+
+
+def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
+    header, frames, sample = _survey(path)
+    if frames < header.frames - 1:  # some writers count one too many
+        raise damaged(f"its header states {header.frames:,} frames, but it holds {frames:,}")
+    if not (header.fps or settings.fps or settings.fps_json):
+        raise DataError("its Frame Time is 0. Give --fps")
+    is_added = _positions_are_added(header.joints, sample)
+    reaches = sorted(_length(_translation(joint, sample, is_added)) for joint in header.joints)
+    is_far = reaches[-1] > limits.FAR_SIZES * sum(reaches[:-2])  # in map coordinates
+    extra = f"its header states {header.frames:,} frames; all {frames:,} that it holds are read"
+
+    figures = _figures(header.joints, sample)
+    for index, (joints, rig, known) in enumerate(figures):
+        poses = _forward_kinematics(joints, range(len(joints)), sample, is_added, False)
+        used = {above for ws in known.values() for joint in ws for above in rig.line(joint)}
+        notes = []
+        skips_first = frames > 2 and _begins_with_rest_pose(poses[:3, sorted(used) or slice(None)])
+        if skips_first:
+            notes.append("frame 0 is a rest pose and not part of the motion, so it is left out")
+        units = settings.units or _units(rig, known)
+        if settings.units is None:
+            taken = "a standard body's" if units == "relative" else f"a person's in {units}"
+            notes.append(f"BVH states no unit. The skeleton's size is taken as {taken}")
+        dtype = np.float64 if is_far else np.float32
+        blocks = _Frames(path, replace(header, joints=joints), is_added, skips_first, dtype)
+        yield Clip(
+            (frames, len(joints), WITH_ROTATION),
+            blocks,
+            suffix=f"_{index}" if len(figures) > 1 else "",
+            rig=rig,
+            known=known,
+            select=blocks.select,
+            units=units,
+            up=_up(rig, known, poses),
+            fps=header.fps,
+            facts={"smooth": True, "animation": True},
+            notes=tuple(notes),
+            warnings=(extra,) if frames > header.frames + 1 else (),
+        )
+
+
+def contents(path: Path) -> list[str]:
+    header, frames, _ = _survey(path)
+    names = [joint.name for joint in header.joints if not joint.is_end]
+    rate = f" at {header.fps:g} fps" if header.fps else ""
+    return [f"BVH: {frames:,} frames{rate}", f"{len(names)} joints: {', '.join(names)}"]
+
+
+def _lines(path: Path) -> Lines:
+    return ((n, line) for n, line in enumerate(text_lines(path), 1) if not line.isspace())
+
+
+def _survey(path: Path) -> tuple[Header, int, Values]:
+    """The header, how many frames really follow it, and the first few of them."""
+    lines = _lines(path)
+    header = _header(lines)
+    limits.check_limit(header.frames, limits.MAX_FRAMES, "frames in one video")
+    first = list(islice(lines, _SAMPLE_FRAMES))
+    frames = len(first) + sum(1 for _ in islice(lines, limits.MAX_FRAMES))
+    limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
+    rows = first or [(0, "0 " * header.columns)]
+    columns = range(header.columns)
+    return header, frames, next(_value_blocks(iter(rows), len(columns), columns, np.float32))
+
+
+def _header(lines: Lines) -> Header:
+    if not next(lines, (0, ""))[1].strip().upper().startswith("HIERARCHY"):
+        raise DataError("expected a BVH file, which begins with HIERARCHY")
+    joints = _hierarchy(lines)
+    _, frames = _field(lines, r"frames\s*:?\s*(\d{1,18})", "Frames: and their number")
+    number = r"\d{0,9}[.,]?\d{1,40}(?:e[-+]?\d{1,3})?"
+    last, seconds = _field(lines, rf"frame\s*time\s*:?\s*({number})", "Frame Time: and seconds")
+    columns = sum(len(joint.channels) for joint in joints)
+    if not columns:
+        raise DataError("its joints have no CHANNELS, so it holds no motion")
+    return Header(joints, columns, int(frames), _rate(seconds.replace(",", ".")), last)
+
+
+def _hierarchy(lines: Lines) -> list[Joint]:
+    joints: list[Joint] = []
+    inside: list[int] = []  # the joints whose braces are open
+    named = False  # the last joint still waits for its brace
+    columns = 0
+    for number, line in lines:
+        for match in _KEYWORDS.finditer(line):
+            keyword, *rest = match[0].split()
+            keyword, parent = keyword.upper(), inside[-1] if inside else -1
+            if named:
+                if keyword != "{":
+                    raise DataError(f"line {number}: expected {{ after {joints[-1].name}")
+                inside.append(len(joints) - 1)
+                named = False
+            elif keyword == "MOTION" and joints and not inside:
+                return joints
+            elif keyword == "ROOT" or (keyword in ("JOINT", "END") and inside):
+                limits.check_limit(len(joints) + 1, limits.MAX_POINTS, "joints")
+                name = f"{joints[parent].name}_end" if keyword == "END" else " ".join(rest)
+                joints.append(Joint(name, parent, keyword == "END"))
+                named = True
+            elif keyword == "OFFSET" and inside:
+                joints[parent].offset = _offset(rest, number, joints[parent].is_end)
+            elif keyword == "CHANNELS" and inside and not joints[parent].channels:
+                joints[parent].channels = _channels(rest, columns, number)
+                columns += len(joints[parent].channels)
+            elif keyword == "}" and inside:
+                if not joints[inside.pop()].offset:
+                    raise DataError(f"line {number}: {joints[parent].name} has no OFFSET")
+            else:
+                raise DataError(
+                    f"line {number}: {match[0][:40]!r} has no place in a BVH hierarchy here. "
+                    "Check the braces, or export the file again"
+                )
+    raise damaged("it ends before MOTION")
+
+
+def _offset(words: list[str], line: int, is_end: bool) -> tuple[float, ...]:
+    if is_end and any(map(_WINDOWS_NAN.fullmatch, words)):
+        return 0, 0, 0
+    try:
+        x, y, z = (float(word.replace(",", ".")) for word in words)
+    except ValueError:
+        x = y = z = math.nan
+    if not math.hypot(x, y, z) < 1e15:
+        raise DataError(f"line {line}: expected three numbers after OFFSET")
+    return x, y, z
+
+
+def _channels(words: list[str], first_column: int, line: int) -> dict[str, int]:
+    channels = {name.lower(): column for column, name in enumerate(words[1:], first_column)}
+    counted = words[:1] == [str(len(channels))] and len(words) == len(channels) + 1
+    if not counted or not all(map(_CHANNEL.fullmatch, channels)):
+        raise DataError(
+            f"line {line}: expected CHANNELS, their number, and that many different names such "
+            f"as Xposition or Zrotation; got {' '.join(words)[:100]!r}"
+        )
+    return channels
+
+
+def _field(lines: Lines, pattern: str, expected: str) -> tuple[int, str]:
+    number, line = next(lines, (0, ""))
+    if not line:
+        raise damaged("it ends before its frames")
+    if not (match := re.fullmatch(pattern, line.strip(), re.IGNORECASE | re.ASCII)):
+        raise DataError(f"line {number}: expected {expected}, got {line.strip()[:40]!r}")
+    return number, match[1]
+
+
+def _rate(frame_time: str) -> float | None:
+    """The rate whose frame time was cut to these digits: 0.0333 means 30, and not 30.03."""
+    seconds = float(frame_time)
+    if not 1e-9 < seconds < 1e9:
+        return None
+    last_digit = 10.0 ** int(Decimal(frame_time).as_tuple().exponent)
+    slack = min(max(last_digit, seconds * 1e-6), seconds * 0.025)
+    rates = (*_USUAL_RATES, *(rate / 1.001 for rate in _NTSC_RATES), max(1, round(1 / seconds)))
+    return next((rate for rate in rates if abs(1 / rate - seconds) < slack), 1 / seconds)
+
+
+def _value_blocks(
+    lines: Lines, width: int, columns: Sequence[int], dtype: type
+) -> Iterator[Values]:
+    """These columns of the frames, a block at a time."""
+    while batch := list(islice(lines, max(3, 4 * limits.BLOCK_VALUES // width))):
+        yield _evenly_spaced(batch, width, columns, dtype) or _one_by_one(
+            batch, width, columns, dtype
+        )
+
+
+def _evenly_spaced(
+    batch: list[tuple[int, str]], width: int, columns: Sequence[int], dtype: type
+) -> Values:
+    """Arrow is the fastest parser, but wants one separator between numbers. Empty if it fails."""
+    first = batch[0][1].strip()
+    separator = "\t" if "\t" in first else " "
+    if len(first.split(separator)) == width:
+        text = "\n".join([line.strip() for _, line in batch])
+    else:
+        text = "\n".join([separator.join(line.split()) for _, line in batch])
+    data = (text + "\n").encode()
+    types = dict.fromkeys(map(str, columns), pa.from_numpy_dtype(dtype))
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(column_names=list(map(str, range(width))), use_threads=False),
+            csv.ParseOptions(delimiter=separator, quote_char=False),
+            csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
+        )
+    except pa.ArrowInvalid:
+        return {}
+    arrays = (np.from_dlpack(table[str(column)].combine_chunks()) for column in columns)
+    return {c: a.astype(dtype, copy=False) for c, a in zip(columns, arrays, strict=True)}
+
+
+def _one_by_one(
+    batch: list[tuple[int, str]], width: int, columns: Sequence[int], dtype: type
+) -> Values:
+    cells = []
+    for number, line in batch:
+        if len(row := _WINDOWS_NAN.sub("nan", line).split()) != width:
+            problem = f"line {number} has {len(row)} values, and the joints have {width} channels"
+            if len(row) < width and not line.endswith("\n"):
+                raise damaged(problem)
+            raise DataError(f"{problem}. Each frame must be one line")
+        cells += row
+    values = parse_numbers(cells, lambda index: f"line {batch[index // width][0]}")
+    with np.errstate(over="ignore"):
+        return {column: values[column::width].astype(dtype) for column in columns}
+
+
+def _translation(joint: Joint, values: Values, is_added: bool) -> NDArray:
+    """(3, frames) from the parent. Position channels replace the offset, unless they are added."""
+    first = next(iter(values.values()))
+    shift = np.repeat(np.array(joint.offset, first.dtype)[:, None], len(first), axis=1)
+    for axis, letter in enumerate("xyz"):
+        if (column := joint.channels.get(f"{letter}position")) is not None:
+            shift[axis] = values[column] + (shift[axis] if is_added and joint.parent >= 0 else 0)
+    return shift
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _forward_kinematics(
+    joints: list[Joint], wanted: Sequence[int], values: Values, is_added: bool, with_rotations: bool
+) -> NDArray:
+    """(frames, joints, 3 or 7). `wanted` rises, and holds the parent of each of its joints."""
+    first = next(iter(values.values()))
+    block = np.zeros((len(joints), WITH_ROTATION if with_rotations else 3, len(first)), first.dtype)
+    # A joint's own x, y and z axes in the world, and the parts of its quaternion.
+    axes = {-1: list(np.eye(3, dtype=first.dtype)[..., None])}
+    turns = {-1: list(np.array([0, 0, 0, 1], first.dtype)[:, None])}
+    for index in wanted:
+        joint = joints[index]
+        own, q = list(axes[joint.parent]), list(turns[joint.parent])
+        x, y, z = _translation(joint, values, is_added)
+        above = block[joint.parent, :3] if joint.parent >= 0 else 0
+        block[index, :3] = above + (own[0] * x + own[1] * y + own[2] * z)
+        for name, column in joint.channels.items():
+            if name.endswith("rotation"):
+                k, a, b = {"x": (0, 1, 2), "y": (1, 2, 0), "z": (2, 0, 1)}[name[0]]
+                s, c = _half_sine_cosine(values[column])
+                sin, cos = 2 * s * c, c * c - s * s
+                own[a], own[b] = cos * own[a] + sin * own[b], cos * own[b] - sin * own[a]
+                if with_rotations:
+                    q[a], q[b] = c * q[a] + s * q[b], c * q[b] - s * q[a]
+                    q[k], q[3] = c * q[k] + s * q[3], c * q[3] - s * q[k]
+        for axis, letter in enumerate("xyz"):
+            if (scale := joint.channels.get(f"{letter}scale")) is not None:
+                own[axis] = own[axis] * values[scale]
+        axes[index], turns[index] = own, q
+        if with_rotations:
+            block[index, 3:] = q
+    return block.transpose(2, 0, 1)
+
+
+def _half_sine_cosine(degrees: NDArray) -> tuple[NDArray, NDArray]:
+    """To float32's precision, from sums and products alone: numpy's own differ between CPUs."""
+    half = (degrees - 360 * np.rint(degrees / 360)) * (math.pi / 360)
+    square, sin, cos = half * half, np.zeros_like(half), np.zeros_like(half)
+    for total, terms in ((sin, _SINE_SERIES[1::2]), (cos, _SINE_SERIES[::2])):
+        for term in reversed(terms):
+            total *= square
+            total += term
+    return sin * half, cos
+
+
+def _length(vectors: NDArray | tuple[float, ...]) -> float:
+    """Of a vector, or the usual one of (3, n) vectors."""
+    lengths = np.sqrt(np.square(np.array(vectors, np.float64)).sum(axis=0)).ravel()
+    return float(np.nan_to_num(np.sort(lengths)[len(lengths) // 2], posinf=0))
+
+
+def _positions_are_added(joints: list[Joint], sample: Values) -> bool:
+    """Most writers put the whole offset into position channels, but some only its change."""
+    are_shorter = [
+        _length(_translation(joint, sample, False)) < _length(joint.offset) / 4
+        for joint in joints
+        if joint.parent >= 0 and "yposition" in joint.channels and any(joint.offset)
+    ]
+    return len(are_shorter) > 2 and sum(are_shorter) > len(are_shorter) / 2
+
+
+def _figures(joints: list[Joint], sample: Values) -> list[tuple[list[Joint], Rig, Points]]:
+    """What hangs from each root that is a person; without one, from the root with most joints."""
+    roots = [index for index, joint in enumerate(joints) if joint.parent < 0]
+    people, others = [], []
+    for start, stop in zip(roots, [*roots[1:], len(joints)], strict=True):
+        own = [replace(joint, parent=max(-1, joint.parent - start)) for joint in joints[start:stop]]
+        rig = _rig(tipped := _with_tips(own), sample)
+        if "pelvis" in (known := hierarchy_points(rig, range(len(own)))):
+            people.append((tipped, rig, known))
+        else:
+            others.append((own, _rig(own, sample), known))
+    return people or [max(others, key=lambda figure: len(figure[0]))]
+
+
+def _rig(joints: list[Joint], sample: Values) -> Rig:
+    offsets = np.array([joint.offset for joint in joints])
+    ends = frozenset(index for index, joint in enumerate(joints) if joint.is_end)
+    if np.count_nonzero(offsets.any(axis=1)) - len(ends) < len(joints) / 4:
+        # The writer left the bones to the position channels.
+        for index, joint in list(enumerate(joints))[1:]:
+            offsets[index] = np.nan_to_num(np.median(_translation(joint, sample, False), axis=1))
+    return Rig.from_offsets([j.name for j in joints], [j.parent for j in joints], offsets, ends)
+
+
+def _with_tips(joints: list[Joint]) -> list[Joint]:
+    """An End Site of no length is given its joint's offset, so that it turns with that joint."""
+    return [
+        replace(joint, offset=joints[joint.parent].offset)
+        if joint.is_end and _length(joint.offset) <= 0.01 * _length(joints[joint.parent].offset)
+        else joint
+        for joint in joints
+    ]
+
+
+def _begins_with_rest_pose(poses: NDArray) -> bool:
+    """Whether the first of three poses is a leap away from the other two."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        leap, step = np.linalg.norm(np.diff(poses, axis=0), axis=2).max(axis=1)
+        return bool(leap > 8 * step and leap > np.ptp(poses[1], axis=0).max() / 10)
+
+
+def _units(rig: Rig, known: Points) -> Units:
+    if "lankle" not in known:
+        return "relative"
+    (hip,), (ankle,) = known["lhip"], known["lankle"]
+    leg = sum(rig.lengths[joint] for joint in rig.line(ankle)[len(rig.line(hip)) :])
+    fits = (u for u, m in METRES_PER_UNIT.items() if _LEG_METRES[0] < leg * m < _LEG_METRES[1])
+    return next(fits, "relative")
+
+
+def _up(rig: Rig, known: Points, poses: NDArray) -> Axis:
+    """+y, as the format has it, unless the rig both rests and moves along +z, as Blender's do."""
+    if "pelvis" not in known:
+        return "+y"
+    (pelvis,), (left,), (right,) = known["pelvis"], known["lshoulder"], known["rshoulder"]
+    left_at, right_at, pelvis_at = rig.rest[[left, right, pelvis]]
+    with np.errstate(over="ignore", invalid="ignore"):
+        moving = np.nansum(poses[:, left] + poses[:, right] - 2 * poses[:, pelvis], axis=0)
+    trunks = (left_at + right_at - 2 * pelvis_at, moving)
+    return "+z" if all(z > abs(y) and z > abs(x) for x, y, z in trunks) else "+y"

@@ -1,0 +1,304 @@
+"""C3D: a header, a section of named parameters, then the markers of an optical capture."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.body.mapping.rules import people
+from posetok.errors import DataError
+from posetok.pose.track import Units
+from posetok.readers import limits
+from posetok.readers.clip import Clip, NoMotionError
+from posetok.readers.settings import SourceSettings, stated_rate
+from posetok.store.damage import damaged
+
+_BLOCK = 512
+_INTEL, _DEC, _MIPS = 84, 85, 86  # processors, which differ in how they store numbers
+_MOST_IN_A_WORD = 65535
+# What the header may say, to a unit of ours and the factor that leads there.
+_UNITS: dict[str, tuple[Units, float]] = {
+    **dict.fromkeys(("mm", "millimeter", "millimetre"), ("mm", 1)),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), ("cm", 1)),
+    **dict.fromkeys(("m", "meter", "metre"), ("m", 1)),
+    **dict.fromkeys(("in", "inch", "inche"), ("mm", 25.4)),
+}
+# Vicon saves a model's results as points, and lists them in these parameters.
+_RESULTS = ("ANGLES", "FORCES", "MOMENTS", "POWERS", "SCALARS", "REACTIONS")
+_CUT_LABEL = 4  # letters, in the format's first version
+_NUMBERED = re.compile(r"(.+?)[\W_]+(\d+)")  # LASI_2, or LASI-1
+
+Values = dict[str, list[float]]  # the parameters that hold numbers, by GROUP:NAME
+
+
+@dataclass(frozen=True)
+class Numbers:
+    processor: int
+
+    @property
+    def order(self) -> str:
+        return ">" if self.processor == _MIPS else "<"
+
+    def floats(self, data: bytes) -> NDArray[np.float32]:
+        if self.processor != _DEC:
+            return np.frombuffer(data, f"{self.order}f4")
+        # DEC's floats have their two words swapped, and an exponent that is higher by 2.
+        swapped = np.frombuffer(data, "<u2").reshape(-1, 2)[:, ::-1].copy()
+        with np.errstate(invalid="ignore"):
+            return swapped.view("<f4").ravel() / 4
+
+
+@dataclass(frozen=True)
+class C3dFile:
+    path: Path
+    numbers: Numbers
+    texts: dict[str, list[str]]  # parameters, by GROUP:NAME
+    points: int
+    first_frame: int  # the capture's first is 1
+    frames: int
+    fps: float
+    scale: float  # of whole numbers; negative if the file holds floats
+    start: int  # of the frames, in bytes
+    frame_bytes: int  # with the analog samples that follow the points
+    header_is_wrong: bool  # about that size
+
+    def strings(self, name: str) -> list[str]:
+        """A list of over 255 goes on in NAME2, NAME3 and so on."""
+        strings = list(self.texts.get(name, ()))
+        for number in count(2):
+            if f"{name}{number}" not in self.texts:
+                break
+            strings += self.texts[f"{name}{number}"]
+        return strings
+
+    def blocks(self, points: list[int]) -> Iterator[NDArray[np.float32]]:
+        """(frames, points, 3), with NaN where a marker was not seen."""
+        step = max(1, 16 * limits.BLOCK_VALUES // self.frame_bytes)
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            for done in range(0, self.frames, step):
+                frames = min(step, self.frames - done)
+                if len(data := file.read(frames * self.frame_bytes)) < frames * self.frame_bytes:
+                    raise damaged("it shrank while it was read")
+                words = (
+                    self.numbers.floats(data)
+                    if self.scale < 0
+                    else np.frombuffer(data, f"{self.numbers.order}i2")
+                )
+                rows = words.reshape(frames, -1)[:, : 4 * self.points].reshape(frames, -1, 4)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    values = rows[:, points].astype(np.float32)
+                    block = values[..., :3] * np.float32(1 if self.scale < 0 else self.scale)
+                    block[(values[..., 3] < 0) | ~block.any(axis=2)] = np.nan
+                yield block
+
+
+@dataclass(frozen=True)
+class _Markers:
+    """Blocks that can be gone through twice, without being held."""
+
+    file: C3dFile
+    points: list[int]
+    factor: float
+
+    def __iter__(self) -> Iterator[NDArray]:
+        for block in self.file.blocks(self.points):
+            with np.errstate(over="ignore", invalid="ignore"):
+                block *= self.factor
+            yield block
+
+
+def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
+    file = open_c3d(path)
+    units, factor = _UNITS.get(_unit_text(file).lower().removesuffix("s"), (None, 1))
+    labels = _labels(file)
+    subjects = {"": dict(enumerate(labels))} if settings.joints else _subjects(labels)
+    for subject, points in subjects.items():
+        is_unusual = file.header_is_wrong or ("" in subjects and len(subjects) > 1)
+        yield Clip(
+            (file.frames, len(points), 3),
+            _Markers(file, list(points), factor),
+            suffix="_" + re.sub(r"[^\w-]+", "_", subject).strip("_") if subject else "",
+            names=tuple(points.values()),
+            frames=np.arange(file.frames) + max(0, file.first_frame - 1),
+            units=units,
+            fps=stated_rate(file.fps or None, "the header's frame rate", settings),
+            facts={"smooth": True} | ({"form": "unusual_c3d"} if is_unusual else {}),
+        )
+
+
+def contents(path: Path) -> list[str]:
+    file = open_c3d(path)
+    return [
+        f"C3D: {file.frames:,} frames at {file.fps:g} fps from frame {file.first_frame}, "
+        f"in {_unit_text(file) or 'no stated unit'}",
+        f"{file.points} points: {', '.join(_labels(file))}",
+    ]
+
+
+def _subjects(labels: list[str]) -> dict[str, dict[int, str]]:
+    """Each person's labels by index, under what sets them apart: a prefix, a number, or a repeat."""
+    prefixes = sorted(people(labels), key=len, reverse=True)
+    groups: dict[str, dict[str, int]] = {}
+    for index, label in enumerate(labels):
+        subject = next(filter(label.startswith, prefixes), "")
+        if not subject and (numbered := _NUMBERED.fullmatch(label)):
+            label, subject = numbered.groups()
+        copies = (f"{subject}_{n}" if n else subject for n in count())
+        groups.setdefault(next(c for c in copies if label not in groups.get(c, ())), {})[label] = (
+            index
+        )
+    whole = {
+        subject: {index: label for label, index in group.items()}
+        for subject, group in groups.items()
+        if people(list(group))
+    }
+    return whole if len(whole) > 1 else {"": dict(enumerate(labels))}
+
+
+def _unit_text(file: C3dFile) -> str:
+    return next(iter(file.strings("POINT:UNITS")), "")
+
+
+def _labels(file: C3dFile) -> list[str]:
+    """A name for each point. One that is no marker gets a name that no rule takes."""
+    labels, descriptions = (
+        (file.strings(f"POINT:{name}") + [""] * file.points)[: file.points]
+        for name in ("LABELS", "DESCRIPTIONS")
+    )
+    # Motion Analysis cuts its labels to four letters, and keeps the whole ones as descriptions.
+    are_cut = max(map(len, labels)) <= _CUT_LABEL
+    if are_cut and people(descriptions):
+        labels = descriptions
+    results = {label for kind in _RESULTS for label in file.strings(f"POINT:{kind}")}
+    capitals = {label for label in labels if label.isupper()}
+    names: list[str] = []
+    for index, label in enumerate(labels):
+        # Once cut, RKneeAngles differs from the marker RKNE only in its case, or in coming later.
+        is_marker = label not in results or (labels.count(label) > 1 and label not in names)
+        if not is_marker or (are_cut and label.upper() in capitals - {label}):
+            label = f"{label} (no marker)"
+        names.append(label or f"*{index}")
+    return names
+
+
+def open_c3d(path: Path) -> C3dFile:
+    with path.open("rb") as file:
+        header = file.read(_BLOCK)
+        if len(header) < 2 or header[1] != 0x50 or header[0] < 2:
+            raise DataError("expected a C3D file, but its first bytes are not those of one")
+        file.seek((header[0] - 1) * _BLOCK)
+        section = file.read(255 * _BLOCK)
+    if len(section) < 4:
+        raise damaged("it ends before its parameters")
+    if section[3] not in (_INTEL, _DEC, _MIPS):
+        raise damaged(f"its processor type is {section[3]}, and not 84, 85 or 86")
+    numbers = Numbers(section[3])
+    points, analog, first, last, _, scale_bytes, block, samples, rate_bytes = struct.unpack_from(
+        f"{numbers.order}5H4s2H4s", header, 2
+    )
+    scale, fps = numbers.floats(scale_bytes + rate_bytes).tolist()
+    if block <= header[0] or not (scale and math.isfinite(scale)):
+        raise damaged("its header does not say where the frames are, or at what scale")
+    start = (block - 1) * _BLOCK
+    if (data_bytes := path.stat().st_size - start) < 0:
+        raise damaged("it ends before its frames")
+    texts, values = _parameters(section[: (block - header[0]) * _BLOCK], numbers)
+    if not points:
+        raise NoMotionError("it holds no markers. Export it with their trajectories")
+    limits.check_limit(points, limits.MAX_POINTS, "points")
+    fps = float(f"{fps or _value(values, 'POINT:RATE'):.7g}")
+
+    # Writers get the header's count of analog values wrong, or the parameters' counts.
+    channels, rate = _value(values, "ANALOG:USED"), _value(values, "ANALOG:RATE")
+    counts = [analog, channels * samples, channels * round(rate / fps) if fps > 0 else 0]
+    counts = [analog, *(int(n) for n in counts if n > 0 or values.get("ANALOG:USED") == [0])]
+    sizes = list(dict.fromkeys((4 * points + n) * (4 if scale < 0 else 2) for n in counts))
+    size, first, frames = _layout(sizes, first, last, values, data_bytes)
+    limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
+    return C3dFile(
+        path, numbers, texts, points, first, frames, fps, scale, start, size, size != sizes[0]
+    )
+
+
+def _value(values: Values, name: str) -> float:
+    return next(iter(values.get(name, ())), 0)
+
+
+def _layout(
+    sizes: list[int], first: int, last: int, values: Values, data_bytes: int
+) -> tuple[int, int, int]:
+    """Of what the file says in several places, the frame size, first frame and count that fill it."""
+    for start, frames in (spans := _spans(first, last, values)):
+        if fits := [size for size in sizes if 0 <= data_bytes - frames * size < _BLOCK]:
+            return max(fits), start, frames
+    if len(sizes) > 1:
+        raise damaged(
+            f"frames of {' or '.join(map(str, sizes))} bytes, as it states, do not fill it"
+        )
+    (start, frames), held = spans[0], data_bytes // sizes[0]
+    if first == _MOST_IN_A_WORD < frames and start == first:  # what it counts is its last frame
+        return sizes[0], max(first, frames - held + 1), held
+    if spans[0] == spans[-1] and (last == _MOST_IN_A_WORD or held - frames > _MOST_IN_A_WORD):
+        frames = max(frames, held)
+    if held < frames:
+        raise damaged(f"its header states {frames:,} frames, but it holds {held:,}")
+    return sizes[0], start, frames
+
+
+def _spans(first: int, last: int, values: Values) -> list[tuple[int, int]]:
+    """First frames and counts, the likeliest first. The header's words stop at 65,535, or wrap."""
+    spans, start = [], first
+    ends = [values.get(f"TRIAL:ACTUAL_{end}_FIELD", []) for end in ("START", "END")]
+    if all(len(words) == 2 for words in ends):
+        begin, end = (int(low) + (int(high) << 16) for low, high in ends)
+        start = begin if begin > _MOST_IN_A_WORD else first
+        if end > _MOST_IN_A_WORD and end >= begin:
+            spans.append((begin, end - begin + 1))
+    stated = int(max(_value(values, "POINT:LONG_FRAMES"), _value(values, "POINT:FRAMES")))
+    if start + stated - 1 > _MOST_IN_A_WORD and stated not in (0, _MOST_IN_A_WORD):
+        spans += [(start, stated), (start, max(1, stated - start + 1))]
+    return [*spans, (start, (last - first + 1) % (_MOST_IN_A_WORD + 1))]
+
+
+def _parameters(section: bytes, numbers: Numbers) -> tuple[dict[str, list[str]], Values]:
+    """Those that hold text, and those that hold numbers."""
+    groups: dict[int, str] = {}
+    records: list[tuple[int, str, bytes]] = []
+    at = 4
+    while at + 2 <= len(section):
+        letters, group = struct.unpack_from("bb", section, at)
+        link = at + 2 + abs(letters)  # a negative length marks a locked parameter
+        if not letters or not group or link + 2 > len(section):
+            break
+        name = section[at + 2 : link].decode("latin-1").upper()
+        (step,) = struct.unpack_from(f"{numbers.order}H", section, link)
+        at = link + step if step else len(section)
+        if group < 0:
+            groups[-group] = name
+        else:
+            records.append((group, name, section[link + 2 : at]))
+    texts, values = {}, {}
+    for group, name, record in records:
+        is_count = groups.get(group) == "ANALOG" and name in ("USED", "RATE")
+        if not (is_count or groups.get(group) in ("POINT", "TRIAL")) or len(record) < 2:
+            continue
+        key, (size, rank) = f"{groups[group]}:{name}", struct.unpack_from("bB", record)
+        shape = list(record[2 : 2 + rank])
+        data = record[2 + rank :][: abs(size) * math.prod(shape)]
+        if len(data) < abs(size) * math.prod(shape):
+            raise damaged(f"its parameter {key} is cut short")
+        if size == -1:
+            width = max(shape[:1] or [1]) or 1
+            cells = (data[i : i + width] for i in range(0, len(data), width))
+            texts[key] = [cell.decode(errors="replace").strip(" \0") for cell in cells]
+        elif size in (2, 4):
+            array = numbers.floats(data) if size == 4 else np.frombuffer(data, f"{numbers.order}u2")
+            values[key] = [value for value in array.tolist() if math.isfinite(value)]
+    return texts, values

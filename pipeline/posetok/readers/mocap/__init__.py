@@ -1,1 +1,0 @@
-"""The files of motion-capture systems: how BVH and C3D are laid out."""
