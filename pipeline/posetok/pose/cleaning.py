@@ -1,124 +1,198 @@
 """From a track as a tool saved it to clean frames, block by block."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import ceil, floor
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.body import FPS, Body
+from posetok.body.body import FPS
+from posetok.body.rotations import dot, normalized, slerp
 from posetok.pose.geometry import (
+    Flags,
     Floats,
     at_rows,
-    bone_vectors,
-    norms,
+    is_kind,
+    moves,
     rotated_planes,
-    row_medians,
+    travel_scale,
+    turned,
+    turned_rotations,
     with_canonical_bones,
 )
-from posetok.pose.screening import BLOCK_FRAMES, REASONS, Screened, nearest_sightings, screen
-from posetok.pose.settings import CleanSettings
-from posetok.pose.track import METRES_PER_UNIT, Axis, Frames, Tally, Track
+from posetok.pose.screening import (
+    BLOCK_FRAMES,
+    REASONS,
+    SAMPLE_FRAMES,
+    Rows,
+    Screened,
+    nearest_sightings,
+    screen,
+)
+from posetok.pose.settings import SMOOTH_FRAMES, CleanSettings, full_score
+from posetok.pose.skeleton import bridge, conformed, with_carriers
+from posetok.pose.track import Axis, Facts, Frames, Tally, Track
 
 # Part of the recipe: raise it whenever the output changes.
 CLEAN_VERSION = 1
 
-_PERCENT_ABOVE = 20  # some detectors' scores pass 1, but not by this much
+Ids = NDArray[np.int64]
 
 
 def clean_track(
-    track: Track,
-    settings: CleanSettings,
-    tally: Tally,
-    block_frames: int = BLOCK_FRAMES,
-    with_source: bool = False,
+    track: Track, settings: CleanSettings, tally: Tally, block_frames: int = BLOCK_FRAMES
 ) -> Iterator[Frames]:
-    """The track's clean frames, which do not depend on `block_frames`.
-
-    They have the `source` channel if it is asked for, and always beside the travel.
-    """
-    if len(track.positions):
-        yield from clean_frames(
-            screen(track, settings, block_frames), settings, tally, block_frames, with_source
-        )
+    """The track's clean frames, which do not depend on `block_frames`."""
+    if len(track):
+        screened = screen(track, settings, block_frames)
+        yield from clean_frames(screened, settings, tally, block_frames)
 
 
 def clean_frames(
-    screened: Screened,
-    settings: CleanSettings,
-    tally: Tally,
-    block_frames: int = BLOCK_FRAMES,
-    with_source: bool = False,
+    screened: Screened, settings: CleanSettings, tally: Tally, block_frames: int = BLOCK_FRAMES
 ) -> Iterator[Frames]:
-    track = screened.track
-    if track.confidence is not None and 0 < settings.min_confidence <= 1:
-        highest = np.fmax.reduce(track.confidence, axis=None)
-        if highest > _PERCENT_ABOVE:
-            tally.warnings.append(
-                f"confidence reaches {highest:g}, so clean.min_confidence of "
-                f"{settings.min_confidence:g} drops little. If it is a percentage, raise that"
-            )
-    timeline = range(ceil(screened.ticks[0]), floor(screened.ticks[-1]) + 1)
-    source_fps = track.fps if settings.resample else FPS
-    margin = settings.smooth_frames // 2
-    metres = METRES_PER_UNIT.get(track.units) or track.body.length / screened.body_length
-    up = settings.up or track.up
-    travel = travel_of(track, screened.faults.is_present, metres) if settings.travel else None
-    if travel and not travel.is_real:
-        tally.counts["videos.without_travel"] += 1
-    facts = {**track.facts, "up": track.up, "units": track.units, "fps": float(track.fps)}
-    facts["frames"] = timeline.stop
-    sightings = np.zeros(len(track.body.joints), np.int64)
-    whole = filled = unscored = 0
-    for ids, is_covered in _blocks(
-        screened, timeline, ceil(block_frames / max(source_fps / FPS, 1))
-    ):
+    cleaner = _Cleaner(screened, settings, tally)
+    size = ceil(block_frames / max(cleaner.source_fps / FPS, 1))
+    for ids, is_covered in _blocks(screened, cleaner.timeline, size):
+        yield cleaner.frames(ids, is_covered)
+    cleaner.count()
+
+
+class _Cleaner:
+    """Makes the frames of one screened track."""
+
+    def __init__(self, screened: Screened, settings: CleanSettings, tally: Tally) -> None:
+        self.screened, self.settings, self.tally = screened, settings, tally
+        self.track = track = screened.track
+        self.timeline = range(ceil(screened.ticks[0]), floor(screened.ticks[-1]) + 1)
+        self.source_fps = track.fps if settings.resample else FPS
+        self.up = settings.up or track.up
+        usual = 1 if track.facts.get("smooth") else SMOOTH_FRAMES
+        self.passes = (usual if settings.smooth_frames is None else settings.smooth_frames) // 2
+        self.scale, self.travels = _travel(screened)
+        self.facts = self._facts()
+        self.full_presence = np.float32(full_score(track.presence))
+        self.is_expected = np.ones(len(track.body.joints), bool)
+        self.is_expected[track.facts.get("lacks", [])] = False
+        self.sightings = np.zeros(len(track.body.joints), np.int64)
+        self.totals = {"read": len(track), "timeline": len(self.timeline), "filled": 0, "clean": 0}
+
+    def _facts(self) -> Facts:
+        track, metres = self.track, self.screened.metres
+        facts = {**track.facts, "up": track.up, "units": track.units, "fps": float(track.fps)}
+        facts |= {"metres": metres, "frames": self.timeline.stop}
+        if self.timeline.start:
+            facts["first_frame"] = self.timeline.start
+        if self.up != "+y":
+            facts["clean_up"] = self.up
+        if "origin" in facts:
+            facts["origin"] = turned(
+                np.multiply(facts["origin"], metres), track.up, self.up
+            ).tolist()
+        return facts
+
+    @np.errstate(all="ignore")
+    def frames(self, ids: Ids, is_covered: Flags) -> Frames:
+        track, body, metres = self.track, self.track.body, self.screened.metres
         padded = np.arange(
-            max(ids[0] - margin, timeline[0]), min(ids[-1] + margin, timeline[-1]) + 1
+            max(ids[0] - self.passes, self.timeline[0]),
+            min(ids[-1] + self.passes, self.timeline[-1]) + 1,
         )
         ids = ids[is_covered]
         rows = ids - padded[0]
-        channels = {}
-        with np.errstate(all="ignore"):
-            planes, is_filled = resample(screened, padded)
-            # Counted now, before one missing joint takes those that hang from it along.
-            sightings += (~np.isnan(planes[0, rows])).sum(axis=0)
-            if with_source or travel:
-                channels["source"] = _stacked(planes.take(rows, axis=1) * metres, up)[0]
-            planes = _smoothed(planes, margin).take(rows, axis=1)
-            if travel:
-                channels |= travel.channels(_stacked(planes[..., :1] * metres, up)[0][:, 0])
-            poses, is_whole = _stacked(_normalized(planes, track.body, metres, settings), up)
-        whole += int(is_whole.sum())
-        filled += int(is_filled[rows].sum())
+        span = _span(self.screened, padded)
+        is_present = self.screened.faults.is_present[span]
+        sightings = _sightings(self.screened, padded, span, is_present)
+        planes = sightings.interpolated(rotated_planes(track.positions[span], track.up, "+y"))
+        self.totals["filled"] += int(sightings.is_filled[rows].sum())
+        self.sightings += sightings.is_known[rows].sum(axis=0)
+
+        source = planes.take(rows, axis=1) * metres
+        planes = _smoothed(planes, self.passes).take(rows, axis=1)
+        is_bridged = bridge(planes, body, self.screened.bones / np.float32(metres))
+        if is_bridged.any():
+            np.copyto(source, planes * metres, where=is_bridged)
+        channels = {"source": _stacked(source, self.up)}
+        if self.settings.travel is not False:
+            root = _stacked(planes[..., :1] * metres, self.up)[:, 0]
+            channels["travel"] = root * (self.scale if self.travels else np.float32("nan"))
+            channels["scale"] = np.full(len(ids), self.scale, np.float32)
+        poses = _stacked(self._normalized(planes), self.up)
+
+        if "rotations" in track.channels:
+            rotations = self._rotations(padded, span, is_present)[rows]
+            if is_kind(body, "hinge").any() and self.settings.canonical_bones:
+                poses, rotations, clipped = conformed(poses, rotations, body)
+                self.tally.counts["clipped.hinge_angles"] += clipped
+            channels["rotations"] = np.where(np.isnan(poses[..., :1]), np.nan, rotations)
+        if is_bridged.any():
+            channels["bridges"] = np.where(is_bridged[..., None], poses, np.nan)
+            poses[is_bridged] = np.nan
         if track.presence is not None:
-            channels["presence"] = presence = _scores_at(track.presence, ids * (source_fps / FPS))
-            unscored += int(np.isnan(presence).sum())
-        yield Frames(track.video_id, ids, poses, channels, facts)
+            scores = _scores_at(track.presence, ids * (self.source_fps / FPS))
+            channels["presence"] = scores / self.full_presence
+        for name in sorted(track.channels.keys() - {"confidence", "rotations"}):
+            channels.setdefault(name, track.channels[name][_nearest_rows(self.screened, ids)])
+        self.totals["clean"] += int((~np.isnan(poses[:, self.is_expected, 0])).all(axis=1).sum())
+        return Frames(track.video_id, ids, poses, channels, self.facts)
 
-    dropped = np.bincount(screened.faults.reasons, minlength=len(REASONS)).tolist()
-    lacking = (len(timeline) - sightings).tolist()
-    for reason, count in zip(REASONS[1:], dropped[1:], strict=True):
-        if count:
-            tally.lose(track.video_id, f"frames.dropped.{reason}", count)
-    joints = zip(track.body.joints, lacking, strict=True)
-    tally.counts.update({f"joint_missing.{name}": count for name, count in joints if count})
-    for slip in screened.slips:
-        tally.counts[f"frames.{slip.reason}"] += int(slip.rows.sum())
-        tally.warnings.append(slip.warning(screened.timing))
-    totals = {"read": sum(dropped), "timeline": len(timeline), "filled": filled, "clean": whole}
-    tally.counts.update({f"frames.{name}": count for name, count in totals.items()})
-    if unscored > 1:
-        tally.warnings.append(
-            f"{unscored:,} of {len(timeline):,} frames have no presence score and count as absent; "
-            "the presence file needs one for every frame of the video"
-        )
+    def _normalized(self, planes: Floats) -> Floats:
+        planes = (
+            planes - planes[..., :1] if self.settings.center else planes
+        ) * self.screened.metres
+        if self.settings.canonical_bones:
+            return with_canonical_bones(planes, self.track.body)
+        return planes
+
+    def _rotations(self, frame_ids: Ids, span: slice, is_present: Flags) -> Floats:
+        """Filled, resampled and smoothed on the sphere. An unseen carrier keeps its own."""
+        given = normalized(self.track.channels["rotations"][span])
+        has = with_carriers(is_present, self.track.body) & np.isfinite(given).all(axis=2)
+        start, end, weights, is_known, _ = _sightings(self.screened, frame_ids, span, has)
+        joints = np.broadcast_to(np.arange(has.shape[1]), start.shape)
+        rotations, between = given[start, joints], start != end
+        ends = given[end[between], joints[between]]
+        rotations[between] = slerp(rotations[between], ends, weights[between])
+        rotations[~is_known] = np.nan
+        for _ in range(self.passes):
+            middle = rotations[1:-1]
+            earlier, later = (
+                each * np.where(dot(each, middle) < 0, -1, 1).astype(np.float32)[..., None]
+                for each in (rotations[:-2], rotations[2:])
+            )
+            mean = normalized(normalized(earlier + middle) + normalized(middle + later))
+            np.copyto(middle, mean, where=~np.isnan(mean))
+        return turned_rotations(rotations, self.track.up, self.up).astype(np.float32)
+
+    def count(self) -> None:
+        track, counts = self.track, self.tally.counts
+        dropped = np.bincount(self.screened.faults.reasons, minlength=len(REASONS)).tolist()
+        for reason, count in zip(REASONS[1:], dropped[1:], strict=True):
+            self.tally.lose(track.video_id, f"frames.dropped.{reason}", count)
+        lacking = (len(self.timeline) - self.sightings) * self.is_expected
+        joints = zip(track.body.joints, lacking.tolist(), strict=True)
+        counts.update({f"joint_missing.{name}": count for name, count in joints if count})
+        counts.update({f"frames.mended.{why}": n for why, n in self.screened.mended.items() if n})
+        counts.update({f"frames.{name}": count for name, count in self.totals.items()})
 
 
-def _blocks(
-    screened: Screened, timeline: range, size: int
-) -> Iterator[tuple[NDArray[np.int64], NDArray[np.bool_]]]:
+@np.errstate(all="ignore")
+def _travel(screened: Screened) -> tuple[np.float32, bool]:
+    """By how much the root's path is scaled, and whether the track has one."""
+    track, has, metres = screened.track, screened.faults.is_present, np.float32(screened.metres)
+    counts = has.sum(axis=1, dtype=np.int16)
+    fullest = np.flatnonzero(counts == counts.max())
+    rows = fullest[:: len(fullest) // SAMPLE_FRAMES + 1]
+    sample = np.where(has[rows, :, None], track.positions[rows] * metres, np.nan)
+    scale = travel_scale(sample, track.body)
+    # A tool pins the root. Where that was never seen, it may have pinned any joint.
+    joints = [0] if has[:, 0].any() else np.flatnonzero(has.any(axis=0)).tolist() or [0]
+    paths = (track.positions[has[:, joint], joint] * metres for joint in joints)
+    return scale, track.travels and all(moves(path, track.body) for path in paths)
+
+
+def _blocks(screened: Screened, timeline: range, size: int) -> Iterator[tuple[Ids, Flags]]:
     """Consecutive frame ids, and which of them are not in a long stretch without rows."""
     start = timeline.start
     while start < timeline.stop:
@@ -131,6 +205,62 @@ def _blocks(
         start = start + size if is_covered[-1] else ceil(screened.ticks[high[-1]])
 
 
+def bracket(ticks: NDArray[np.float64], frame_ids: Ids) -> tuple[Rows, Rows]:
+    """The rows on either side of each frame; the same row twice for a frame that falls on it."""
+    times = frame_ids.astype(np.float64)
+    return np.searchsorted(ticks, times, "right") - 1, np.searchsorted(ticks, times, "left")
+
+
+def _nearest_rows(screened: Screened, frame_ids: Ids) -> Rows:
+    low, high = bracket(screened.ticks, frame_ids)
+    return np.where(frame_ids - screened.ticks[low] < screened.ticks[high] - frame_ids, low, high)
+
+
+def _span(screened: Screened, frame_ids: Ids) -> slice:
+    """The rows that these consecutive frames may be made from."""
+    low, high = bracket(screened.ticks, frame_ids[[0, -1]] - (1, 0))
+    return slice(max(low[0] - screened.timing.reach, 0), high[1] + screened.timing.reach + 1)
+
+
+class _Sightings(NamedTuple):
+    """For each frame and joint, the rows that it lies between. A gap is only a wider step."""
+
+    start: Rows
+    end: Rows
+    weights: Floats  # of the end
+    is_known: Flags
+    is_filled: Flags  # by frame
+
+    def interpolated(self, source: Floats) -> Floats:
+        planes = at_rows(source, self.start)
+        if (self.start != self.end).any():
+            planes += (at_rows(source, self.end) - planes) * self.weights
+        np.copyto(planes, np.nan, where=~self.is_known)
+        return planes
+
+
+def _sightings(screened: Screened, frame_ids: Ids, span: slice, is_present: Flags) -> _Sightings:
+    timing, ticks = screened.timing.rows(span), screened.ticks[span]
+    low, high = bracket(ticks, frame_ids)
+    before, after = nearest_sightings(is_present)
+    start, end = before[low], after[high]
+    is_known = timing.are_joined(start, end)
+    start, end = start * is_known, end * is_known
+    if (is_cut := screened.is_cut[span]).any():
+        runs: Any = np.cumsum(is_cut, axis=0, dtype=np.int32)
+        # The frame after a jump is always missing, so that nothing is smoothed across it.
+        previous = np.append(np.searchsorted(ticks, frame_ids[0] - 1.0), high[:-1])
+        is_known &= runs[low] <= runs[previous]
+        is_known &= (at_rows(runs[None], start) == at_rows(runs[None], end))[0]
+    weights, is_filled = np.zeros(start.shape, np.float32), np.zeros(len(frame_ids), bool)
+    if (is_between := start != end).any():
+        elapsed, width = frame_ids[:, None] - ticks[start], ticks[end] - ticks[start]
+        weights = np.where(is_between, elapsed / width, 0).astype(np.float32)
+        is_gap = (end - start > 1) | (timing.clock[end] - timing.clock[start] >= 1.5)
+        is_filled[:] = (is_gap & is_known).any(axis=1)
+    return _Sightings(start, end, weights, is_known, is_filled)
+
+
 def _smoothed(planes: Floats, passes: int) -> Floats:
     """A binomial filter. It is symmetric, so it has no lag, and a run's end frames stay put."""
     for _ in range(passes):
@@ -140,20 +270,13 @@ def _smoothed(planes: Floats, passes: int) -> Floats:
     return planes
 
 
-def _normalized(planes: Floats, body: Body, metres: float, settings: CleanSettings) -> Floats:
-    if settings.center:
-        planes = planes - planes[..., :1]
-    planes *= metres
-    return with_canonical_bones(planes, body) if settings.canonical_bones else planes
-
-
-def _stacked(planes: Floats, up: Axis) -> tuple[Floats, NDArray[np.bool_]]:
-    """(n, J, 3) poses about the output's up axis, and which of them are whole."""
+def _stacked(planes: Floats, up: Axis) -> Floats:
+    """(n, J, 3) poses about the output's up axis, in which a joint is finite or all NaN."""
     is_missing = np.logical_not(np.isfinite(planes).all(axis=0))
     planes = rotated_planes(planes.transpose(1, 2, 0), "+y", up)
     planes += 0  # turns -0.0 into 0.0
     np.copyto(planes, np.nan, where=is_missing)
-    return np.stack(tuple(planes), axis=2), np.logical_not(is_missing.any(axis=1))
+    return np.stack(tuple(planes), axis=2)
 
 
 def _scores_at(scores: Floats, source_frames: NDArray[np.floating]) -> Floats:
@@ -162,79 +285,3 @@ def _scores_at(scores: Floats, source_frames: NDArray[np.floating]) -> Floats:
     is_scored = nearest < len(scores)
     found[is_scored] = scores[nearest[is_scored]]
     return found
-
-
-def bracket(
-    ticks: NDArray[np.float64], frame_ids: NDArray[np.int64]
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The rows on either side of each frame; the same row twice for a frame that falls on it."""
-    times = frame_ids.astype(np.float64)
-    return np.searchsorted(ticks, times, "right") - 1, np.searchsorted(ticks, times, "left")
-
-
-def resample(screened: Screened, frame_ids: NDArray[np.int64]) -> tuple[Floats, NDArray[np.bool_]]:
-    """+y-up planes for consecutive frames within the track, and which frames bridge a gap."""
-    low, high = bracket(screened.ticks, frame_ids)
-    # The frame after a jump is always missing, so that no window holds both sides of it.
-    previous = np.append(np.searchsorted(screened.ticks, frame_ids[0] - 1.0), high[:-1])
-    follows_jump = screened.runs[low] > screened.runs[previous]
-
-    reach = screened.timing.reach
-    rows = slice(max(low.min() - reach, 0), high.max() + reach + 1)
-    timing, ticks, runs = screened.timing.rows(rows), screened.ticks[rows], screened.runs[rows]
-    before, after = nearest_sightings(screened.faults.is_present[rows])
-    start, end = before[low - rows.start], after[high - rows.start]
-    is_known = timing.are_joined(start, end) & ~follows_jump[:, None]
-    start, end = start * is_known, end * is_known
-    is_known &= runs[start] == runs[end]
-
-    track = screened.track
-    source = rotated_planes(track.positions[rows], track.up, "+y")
-    planes = at_rows(source, start)
-    is_filled = np.zeros(len(frame_ids), bool)
-    if (start != end).any():
-        elapsed, width = frame_ids[:, None] - ticks[start], ticks[end] - ticks[start]
-        weight = np.where(start != end, elapsed / width, 0).astype(np.float32)
-        planes += (at_rows(source, end) - planes) * weight
-        is_gap = (end - start > 1) | (timing.clock[end] - timing.clock[start] >= 1.5)
-        is_filled[:] = (is_gap & is_known).any(axis=1)
-    np.copyto(planes, np.nan, where=~is_known)
-    return planes, is_filled
-
-
-_SAMPLE_FRAMES = 512
-# A pelvis that was fixed, and then saved with few digits or averaged from two hips, moves less.
-STILL_METRES = 0.001
-
-
-@dataclass(frozen=True)
-class Travel:
-    scale: np.float32
-    is_real: bool
-
-    def channels(self, pelvis: Floats) -> dict[str, Floats]:
-        """`pelvis` is (..., 3), in the person's own metres."""
-        path = pelvis * (self.scale if self.is_real else np.float32("nan"))
-        return {"travel": path, "scale": np.full(pelvis.shape[:-1], self.scale, np.float32)}
-
-
-def travel_of(track: Track, is_present: NDArray[np.bool_], metres: float) -> Travel:
-    """`metres` is the size of the track's unit."""
-    whole = np.flatnonzero(is_present.all(axis=1))
-    sample = track.positions[whole[:: len(whole) // _SAMPLE_FRAMES + 1]] * np.float32(metres)
-    pelvis = track.positions[is_present[:, 0], 0] * np.float32(metres)
-    return Travel(travel_scale(sample, track.body), track.travels and moves(pelvis))
-
-
-def travel_scale(poses: Floats, body: Body) -> np.float32:
-    """The canonical leg's length over this person's, from (n, J, 3) poses in metres."""
-    if not len(poses):
-        return np.float32(1)
-    lengths = norms(bone_vectors(poses.transpose(2, 0, 1), body))
-    a, b, c, d = row_medians(lengths.T[np.subtract(body.leg_joints, 1)])
-    legs = a + b + c + d
-    return np.float32(2 * body.leg_length) / legs if legs > 0 else np.float32(1)
-
-
-def moves(pelvis: Floats) -> bool:
-    return bool(len(pelvis)) and bool(np.ptp(pelvis, axis=0).max() > STILL_METRES)

@@ -1,28 +1,64 @@
-"""Decide which joints of which source frames can be trusted."""
+"""Decides which joints of which source frames can be trusted, and mends what has one answer."""
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, Body
+from posetok.body.rotations import dot
 from posetok.pose.geometry import (
+    Flags,
     Floats,
     at_rows,
+    body_sizes,
     bone_vectors,
     canonical_metres,
+    is_kind,
+    is_rigid,
     norms,
     rotated_planes,
     row_medians,
 )
-from posetok.pose.settings import CleanSettings
-from posetok.pose.track import Track
+from posetok.pose.settings import CleanSettings, as_share, full_score
+from posetok.pose.track import METRES_PER_UNIT, Track
+
+Rows = NDArray[np.intp]
+
+BLOCK_FRAMES = 1024
+SAMPLE_FRAMES = 512
+# Why a source frame lost joints. A frame counts under the first that applies.
+REASONS = ("kept", "nan", "zero", "confidence", "proportions", "zero_bone", "frozen", "jump")
 
 # Timestamps are often saved to the millisecond.
 TIMESTAMP_ROUNDING_SECONDS = 0.00051
 # Lets 5 frames at 29.97 fps count as 5 frames at 30.
 RATE_SLACK = 1.005
+# In body lengths. A shorter bone has no direction but that of rounding noise.
+MIN_BONE = 1e-5
+
+# A shorter repeat is more likely a video whose frames were doubled.
+MIN_FROZEN_SECONDS, MIN_FROZEN_FRAMES = 1.0, 4
+# After longer than this, there is no telling which of two stretches has its sides right.
+MAX_SWAP_SECONDS = 1.0
+# In body lengths. Joints that are closer to their twins change sides by noise alone.
+MIN_TWIN_DISTANCE = 0.04
+# The most of a crossing that may be left once the swap is undone, or that the steps around it
+# may explain, as they do when legs pass each other.
+MAX_SHARE_LEFT, MAX_SHARE_EXPLAINED = 0.5, 0.35
+
+# A joint that moves on both sides of a step is less predictable, and is forgiven this share of
+# that motion, up to a speed in body lengths a second. The cap exposes flicker between two people.
+FORGIVEN_SHARE = 0.75
+FORGIVEN_SPEED = 2.0
+# Body lengths a second by which one limb may stray further as a step gets longer than 1/30 s.
+LIMB_STRAY_SPEED = 4.0
+# When fewer joints than this show, their mean does not speak for the body.
+MIN_JOINTS_IN_MEAN = 8
+# What lasts no longer than this beside a jump is the fault itself, such as a T-pose in frame 0.
+MAX_SPIKE_SECONDS = 0.1
+# Body lengths by which the root of an animal or a robot may leap. Its limbs may do anything.
+MAX_LEAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,7 +71,7 @@ class Timing:
     def rows(self, rows: slice) -> "Timing":
         return Timing(self.clock[rows], self.fps, self.reach)
 
-    def are_joined(self, earlier: NDArray[np.intp], later: NDArray[np.intp]) -> NDArray[np.bool_]:
+    def are_joined(self, earlier: Rows, later: Rows) -> Flags:
         """Whether rows are within reach. -1 and T, which stand for no row, never are."""
         clock = np.append(self.clock, np.nan)
         is_soon = clock[later] - clock[earlier] < self.reach + 0.5
@@ -64,7 +100,7 @@ def timeline_positions(timing: Timing, resample: bool) -> NDArray[np.float64]:
     return np.where(np.abs(positions - nearest) < 1e-6, nearest, positions)
 
 
-def nearest_sightings(is_present: NDArray[np.bool_]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def nearest_sightings(is_present: Flags) -> tuple[Rows, Rows]:
     """For each row and joint, the last row at or before it that has the joint, and the next."""
     count = len(is_present)
     rows = np.arange(count)[:, None]
@@ -73,143 +109,160 @@ def nearest_sightings(is_present: NDArray[np.bool_]) -> tuple[NDArray[np.intp], 
     return before, after
 
 
-# Why a source frame lost joints. A frame counts under the first that applies.
-REASONS = (
-    *("kept", "nan", "zero", "confidence", "proportions", "zero_bone"),
-    *("frozen", "swapped", "jump"),
-)
-
-SAMPLE_FRAMES = 512
-# In body lengths. A shorter bone has no direction but that of rounding noise.
-MIN_BONE = 1e-5
-
-
 @dataclass(frozen=True)
 class Faults:
-    is_present: NDArray[np.bool_]  # (T, J)
+    is_present: Flags  # (T, J)
     reasons: NDArray[np.uint8]  # (T,) index into REASONS
     sizes: Floats  # (T,) body length in the track's units; NaN if no bone shows it
 
-    def mark(self, reason: str, is_faulty: NDArray[np.bool_]) -> None:
+    def mark(self, reason: str, is_faulty: Flags) -> None:
         """Take these joints away, and blame `reason` in frames that had lost none before."""
         if is_faulty.any():
-            self.reasons[is_faulty.any(axis=1) & (self.reasons == 0)] = REASONS.index(reason)
+            loses = (is_faulty & self.is_present).any(axis=1)
+            self.reasons[loses & (self.reasons == 0)] = REASONS.index(reason)
             self.is_present[...] &= ~is_faulty
 
-    def rows(self, rows: slice | NDArray[np.intp]) -> "Faults":
+    def rows(self, rows: slice | Rows) -> "Faults":
         return Faults(self.is_present[rows], self.reasons[rows], self.sizes[rows])
 
 
-def find_faults(track: Track, settings: CleanSettings, block_frames: int) -> Faults:
-    count = len(track.positions)
-    faults = _no_faults(track)
-    shares = _usual_bone_shares(track, settings)
-    for start in range(0, count, block_frames):
+@dataclass(frozen=True)
+class Screened:
+    track: Track  # as mended
+    timing: Timing
+    ticks: NDArray[np.float64]  # (T,) each row's place on the 30 fps timeline
+    faults: Faults
+    is_cut: Flags  # (T, J) where a joint jumps from the row before; nothing is joined across that
+    metres: float  # in one of the track's units
+    bones: Floats  # this skeleton's usual lengths, in metres
+    mended: dict[str, int]  # source frames, by their fault
+
+
+@np.errstate(all="ignore")
+def screen(track: Track, settings: CleanSettings, block_frames: int = BLOCK_FRAMES) -> Screened:
+    """Screen a track of at least one frame."""
+    body, timing = track.body, timing_of(track, settings.max_gap_frames)
+    faults, shares = _find_faults(track, settings, block_frames)
+    mended = {}
+    # A skeleton with a rest pose has no loose points to mix up.
+    if body.is_human and "rest" not in track.facts and not track.facts.get("animation"):
+        for fault, mend in (("swapped", _unswapped), ("spine", _with_sound_spine)):
+            positions, mended[fault] = mend(track, timing, faults, block_frames)
+            if mended[fault]:
+                track = replace(track, positions=positions)
+                faults, shares = _find_faults(track, settings, block_frames)
+    length = float(row_medians(faults.sizes[None])[0])
+    metres = METRES_PER_UNIT.get(track.units) or body.length / length
+    if body.is_human and not track.facts.get("animation"):
+        faults.mark("frozen", _frozen_rows(track, faults, block_frames)[:, None])
+    is_cut = _mark_jumps(track, timing, faults, settings, block_frames)
+    ticks = timeline_positions(timing, settings.resample)
+    bones = shares * np.float32(length * metres)
+    return Screened(track, timing, ticks, faults, is_cut, metres, bones, mended)
+
+
+def _find_faults(track: Track, settings: CleanSettings, block_frames: int) -> tuple[Faults, Floats]:
+    """Those that show within one frame, and this skeleton's bones in body lengths."""
+    body, faults = track.body, _no_faults(track)
+    least = as_share(settings.min_confidence) * full_score(track.confidence)
+    shares = _usual_bone_shares(track, settings, least)
+    for start in range(0, len(track), block_frames):
         rows = slice(start, start + block_frames)
         block = faults.rows(rows)
-        lengths = _mark_values(track, rows, settings, block)
+        lengths = _mark_values(track, rows, settings, least, block)
         # Each frame has its own size, because a lifter's scale follows the camera's zoom.
-        block.sizes[:] = row_medians(lengths / shares)
+        block.sizes[:] = body_sizes(lengths, shares, body)
         measured = lengths / block.sizes[:, None]
-        if settings.max_bone_error:
-            is_wrong = ~(np.abs(measured - shares) <= settings.max_bone_error) & ~np.isnan(lengths)
-            block.mark("proportions", _both_ends(is_wrong, track.body.parents))
+        if settings.max_bone_error and body.is_human:
+            is_measured = ~np.isnan(lengths) & is_rigid(body)
+            is_wrong = ~(np.abs(measured - shares) <= settings.max_bone_error) & is_measured
+            if is_wrong.any():
+                block.mark("proportions", _blamed(is_wrong, is_measured, body))
         if settings.canonical_bones:
-            is_zero = (measured < MIN_BONE) | (lengths == 0)
+            is_zero = ((measured < MIN_BONE) & body.is_human | (lengths == 0)) & is_rigid(body)
             block.mark("zero_bone", np.insert(is_zero, 0, False, axis=1))
-    return faults
+    is_unsized = ~(faults.sizes > 0)
+    faults.sizes[is_unsized] = np.nan
+    usual = row_medians(faults.sizes[None])[0]
+    faults.sizes[is_unsized] = (
+        usual if usual > 0 else body.length / METRES_PER_UNIT.get(track.units, 1)
+    )
+    return faults, shares
 
 
 def _no_faults(track: Track, rows: slice = slice(None)) -> Faults:
     shape = track.positions[rows].shape[:2]
-    return Faults(np.ones(shape, bool), np.zeros(shape[0], np.uint8), np.empty(shape[0], "f4"))
+    is_present = np.ones(shape, bool)
+    is_present[:, track.facts.get("lacks", [])] = False
+    return Faults(is_present, np.zeros(shape[0], np.uint8), np.empty(shape[0], np.float32))
 
 
-def _mark_values(track: Track, rows: slice, settings: CleanSettings, faults: Faults) -> Floats:
+def _mark_values(
+    track: Track, rows: slice, settings: CleanSettings, least_confidence: float, faults: Faults
+) -> Floats:
     """Mark the joints without a usable value, and return the lengths of the remaining bones."""
     planes = rotated_planes(track.positions[rows], track.up, "+y")
     faults.mark("nan", np.logical_not(np.isfinite(planes).all(axis=0)))
-    if settings.drop_zero_frames:
-        is_zero = (planes == 0).all(axis=0)
-        # Many tools centre on the pelvis, so a zero there means nothing by itself.
-        is_zero[:, 0] = is_zero.all(axis=1)
+    if settings.drop_zero_frames and (is_zero := (planes == 0).all(axis=0)).any():
+        # Trackers write zeros for what they miss. But many centre on the root, and a rig may well
+        # have a joint at the origin.
+        exempt = slice(1 if track.body.is_human and not track.facts.get("animation") else None)
+        is_zero[:, exempt] = (is_zero | ~faults.is_present).all(axis=1, keepdims=True)
         faults.mark("zero", is_zero)
-    if track.confidence is not None and settings.min_confidence:
-        faults.mark("confidence", ~(track.confidence[rows] >= np.float32(settings.min_confidence)))
+    if track.confidence is not None and least_confidence:
+        faults.mark("confidence", ~(track.confidence[rows] >= np.float32(least_confidence)))
     np.copyto(planes, np.nan, where=~faults.is_present)
     return norms(bone_vectors(planes, track.body))
 
 
-def _usual_bone_shares(track: Track, settings: CleanSettings) -> Floats:
+def _usual_bone_shares(track: Track, settings: CleanSettings, least_confidence: float) -> Floats:
     """This skeleton's bones in body lengths: tools differ in where they put a joint."""
     canonical = canonical_metres(track.body) / track.body.length
-    rows = slice(None, None, len(track.positions) // SAMPLE_FRAMES + 1)
-    lengths = _mark_values(track, rows, settings, _no_faults(track, rows))
-    shares = row_medians((lengths / row_medians(lengths / canonical)[:, None]).T)
+    rows = slice(None, None, len(track) // SAMPLE_FRAMES + 1)
+    lengths = _mark_values(track, rows, settings, least_confidence, _no_faults(track, rows))
+    shares = row_medians((lengths / body_sizes(lengths, canonical, track.body)[:, None]).T)
     shares = np.where(shares > 0, shares, canonical)
     # A track that is wrong throughout must not set its own standard.
     leeway = settings.max_bone_error or np.inf
     return shares.clip(canonical - leeway, canonical + leeway)
 
 
-def _both_ends(is_wrong: NDArray[np.bool_], parents: tuple[int, ...]) -> NDArray[np.bool_]:
-    joints = np.zeros((len(is_wrong), len(parents)), bool)
-    rows, bones = np.nonzero(is_wrong)
-    joints[rows, bones + 1] = joints[rows, np.take(parents, bones + 1)] = True
-    return joints
+def _blamed(is_wrong: Flags, is_measured: Flags, body: Body) -> Flags:
+    """A joint with two wrong bones is out of place. For a lone wrong bone, its outer end is."""
+    inner = np.insert(is_wrong, 0, False, axis=1)
+    counts = inner.astype(np.int16)
+    for bone, parent in enumerate(body.parents[1:]):
+        counts[:, parent] += is_wrong[:, bone]
+    is_displaced = counts > 1
+    blamed = is_displaced | (inner & ~is_displaced[:, body.parents])
+    is_no_body = 3 * is_wrong.sum(axis=1) > np.maximum(is_measured.sum(axis=1), 6)
+    return np.asarray(blamed | is_no_body[:, None])
 
 
-# A shorter repeat is more likely a video whose frames were doubled.
-MIN_FROZEN_SECONDS, MIN_FROZEN_FRAMES = 1.0, 4
-# After longer than this, there is no telling which of two stretches has its sides right.
-MAX_SWAP_SECONDS = 1.0
-# In body lengths. Joints that are closer to their twins change sides by noise alone.
-MIN_TWIN_DISTANCE = 0.04
-# The most of a crossing that may be left once the swap is undone, or that the steps around it
-# may explain, as they do when legs pass each other.
-MAX_SHARE_LEFT, MAX_SHARE_EXPLAINED = 0.5, 0.35
-
-_DESCRIPTIONS = {
-    "frozen": "repeat the pose before them exactly, for a second or more",
-    "swapped": "have left and right limbs swapped",
-}
-
-
-@dataclass(frozen=True)
-class Slip:
-    reason: str  # one of REASONS
-    rows: NDArray[np.bool_]  # (T,)
-    is_dropped: bool
-
-    def warning(self, timing: Timing) -> str:
-        seconds = timing.clock[self.rows.argmax()] / timing.fps
-        fate = "They are dropped"
-        if not self.is_dropped:
-            fate = f"To drop them, give --set clean.drop_{self.reason}=true"
-        return (
-            f"{self.rows.sum():,} of {len(self.rows):,} frames {_DESCRIPTIONS[self.reason]}, "
-            f"the first at {seconds:.2f} s. {fate}"
-        )
+def _with_sound_spine(
+    track: Track, timing: Timing, faults: Faults, block_frames: int
+) -> tuple[Floats, int]:
+    """A joint of the back that is mostly junk is put on the line, as for a file that lacks it."""
+    body, positions, has = track.body, track.positions, faults.is_present
+    carrying = body.line(body.heading[-1][0]) if body.heading else (0,)
+    *_, chest = back = [joint for joint in carrying if not body.sides[joint]]
+    if has[:, back].all():
+        return positions, 0
+    has_ends = has[:, 0] & has[:, chest]
+    is_sound = [2 * (has[:, joint] & has_ends).sum() >= has_ends.sum() for joint in back]
+    if all(is_sound):
+        return positions, 0
+    positions, heights = positions.copy(), np.cumsum([body.lengths[joint] for joint in back])
+    sound = np.flatnonzero(is_sound)
+    for at in np.flatnonzero(np.logical_not(is_sound)):
+        below, above = sound[sound < at][-1], sound[sound > at][0]
+        share = np.float32((heights[at] - heights[below]) / (heights[above] - heights[below]))
+        ends = positions[:, back[below]], positions[:, back[above]]
+        positions[:, back[at]] = ends[0] * (1 - share) + ends[1] * share
+    return positions, len(positions)
 
 
-def find_slips(
-    track: Track, timing: Timing, faults: Faults, settings: CleanSettings, block_frames: int
-) -> list[Slip]:
-    """The kinds of slip that the track has. Those that the settings drop are marked as faults."""
-    frozen = _frozen_rows(track, faults, block_frames)
-    if settings.drop_frozen:
-        faults.mark("frozen", frozen[:, None])
-    swapped = _swapped_rows(track, timing, faults.sizes, block_frames)
-    if settings.drop_swapped:
-        faults.mark("swapped", swapped[:, _limbs(track.body)])
-    slips = (
-        Slip("frozen", frozen, settings.drop_frozen),
-        Slip("swapped", swapped[:, 1] | swapped[:, 2], settings.drop_swapped),
-    )
-    return [slip for slip in slips if slip.rows.any()]
-
-
-def _frozen_rows(track: Track, faults: Faults, block_frames: int) -> NDArray[np.bool_]:
+def _frozen_rows(track: Track, faults: Faults, block_frames: int) -> Flags:
     """(T,) true for the repeats of a pose, but not for its first showing."""
     count = len(track.positions)
     repeats = np.zeros(count, bool)
@@ -221,7 +274,7 @@ def _frozen_rows(track: Track, faults: Faults, block_frames: int) -> NDArray[np.
             is_same = ((old == new) | (np.isnan(old) & np.isnan(new))).all(axis=(1, 2))
             repeats[start + rows] = is_same & faults.is_present[start + rows].any(axis=1)
     frozen = np.zeros(count, bool)
-    if repeats.any():
+    if repeats.any() and not repeats[1:].all():  # what never moved is a pose, and did not freeze
         runs = np.flatnonzero(np.diff(repeats, prepend=False, append=False)).reshape(-1, 2)
         shortest = max(round(MIN_FROZEN_SECONDS * track.fps), MIN_FROZEN_FRAMES)
         for start, stop in runs[runs[:, 1] - runs[:, 0] >= shortest]:
@@ -229,45 +282,47 @@ def _frozen_rows(track: Track, faults: Faults, block_frames: int) -> NDArray[np.
     return frozen
 
 
-@cache
-def _limbs(body: Body) -> NDArray[np.intp]:
-    """For each joint: 0 in the middle of the body, 1 in a leg, 2 in an arm."""
-    limbs = [0]
-    for joint, parent in list(enumerate(body.parents))[1:]:
-        limbs.append(0 if body.mirror[joint] == joint else limbs[parent] or (2 if parent else 1))
-    return np.array(limbs)
-
-
-def _swapped_rows(
-    track: Track, timing: Timing, sizes: Floats, block_frames: int
-) -> NDArray[np.bool_]:
-    """(T, 3) by limb: true from where its joints change sides until they change back."""
-    count, mirror = len(track.positions), track.body.mirror
-    one_side = [joint for joint, twin in enumerate(mirror) if joint < twin]
-    limbs, twins = _limbs(track.body)[one_side], np.take(mirror, one_side)
-    crosses = np.zeros((count, 3), bool)
-    for start in range(1, count, block_frames):
+def _unswapped(
+    track: Track, timing: Timing, faults: Faults, block_frames: int
+) -> tuple[Floats, int]:
+    """The positions with limbs that change sides for a while changed back, and for how long."""
+    body, positions = track.body, track.positions
+    lefts = np.flatnonzero((np.array(body.sides) > 0) & ~is_kind(body, "finger"))
+    rights = np.take(body.mirror, lefts)
+    # A limb is known by its first joint that has a side.
+    limbs = np.array([next(j for j in body.line(left) if body.sides[j]) for left in lefts], int)
+    crosses: dict[int, set[int]] = {}
+    for start in range(1, len(track), block_frames):
         first = max(start - 2, 0)
-        block = track.positions[first : start + block_frames + 1]
-        apart = block.take(one_side, axis=1) - block.take(twins, axis=1)
-        rows, pairs = _crossings(apart, sizes[first : first + len(block)])
-        is_own = (start <= first + rows) & (first + rows < start + block_frames)
-        crosses[first + rows[is_own], limbs[pairs[is_own]]] = True
-    swapped = np.zeros((count, 3), bool)
-    for limb in (1, 2):
-        since = None
-        for row in np.flatnonzero(crosses[:, limb]):
+        block = positions[first : start + block_frames + 1]
+        apart = block.take(lefts, axis=1) - block.take(rights, axis=1)
+        rows, pairs = _crossings(apart, faults.sizes[first : first + len(block)])
+        for row, limb in zip((first + rows).tolist(), limbs[pairs].tolist(), strict=True):
+            if start <= row < start + block_frames:
+                crosses.setdefault(limb, set()).add(row)
+
+    is_swapped = np.zeros(len(track), bool)
+    for limb, crossing_rows in crosses.items():
+        joints = np.array(body.below(limb))
+        twins, since = np.take(body.mirror, joints), None
+        for row in sorted(crossing_rows):
             frames = np.inf if since is None else timing.clock[row] - timing.clock[since]
-            if frames < MAX_SWAP_SECONDS * timing.fps + 0.5:
-                swapped[since:row, limb], since = True, None
-            else:
+            if since is None or frames >= MAX_SWAP_SECONDS * timing.fps + 0.5:
                 since = row
-    return swapped
+                continue
+            edges = track.positions[[since - 1, since, row - 1, row]]
+            a, b, c, d = edges[:, joints] - edges[:, twins]
+            flips = np.nan_to_num(dot(a, b)) + np.nan_to_num(dot(c, d)) < 0
+            both = np.append(joints[flips], twins[flips])
+            positions = positions if is_swapped.any() else positions.copy()
+            positions[since:row, both] = track.positions[since:row, np.take(body.mirror, both)]
+            is_swapped[since:row], since = True, None
+    return positions, int(is_swapped.sum())
 
 
-def _crossings(apart: Floats, sizes: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _crossings(apart: Floats, sizes: Floats) -> tuple[Rows, Rows]:
     """The rows and pairs at which (n, pairs, 3) vectors from joints to their twins flip over."""
-    rows, pairs = np.nonzero(_dot(apart[1:], apart[:-1]) < 0)
+    rows, pairs = np.nonzero(dot(apart[1:], apart[:-1]) < 0)
     rows += 1
     if not len(rows):
         return rows, pairs
@@ -275,72 +330,99 @@ def _crossings(apart: Floats, sizes: Floats) -> tuple[NDArray[np.intp], NDArray[
         apart[np.clip(rows + offset, 0, len(apart) - 1), pairs] for offset in (-2, -1, 0, 1)
     )
     step, least = new - old, 2 * MIN_TWIN_DISTANCE * sizes[rows]
-    square = _dot(step, step)
-    explained = np.fmax(_dot(old - earlier, step), _dot(later - new, step))
+    square = dot(step, step)
+    explained = np.fmax(dot(old - earlier, step), dot(later - new, step))
     is_crossing = (
         (square > least * least)
-        & (_dot(new + old, new + old) < MAX_SHARE_LEFT * MAX_SHARE_LEFT * square)
+        & (dot(new + old, new + old) < MAX_SHARE_LEFT * MAX_SHARE_LEFT * square)
         & ~(explained > MAX_SHARE_EXPLAINED * square)
     )
     return rows[is_crossing], pairs[is_crossing]
 
 
-def _dot(a: Floats, b: Floats) -> Floats:
-    product = a * b
-    return product[..., 0] + product[..., 1] + product[..., 2]
-
-
-# A joint that moves on both sides of a step is less predictable, and is forgiven this share of
-# that motion, up to a speed in body lengths a second. The cap exposes flicker between two people.
-FORGIVEN_SHARE = 0.75
-FORGIVEN_SPEED = 2.0
-# Body lengths a second by which one limb may stray further as a step gets longer than 1/30 s.
-LIMB_STRAY_SPEED = 4.0
-# When fewer joints than this show, their mean does not speak for the body.
-MIN_JOINTS_IN_MEAN = 8
-
-
-def find_jumps(
+def _mark_jumps(
     track: Track, timing: Timing, faults: Faults, settings: CleanSettings, block_frames: int
-) -> NDArray[np.bool_]:
-    """(T,) true where a jump lies between a row and the one before."""
+) -> Flags:
+    """Take away spikes, and the first frame after every other jump. Returns the jumps left."""
+    is_cut = _find_jumps(track, timing, faults, settings, block_frames, np.arange(len(track)))
+    if not is_cut.any():
+        return is_cut
+    is_spike = _spikes(is_cut, faults.is_present, timing)
+    if is_spike.any():
+        # Without a spike, the motion around it may well be whole.
+        faults.mark("jump", is_spike)
+        reach = 2 * timing.reach + int(timing.fps / FPS) + 1
+        near, around = (_rows_near(is_spike.any(axis=1), each) for each in (reach, 3 * reach))
+        again = _find_jumps(track, timing, faults, settings, block_frames, around)
+        is_cut[near] = again[np.searchsorted(around, near)]
+    faults.mark("jump", is_cut)
+    return is_cut
 
-    def scan(rows: NDArray[np.intp], frames_a_row: int, reach: int) -> NDArray[np.bool_]:
-        is_jump = np.zeros(len(rows), bool)
-        margin = 2 * reach + 1
+
+def _rows_near(is_marked: Flags, reach: int) -> Rows:
+    before, after = nearest_sightings(is_marked[:, None])
+    rows, marked = np.arange(len(is_marked)), np.flatnonzero(is_marked)
+    follows = (rows >= marked[0]) & (rows - before[:, 0] <= reach)
+    return np.flatnonzero(follows | (rows <= marked[-1]) & (after[:, 0] - rows <= reach))
+
+
+def _spikes(is_cut: Flags, is_present: Flags, timing: Timing) -> Flags:
+    """Each joint's short stretches that have a jump on one side, and no motion on the other."""
+    is_spike = np.zeros_like(is_cut)
+    for joint in np.flatnonzero(is_cut.any(axis=0) & is_present.any(axis=0)):
+        rows = np.flatnonzero(is_present[:, joint])
+        jumps = np.diff(np.cumsum(is_cut[:, joint])[rows]) > 0
+        is_joined = timing.are_joined(rows[:-1], rows[1:])
+        breaks = np.flatnonzero(jumps | ~is_joined)
+        first, last = np.append(0, breaks + 1), np.append(breaks, len(rows) - 1)
+        at_jump = np.pad((jumps & is_joined)[breaks], 1)
+        frames = timing.clock[rows[last]] - timing.clock[rows[first]]
+        is_short = frames < MAX_SPIKE_SECONDS * timing.fps - 0.5
+        is_spike[rows, joint] = np.repeat(is_short & (at_jump[:-1] | at_jump[1:]), last - first + 1)
+    return is_spike
+
+
+def _find_jumps(
+    track: Track,
+    timing: Timing,
+    faults: Faults,
+    settings: CleanSettings,
+    block_frames: int,
+    rows: Rows,
+) -> Flags:
+    """(rows, J) true where a joint jumps between a row and the one before."""
+
+    def scan(rows: Rows, frames_a_row: int, reach: int) -> Flags:
+        is_jump = np.zeros((len(rows), len(track.body.joints)), bool)
+        margin = 3 * reach + 1
         for start in range(0, len(rows), block_frames):
             first = max(start - margin, 0)
             near = rows[first : start + block_frames + margin]
-            found = _jumps(
-                rotated_planes(track.positions[near], track.up, "+y"),
-                Timing(timing.clock[near] / frames_a_row, timing.fps / frames_a_row, reach),
-                faults.rows(near),
-                settings,
-            )
+            planes = rotated_planes(track.positions[near], track.up, "+y")
+            clock = Timing(timing.clock[near] / frames_a_row, timing.fps / frames_a_row, reach)
+            found = _jumps(planes, clock, faults.rows(near), settings, track.body)
             is_jump[start : start + block_frames] = found[start - first :][:block_frames]
         return is_jump
 
-    every_row = np.arange(len(track.positions))
     frames_a_row = int(timing.fps / FPS * RATE_SLACK)
     if frames_a_row < 2:
-        return scan(every_row, 1, timing.reach)
-    # Fast captures are also judged at about 30 fps, where noise does not drown out velocity.
-    is_jump = scan(every_row, 1, min(frames_a_row, timing.reach))
-    rows = _fullest_rows(timing.clock // frames_a_row, faults.is_present)
-    coarse = scan(rows, frames_a_row, timing.reach // frames_a_row + 2)
-    is_jump[rows[0] + 1 : rows[-1] + 1] |= np.repeat(coarse[1:], np.diff(rows))
+        return scan(rows, 1, timing.reach)
+    # Fast captures are also judged at about 30 fps, where noise does not drown out velocity:
+    # by the first row that has the most joints, of each group of rows.
+    is_jump = scan(rows, 1, min(frames_a_row, timing.reach))
+    groups = timing.clock[rows] // frames_a_row
+    order = np.lexsort((-faults.is_present[rows].sum(axis=1, dtype=np.int16), groups))
+    chosen = order[np.flatnonzero(np.diff(groups, prepend=-1))]
+    coarse = scan(rows[chosen], frames_a_row, timing.reach // frames_a_row + 2)
+    for step in np.flatnonzero(coarse[1:].any(axis=1)):
+        within = is_jump[chosen[step] + 1 : chosen[step + 1] + 1]
+        within |= coarse[step + 1] & ~within.any(axis=0)
     return is_jump
 
 
-def _fullest_rows(groups: NDArray[np.floating], is_present: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Of each group of rows, the first with the most joints."""
-    order = np.lexsort((-is_present.sum(axis=1, dtype=np.int8), groups))
-    return order[np.flatnonzero(np.diff(groups, prepend=-1))]
-
-
 def _jumps(
-    planes: Floats, timing: Timing, faults: Faults, settings: CleanSettings
-) -> NDArray[np.bool_]:
+    planes: Floats, timing: Timing, faults: Faults, settings: CleanSettings, body: Body
+) -> Flags:
     # Step t of a joint leads from its last sighting before row t to its first one from t on.
     before, after = nearest_sightings(faults.is_present)
     start, end = np.roll(before, 1, axis=0), after
@@ -364,46 +446,32 @@ def _jumps(
     distance = norms(move) / size
     surprise = np.minimum(distance, norms(move - (earlier + later) * (seconds / 2)) / size)
     ongoing = np.minimum(norms(earlier), norms(later)) * seconds / size
-    excess = np.fmax(surprise - np.minimum(FORGIVEN_SHARE * ongoing, FORGIVEN_SPEED * span), 0)
+    forgiven = np.minimum(FORGIVEN_SHARE * ongoing, FORGIVEN_SPEED * span)
+    most = (settings.max_joint_jump or np.inf) + LIMB_STRAY_SPEED * (span - 1 / FPS)
 
-    is_jump = np.zeros(start.shape, bool)
-    if settings.max_speed:
-        is_jump |= distance > settings.max_speed * span
-    if settings.max_joint_jump:
-        is_jump |= excess > settings.max_joint_jump + LIMB_STRAY_SPEED * (span - 1 / FPS)
-    if settings.max_resize:
-        is_jump |= np.abs(end_size - start_size) > settings.max_resize * size
-    if settings.max_jump:
-        joints = np.maximum(is_step.sum(axis=1), MIN_JOINTS_IN_MEAN)
-        is_jump[:, 0] |= sum(excess.T) > settings.max_jump * joints
-    return np.asarray(is_jump.any(axis=1))
+    def judged(surprise: Floats) -> Flags:
+        excess = np.fmax(surprise - forgiven, 0)
+        if not body.is_human:
+            return np.repeat((excess[:, :1] > MAX_LEAP) & bool(settings.max_jump), len(most.T), 1)
+        is_jump = (excess > most) | (distance > (settings.max_speed or np.inf) * span)
+        is_resized = np.abs(end_size - start_size) > (settings.max_resize or np.inf) * size
+        # One wild joint does not speak for the body, and nor do thirty fingers.
+        counted = ~is_kind(body, "finger")
+        joints = np.maximum(is_step[:, counted].sum(axis=1), MIN_JOINTS_IN_MEAN)
+        total = sum(np.minimum(excess, most).T[counted])
+        is_whole = (total > (settings.max_jump or np.inf) * joints) | is_resized.any(axis=1)
+        return np.asarray(is_jump | is_whole[:, None])
 
-
-BLOCK_FRAMES = 1024
-
-
-@dataclass(frozen=True)
-class Screened:
-    track: Track
-    timing: Timing
-    ticks: NDArray[np.float64]  # (T,) each row's place on the 30 fps timeline
-    faults: Faults
-    runs: NDArray[np.int32]  # (T,) jumps so far; rows of different runs are never joined
-    body_length: float  # the median, in the track's units
-    slips: list[Slip]
-
-
-@np.errstate(all="ignore")
-def screen(track: Track, settings: CleanSettings, block_frames: int = BLOCK_FRAMES) -> Screened:
-    """Screen a track of at least one frame."""
-    timing = timing_of(track, settings.max_gap_frames)
-    faults = find_faults(track, settings, block_frames)
-    is_unsized = ~(faults.sizes > 0)
-    faults.sizes[is_unsized] = np.nan
-    faults.sizes[is_unsized] = body_length = row_medians(faults.sizes[None])[0]
-    slips = find_slips(track, timing, faults, settings, block_frames)
-    is_jump = find_jumps(track, timing, faults, settings, block_frames)
-    faults.mark("jump", is_jump[:, None])
-    ticks = timeline_positions(timing, settings.resample)
-    runs = np.cumsum(is_jump, dtype=np.int32)
-    return Screened(track, timing, ticks, faults, runs, float(body_length), slips)
+    if not (is_jump := judged(surprise)).any():
+        return is_jump
+    # A fall ends at once, and a leap starts so: then the step is a part of one steady motion.
+    for side, beyond, row in ((earlier, start[None], start), (later, end[None] + 1, end + 1)):
+        last = len(start) - 1
+        further = at_rows(beyond, np.minimum(row, last))[0]
+        has_two = at_rows(has_step, row)[0] & at_rows(has_step, further)[0]
+        stride, change = side * seconds, (side - at_rows(velocity, further)) * seconds
+        share = np.clip(sum(move * stride) / sum(stride * stride), 0, 1)
+        left = (norms(move - share * stride) + norms(change)) / size
+        is_carried = has_two[:, :1] & (left[:, :1] < surprise[:, :1] / 2)
+        surprise = np.where(has_two & is_carried, np.fmin(surprise, left), surprise)
+    return judged(surprise)

@@ -36,11 +36,14 @@ Channels = Mapping[str, NDArray[np.float32]]
 # What holds for a whole track, as JSON's values. Names that are not listed pass through.
 #   source     the kind of file
 #   animation  true if a pose may be held on purpose, as in BVH, glTF and FBX files
+#   smooth     true if it was captured or filtered, and needs no more smoothing
 #   origin     what was subtracted from every position, in the units and axes of the positions
 #   rest       (J, 3) the source's rest pose, in the file's own units and axes
 #   lacks      the indices of the joints that this kind of source never has, such as fingers
 # Cleaning adds:
 #   up, units, fps  the source's
+#   metres     in one of the source's units
+#   first_frame  where the 30 fps timeline starts, unless at 0
 #   frames     where the 30 fps timeline ends: the last frame's id plus 1
 #   clean_up   the up axis of the clean poses, unless it is +y
 Facts = Mapping[str, Any]
@@ -198,7 +201,7 @@ def _rows(channels: Channels, rows: Any) -> Channels:
 
 
 def _joined(blocks: list[Frames] | list[Windows]) -> tuple[NDArray[np.float32], Channels]:
-    """The blocks' poses and channels. In a block that lacks it, a channel is NaN, and all is seen."""
+    """The blocks' poses and channels. Where a block lacks one it is NaN, but `seen` is 1."""
     shapes = {name: each.shape[1:] for block in blocks for name, each in block.channels.items()}
     channels = {}
     for name, shape in shapes.items():

@@ -8,20 +8,45 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.body import Body
+from posetok.body.body import FPS, Body
+from posetok.body.retarget import retargeted
+from posetok.body.rotations import norm
 from posetok.errors import DataError
-from posetok.pose.cleaning import Travel, clean_track, moves, travel_scale
-from posetok.pose.geometry import Floats, rotated_planes, with_canonical_bones
-from posetok.pose.settings import CleanSettings, WindowSettings
-from posetok.pose.track import Axis, Frames, Tally, Track, Windows
+from posetok.pose.cleaning import clean_track
+from posetok.pose.geometry import (
+    Flags,
+    Floats,
+    as_planes,
+    bone_vectors,
+    canonical_metres,
+    is_kind,
+    moves,
+    norms,
+    travel_scale,
+    turned,
+    turned_rotations,
+    with_bones,
+    with_canonical_bones,
+)
+from posetok.pose.posture import check_up
+from posetok.pose.settings import CleanSettings, WindowSettings, as_share
+from posetok.pose.skeleton import bridge, conformed
+from posetok.pose.track import Axis, Frames, Tally, Track, TrackId, Windows
+
+# Part of the recipe: raise it whenever the output changes.
+WINDOW_VERSION = 1
+
+BATCH_FRAMES = 8192
+# Room for poses that were saved with few digits. The searches allow for what it lets through.
+SLACK_MM = 1.0
 
 
 class Holds(NamedTuple):
     """What a codec's tokens can hold."""
 
     canonical_bones: bool = False  # directions alone, so it needs canonical bones about the root
-    travel: bool = False  # a path, so its windows lie end to end, +y up, on the body's rest pose
-    unseen: bool = False
+    travel: bool = False  # a path, so its windows lie end to end, +y up
+    unseen: bool = False  # such a codec also gets every source on the body's own rest pose
     rotations: bool = False
 
 
@@ -36,44 +61,31 @@ class Preparation:
     # What the user says of frames or windows that another program wrote.
     up: Axis = "+y"
     travels: bool = True
+    checks: bool = True
 
 
 def codec_windows(
     items: Iterable[Track | Frames | Windows], preparation: Preparation, tally: Tally
 ) -> Iterator[Windows]:
     """One input's items, which are all of one kind, as the codec takes them."""
-    rest: Iterator[Any] = iter(items)
-    if (first := next(rest, None)) is None:
-        return
-    kind, rest = type(first), chain([first], rest)
-    del first
-    body, holds, clean = preparation.body, preparation.holds, preparation.clean
-    is_stored = not issubclass(kind, Track)
-    if not is_stored:
-        clean = clean.model_copy(update={"travel": holds.travel and clean.travel is not False})
-        rest = stage_frames(rest, clean, tally)
-    if kind is not Windows:
-        rest = stage_windows(rest, body, preparation.window, tally)
-    if is_stored and holds.travel:
-        travels = preparation.travels and clean.travel is not False
-        rest = with_travel(rest, body, preparation.up, travels, tally)
-    if is_stored and holds.canonical_bones:
-        rest = made_canonical(rest, body, clean, tally)
-    for batch in rest:
-        if holds.canonical_bones:
-            require_canonical(batch.poses, body, "chosen")
-        yield batch
+    for kind, run in groupby(items, type):
+        stream: Iterator[Any] = run
+        if issubclass(kind, Track):
+            stream = _cleaned(stream, preparation, tally)
+        if kind is not Windows:
+            stream = stage_windows(stream, preparation.body, preparation.window, tally)
+        for _, video in groupby(stream, lambda batch: batch.video_id):
+            yield from _prepared(video, preparation, tally, not issubclass(kind, Track))
 
 
 def stage_frames(
     tracks: Iterable[Track], settings: CleanSettings, tally: Tally
 ) -> Iterator[Frames]:
     """What `posetok clean` stores: all that any codec may need."""
-    if settings.travel is None:
-        settings = settings.model_copy(update={"travel": True})
     for track in tracks:
-        yield from clean_track(track, settings, tally, with_source=True)
+        frames = clean_track(track, settings, tally)
         del track  # before the next one is loaded
+        yield from frames if settings.travel is False else _counting_travel(frames, tally)
 
 
 def stage_windows(
@@ -84,199 +96,288 @@ def stage_windows(
         yield from cut_windows(blocks, settings, tally)
 
 
-# Part of the recipe: raise it whenever the output changes.
-WINDOW_VERSION = 1
-
-BATCH_FRAMES = 8192
+def _cleaned(tracks: Iterable[Track], preparation: Preparation, tally: Tally) -> Iterator[Frames]:
+    for track in tracks:
+        if not (preparation.holds.rotations or is_kind(track.body, "hinge").any()):
+            track = replace(track, channels=_without(track.channels, "rotations"))
+        yield from clean_track(track, preparation.clean, tally)
+        del track
 
 
 def cut_windows(
     blocks: Iterable[Frames], settings: WindowSettings, tally: Tally
 ) -> Iterator[Windows]:
-    """One video's windows, the same however its frames are split into blocks."""
-    length, stride = settings.frames, settings.stride or settings.frames
-    batch = BATCH_FRAMES // length
-    tail: Frames | None = None
-    first_id = whole = absent = 0
-    for block in blocks:
-        if not len(block.frame_ids):
-            continue
-        if tail is None:
-            first_id = int(block.frame_ids[0])
-        else:
-            block = Frames.joined([tail, block])
-        rows = _whole_window_rows(block, length, stride)
-        is_absent = _is_absent(block, rows, settings)
-        whole, absent = whole + len(rows), absent + int(is_absent.sum())
-        rows = rows[~is_absent]
-        for at in range(0, len(rows), batch):
-            starts = rows[at : at + batch]
-            cut = block.rows(starts[:, None] + np.arange(length))
-            channels = {name: each for name, each in cut.channels.items() if name != "presence"}
-            yield Windows(block.video_id, block.frame_ids[starts], cut.poses, channels, block.facts)
-        tail = block.rows(slice(1 - length, None))
+    """One video's windows in which anything is seen, however its frames are split into blocks.
 
-    if tail is not None:
-        starts_on_timeline = window_starts(first_id, int(tail.frame_ids[-1]), settings)
-        for reason, count in (("missing", len(starts_on_timeline) - whole), ("absent", absent)):
-            tally.lose(tail.video_id, f"windows.dropped.{reason}", count)
+    Frames that the video lacks are NaN. Windows that do not lie end to end must be whole.
+    """
+    held: Frames | None = None
+    first_id = last_id = found = absent = 0
+    for block in chain((each for each in blocks if len(each.frame_ids)), [None]):
+        if block and held:
+            held = Frames.joined([held, block])
+        elif block:
+            held, first_id = block, int(block.frame_ids[0])
+        if held is None:
+            return
+        stride, ids = settings.stride or settings.frames, held.frame_ids
+        last_id = int(block.frame_ids[-1]) if block else last_id
+        starts = np.unique(ids - ids % stride)
+        starts = starts[starts <= last_id - (settings.frames - 1) * bool(block)]
+        for at in range(0, len(starts), batch := BATCH_FRAMES // settings.frames):
+            windows = _cut(held, starts[at : at + batch], settings.frames)
+            is_seen = ~np.isnan(windows.poses[..., 0])
+            is_found = is_seen.all(axis=(1, 2))
+            if stride == settings.frames:
+                is_found = is_seen.any(axis=(1, 2))
+            is_absent = is_found & _is_absent(windows, np.asarray(is_seen.any(axis=2)), settings)
+            within = window_starts(first_id, last_id, settings)
+            is_within = (windows.window_ids >= within.start) & (windows.window_ids < within.stop)
+            found, absent = found + int((is_found & is_within).sum()), absent + int(is_absent.sum())
+            windows = replace(windows, channels=_without(windows.channels, "presence"))
+            yield from _kept(windows, is_found & ~is_absent)
+        if len(starts):
+            held = held.rows(slice(np.searchsorted(ids, starts[-1] + stride), None))
+    assert held
+    missing = len(window_starts(first_id, last_id, settings)) - found
+    tally.lose(held.video_id, "windows.dropped.missing", missing)
+    tally.lose(held.video_id, "windows.dropped.absent", absent)
 
 
 def window_starts(first_id: int, last_id: int, settings: WindowSettings) -> range:
-    """Where windows would start if no frame from `first_id` to `last_id` were missing."""
+    """Where whole windows would start if no frame from `first_id` to `last_id` were missing."""
     stride = settings.stride or settings.frames
     return range(first_id + -first_id % stride, last_id - settings.frames + 2, stride)
 
 
-def _whole_window_rows(block: Frames, length: int, stride: int) -> NDArray[np.intp]:
-    ids = block.frame_ids
-    rows = np.flatnonzero(ids[: max(len(ids) - length + 1, 0)] % stride == 0)
-    is_broken = np.logical_not(np.isfinite(block.poses).all(axis=(1, 2)))
-    is_gapless = ids[rows + length - 1] - ids[rows] == length - 1
-    return rows[is_gapless & (_count_in_windows(is_broken, rows, length) == 0)]
+def _cut(block: Frames, starts: NDArray[np.int64], length: int) -> Windows:
+    wanted = starts[:, None] + np.arange(length)
+    rows = np.minimum(np.searchsorted(block.frame_ids, wanted), len(block.frame_ids) - 1)
+    cut = block.rows(rows)
+    if (is_lacking := cut.frame_ids != wanted).any():
+        for values in (cut.poses, *_without(cut.channels, "scale").values()):
+            values[is_lacking] = np.nan
+    return Windows(block.video_id, starts, cut.poses, cut.channels, block.facts)
 
 
-def _is_absent(
-    block: Frames, rows: NDArray[np.intp], settings: WindowSettings
-) -> NDArray[np.bool_]:
-    if "presence" not in block.channels or not settings.min_presence:
-        return np.zeros(len(rows), bool)
+def _is_absent(windows: Windows, has_pose: Flags, settings: WindowSettings) -> Flags:
+    if "presence" not in windows.channels or not settings.min_presence:
+        return np.zeros(len(has_pose), bool)
     # Written this way round, a frame without a score (NaN) is absent.
-    is_low = ~(block.channels["presence"] >= np.float32(settings.min_presence))
-    share = _count_in_windows(is_low, rows, settings.frames) / settings.frames
-    return share >= settings.absent_share
+    is_low = ~(windows.channels["presence"] >= np.float32(as_share(settings.min_presence)))
+    shares = (is_low & has_pose).sum(axis=1) / np.maximum(has_pose.sum(axis=1), 1)
+    return np.asarray(shares >= settings.absent_share)
 
 
-def _count_in_windows(
-    flags: NDArray[np.bool_], rows: NDArray[np.intp], length: int
-) -> NDArray[np.int64]:
-    before = np.concatenate([[0], np.cumsum(flags)])
-    return before[rows + length] - before[rows]
+def _without(channels: Any, *names: str) -> dict[str, Floats]:
+    return {name: values for name, values in channels.items() if name not in names}
 
 
-# Room for poses that were saved with few digits. The searches allow for what it lets through.
-SLACK_MM = 1.0
+def _kept(batch: Windows, is_kept: Any) -> Iterator[Windows]:
+    if is_kept.any():
+        yield batch if is_kept.all() else batch.rows(is_kept)
+
+
+def _prepared(
+    video: Iterator[Windows], preparation: Preparation, tally: Tally, is_stored: bool
+) -> Iterator[Windows]:
+    body, holds, clean = preparation.body, preparation.holds, preparation.clean
+    first = next(video)
+    facts, is_cleaned = first.facts, "travel" in first.channels or "frames" in first.facts
+    unwanted = () if holds.rotations else ("rotations",)
+    video = (
+        replace(batch, channels=_without(batch.channels, *unwanted), facts=facts)
+        for batch in chain([first], video)
+    )
+    if holds.travel:
+        video = _upright(video, facts.get("clean_up", "+y") if is_cleaned else preparation.up)
+    video = _with_bridges(video, body, tally) if holds.unseen else _only_whole(video, tally)
+    if holds.travel:
+        if clean.travel is False or (is_stored and not preparation.travels):
+            video = (replace(each, channels=_without(each.channels, "travel")) for each in video)
+        elif not is_cleaned:
+            video = _with_travel(video, preparation, tally)
+        video = _counting_travel(video, tally)
+    elif "travel" in first.channels and clean.center:
+        video = _leaving_travel(video, tally)
+    for batch in video:
+        if is_stored and holds.canonical_bones:
+            batch = _made_canonical(batch, body, clean, tally)
+        if len(batch.poses):
+            if holds.canonical_bones:
+                require_canonical(batch.poses, body, "chosen")
+            yield _on_body(batch, body) if holds.unseen else batch
+
+
+def _upright(video: Iterable[Windows], up: Axis) -> Iterator[Windows]:
+    for batch in video:
+        if up != "+y":
+            channels, facts = dict(batch.channels), _without(batch.facts, "clean_up")
+            for name in channels.keys() & {"travel", "source", "bridges"}:
+                channels[name] = turned(channels[name], up)
+            if "rotations" in channels:
+                channels["rotations"] = turned_rotations(channels["rotations"], up)
+            if "origin" in facts:
+                facts["origin"] = turned(np.array(facts["origin"]), up).tolist()
+            batch = replace(batch, poses=turned(batch.poses, up), channels=channels, facts=facts)
+        yield batch
+
+
+def _only_whole(video: Iterable[Windows], tally: Tally) -> Iterator[Windows]:
+    """For a codec that cannot say "unseen". A track's ragged ends are no lost windows."""
+    for batch in video:
+        is_seen = np.isfinite(batch.poses[..., 0] + batch.poses[..., 1] + batch.poses[..., 2])
+        is_whole, ids, frames = is_seen.all(axis=(1, 2)), batch.window_ids, is_seen.shape[1]
+        tally.counts["frames.kept"] += int(is_whole.sum()) * frames
+        tally.counts["frames.motion_would_keep"] += int(is_seen.any(axis=2).sum())
+        is_lost, reason = ~is_whole, "nan"
+        if "frames" in batch.facts:
+            is_lost &= ids >= batch.facts.get("first_frame", 0)
+            is_lost, reason = is_lost & (ids + frames <= batch.facts["frames"]), "missing"
+        tally.lose(batch.video_id, f"windows.dropped.{reason}", int(is_lost.sum()))
+        yield from _kept(replace(batch, channels=_without(batch.channels, "bridges")), is_whole)
+
+
+def _with_bridges(video: Iterable[Windows], body: Body, tally: Tally) -> Iterator[Windows]:
+    """For a codec that can say "unseen": bridged joints are in the poses, and `seen` tells."""
+    for batch in video:
+        poses, channels = batch.poses, _without(batch.channels, "bridges", "seen")
+        is_seen = np.isfinite(poses[..., 0] + poses[..., 1] + poses[..., 2])
+        if not is_seen.all():
+            poses = np.where(is_seen[..., None], poses, batch.channels.get("bridges", np.nan))
+            if "bridges" not in batch.channels:
+                bridge(as_planes(poses), body, canonical_metres(body))
+                is_seen &= np.isfinite(poses[..., 0])
+        has_pose, lacks = is_seen.any(axis=2), batch.facts.get("lacks", [])
+        tally.counts["frames.kept"] += int(has_pose.sum())
+        tally.counts["joint_frames.seen"] += int(is_seen.sum())
+        is_seen[..., lacks] = has_pose[..., None]
+        tally.counts["joint_frames.unseen"] += int((~is_seen[has_pose]).sum())
+        if not is_seen.all():
+            channels["seen"] = is_seen.astype(np.float32)
+        is_kept = has_pose.any(axis=1)
+        tally.lose(batch.video_id, "windows.dropped.nan", int((~is_kept).sum()))
+        yield from _kept(replace(batch, poses=poses, channels=channels), is_kept)
+
+
+def _with_travel(
+    video: Iterator[Windows], preparation: Preparation, tally: Tally
+) -> Iterator[Windows]:
+    """Another program's windows, in which a root that moves is the travel."""
+    body, held, is_real = preparation.body, [], False
+    start = np.empty((0, 3), np.float32)
+    for batch in video:
+        held.append(batch)
+        path = np.concatenate([start, batch.poses[:, :, 0].reshape(-1, 3)])
+        if is_real := moves(path, body):
+            break
+        start = path[np.isfinite(path[:, 0])][:1]
+    if not held:
+        return
+    if preparation.checks:
+        poses = turned(held[0].poses.reshape(-1, len(body.joints), 3), "+y", preparation.up)
+        check_up(Track(TrackId(""), poses, "m", preparation.up, FPS, body=body), tally)
+    scale = travel_scale(held[0].poses[0], body)
+    for batch in chain(held, video):
+        added = {
+            "source": batch.poses,
+            "travel": batch.poses[:, :, 0] * (scale if is_real else np.float32("nan")),
+            "scale": np.full(batch.poses.shape[:2], scale, np.float32),
+        }
+        yield replace(batch, channels={**batch.channels, **added})
+
+
+def _counting_travel(video: Iterable[Any], tally: Tally) -> Iterator[Any]:
+    travels = None
+    for block in video:
+        travels = travels or not np.isnan(block.channels.get("travel", np.nan)).all()
+        yield block
+    tally.counts["videos.without_travel"] += travels is False
+
+
+def _leaving_travel(video: Iterable[Windows], tally: Tally) -> Iterator[Windows]:
+    """Counts the way along the ground that the tokens do not hold, from window to window."""
+    places, end = [], np.empty((0, 2))
+    for batch in video:
+        if "travel" in batch.channels:
+            ground = turned(batch.channels["travel"], batch.facts.get("clean_up", "+y"))[..., ::2]
+            ground = ground / batch.channels.get("scale", np.ones((1, 1)))[..., None]
+            places.append(ground[:, 0])
+            end = ground[-1:, -1]
+        yield batch
+    if mm := round(1000 * np.nansum(norm(np.diff(np.concatenate([*places, end]), axis=0)))):
+        tally.counts.update({"videos.travel_left_out": 1, "travel.left_out_mm": mm})
+
+
+def _on_body(batch: Windows, body: Body) -> Windows:
+    """Moved from the source's rest pose to the body's, with rotations that place the joints."""
+    poses, channels = batch.poses.reshape(-1, len(body.joints), 3), dict(batch.channels)
+    rotations = (
+        channels["rotations"].reshape(*poses.shape[:2], 4) if "rotations" in channels else None
+    )
+    if (rest := batch.facts.get("rest")) is not None:
+        # On the source's own bones, so that the root moves as far as restoring moves it back.
+        source = as_planes(channels.get("source", poses))
+        own = with_bones(as_planes(poses), body, norms(bone_vectors(source, body)))
+        own, rotations = retargeted(body, rest, own.transpose(1, 2, 0), rotations)
+        if "travel" in channels:
+            shifts = own[:, 0].reshape(channels["travel"].shape) * channels["scale"][..., None]
+            channels["travel"] = channels["travel"] + shifts
+        poses = with_canonical_bones(as_planes(own - own[:, :1]), body).transpose(1, 2, 0)
+    if rotations is not None:
+        poses, rotations, _ = conformed(poses, rotations, body)
+        channels["rotations"] = rotations.reshape(*batch.poses.shape[:3], 4)
+    poses = np.ascontiguousarray(poses).reshape(batch.poses.shape)
+    return replace(batch, poses=poses, channels=channels)
 
 
 def require_canonical(poses: Floats, body: Body, method: str) -> None:
     """Refuse (N, W, J, 3) windows that directions alone cannot describe."""
-    if _is_clearly_canonical(poses, body):
-        return
     lengths, wrong = _lengths(poses, body)
     causes, fixes = [], []
-    if wrong[..., 0].any():
-        causes.append(f"the pelvis is up to {1000 * lengths[..., 0].max():.0f} mm from the origin")
+    if wrong[:, 0].any():
+        metres = np.nanmax(lengths[:, 0])
+        causes.append(f"the {body.joints[0]} is up to {1000 * metres:.0f} mm from the origin")
         fixes.append("--set clean.center=true")
-    if wrong[..., 1:].any():
-        window, frame, bone = np.argwhere(wrong[..., 1:])[0]
-        joint = bone + 1
+    if wrong[:, 1:].any():
+        frame, joint = np.argwhere(wrong[:, 1:])[0] + (0, 1)
         causes.append(
-            f"the bone to {body.joints[joint]} is {1000 * lengths[window, frame, joint]:.1f} mm "
+            f"the bone to {body.joints[joint]} is {1000 * lengths[frame, joint]:.1f} mm "
             f"long, not {1000 * body.lengths[joint]:.0f}"
         )
         fixes.append("--set clean.canonical_bones=true")
     if causes:
         raise DataError(
-            f"the {method} method needs canonical bone lengths and the pelvis at 0, but "
+            f"the {method} method needs canonical bone lengths and the {body.joints[0]} at 0, but "
             f"{' and '.join(causes)}. Clean the tracks with {' '.join(fixes)}, "
-            "or use --method fit, which takes any body"
+            "or use --method fit, which takes any bones"
         )
 
 
-def made_canonical(
-    batches: Iterable[Windows], body: Body, settings: CleanSettings, tally: Tally
-) -> Iterator[Windows]:
+def _made_canonical(batch: Windows, body: Body, settings: CleanSettings, tally: Tally) -> Windows:
     """Stored windows, centred and given canonical bones where they need it and `settings` allow."""
-    reshaped = 0
-    for batch in batches:
-        if len(batch.poses) and _is_clearly_canonical(batch.poses, body):
-            yield batch
-            continue
-        wrong = np.asarray(_lengths(batch.poses, body)[1].any(axis=1))
-        rows = wrong.any(axis=1)
-        if rows.any():
-            poses = batch.poses.copy()
-            planes = poses[rows].reshape(-1, len(body.joints), 3).transpose(2, 0, 1)
-            planes = planes - planes[..., :1] if settings.center else planes
-            with np.errstate(all="ignore"):
-                planes = with_canonical_bones(planes, body) if settings.canonical_bones else planes
-            poses[rows] = planes.transpose(1, 2, 0).reshape(-1, *poses.shape[1:])
-            is_whole = np.isfinite(poses).all(axis=(1, 2, 3))
-            # A pelvis that moves is not lost where it has become the travel.
-            is_changed = wrong[:, int("travel" in batch.channels) :].any(axis=1)
-            reshaped += int((is_changed & is_whole).sum())
-            tally.lose(batch.video_id, "windows.dropped.zero_bone", int((~is_whole).sum()))
-            channels = {"source": batch.poses, **batch.channels}
-            batch = replace(batch, poses=poses, channels=channels).rows(is_whole)
-        if len(batch.poses):
-            yield batch
-    if reshaped:
-        tally.counts["windows.made_canonical"] += reshaped
-        tally.warnings.append(
-            f"{reshaped:,} windows were centred on the pelvis and given canonical bone lengths, "
-            "as this method needs"
-        )
+    wrong = _lengths(batch.poses, body)[1].reshape(batch.poses.shape[:3]).any(axis=1)
+    if not (rows := np.any(wrong, axis=1)).any():
+        return batch
+    poses, planes = batch.poses.copy(), as_planes(batch.poses[rows])
+    planes = planes - planes[..., :1] if settings.center else planes
+    planes = with_canonical_bones(planes, body) if settings.canonical_bones else planes
+    poses[rows] = planes.transpose(1, 2, 0).reshape(-1, *poses.shape[1:])
+    is_sound = (np.isfinite(poses) == np.isfinite(batch.poses)).all(axis=(1, 2, 3))
+    # A root that moves is not lost where it has become the travel.
+    is_changed = np.any(np.asarray(wrong)[:, int("travel" in batch.channels) :], axis=1)
+    tally.counts["windows.made_canonical"] += int((is_changed & is_sound).sum())
+    tally.lose(batch.video_id, "windows.dropped.zero_bone", int(np.logical_not(is_sound).sum()))
+    channels = {"source": batch.poses, **batch.channels}
+    return replace(batch, poses=poses, channels=channels).rows(is_sound)
 
 
-def with_travel(
-    batches: Iterable[Windows], body: Body, up: Axis, travels: bool, tally: Tally
-) -> Iterator[Windows]:
-    """Stored windows turned +y up, in which a pelvis that moves is the travel."""
-    for _, video in groupby(batches, lambda batch: batch.video_id):
-        yield from _video_with_travel(video, body, up, travels, tally)
-
-
-def _video_with_travel(
-    video: Iterator[Windows], body: Body, up: Axis, travels: bool, tally: Tally
-) -> Iterator[Windows]:
-    video = chain([first := next(video)], video)
-    if "travel" in first.channels:  # cleaning has done all this
-        yield from video
-        return
-    upright = (replace(batch, poses=_upright(batch.poses, up)) for batch in video)
-    held, is_real = [], False
-    for batch in upright:
-        held.append(batch)
-        pelvis = np.concatenate([held[0].poses[0, :1, 0], batch.poses[:, :, 0].reshape(-1, 3)])
-        if not travels or (is_real := moves(pelvis)):
-            break
-    _check_upright(held[0], body, up, tally)
-    tally.counts["videos.without_travel"] += not is_real
-    travel = Travel(travel_scale(held[0].poses[0], body), is_real)
-    for batch in chain(held, upright):
-        channels = {"source": batch.poses, **travel.channels(batch.poses[:, :, 0])}
-        yield replace(batch, channels={**batch.channels, **channels})
-
-
-def _upright(poses: Floats, up: Axis) -> Floats:
-    planes = rotated_planes(poses.reshape(-1, *poses.shape[2:]), up, "+y")
-    return np.stack(tuple(planes), axis=2).reshape(poses.shape)
-
-
-def _check_upright(batch: Windows, body: Body, up: Axis, tally: Tally) -> None:
-    trunks = batch.poses[:, :, body.joints.index(body.top)] - batch.poses[:, :, 0]
-    if (trunks[..., 1] > np.linalg.norm(trunks, axis=2) / 2).mean() < 0.1:
-        tally.warnings.append(
-            f"the windows are taken as {up} up, but the trunk seldom points that way. Unless the "
-            "person is lying down, give their up axis with --up"
-        )
-
-
-def _is_clearly_canonical(poses: Floats, body: Body) -> bool:
-    """A quick test in float32, which leaves the last tenth of the slack to `_lengths`."""
+@np.errstate(all="ignore")
+def _lengths(poses: Floats, body: Body) -> tuple[Floats, Flags]:
+    """(frames, J) bone lengths, with the root's distance from 0 first, and which are wrong."""
     planes = poses.reshape(-1, len(body.joints), 3).T.copy()
-    with np.errstate(all="ignore"):
-        bones = planes - planes.take(body.parents, axis=1)
-        bones[:, 0] = planes[:, 0]
-        misses = np.sqrt(np.einsum("cjn,cjn->jn", bones, bones))
-        misses -= np.array(body.lengths, np.float32)[:, None]
-    return bool((np.abs(misses) < 0.9 * SLACK_MM / 1000).all())
-
-
-def _lengths(poses: Floats, body: Body) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """(N, W, J) bone lengths, with the pelvis's distance from 0 first, and which are wrong."""
-    joints = poses.astype(np.float64)
-    bones = joints - joints[:, :, body.parents]
-    bones[:, :, 0] = joints[:, :, 0]
-    lengths = np.sqrt(np.einsum("nwjc,nwjc->nwj", bones, bones))
-    return lengths, ~(1000 * np.abs(lengths - body.lengths) <= SLACK_MM)
+    bones = planes - planes.take(body.parents, axis=1)
+    bones[:, 0] = planes[:, 0]
+    lengths = norms(bones).T
+    misses = np.abs(lengths - np.array(body.lengths, np.float32))
+    return lengths, (misses > SLACK_MM * body.size / 1000) & ~is_kind(body, "slide")
