@@ -5,9 +5,11 @@ from scipy.spatial.transform import Rotation
 
 from posetok.body.body import H36M17
 from posetok.pose.cleaning import clean_track
-from posetok.pose.settings import CleanSettings
-from posetok.pose.track import Frames, Tally, Track, TrackId
+from posetok.pose.settings import CleanSettings, WindowSettings
+from posetok.pose.track import Frames, Tally, Track, TrackId, Windows
+from posetok.pose.windows import Holds, Preparation, codec_windows
 
+HOLDS_ALL = Holds(True, True, True, True)
 SWINGS = {"knee": 0.5, "ankle": 0.7, "foot": 0.7, "elbow": -0.4, "wrist": -0.6}
 
 
@@ -23,8 +25,19 @@ def walk(frames, body=H36M17, fps=30):
     return np.stack(joints, axis=1).astype(np.float32)
 
 
+def track_of(positions, **fields):
+    return Track(TrackId("v"), positions, **{"units": "m", "up": "+y", "fps": 30, **fields})
+
+
 def cleaned(positions, track=None, block=1024, **settings):
     """`track` has the Track's other fields."""
-    fields, tally = {"units": "m", "up": "+y", "fps": 30, **(track or {})}, Tally()
-    source = Track(TrackId("v"), positions, **fields)
+    source, tally = track_of(positions, **(track or {})), Tally()
     return Frames.joined(list(clean_track(source, CleanSettings(**settings), tally, block))), tally
+
+
+def prepared(items, body=H36M17, holds=HOLDS_ALL, up="+y", **settings):
+    """The windows that a codec gets, in one batch, and the counts."""
+    tally = Tally()
+    preparation = Preparation(body, CleanSettings(**settings), WindowSettings(), holds, up)
+    batches = list(codec_windows(items, preparation, tally))
+    return Windows.joined(batches) if batches else None, +tally.counts

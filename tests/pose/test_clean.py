@@ -10,7 +10,7 @@ from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally, Track, TrackId
-from posetok.pose.windows import cut_windows
+from posetok.pose.windows import Holds, Preparation, codec_windows
 from twins import cleaning as twin
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -37,8 +37,8 @@ def broken(poses):
 
 def window_ids(track, length=8):
     tally = Tally()
-    frames = clean_track(track, CleanSettings(), tally)
-    batches = cut_windows(frames, WindowSettings(frames=length), tally)
+    preparation = Preparation(H36M17, CleanSettings(), WindowSettings(frames=length), Holds())
+    batches = codec_windows([track], preparation, tally)
     return [start for batch in batches for start in batch.window_ids], tally
 
 
@@ -61,7 +61,11 @@ def test_cleaning_equals_the_twin(seed, fps, max_gap, smooth):
     poses, _ = clean(positions, fps, steps | NO_JUMPS, times=numbers / fps)
     for frame, expected in twin.clean(positions, numbers, fps, max_gap, smooth).items():
         pose = poses[frame] if frame < len(poses) else np.full((17, 3), np.nan)
-        np.testing.assert_allclose(pose, expected, atol=2e-5)
+        # The twin bridges nothing, so it lacks what hangs from an unseen joint.
+        has = np.isfinite(expected[:, 0])
+        assert np.isfinite(pose).all() == has.all()
+        if np.isfinite(pose).any():
+            np.testing.assert_allclose(pose[has], expected[has], atol=2e-5)
 
 
 @given(st.integers(0, 999), st.sampled_from(RATES), st.integers(1, 40))
@@ -179,8 +183,7 @@ def test_a_fault_masks_its_joint_and_is_counted(reason):
     else:
         faults = {"nan": np.inf, "zero": 0, "proportions": elbow + 0.7, "zero_bone": elbow}
         positions[20:30, WRIST] = faults[reason]
-    lost |= {"l_elbow"} if reason == "proportions" else set()
-    poses, counts = clean(positions, confidence=confidence)
+    poses, counts = clean(positions, channels={"confidence": confidence})
     assert broken(poses) == list(range(20, 30))
     assert {H36M17.joints[joint] for joint in np.nonzero(np.isnan(poses))[1]} == lost
     totals = {"frames.read": 60, "frames.timeline": 60, "frames.clean": 50}
@@ -238,13 +241,69 @@ def test_rows_far_apart_in_time_keep_their_window_ids():
 
 
 @pytest.mark.parametrize("fps", [15, 30, 60])
-def test_presence_follows_true_time(fps):
-    scores = np.ones(3 * fps, np.float32)
-    scores[int(fps * 0.8) : int(fps * 1.6)] = 0.5
+@pytest.mark.parametrize("full", [1, 100])
+def test_presence_follows_true_time_and_may_be_in_percent(fps, full):
+    scores = np.full(3 * fps, full, np.float32)
+    scores[int(fps * 0.8) : int(fps * 1.6)] = 0.5 * full
     track = Track(TrackId("v"), synthetic_motion(4 * fps, 1, fps), "m", "+y", fps, presence=scores)
-    ids, tally = window_ids(track)
-    assert ids == [0, 8, 16, 48, 56, 64, 72, 80]
-    assert "no presence score" in tally.warnings[0]
+    assert window_ids(track)[0] == [0, 8, 16, 48, 56, 64, 72, 80]
+
+
+@pytest.mark.parametrize(("full", "limit"), [(100, 0.3), (100, 30), (1, 30)])
+def test_confidence_and_its_limit_may_be_in_percent(full, limit):
+    scores = np.full((60, 17), 0.9 * full, np.float32)
+    scores[20:30, WRIST] = 0.2 * full
+    settings, channels = {"min_confidence": limit}, {"confidence": scores}
+    poses, _ = clean(synthetic_motion(60, 1), settings=settings, channels=channels)
+    assert broken(poses) == list(range(20, 30))
+
+
+@pytest.mark.parametrize("fps", [30, 100, 120, 239])
+def test_a_t_pose_in_frame_0_costs_only_itself(fps):
+    positions = synthetic_motion(2 * fps, 1, fps)
+    positions[0] = 0.85 * H36M17.rest_pose + (0, 1, 0)
+    assert broken(clean(positions, fps)[0]) == [0]
+
+
+@pytest.mark.parametrize("joints", [WRIST, slice(None)])
+@pytest.mark.parametrize("frames", [1, 3])
+def test_a_spike_is_taken_out_and_filled(joints, frames):
+    positions = synthetic_motion(60, 1)
+    expected, _ = clean(positions)
+    positions[30 : 30 + frames, joints] += np.float32([0.4, 0, 0])
+    poses, counts = clean(positions, settings={"max_bone_error": 0})
+    assert counts["frames.dropped.jump"] == frames
+    np.testing.assert_allclose(poses, expected, atol=0.05)
+
+
+def test_a_wrist_that_jumps_for_good_costs_that_wrist_one_frame():
+    positions = synthetic_motion(60, 1)
+    positions[30:, WRIST] = 2 * positions[30:, WRIST - 1] - positions[30:, WRIST]
+    assert np.argwhere(np.isnan(clean(positions)[0][..., 0])).tolist() == [[30, WRIST]]
+
+
+@pytest.mark.parametrize("joint", range(17))
+def test_a_joint_out_of_place_costs_only_itself(joint):
+    positions = synthetic_motion(60, 1)
+    positions[20:30, joint, 2] += 1.5
+    lost = np.isnan(clean(positions)[0][..., 0])
+    assert np.argwhere(lost).tolist() == [[frame, joint] for frame in range(20, 30)]
+
+
+@pytest.mark.parametrize("fps", [15, 30, 120])
+@pytest.mark.parametrize("height", [20, 20.2])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_fall_at_15_metres_a_second_and_its_landing_survive(fps, height, direction):
+    positions = synthetic_motion(3 * fps, 1, fps)
+    positions[..., 1] += np.maximum(height - 15 * np.arange(3 * fps) / fps, 0)[:, None]
+    assert broken(clean(positions[::direction], fps)[0]) == []
+
+
+def test_a_smooth_source_is_not_smoothed_again():
+    positions = synthetic_motion(30, 1)
+    expected, _ = clean(positions, settings={"smooth_frames": 1})
+    np.testing.assert_array_equal(clean(positions, facts={"smooth": True})[0], expected)
+    assert not np.array_equal(clean(positions)[0], expected)
 
 
 def test_real_tracks_keep_their_windows(shared):

@@ -1,85 +1,84 @@
+"""A tracker's slips that look like motion: frozen poses, swapped limbs and a junk spine."""
+
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
-from posetok.body.body import BODIES, H36M17
+from posetok.body.body import H36M17, SMPL22
 from posetok.pose.screening import REASONS, screen
 from posetok.pose.settings import CleanSettings
 from posetok.pose.synthetic import synthetic_motion
-from posetok.pose.track import Track, TrackId
-from walking import cleaned, walk
+from walking import cleaned, track_of, walk
 
 pytestmark = pytest.mark.filterwarnings("error")
-each_body = pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+each_body = pytest.mark.parametrize("body", [H36M17, SMPL22], ids=str)
 
 
-def slips(positions, body=H36M17, fps=30, block=1024):
-    track = Track(TrackId("v"), positions, "m", "+y", fps, body=body)
-    found = screen(track, CleanSettings(), block).slips
-    return {slip.reason: np.flatnonzero(slip.rows).tolist() for slip in found}
+def screened(positions, block=1024, **fields):
+    return screen(track_of(positions, **fields), CleanSettings(), block)
 
 
-def swap(positions, rows, body, parts):
-    joints = [joint for joint, name in enumerate(body.joints) if name[2:] in parts]
-    positions[rows, joints] = positions[rows][:, np.take(body.mirror, joints)]
-    return positions
+def frozen(positions, block=1024, **fields):
+    reasons = screened(positions, block, **fields).faults.reasons
+    return np.flatnonzero(reasons == REASONS.index("frozen")).tolist()
 
 
-@each_body
 @pytest.mark.parametrize("block", [1, 7, 1024])
-def test_a_repeated_pose_is_found(body, block):
-    positions = walk(150, body)
-    positions[:, -1] = np.nan
+def test_a_frozen_tracker_is_dropped_but_an_animation_may_hold_a_pose(block):
+    positions = walk(150)
     positions[10:25] = positions[9]
     positions[40:100] = positions[39]
     positions[120:] = positions[119]
-    assert slips(positions, body, block=block) == {"frozen": [*range(40, 100), *range(120, 150)]}
+    assert frozen(positions, block) == [*range(40, 100), *range(120, 150)]
+    assert frozen(positions, facts={"animation": True}) == []
 
 
 @pytest.mark.parametrize("nobody", [0, np.nan])
-def test_missing_and_doubled_frames_are_not_frozen(nobody):
+def test_missing_and_doubled_frames_and_a_still_are_not_frozen(nobody):
     positions = walk(100).repeat(3, axis=0)
     positions[50:200] = nobody
-    assert slips(positions) == {}
+    assert frozen(positions) == frozen(walk(1).repeat(90, axis=0)) == []
 
 
 @each_body
 @pytest.mark.parametrize("parts", ["hip knee ankle foot", "knee ankle foot", "elbow wrist"])
 @pytest.mark.parametrize(("fps", "frames"), [(30, 1), (30, 12), (10, 2), (120, 20)])
-def test_swapped_limbs_are_found(body, parts, fps, frames):
-    positions = walk(80, body, fps)
-    for start in (14, 42):
-        swap(positions, slice(start, start + frames), body, parts.split())
-    expected = {"swapped": [*range(14, 14 + frames), *range(42, 42 + frames)]}
-    for block in (1, 7, 1024):
-        assert slips(positions, body, fps, block) == expected
+def test_swapped_limbs_are_changed_back(body, parts, fps, frames, monkeypatch):
+    right = walk(80, body, fps)
+    joints = [joint for joint, name in enumerate(body.joints) if name[2:] in parts.split()]
+    swapped = right.copy()
+    for rows in (slice(14, 14 + frames), slice(42, 42 + frames)):
+        swapped[rows, joints] = right[rows][:, np.take(body.mirror, joints)]
+    given = swapped.copy()
+    for block in (7, 1024):
+        monkeypatch.setattr("posetok.pose.screening.BLOCK_FRAMES", block)
+        found = screened(given, body=body, fps=fps)
+        assert_array_equal(found.track.positions, right)
+        assert found.mended["swapped"] == 2 * frames
+    assert_array_equal(given, swapped)
 
 
 @pytest.mark.parametrize("fps", [10, 30, 120])
-def test_motion_with_noise_has_no_slips(fps):
+def test_motion_with_noise_is_left_alone(fps):
     positions = synthetic_motion(3000, 1, fps)
     positions += np.random.default_rng(0).normal(0, 0.01, positions.shape).astype("f4")
-    assert slips(positions, fps=fps) == {}
+    assert not any(screened(positions, fps=fps).mended.values())
 
 
-def test_slips_are_told_but_kept_unless_a_setting_drops_them():
-    whole = walk(150)
-    positions = swap(whole.copy(), slice(20, 23), H36M17, ["hip", "knee", "ankle"])
-    positions[90:] = positions[89]
+@pytest.mark.parametrize("junk", [0, np.nan, -999, "noise"])
+def test_a_junk_spine_gives_what_no_spine_gives(junk):
+    positions, spine = synthetic_motion(60, 1), H36M17.joints.index("spine")
+    positions[:, spine] = (positions[:, 0] + positions[:, spine + 1]) / 2
+    expected = cleaned(positions)[0].poses
+    positions[:, spine] = np.random.default_rng(0).normal(size=(60, 3)) if junk == "noise" else junk
     frames, tally = cleaned(positions)
-    assert (tally.counts["frames.frozen"], tally.counts["frames.swapped"]) == (60, 3)
-    assert "60 of 150 frames repeat" in tally.warnings[0]
-    assert "0.67 s. To drop them, give --set clean.drop_swapped=true" in tally.warnings[1]
-    assert np.isfinite(frames.poses[90:]).all()
-
-    frames, tally = cleaned(positions, drop_frozen=True, drop_swapped=True)
-    dropped = [tally.counts[f"frames.dropped.{reason}"] for reason in REASONS[-3:]]
-    assert dropped == [60, 3, 0]
-    assert_array_equal(np.isfinite(frames.poses).all(axis=(1, 2)), np.arange(150) < 90)
-    assert np.abs(frames.poses - cleaned(whole)[0].poses)[:80].max() < 0.08
+    assert_allclose(frames.poses, expected, atol=1e-5)
+    assert tally.counts["frames.mended.spine"] == 60
 
 
 def test_real_capture_has_no_slips(shared):
     paths = sorted((shared / "data/bench").glob("*/*.npy"))
     assert paths
-    assert [path.name for path in paths if slips(np.load(path))] == []
+    for path in paths:
+        assert not any(screened(np.load(path)).mended.values()), path
+        assert not frozen(np.load(path)), path

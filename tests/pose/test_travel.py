@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from posetok.body.body import BODIES, SMPL22
+from posetok.body.body import H36M17, SMPL22
 from walking import cleaned, walk
 
 pytestmark = pytest.mark.filterwarnings("error")
-each_body = pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+each_body = pytest.mark.parametrize("body", [H36M17, SMPL22], ids=str)
 
 
 def rough_walk(body, fps):
@@ -23,7 +23,7 @@ def rough_walk(body, fps):
 @pytest.mark.parametrize("fps", [25, 30, 120])
 def test_travel_is_filled_resampled_and_smoothed_with_the_pose(body, fps):
     positions, track = rough_walk(body, fps), {"body": body, "fps": fps}
-    frames, tally = cleaned(positions, track, travel=True)
+    frames, tally = cleaned(positions, track)
     pelvis = cleaned(positions, track, center=False)[0].poses[:, 0]
     assert_allclose(frames.channels["travel"], pelvis * frames.channels["scale"][:, None], 1e-6)
     assert tally.counts["frames.filled"] >= 2
@@ -40,7 +40,7 @@ def test_a_small_persons_travel_is_scaled_to_the_canonical_legs(body, units, per
     canonical = walk(60, body)
     small = canonical[..., [0, 2, 1]] * np.float32([1, -1, 1]) * np.float32(0.8 * per_metre)
     track = {"body": body, "units": units, "up": "+z"}
-    channels = cleaned(small, track, travel=True, smooth_frames=0)[0].channels
+    channels = cleaned(small, track, smooth_frames=0)[0].channels
     assert_allclose(channels["scale"], 1.25, 1e-5)
     assert_allclose(channels["travel"], canonical[:, 0], atol=1e-4)
 
@@ -50,17 +50,16 @@ def test_a_fixed_pelvis_or_a_cameras_has_no_travel(is_fixed):
     positions = walk(60)
     if is_fixed:
         positions += np.float32([0, 0.92, 0]) - positions[:, :1]
-    frames, tally = cleaned(positions, {"travels": is_fixed}, travel=True)
+    frames, _ = cleaned(positions, {"travels": is_fixed})
     assert np.isnan(frames.channels["travel"]).all()
     assert np.isfinite(frames.poses).all()
-    assert tally.counts["videos.without_travel"] == 1
 
 
 @each_body
 @pytest.mark.parametrize("block", [1, 7])
 def test_channels_do_not_depend_on_the_block_size(body, block):
     positions, track = rough_walk(body, 25), {"body": body, "fps": 25}
-    parts, whole = (cleaned(positions, track, size, travel=True)[0] for size in (block, 1024))
+    parts, whole = (cleaned(positions, track, size)[0] for size in (block, 1024))
     for name in ("travel", "scale", "source"):
         assert_array_equal(parts.channels[name], whole.channels[name])
 

@@ -45,15 +45,14 @@ def _canonical(pose):
 
 
 def windows(poses, scores, length, stride):
-    """The ids of the kept windows, and the numbers missing and absent, from dicts by frame id."""
+    """The ids of the stored windows, and the numbers missing and absent, from dicts by frame id."""
     kept, missing, absent = [], 0, 0
-    for start in range(min(poses), max(poses) - length + 2):
-        frames = range(start, start + length)
-        if start % stride:
-            continue
-        if not all(frame in poses and np.isfinite(poses[frame]).all() for frame in frames):
-            missing += 1
-        elif 2 * sum(scores[frame] < 0.75 for frame in frames) >= length:
+    for start in range(0, max(poses) + 1, stride):
+        frames = [frame for frame in range(start, start + length) if frame in poses]
+        is_whole = len(frames) == length and np.isfinite([poses[frame] for frame in frames]).all()
+        if not (frames if stride == length else is_whole):
+            missing += min(poses) <= start <= max(poses) - length + 1
+        elif 2 * sum(scores[frame] < 0.75 for frame in frames) >= len(frames):
             absent += 1
         else:
             kept.append(start)

@@ -41,7 +41,11 @@ Ids = NDArray[np.int64]
 
 
 def clean_track(
-    track: Track, settings: CleanSettings, tally: Tally, block_frames: int = BLOCK_FRAMES
+    track: Track,
+    settings: CleanSettings,
+    tally: Tally,
+    block_frames: int = BLOCK_FRAMES,
+    with_source: bool = False,
 ) -> Iterator[Frames]:
     """The track's clean frames, which do not depend on `block_frames`."""
     if len(track):

@@ -4,7 +4,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from posetok.body.rotations import Array, norm
+from posetok.body.rotations import Array, dot, norm
 from posetok.errors import DataError
 from posetok.pose.geometry import turned
 from posetok.pose.track import Axis, Tally, Track
@@ -91,7 +91,7 @@ def _rests_within(poses: Array, up: Axis, heights: tuple[float, float]) -> bool:
 
 def _steps(moves: Array, hip: int, feet: tuple[int, ...]) -> bool:
     """Whether a foot stays behind whenever the hip moves."""
-    speeds = norm(moves)
-    slowest = np.fmin.reduce(speeds[:, feet], axis=1, initial=np.inf)
-    is_moving = speeds[:, hip] > 0.02
-    return bool(is_moving.any() and (slowest < speeds[:, hip] / 2)[is_moving].mean() > 0.5)
+    moves = moves[norm(moves[:, hip]) > 0.02]
+    ahead = dot(moves, moves[:, [hip]])
+    stays = (ahead[:, feet] < ahead[:, [hip]] / 2).any(axis=1)
+    return bool(2 * stays.sum() > len(stays))

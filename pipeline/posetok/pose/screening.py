@@ -146,9 +146,13 @@ def screen(track: Track, settings: CleanSettings, block_frames: int = BLOCK_FRAM
     mended = {}
     # A skeleton with a rest pose has no loose points to mix up.
     if body.is_human and "rest" not in track.facts and not track.facts.get("animation"):
-        for fault, mend in (("swapped", _unswapped), ("spine", _with_sound_spine)):
-            positions, mended[fault] = mend(track, timing, faults, block_frames)
-            if mended[fault]:
+        for fault, mend, is_on in (
+            ("swapped", _unswapped, settings.max_joint_jump),
+            ("spine", _with_sound_spine, settings.max_bone_error),
+        ):
+            positions, count = mend(track, timing, faults) if is_on else (track.positions, 0)
+            if count:
+                mended[fault] = count
                 track = replace(track, positions=positions)
                 faults, shares = _find_faults(track, settings, block_frames)
     length = float(row_medians(faults.sizes[None])[0])
@@ -239,9 +243,7 @@ def _blamed(is_wrong: Flags, is_measured: Flags, body: Body) -> Flags:
     return np.asarray(blamed | is_no_body[:, None])
 
 
-def _with_sound_spine(
-    track: Track, timing: Timing, faults: Faults, block_frames: int
-) -> tuple[Floats, int]:
+def _with_sound_spine(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, int]:
     """A joint of the back that is mostly junk is put on the line, as for a file that lacks it."""
     body, positions, has = track.body, track.positions, faults.is_present
     carrying = body.line(body.heading[-1][0]) if body.heading else (0,)
@@ -282,9 +284,7 @@ def _frozen_rows(track: Track, faults: Faults, block_frames: int) -> Flags:
     return frozen
 
 
-def _unswapped(
-    track: Track, timing: Timing, faults: Faults, block_frames: int
-) -> tuple[Floats, int]:
+def _unswapped(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, int]:
     """The positions with limbs that change sides for a while changed back, and for how long."""
     body, positions = track.body, track.positions
     lefts = np.flatnonzero((np.array(body.sides) > 0) & ~is_kind(body, "finger"))
@@ -292,13 +292,13 @@ def _unswapped(
     # A limb is known by its first joint that has a side.
     limbs = np.array([next(j for j in body.line(left) if body.sides[j]) for left in lefts], int)
     crosses: dict[int, set[int]] = {}
-    for start in range(1, len(track), block_frames):
+    for start in range(1, len(track), BLOCK_FRAMES):
         first = max(start - 2, 0)
-        block = positions[first : start + block_frames + 1]
+        block = positions[first : start + BLOCK_FRAMES + 1]
         apart = block.take(lefts, axis=1) - block.take(rights, axis=1)
         rows, pairs = _crossings(apart, faults.sizes[first : first + len(block)])
         for row, limb in zip((first + rows).tolist(), limbs[pairs].tolist(), strict=True):
-            if start <= row < start + block_frames:
+            if start <= row < start + BLOCK_FRAMES:
                 crosses.setdefault(limb, set()).add(row)
 
     is_swapped = np.zeros(len(track), bool)

@@ -93,7 +93,7 @@ def stage_windows(
 ) -> Iterator[Windows]:
     """What `posetok window` stores: every window that some codec can take."""
     for _, blocks in groupby(frames, lambda block: block.video_id):
-        yield from cut_windows(blocks, settings, tally)
+        yield from _video_windows(blocks, settings, tally)
 
 
 def _cleaned(tracks: Iterable[Track], preparation: Preparation, tally: Tally) -> Iterator[Frames]:
@@ -104,7 +104,7 @@ def _cleaned(tracks: Iterable[Track], preparation: Preparation, tally: Tally) ->
         del track
 
 
-def cut_windows(
+def _video_windows(
     blocks: Iterable[Frames], settings: WindowSettings, tally: Tally
 ) -> Iterator[Windows]:
     """One video's windows in which anything is seen, however its frames are split into blocks.
@@ -325,7 +325,13 @@ def _on_body(batch: Windows, body: Body) -> Windows:
             channels["travel"] = channels["travel"] + shifts
         poses = with_canonical_bones(as_planes(own - own[:, :1]), body).transpose(1, 2, 0)
     if rotations is not None:
-        poses, rotations, _ = conformed(poses, rotations, body)
+        before, (poses, rotations, _) = poses, conformed(poses, rotations, body)
+        if "seen" in channels and "travel" in channels:
+            # A bridged root goes wherever its rotation needs it, for the seen joints to stay.
+            is_seen = channels["seen"].reshape(poses.shape[:2]) > 0
+            first = np.arange(len(poses)), is_seen.argmax(axis=1)
+            shifts = (before[first] - poses[first]).reshape(channels["travel"].shape)
+            channels["travel"] = channels["travel"] + shifts
         channels["rotations"] = rotations.reshape(*batch.poses.shape[:3], 4)
     poses = np.ascontiguousarray(poses).reshape(batch.poses.shape)
     return replace(batch, poses=poses, channels=channels)
@@ -381,3 +387,17 @@ def _lengths(poses: Floats, body: Body) -> tuple[Floats, Flags]:
     lengths = norms(bones).T
     misses = np.abs(lengths - np.array(body.lengths, np.float32))
     return lengths, (misses > SLACK_MM * body.size / 1000) & ~is_kind(body, "slide")
+
+
+def cut_windows(blocks: Any, settings: WindowSettings, tally: Tally) -> Iterator[Windows]:
+    return _only_whole(_video_windows(blocks, settings, tally), tally)
+
+
+def with_travel(batches: Any, body: Body, up: Axis, travels: bool, tally: Tally) -> Any:
+    holds = Holds(True, True)
+    how = Preparation(body, CleanSettings(), WindowSettings(), holds, up, travels)
+    return codec_windows(batches, how, tally)
+
+
+def made_canonical(batches: Any, body: Body, settings: CleanSettings, tally: Tally) -> Any:
+    return codec_windows(batches, Preparation(body, settings, WindowSettings(), Holds(True)), tally)
