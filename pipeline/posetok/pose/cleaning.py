@@ -127,7 +127,7 @@ class _Cleaner:
         if "rotations" in track.channels:
             rotations = self._rotations(padded, span, is_present)[rows]
             if is_kind(body, "hinge").any() and self.settings.canonical_bones:
-                poses, rotations, clipped = conformed(poses, rotations, body)
+                poses, rotations, clipped = conformed(poses, rotations, ~is_bridged, body)
                 self.tally.counts["clipped.hinge_angles"] += clipped
             channels["rotations"] = np.where(np.isnan(poses[..., :1]), np.nan, rotations)
         if is_bridged.any():

@@ -94,4 +94,4 @@ def _steps(moves: Array, hip: int, feet: tuple[int, ...]) -> bool:
     moves = moves[norm(moves[:, hip]) > 0.02]
     ahead = dot(moves, moves[:, [hip]])
     stays = (ahead[:, feet] < ahead[:, [hip]] / 2).any(axis=1)
-    return bool(2 * stays.sum() > len(stays))
+    return bool(2 * stays.sum() > len(moves))

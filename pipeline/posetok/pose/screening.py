@@ -290,7 +290,7 @@ def _unswapped(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, in
     lefts = np.flatnonzero((np.array(body.sides) > 0) & ~is_kind(body, "finger"))
     rights = np.take(body.mirror, lefts)
     # A limb is known by its first joint that has a side.
-    limbs = np.array([next(j for j in body.line(left) if body.sides[j]) for left in lefts], int)
+    limbs = np.array([next(j for j in body.line(left) if body.sides[j]) for left in lefts.tolist()])
     crosses: dict[int, set[int]] = {}
     for start in range(1, len(track), BLOCK_FRAMES):
         first = max(start - 2, 0)
@@ -352,7 +352,7 @@ def _mark_jumps(
         # Without a spike, the motion around it may well be whole.
         faults.mark("jump", is_spike)
         reach = 2 * timing.reach + int(timing.fps / FPS) + 1
-        near, around = (_rows_near(is_spike.any(axis=1), each) for each in (reach, 3 * reach))
+        near, around = (_rows_near(is_spike, each) for each in (reach, 3 * reach))
         again = _find_jumps(track, timing, faults, settings, block_frames, around)
         is_cut[near] = again[np.searchsorted(around, near)]
     faults.mark("jump", is_cut)
@@ -360,10 +360,8 @@ def _mark_jumps(
 
 
 def _rows_near(is_marked: Flags, reach: int) -> Rows:
-    before, after = nearest_sightings(is_marked[:, None])
-    rows, marked = np.arange(len(is_marked)), np.flatnonzero(is_marked)
-    follows = (rows >= marked[0]) & (rows - before[:, 0] <= reach)
-    return np.flatnonzero(follows | (rows <= marked[-1]) & (after[:, 0] - rows <= reach))
+    so_far = np.cumsum(np.pad(is_marked.any(axis=1), (reach + 1, reach)))
+    return np.flatnonzero(so_far[2 * reach + 1 :] > so_far[: len(is_marked)])
 
 
 def _spikes(is_cut: Flags, is_present: Flags, timing: Timing) -> Flags:

@@ -23,7 +23,15 @@ from posetok.body.rotations import (
     swing_between,
     twist_angle,
 )
-from posetok.pose.geometry import Flags, Floats, as_planes, body_sizes, bone_vectors, norms
+from posetok.pose.geometry import (
+    Flags,
+    Floats,
+    as_planes,
+    body_sizes,
+    bone_vectors,
+    is_rigid,
+    norms,
+)
 
 MIN_TRUNK_JOINTS = 3
 _SWEEPS = 6  # one is exact for a lone elbow; the others are for chains and forks
@@ -54,7 +62,7 @@ def bridge(planes: Floats, body: Body, usual: Floats) -> Flags:
     It changes the (3, n, J) planes, which are +y up, and returns which joints it placed. They get
     bones of the `usual` lengths, scaled to each frame's size, wherever those can reach.
     """
-    is_seen = np.isfinite(planes).all(axis=0)
+    is_seen = np.asarray(np.isfinite(planes).all(axis=0))
     is_bridged = np.zeros_like(is_seen)
     if is_seen.all():
         return is_bridged
@@ -134,13 +142,16 @@ def _mean(points: list[Array]) -> Array:
 
 
 @np.errstate(all="ignore")
-def conformed(poses: Floats, rotations: Floats, body: Body) -> tuple[Floats, Floats, int]:
-    """Canonical (n, J, 3) poses and their rotations, made to agree, and how many angles were clipped.
+def conformed(
+    poses: Floats, rotations: Floats, is_seen: Flags, body: Body
+) -> tuple[Floats, Floats, int]:
+    """Canonical (n, J, 3) poses and their rotations, made to agree, and the angles clipped.
 
     Interpolation bends a hinge a little off its axis, and a bone a little off its rotation. So a
     hinge is put back, a lone bone aims its joint, and the rotations then place the joints.
     """
     bones = poses.astype(np.float64) - poses[:, body.parents]
+    seen_bones = np.where((is_seen & is_seen[:, body.parents])[..., None], bones, np.nan)
     places, world, clipped = poses.astype(np.float64), rotations.astype(np.float64), 0
     for joint, (parent, kind) in enumerate(zip(body.parents, body.kinds, strict=True)):
         above, axis = world[:, parent] if joint else UNTURNED, body.axes[joint]
@@ -162,8 +173,12 @@ def conformed(poses: Floats, rotations: Floats, body: Body) -> tuple[Floats, Flo
             own = multiply(above, about(axis, legal))
         elif kind == "fixed" or (kind == "slide" and axis.any()):
             own = above
-        else:
-            own = _aimed(own, is_known, bones, body, joint)
+        elif children := [child for child in body.children[joint] if is_rigid(body)[child - 1]]:
+            if not is_known.all():
+                lines = poses[:, children] - places[:, [joint]]
+                own = np.where(is_known, own, _aimed(own, lines, children, body))
+            if len(children) == 1 and body.rides[children[0]]:
+                own = _aimed(own, seen_bones[:, children], children, body)
         world[:, joint] = own
     is_unseen = np.isnan(poses[..., :1])
     places, world = (np.where(is_unseen, np.nan, each) for each in (places, world))
@@ -175,15 +190,10 @@ def _hinge_angles(turns: Array, axis: Array, limits: tuple[float, float]) -> Arr
     return np.asarray(angles + 2 * np.pi * np.rint((middle - angles) / (2 * np.pi)))
 
 
-def _aimed(own: Array, is_known: Flags, bones: Array, body: Body, joint: int) -> Array:
-    """A ball joint's rotation, turned onto the bones that it carries."""
-    children = [child for child in body.children[joint] if body.lengths[child]]
-    children = [child for child in children if body.kinds[child] != "slide"]
-    if len(children) == 1 and body.rides[children[0]]:
-        pointing = rotate(own, body.offsets[children[0]])
-        aimed = multiply(swing_between(pointing, bones[:, children[0]]), own)
-    elif len(children) > 1 and not is_known.all():
-        aimed = np.where(is_known, own, rigid_rotation(body.offsets[children], bones[:, children]))
+def _aimed(own: Array, lines: Array, children: list[int], body: Body) -> Array:
+    """A rotation, turned onto the (n, children, 3) lines that its bones should follow."""
+    if len(children) > 1:
+        aimed = rigid_rotation(body.offsets[children], lines)
     else:
-        return own
+        aimed = multiply(swing_between(rotate(own, body.offsets[children[0]]), lines[:, 0]), own)
     return np.where(np.isnan(aimed), own, aimed)

@@ -248,7 +248,7 @@ def _with_bridges(video: Iterable[Windows], body: Body, tally: Tally) -> Iterato
             if "bridges" not in batch.channels:
                 bridge(as_planes(poses), body, canonical_metres(body))
                 is_seen &= np.isfinite(poses[..., 0])
-        has_pose, lacks = is_seen.any(axis=2), batch.facts.get("lacks", [])
+        has_pose, lacks = np.asarray(is_seen.any(axis=2)), batch.facts.get("lacks", [])
         tally.counts["frames.kept"] += int(has_pose.sum())
         tally.counts["joint_frames.seen"] += int(is_seen.sum())
         is_seen[..., lacks] = has_pose[..., None]
@@ -325,16 +325,15 @@ def _on_body(batch: Windows, body: Body) -> Windows:
             channels["travel"] = channels["travel"] + shifts
         poses = with_canonical_bones(as_planes(own - own[:, :1]), body).transpose(1, 2, 0)
     if rotations is not None:
-        before, (poses, rotations, _) = poses, conformed(poses, rotations, body)
+        is_seen = channels.get("seen", np.ones(poses.shape[:2])).reshape(poses.shape[:2]) > 0
+        before, (poses, rotations, _) = poses, conformed(poses, rotations, is_seen, body)
         if "seen" in channels and "travel" in channels:
             # A bridged root goes wherever its rotation needs it, for the seen joints to stay.
-            is_seen = channels["seen"].reshape(poses.shape[:2]) > 0
             first = np.arange(len(poses)), is_seen.argmax(axis=1)
             shifts = (before[first] - poses[first]).reshape(channels["travel"].shape)
             channels["travel"] = channels["travel"] + shifts
         channels["rotations"] = rotations.reshape(*batch.poses.shape[:3], 4)
-    poses = np.ascontiguousarray(poses).reshape(batch.poses.shape)
-    return replace(batch, poses=poses, channels=channels)
+    return replace(batch, poses=poses.copy().reshape(batch.poses.shape), channels=channels)
 
 
 def require_canonical(poses: Floats, body: Body, method: str) -> None:
