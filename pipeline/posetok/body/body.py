@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from posetok.body.rig import Rig
+from posetok.body.rig import Axis, Rig
 from posetok.body.rotations import Array, normalized
 from posetok.errors import UsageError
 
@@ -78,7 +78,7 @@ class _Node(_Strict):
 
 class _Source(_Strict):
     metres: _Positive
-    up: Literal["+x", "-x", "+y", "-y", "+z", "-z"]
+    up: Axis
     nodes: list[_Node]
     columns: list[tuple[str, str]] = []
 
@@ -108,7 +108,7 @@ class SourceRig(NamedTuple):
 
     rig: Rig
     metres: float  # in one of its units
-    up: str
+    up: Axis
     joints: tuple[int, ...]  # for each of the body's joints, the rig's
     turns: Array  # (J, 4): a body's rotation is the rig's, multiplied by this
 

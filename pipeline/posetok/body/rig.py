@@ -1,14 +1,19 @@
 """A file's own skeleton, in its own axes and units."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from posetok.body.rotations import Array, norm
+
+Units = Literal["m", "cm", "mm", "relative"]
+Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
+
+METRES_PER_UNIT: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 
 
 class Hinge(NamedTuple):
@@ -62,6 +67,12 @@ class Rig:
         while self.parents[line[-1]] >= 0:
             line.append(self.parents[line[-1]])
         return line[::-1]
+
+    def shared_line(self, joints: Iterable[int]) -> list[int]:
+        """From the root down to where the lines to these joints part."""
+        return [
+            step[0] for step in zip(*map(self.line, joints), strict=False) if len(set(step)) == 1
+        ]
 
     def children(self, joint: int) -> list[int]:
         return [child for child, parent in enumerate(self.parents) if parent == joint]

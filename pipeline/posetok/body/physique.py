@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.mapping.joint_map import JointMap
-from posetok.body.mapping.names import plain_name
-from posetok.body.mapping.rules import map_joints
-from posetok.body.mapping.skeletons import SKELETONS, Skeleton, skeletons_of
+from posetok.body.mapping import JointMap, map_joints
+from posetok.body.names import SKELETONS, Skeleton, plain_name, skeletons_of
+from posetok.body.rig import METRES_PER_UNIT, Axis, Units
+from posetok.body.rotations import cross, dot, norm
 from posetok.errors import DataError
-from posetok.pose.track import METRES_PER_UNIT, Axis, Units
 
 # Segments that every skeleton has, with an adult's lengths in metres. Left and right alternate.
 _LIMBS = (("hip", "knee", 0.43), ("knee", "ankle", 0.42), ("shoulder", "elbow", 0.29))
@@ -32,12 +31,16 @@ _THIGHS, _SHINS, _TRUNK, _HIPS = slice(0, 2), slice(2, 4), 8, 9
 
 _HUMAN_SIZES = (0.15, 4)  # times an adult: room for infants, and for a lifter's loose scale
 _HUMAN_MISFIT = 0.2
+# Limbs are plainly no human's beyond this misfit, or beyond the last if their lengths also waver.
+_PLAIN_MISFIT, _WAVERING = 0.45, 0.25
+_FEWEST_SEGMENTS = 3
+_CLEAR_BEND = 0.3  # a knee's sine
 _SKIP = "; --set source.checks=false reads it as declared"
 
 
 @dataclass(frozen=True)
 class Physique:
-    """The segments of some whole poses."""
+    """The segments of some poses. Those that the source never shows are NaN."""
 
     segments: NDArray[np.float64]  # (n, 11, 3)
     lengths: NDArray[np.float64]  # (n, 11)
@@ -46,17 +49,23 @@ class Physique:
 
     @classmethod
     def of(cls, points: NDArray, joint_map: JointMap) -> "Physique | None":
+        """None if it is not mapped to a built-in body, or too little of it is seen."""
+        if not joint_map.body.is_built_in:
+            return None
         at = {joint: index for index, joint in enumerate(joint_map.body.joints)}
         at["trunk_top"] = at["neck" if "neck" in at else "thorax"]
         starts, ends = [at[a] for a, _, _ in _SEGMENTS], [at[b] for _, b, _ in _SEGMENTS]
         with np.errstate(invalid="ignore", over="ignore"):
             joints = joint_map.positions(points).astype(np.float64)
             segments = joints[:, ends] - joints[:, starts]
-        lengths = np.sqrt(np.einsum("nsc,nsc->ns", segments, segments))
-        whole = (np.isfinite(lengths) & (lengths > 0)).all(axis=1)
-        if not whole.any():
+            lengths = norm(segments)
+        is_seen = np.isfinite(lengths) & (lengths > 0)
+        shown = is_seen.sum(axis=0) > is_seen.sum(axis=0).max(initial=0) / 2
+        whole = is_seen[:, shown].all(axis=1)
+        if shown.sum() < _FEWEST_SEGMENTS or not whole.any():
             return None
-        ratios = np.log(_median(lengths[whole]) / _ADULT)
+        segments[:, ~shown], lengths[:, ~shown] = np.nan, np.nan
+        ratios = np.log(_median(lengths[whole]) / _ADULT)[shown]
         scale = _median(ratios)
         misfit = float(np.abs(ratios - scale).mean())
         return cls(segments[whole], lengths[whole], float(np.exp(scale)), misfit)
@@ -79,13 +88,13 @@ class Physique:
         shares = np.concatenate([(trunk > 0.5).mean(axis=0), (trunk < -0.5).mean(axis=0)])
         return dict(zip(("+x", "+y", "+z", "-x", "-y", "-z"), shares.tolist(), strict=True))
 
-    def knee_bend(self) -> float:
-        """The usual sine of the knees' bend: positive as knees do bend, negative in a mirror."""
+    def knee_bends(self) -> NDArray[np.float64]:
+        """The sines of the knees' bends: positive as knees do bend, negative in a mirror."""
         unit = self.segments / self.lengths[..., None]
-        thigh, shin, left = unit[:, _THIGHS], unit[:, _SHINS], unit[:, _HIPS, None]
-        a, b = [1, 2, 0], [2, 0, 1]
-        sines = ((thigh[..., a] * shin[..., b] - thigh[..., b] * shin[..., a]) * left).sum(axis=2)
-        return float(_median(sines.ravel()))
+        return dot(cross(unit[:, _THIGHS], unit[:, _SHINS]), unit[:, _HIPS, None]).ravel()
+
+    def wavering(self) -> float:
+        return _unsteadiness(self.lengths[:, :8].reshape(-1, 4, 2))
 
 
 def best_skeleton(points: NDArray) -> tuple[Skeleton, Physique] | None:
@@ -102,7 +111,7 @@ def best_skeleton(points: NDArray) -> tuple[Skeleton, Physique] | None:
 def check_declarations(
     points: NDArray, joint_map: JointMap, units: Units, up: Axis, mirrored: bool
 ) -> list[str]:
-    """Raise what cannot be right and return what is only unlikely. `points` is (n, points, 3)."""
+    """Raise what cannot be right. `points` is (n, points, 3)."""
     physique = Physique.of(points, joint_map)
     if physique is None:
         return []
@@ -125,25 +134,20 @@ def check_declarations(
             + (f"tall, so the data looks like {spelled[fits]}. " if fits else "tall. ")
             + f"Give --units {fits or 'relative'}{_SKIP}"
         )
-    if physique.misfit > _HUMAN_MISFIT:
-        return [
-            "the limbs have no human proportions. Check --skeleton, and that the file holds "
-            "joint positions and not rotations"
-        ]
-    warnings = []
-    upright = physique.uprightness()
-    likeliest = max(upright, key=upright.__getitem__)
-    if upright[up] < 0.1 and upright[likeliest] > 0.6:
-        warnings.append(
-            f"the up axis is declared as {up}, but the trunk mostly points along {likeliest}. "
-            f"Unless the person is lying down or bent over, give --up {likeliest}"
+    is_odd = physique.misfit > _HUMAN_MISFIT and physique.wavering() > _WAVERING
+    if is_odd or physique.misfit > _PLAIN_MISFIT:
+        raise DataError(
+            "the limbs have no human proportions. Check --skeleton, and that the file holds joint "
+            "positions and not rotations. For a creature that is no person, give --body a table "
+            f"from `posetok body`{_SKIP}"
         )
-    if physique.knee_bend() * (-1 if mirrored else 1) < -0.3:
-        warnings.append(
-            "the knees bend backwards, as in mirrored data. If the axes' handedness is the cause, "
-            f"give --set source.mirrored={str(not mirrored).lower()}"
+    bends = physique.knee_bends() * (-1 if mirrored else 1)
+    if (bends < -_CLEAR_BEND).mean() > 0.15 + 10 * (bends > _CLEAR_BEND).mean():
+        raise DataError(
+            "the knees bend backwards, as they do when an axis is mirrored or left and right are "
+            f"exchanged. Give --set source.mirrored={str(not mirrored).lower()}{_SKIP}"
         )
-    return warnings
+    return []
 
 
 def check_not_in_image(
@@ -166,7 +170,7 @@ def check_not_in_image(
 
 def check_three_dimensional(points: NDArray, physique: Physique) -> None:
     third = points[..., 2][np.isfinite(points[..., 2])]
-    flat = _median(np.abs(physique.segments[..., 2]).max(axis=1)) < 0.002 * physique.size
+    flat = _median(np.nanmax(np.abs(physique.segments[..., 2]), axis=1)) < 0.002 * physique.size
     if flat or (third.min() >= 0 and third.max() <= 1.05 and _like_scores(third, physique)):
         constant = third.min() == third.max()
         raise DataError(
@@ -190,7 +194,8 @@ def _like_scores(third: NDArray, physique: Physique) -> bool:
 def _unsteadiness(lengths: NDArray) -> float:
     """The mean log ratio of (n, limb, side) lengths to each limb's usual one."""
     logs = np.log(lengths.transpose(0, 2, 1).reshape(-1, lengths.shape[1]) + 1e-9)
-    return float(np.abs(logs - _median(logs)).mean())
+    changes = np.abs(logs - _median(logs))
+    return float(np.nansum(changes) / max(np.isfinite(changes).sum(), 1))
 
 
 def _median(values: NDArray) -> NDArray:

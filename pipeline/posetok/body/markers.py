@@ -1,9 +1,15 @@
 """Joint centres from markers on the skin: Plug-in Gait, CMU, Helen Hayes and Qualisys sets."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from posetok.body.mapping.joint_map import BELOW_PELVIS, Pelvis, Points, Weights, blend
-from posetok.body.mapping.names import plain_name
+import numpy as np
+
+from posetok.body.names import Points, Weights, blend, plain_name
+from posetok.body.rotations import Array, cross, norm
+
+# The index of the one point that is no weighted sum. See `Pelvis`.
+BELOW_PELVIS = -1
 
 Choices = tuple[str | dict[str, float], ...]
 
@@ -55,7 +61,8 @@ _PLACES: dict[str, Choices] = {
         "@wra+@wrb @rsp+@uhe @rsp+@usp @wristin+@wristout @wristmed+@wristlat @radius+@ulna",
         "@lw+@mw @wrist @wri @wr @wra @wrb @rsp @wristout",
     ),
-    "_neck": ("c7+clav cv7+snj cv7+sjn", {"l_acromion": 0.5, "r_acromion": 0.5}),
+    "@_foot": ("@toe @mt2 @fm2 @forefoot2 @toetip @fm1+@fm5 @mt1+@mt5",),
+    "_neck": ("c7+clav cv7+snj cv7+sjn", {"l_acromion": 0.5, "r_acromion": 0.5}, "c7+ster t1+ster"),
     "_forehead": ("lfhd+rfhd lhdf+rhdf lah+rah headfront fronthead fhead sgl fron",),
     "_skull": (
         "lfhd+rfhd+lbhd+rbhd lhdf+rhdf+lhdb+rhdb lah+rah+lph+rph lfhd+rbhd rfhd+lbhd",
@@ -66,9 +73,40 @@ _PLACES: dict[str, Choices] = {
     "_nose": ({"_forehead": 0.6, "_neck": 0.4}, {"_crown": 0.5, "_neck": 0.5}, "_trunk_line"),
     "_head_top": ("_crown", {"_nose": 1.8, "_neck": -0.8}),
 }
-_LIMBS = ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
+# A study of one arm does not say which it is. It is taken as the right until the motion tells.
+_ONE_ARM: dict[str, Choices] = {
+    "r_shoulder": ("acrotip clavac acro acromion",),
+    "r_elbow": ("epicl+epicm el+em",),
+    "r_wrist": ("stylr+stylu rs+us",),
+}
+_LIMBS = ("hip", "knee", "ankle", "foot", "shoulder", "elbow", "wrist")
 _JOINTS = (*(f"{side}_{limb}" for side in "lr" for limb in _LIMBS), "_neck", "_nose", "_head_top")
 _NEARLY_AS_OFTEN = 0.9
+
+
+@dataclass(frozen=True)
+class Pelvis:
+    """The markers around a pelvis. They lie in a plane, and the hip joints lie under it."""
+
+    left: Weights
+    right: Weights
+    back: Weights
+    mirrored: bool = False
+    has_one_arm: bool = False  # whose markers name no side
+
+    def below(self, points: Array) -> Array:
+        """One pelvis width under the middle of the two front markers."""
+        left, right, back = (
+            weighted_sum(points, each) for each in (self.left, self.right, self.back)
+        )
+        front = (left + right) / 2
+        down = cross(left - right, front - back) * (-1 if self.mirrored else 1)
+        width, length = (norm(v)[:, None] for v in (left - right, down))
+        return np.asarray(front + down * width / np.where(length > 0, length, np.nan))
+
+
+def weighted_sum(points: Array, weights: Weights) -> Array:
+    return np.asarray(sum(np.float64(w) * points[:, index] for index, w in weights.items()))
 
 
 def marker_points(
@@ -81,7 +119,9 @@ def marker_points(
         return None
     places["_below"] = {BELOW_PELVIS: 1.0}
     _find(_PLACES, places, seen)
-    pelvis = Pelvis(places["l_front"], places["r_front"], places["_back"], mirrored)
+    if is_armless := not {"l_elbow", "r_elbow"} & places.keys():
+        _find(_ONE_ARM, places, seen)
+    pelvis = Pelvis(places["l_front"], places["r_front"], places["_back"], mirrored, is_armless)
     return {plain_name(joint): places[joint] for joint in _JOINTS if joint in places}, pelvis
 
 

@@ -1,1 +1,0 @@
-"""From a source's points to a body's joints, and whether they look like a person."""

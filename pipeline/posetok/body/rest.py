@@ -1,0 +1,315 @@
+"""A human source's rest pose: where its joints are when it stands in a T-pose, +y up, facing +z.
+
+A rig states one, though it may hold its arms down, or be no pose at all, with every bone along one
+axis. Of a source with places alone, only what does not change with the pose can be measured.
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from posetok.body.body import SMPL22, Body
+from posetok.body.kinematics import fork_bones, joint_places, leftward, local_offsets
+from posetok.body.mapping import JointMap, require_same_skeleton
+from posetok.body.names import plain_name
+from posetok.body.retarget import is_limb_bone
+from posetok.body.rig import Rig
+from posetok.body.rotations import (
+    UNTURNED,
+    Array,
+    about,
+    aligning,
+    arc_tangent,
+    cross,
+    dot,
+    inverse,
+    multiply,
+    norm,
+    normalized,
+    rotate,
+    swing_between,
+)
+
+X, Y, Z = np.eye(3)
+# Distances between unit vectors, which are nearly radians.
+_STRAIGHT_ENOUGH, _SAME_HIPS, _ON_AXIS, _NEAR_AXIS, _STANDING = 0.15, 0.17, 0.02, 0.45, 0.6
+# Degrees by which the line from the neck to the head's top leans ahead in a person who looks ahead:
+# if it leads through the face, if the face is a joint beside it, and if it is a rig's.
+_LEANS = {"through": (0, 45), "beside": (5, 25), "rig": (0, 5)}
+_BESIDE_DEGREES = 35
+
+
+def calibrated(joint_map: JointMap, points: Array, rotations: Array | None = None) -> JointMap:
+    """With what a sample of the source's (n, points, 3) and (n, points, 4) tells of its rest pose."""
+    body, rig = joint_map.body, joint_map.rig
+    points = points.astype(np.float64)
+    if not len(points):
+        rotations = np.empty((0, points.shape[1], 4))
+    with np.errstate(all="ignore"):
+        if not body.is_built_in:
+            if rig and rotations is not None and len(points):
+                _require_same_rest(joint_map, points, rotations)
+            return joint_map
+        if rig and rotations is not None:
+            return _t_posed(joint_map, rig, points, rotations.astype(np.float64))
+        joint_map = _with_sided_arm(joint_map, points)
+        return replace(joint_map, rest=_rest_from_places(joint_map, joint_map.positions(points)))
+
+
+def usual_values(values: Array) -> Array:
+    """The median over the first axis of what is not NaN; NaN if all is."""
+    if not len(values):
+        return np.full(values.shape[1:], np.nan)
+    middle = np.isfinite(values).sum(axis=0, keepdims=True) // 2
+    return np.asarray(
+        np.take_along_axis(np.sort(values, axis=0), np.minimum(middle, len(values) - 1), 0)[0]
+    )
+
+
+def _require_same_rest(joint_map: JointMap, points: Array, rotations: Array) -> None:
+    """Rotations away from another rest pose would give a wrong pose."""
+    body, turned = joint_map.body, joint_map.rotations(points, rotations)
+    offsets = usual_values(local_offsets(body.parents, joint_map.positions(points), turned))
+    misses = norm(normalized(offsets) - body.rest_directions)
+    differing = [
+        body.source_names[joint]
+        for joint, miss in enumerate(misses.tolist())
+        if body.kinds[joint] != "slide"
+        and miss > _NEAR_AXIS
+        and 1000 * miss * body.lengths[joint] > body.tolerances_mm[joint]
+    ]
+    require_same_skeleton(body, {"has another rest pose at": differing})
+
+
+def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> JointMap:
+    body = joint_map.body
+    offsets = rig.offsets.copy()
+    # Position channels and scales may differ from the stated offsets.
+    usual = usual_values(local_offsets(rig.parents, points, rotations))
+    differs = (norm(usual - offsets) > 0.02 * norm(offsets)) & np.greater_equal(rig.parents, 0)
+    offsets[differs] = usual[differs]
+    rig = Rig.from_offsets(rig.names, rig.parents, offsets)
+    upright = _upright(body, joint_map.positions(rig.rest[None])[0])
+    aims, poses = _aims(joint_map, rig), joint_map.positions(points)
+    # Such a rig gives each joint axes of its own, along and across its bone.
+    limbs = [
+        c for c, bone in aims.values() if is_limb_bone(body, bone) and body.kinds[bone] != "finger"
+    ]
+    has_axes = bool((norm(normalized(offsets[limbs]) - _axis(offsets[limbs])) < _ON_AXIS).all())
+
+    turns = np.tile(UNTURNED if upright is None else upright, (len(rig.names), 1))
+    for node, parent in enumerate(rig.parents):
+        turns[node] = turns[parent if parent >= 0 else node]
+        if node not in aims:
+            continue
+        child, bone = aims[node]
+        along = normalized(offsets[child])
+        if upright is None:
+            target, axis, world = _guides(body, bone, child == node, poses)
+            hint = np.nansum(rotate(inverse(rotations[:, node]), world), axis=0)
+            if not hint.any() or body.kinds[bone] == "finger":
+                hint = rotate(inverse(turns[node]), axis)
+            if has_axes and norm(along - _axis(along)) < _NEAR_AXIS:
+                along = _axis(along)
+                hint = (
+                    _axis(hint - along * dot(hint, along)) if body.kinds[bone] != "finger" else hint
+                )
+            turn = aligning(along, hint, target, axis)
+            if hand := next((h for h in body.hands if h.wrist == body.parents[bone]), None):
+                knuckles = [joint_map.carriers[finger[0]] for finger in hand.fingers[:3]]
+                if min(knuckles) >= 0:  # index, middle and pinky
+                    turn = aligning(along, rig.rest[knuckles[0]] - rig.rest[knuckles[2]], target, Z)
+        elif is_limb_bone(body, bone) and child != node:
+            now, target = rotate(turns[node], along), body.rest_directions[bone]
+            is_off = norm(now - target) > _STRAIGHT_ENOUGH
+            turn = multiply(swing_between(now, target), turns[node]) if is_off else turns[node]
+        else:
+            continue
+        turns[node] = turn if np.isfinite(turn).all() else turns[node]
+
+    places = joint_places(rig.parents, offsets, turns, rig.rest[0])
+    rest, riders = _with_riders(joint_map, joint_map.positions(places[None])[0])
+    joint_map = replace(joint_map, rest=rest, riders=riders)
+    return replace(joint_map, turns=inverse(turns[joint_map.carriers]))
+
+
+def _axis(vectors: Array) -> Array:
+    """The coordinate axis nearest to each."""
+    return np.asarray(np.sign(vectors) * np.eye(3)[np.abs(vectors).argmax(axis=-1)])
+
+
+def _upright(body: Body, pose: Array) -> Array | None:
+    """The rotation that stands this pose up facing +z; None if it is no standing pose."""
+    bones = pose - pose[list(body.parents)]
+    spine = [joint for joint in body.trunk[1:-1] if np.isfinite(bones[joint]).all()]
+    legs = [joint for joint in body.leg_joints if np.isfinite(bones[joint]).all()]
+    up, left = (
+        normalized(bones[spine].sum(axis=0) - bones[legs].sum(axis=0)),
+        normalized(leftward(body, pose)),
+    )
+    up, left = (
+        _axis(line) if norm(line - _axis(line)) < _NEAR_AXIS else line for line in (up, left)
+    )
+    turn = aligning(up, left, Y, X)
+    bones = rotate(turn, normalized(bones))
+    limbs = [j for j in range(len(pose)) if is_limb_bone(body, j) and body.kinds[j] != "finger"]
+    arms = [joint for joint in limbs if joint not in body.leg_joints]
+    is_not = (
+        (norm(bones[legs] + Y) > _STANDING).any()
+        or (norm(bones[spine] - Y) > 1.5 * _STANDING).any()
+        or (bones[arms, 1] > 0.5).any()
+        or (norm(bones - bones[list(body.mirror)] * (-1, 1, 1))[limbs] > 2 * _STRAIGHT_ENOUGH).any()
+    )
+    return None if is_not or not np.isfinite(turn).all() else turn
+
+
+def _aims(joint_map: JointMap, rig: Rig) -> dict[int, tuple[int, int]]:
+    """For the rig's joints that aim a bone of the body: the next on the way, and that bone.
+
+    One that ends a chain is its own next, and goes by the bone that leads to it.
+    """
+    body, aims = joint_map.body, {}
+    tiny = 0.01 * max(rig.lengths[node] for node in joint_map.used() if rig.parents[node] >= 0)
+    # A fork aims at its middle child, and a hand at its longest.
+    for bone in sorted(
+        range(1, len(body.joints)), key=lambda j: (not body.sides[j], body.lengths[j])
+    ):
+        start = joint_map.carriers[body.parents[bone]]
+        if start >= 0 and joint_map.weights[bone]:
+            line = rig.line(max(joint_map.weights[bone]))
+            for node, child in pairwise(line[line.index(start) :] if start in line else []):
+                if rig.lengths[child] > tiny:
+                    aims[node] = child, bone
+    ends = {node: (node, j) for j, node in enumerate(joint_map.carriers) if node >= 0 and j}
+    return ends | aims
+
+
+def _guides(body: Body, bone: int, is_end: bool, poses: Array) -> tuple[Array, Array, Array]:
+    """Where a bone points in the T-pose, an axis across it, and where that axis lies in `poses`."""
+    bones = normalized(poses - poses[:, body.parents])
+    across = normalized(leftward(body, poses))
+    if not body.sides[bone]:
+        hips = normalized(poses[:, body.heading[0][0]] - poses[:, body.heading[0][1]])
+        return Y, X, hips if body.parents[bone] == 0 else across
+    target, outward = body.rest_directions[bone], X * body.sides[bone]
+    if body.kinds[bone] == "finger":
+        return (target if is_limb_bone(body, bone) or is_end else outward), Y, across
+    hinges = [j for j in (*body.line(bone)[:-1], bone) if body.bends[j].any()]
+    if not hinges:  # a collar
+        return outward, Y, normalized(poses[:, body.trunk[-2]] - poses[:, 0])
+    bend = cross(bones[:, hinges[0]], bones[:, body.children[hinges[0]][0]])
+    if hinges[0] not in body.leg_joints:
+        return (outward if is_end else target), body.bends[hinges[0]], bend
+    if is_end and bone in body.feet:
+        target = SMPL22.rest_directions[SMPL22.children[SMPL22.feet[body.sides[bone] < 0]][0]]
+    elif is_end:
+        target = Z
+    return target, X, bend + across / 10
+
+
+def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Array]]:
+    """The joints that their parent's rotation must place, and `rest` with no joint missing.
+
+    They are a fork's children that the rig moves apart from it, and ends that the rig lacks.
+    """
+    body, riders = joint_map.body, {}
+    bones = rest - rest[list(body.parents)]
+    limbs = [joint for joint in range(len(rest)) if is_limb_bone(body, joint)]
+    size = usual_values(norm(bones[limbs]) / np.take(body.lengths, limbs))
+    rest = rest.copy()
+    rest[0] = np.nan_to_num(rest[0])
+    for joint, parent in list(enumerate(body.parents))[1:]:
+        weights, is_carried = joint_map.weights[joint], joint_map.carriers[parent] >= 0
+        is_end = not (body.children[joint] or joint in limbs)
+        if is_end and is_carried and min(weights.values(), default=-1) < 0:
+            bones[joint] = riders[joint] = (
+                Y * norm(bones[joint]) if weights else size * body.offsets[joint]
+            )
+        elif not np.isfinite(bones[joint]).all():
+            bones[joint] = size * body.offsets[joint]
+        elif len(body.children[parent]) > 1 and body.rides[joint] and not joint_map.is_rigid(joint):
+            riders[joint] = bones[joint]
+        rest[joint] = rest[parent] + bones[joint]
+    return rest, riders
+
+
+def _with_sided_arm(joint_map: JointMap, points: Array) -> JointMap:
+    """An arm whose markers name no side goes to the side that it is on."""
+    body = joint_map.body
+    if not (joint_map.pelvis and joint_map.pelvis.has_one_arm):
+        return joint_map
+    poses, shoulder = joint_map.positions(points), body.heading[1][1]
+    side = dot(poses[:, shoulder] - poses[:, body.parents[shoulder]], leftward(body, poses))
+    if not usual_values(side) > 0:
+        return joint_map
+    arms = body.limbs["l_arm"] + body.limbs["r_arm"]
+    order = [twin if joint in arms else joint for joint, twin in enumerate(body.mirror)]
+    return replace(joint_map, weights=tuple(joint_map.weights[joint] for joint in order))
+
+
+def _rest_from_places(joint_map: JointMap, poses: Array) -> Array | None:
+    """SMPL's if these are its joints, the body's own if they are those, and else as measured."""
+    body = joint_map.body
+    measured, lengths = _measured(body, poses)
+    hip = body.heading[0][0]
+
+    names = [plain_name(name) for name in joint_map.names]
+    if set(map(plain_name, SMPL22.joints)) <= set(names):
+        smpl = dict(zip(map(plain_name, SMPL22.joints), SMPL22.rest_pose, strict=True))
+        rest = joint_map.positions(np.array([[smpl.get(name, X * np.nan) for name in names]]))[0]
+        if not norm(measured[hip] - normalized(rest[hip] - rest[0])) > 3 * _SAME_HIPS:
+            return None if set(SMPL22.joints) <= set(body.joints) else rest
+    elif set(map(plain_name, body.joints)) <= set(names) or joint_map.names[0] == "0":
+        is_canonical = not (np.abs(lengths - body.lengths) > 0.002).any()
+        if is_canonical or not norm(measured[hip] - body.rest_directions[hip]) > _SAME_HIPS:
+            return None
+
+    directions = np.where(np.isfinite(measured), measured, body.rest_directions)
+    chest = max(joint for joint in body.trunk if fork_bones(body, joint))
+    head = [joint for joint in body.trunk if joint > chest and body.lengths[joint]]
+    head = head if body.top == "head_top" else head[1:]
+    directions[[joint for joint in body.trunk[1:] if joint not in head]] = Y
+    directions[head] = _looking_ahead(directions[head], lengths[head], bool(joint_map.pelvis))
+    sizes = np.where(
+        lengths > 0, lengths, np.multiply(body.lengths, usual_values(lengths / body.lengths))
+    )
+    rest = joint_places(
+        body.parents, directions * sizes[:, None], np.tile(UNTURNED, (len(sizes), 1))
+    )
+    return rest if np.isfinite(rest).all() else None
+
+
+def _measured(body: Body, poses: Array) -> tuple[Array, Array]:
+    """The usual direction of the bones that a pelvis or chest carries, in its axes; all lengths."""
+    bones = poses - poses[:, body.parents]
+    measured = np.full((len(body.joints), 3), np.nan)
+    for fork in body.trunk:
+        if not (found := fork_bones(body, fork)):
+            continue
+        left, right, guide = found
+        across = normalized(bones[:, left]) - normalized(bones[:, right])
+        is_smpl_like = fork == 0 and body.rides[guide]
+        back = aligning(
+            across, bones[:, guide], X, body.rest_directions[guide] if is_smpl_like else Y
+        )
+        carried = [left, right]
+        if fork:
+            carried = [j for j in body.below(fork)[1:] if not is_limb_bone(body, j)]
+            carried = [joint for joint in carried if body.kinds[joint] != "finger"]
+        measured[carried] = usual_values(rotate(back[:, None], normalized(bones[:, carried])))
+    even = normalized(measured + measured[list(body.mirror)] * (-1, 1, 1))
+    return even, usual_values(norm(bones))
+
+
+def _looking_ahead(bones: Array, lengths: Array, has_markers: bool) -> Array:
+    """The head's usual bones, less what must be the person's own nod."""
+    leans = np.degrees(arc_tangent(bones[:, 2], bones[:, 1]))
+    bend = abs(leans[0] - leans[-1])
+    kind = "through" if bend < 0.5 else "beside" if has_markers or bend > _BESIDE_DEGREES else "rig"
+    _, y, z = (bones * np.nan_to_num(lengths, nan=1)[:, None]).sum(axis=0)
+    lean = np.degrees(arc_tangent(z, y))
+    kept = np.clip(lean, *_LEANS[kind])
+    if kind == "rig":
+        return rotate(about(X, np.radians(kept)), np.tile(Y, (len(bones), 1)))
+    return rotate(about(X, np.radians(kept - lean)), bones)
