@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from posetok.body.mapping.declarations import check_declarations
-from posetok.body.mapping.rules import IDENTITY
+from posetok.body.mapping import IDENTITY
+from posetok.body.physique import check_declarations
 from posetok.errors import DataError
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally

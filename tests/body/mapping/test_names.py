@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from posetok.body.body import H36M17, SMPL22
-from posetok.body.mapping.rules import map_joints
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.mapping import map_joints
+from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers.read import array_track, reads_differently

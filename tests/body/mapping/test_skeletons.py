@@ -3,9 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.body.body import H36M17
-from posetok.body.mapping.names import plain_name
-from posetok.body.mapping.rules import map_joints
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.mapping import map_joints
+from posetok.body.names import SKELETONS, plain_name
 from posetok.errors import DataError
 from track_files import MOTION, as_coco, npy, read_one
 
