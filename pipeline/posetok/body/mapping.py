@@ -21,7 +21,7 @@ from posetok.body.names import (
     rig_points,
     without_false_shoulders,
 )
-from posetok.body.rig import Rig
+from posetok.body.rig import Rig, some_of
 from posetok.body.rotations import Array, multiply, rotate, swing_between
 from posetok.errors import DataError
 
@@ -280,36 +280,20 @@ def _map_to_table(
     is_own = not rig and set(body.joints) <= set(names)
     at = {name: index for index, name in reversed(list(enumerate(names)))}
     wanted = dict(zip(body.joints, body.joints if is_own else body.source_names, strict=True))
-    differences = {"lacks": [n for joint, n in wanted.items() if n not in at and joint not in own]}
-    if rig and body.source and not own:
-        theirs, ours = (
-            {
-                r.names[j]: r.names[p] if p >= 0 else ""
-                for j, p in enumerate(r.parents)
-                if j not in r.ends
-            }
-            for r in (rig, body.source.rig)
-        )
-        differences["also has"] = [name for name in theirs if name not in ours]
-        differences["gives another parent to"] = [
-            n for n, p in theirs.items() if ours.get(n, p) != p
-        ]
-    require_same_skeleton(body, differences)
+    if rig and body.source and not own and (problem := rig.differences(body.source.rig)):
+        raise other_skeleton(body, problem)
+    if lacking := [name for joint, name in wanted.items() if name not in at and joint not in own]:
+        raise other_skeleton(body, f"it lacks {some_of(lacking)}")
     weights = tuple(own.get(joint) or {at[name]: 1.0} for joint, name in wanted.items())
     turns = body.source.turns if body.source and not is_own else None
     return JointMap(weights, names, body, rig=rig, turns=turns)
 
 
-def require_same_skeleton(body: Body, differences: Mapping[str, Sequence[str]]) -> None:
-    if listed := [
-        f"{how} {', '.join(joints[:20])}" + (f" and {len(joints) - 20} more" * (len(joints) > 20))
-        for how, joints in differences.items()
-        if joints
-    ]:
-        raise DataError(
-            f"its skeleton is not that of the body {body.name}: it {'; it '.join(listed)}. Give "
-            "it a table of its own, which `posetok body` makes"
-        )
+def other_skeleton(body: Body, problem: str) -> DataError:
+    return DataError(
+        f"its skeleton is not that of the body {body.name}: {problem}. Give it a table of its own, "
+        "which `posetok body` makes"
+    )
 
 
 def _readings(

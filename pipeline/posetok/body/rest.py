@@ -11,10 +11,10 @@ import numpy as np
 
 from posetok.body.body import SMPL22, Body
 from posetok.body.kinematics import fork_bones, joint_places, leftward, local_offsets
-from posetok.body.mapping import JointMap, require_same_skeleton
+from posetok.body.mapping import JointMap, other_skeleton
 from posetok.body.names import plain_name
 from posetok.body.retarget import is_limb_bone
-from posetok.body.rig import Rig
+from posetok.body.rig import Rig, some_of
 from posetok.body.rotations import (
     UNTURNED,
     Array,
@@ -79,7 +79,8 @@ def _require_same_rest(joint_map: JointMap, points: Array, rotations: Array) -> 
         and miss > _NEAR_AXIS
         and 1000 * miss * body.lengths[joint] > body.tolerances_mm[joint]
     ]
-    require_same_skeleton(body, {"has another rest pose at": differing})
+    if differing:
+        raise other_skeleton(body, f"it has another rest pose at {some_of(differing)}")
 
 
 def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> JointMap:

@@ -84,3 +84,24 @@ class Rig:
             if self.parents[child] in found:
                 found.add(child)
         return sorted(found)
+
+    def differences(self, other: "Rig") -> str:
+        """In words, how its hierarchy is not the other's; empty if it is."""
+        ours, theirs = (
+            {
+                name: rig.names[parent] if parent >= 0 else None
+                for joint, (name, parent) in enumerate(zip(rig.names, rig.parents, strict=True))
+                if joint not in rig.ends
+            }
+            for rig in (self, other)
+        )
+        ways = {
+            "lacks": [name for name in theirs if name not in ours],
+            "also has": [name for name in ours if name not in theirs],
+            "gives another parent to": [n for n, at in ours.items() if theirs.get(n, at) != at],
+        }
+        return "; ".join(f"it {way} {some_of(names)}" for way, names in ways.items() if names)
+
+
+def some_of(names: Sequence[str], most: int = 30) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from posetok.body.body import find_body
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.names import SKELETONS
 from posetok.body.rig import Rig
 from posetok.body.rotations import Array, norm, to_rotvec
 

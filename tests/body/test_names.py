@@ -7,7 +7,7 @@ from posetok.body.mapping import map_joints
 from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.pose.track import Tally
-from posetok.readers.read import array_track, reads_differently
+from posetok.readers.read import array_track
 from posetok.readers.settings import SourceSettings
 from track_files import MOTION, text, trc_text
 

@@ -1,0 +1,127 @@
+"""`posetok body`: a body table from a file's own skeleton."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from posetok.body.rig import METRES_PER_UNIT, Axis
+from posetok.errors import DataError, UsageError, import_extra
+
+if TYPE_CHECKING:
+    from posetok.body.body import Body
+
+_FRAMES_A_CLIP = 600
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument(
+    "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+@click.option("--output", type=_FILE, help="The table to write, as NAME.toml.")
+@click.option("--name", help="The body's name in its tokens.  [default: that of the output]")
+@click.option("--units", type=click.Choice(list(METRES_PER_UNIT)), help="Of a BVH file.")
+@click.option("--up", type=click.Choice(get_args(Axis)), help="Of a BVH file.  [default: +y]")
+@click.option("--draw", "--plot", "picture", type=_FILE, help="Also draw the body, as a .png.")
+@click.option("--overwrite", is_flag=True, help="Replace a table that was edited, or another file.")
+def body(
+    files: Sequence[Path],
+    output: Path | None,
+    name: str | None,
+    units: str | None,
+    up: Axis | None,
+    picture: Path | None,
+    overwrite: bool,
+) -> None:
+    """Make a body table from a BVH, glTF, FBX or URDF file, or from several clips of one rig.
+
+    Given a table, it checks, describes and draws that.
+    """
+    from posetok.body.body import BODIES, Body, find_body
+    from posetok.body.infer import described, safe_name, table_text
+    from posetok.store.output import writing
+
+    if output and output.suffix != ".toml":
+        raise UsageError(f"--output must end in .toml, but is {output}")
+    if picture and picture.suffix not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"--draw must end in .png, .svg or .pdf, but is {picture}")
+    if files[0].suffix == ".toml":
+        if output or files[1:]:
+            raise UsageError("give a table alone, and without --output, to check or draw it")
+        made = find_body(files[0])
+    else:
+        stem = safe_name((output or files[0]).stem)
+        table = _table(files, name or (f"my_{stem}" if stem in BODIES else stem), units, up)
+        made = Body.from_table(table)
+        if output:
+            with writing(output, "body", overwrite, files) as temporary:
+                temporary.write_text(table_text(table), "utf-8")
+    click.echo("\n".join(described(made)))
+    if picture:
+        with writing(picture, "body", overwrite, files) as temporary:
+            _draw(made, temporary)
+    if output:
+        click.echo(f"Wrote {output}. Correct it if need be, then give it to a run with --body")
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from error
+
+
+def _table(files: Sequence[Path], name: str, units: Any, up: Axis | None) -> dict[str, Any]:
+    import numpy as np
+
+    from posetok.body.infer import guessed_metres, inferred_table
+    from posetok.body.urdf import read_urdf
+    from posetok.readers.read import read_rigs
+    from posetok.readers.settings import SourceSettings
+
+    if any(path.suffix.lower() == ".urdf" for path in files):
+        if files[1:]:
+            raise UsageError("give a URDF file alone: a robot's limits say how it can move")
+        with _naming(files[0]):
+            rig = read_urdf(files[0])
+            still = np.empty((0, len(rig.names), 4))
+            return inferred_table(name, rig, still[..., :3], still, 1.0, up or "+z")
+    first, places, rotations = None, [], []
+    for path in files:
+        with _naming(path):
+            for clip in read_rigs(path, SourceSettings(units=units, up=up, fps=30)):
+                first = first or clip
+                if problem := clip.rig.differences(first.rig):
+                    raise DataError(f"its skeleton is not that of {files[0]}: {problem}")
+                step = len(clip.positions) // _FRAMES_A_CLIP + 1
+                places.append(clip.positions[::step].copy())
+                rotations.append(clip.rotations[::step].copy())
+    with _naming(files[0]):
+        if first is None:
+            raise DataError("it holds no skeleton")
+        sample, turns = np.concatenate(places), np.concatenate(rotations)
+        if not (metres := METRES_PER_UNIT.get(first.units or "relative")):
+            metres = guessed_metres(first.rig, sample)
+            click.echo(f"The file states no unit, so one is taken as {metres:.3g} m (see --units)")
+        return inferred_table(name, first.rig, sample, turns, metres, first.up or "+y")
+
+
+def _draw(made: "Body", path: Path) -> None:
+    figure = import_extra("matplotlib.figure", "plot").Figure((18, 7), layout="constrained")
+    figure.suptitle(f"{made.name} at rest: left is blue, right is red, feet are squares")
+    views = {"from the front": (0, 1), "from its right": (2, 1), "from below": (0, 2)}
+    for axes, (title, view) in zip(figure.subplots(1, 3), views.items(), strict=True):
+        points = made.rest_pose[:, view]
+        for joint, parent in enumerate(made.parents):
+            colour = ("dimgray", "tab:blue", "tab:red")[made.sides[joint]]
+            axes.plot(*points[[parent, joint]].T, color=colour)
+            axes.plot(*points[joint], "s" if joint in made.feet else ".", color=colour)
+            if made.sides[joint] >= 0:
+                axes.annotate(made.joints[joint], points[joint], fontsize=6, rotation=25)
+        axes.set(title=title, xlabel=f"{'xyz'[view[0]]} (m)", ylabel=f"{'xyz'[view[1]]} (m)")
+        axes.set_aspect("equal", "datalim")
+    figure.savefig(path, dpi=110)
