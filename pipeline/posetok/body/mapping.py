@@ -230,7 +230,8 @@ def _map(
     weights, pelvis = best[prefix]
     found = dict(zip(body.joints, weights, strict=True))
     has_trunk = any(found[f"l_{part}"] and found[f"r_{part}"] for part in ("hip", "shoulder"))
-    if most < _FEWEST_LIMB_JOINTS or not has_trunk or _has_gaps(found):
+    is_misread = most < len(_LIMBS + _ANKLES) and _is_misread(found, rig)
+    if most < _FEWEST_LIMB_JOINTS or not has_trunk or is_misread:
         lacking = [joint for joint in body.joints if joint in _LIMBS + _ANKLES and not found[joint]]
         raise DataError(
             f"found no {', '.join(lacking)} among the points {', '.join(names[:70])}. Map them "
@@ -245,10 +246,20 @@ def _map(
     return JointMap(_with_fingers(found, names, prefix, body), names, body, pelvis, rig)
 
 
-def _has_gaps(found: dict[str, Weights]) -> bool:
-    """A leg without a hip, or an arm without a shoulder, is a name that was not understood."""
+def _is_misread(found: dict[str, Weights], rig: Rig | None) -> bool:
+    """Whether the limbs' joints that were not found must be there, under names that we do not know.
+
+    So it is with a knee that has no hip, or a rig with joints that belong to nothing that was found.
+    """
     ends = (("hip", "knee"), ("shoulder", "elbow"))
-    return any(found[f"{s}_{low}"] and not found[f"{s}_{top}"] for top, low in ends for s in "lr")
+    if any(found[f"{s}_{low}"] and not found[f"{s}_{top}"] for top, low in ends for s in "lr"):
+        return True
+    if rig is None:
+        return False
+    lines = (rig.line(point) for weights in found.values() for point in weights)
+    tips = (found.get(tip, {}) for tip in ("l_wrist", "r_wrist", *_ANKLES, "nose", "head"))
+    beyond = (rig.below(point) for weights in tips if len(weights) == 1 for point in weights)
+    return len(rig.names) - len(rig.ends.union(*lines, *beyond)) > 1
 
 
 def _with_fingers(

@@ -31,8 +31,9 @@ _THIGHS, _SHINS, _TRUNK, _HIPS = slice(0, 2), slice(2, 4), 8, 9
 
 _HUMAN_SIZES = (0.15, 4)  # times an adult: room for infants, and for a lifter's loose scale
 _HUMAN_MISFIT = 0.2
-# Limbs are plainly no human's beyond this misfit, or beyond the last if their lengths also waver.
-_PLAIN_MISFIT, _WAVERING = 0.45, 0.25
+# Limbs are plainly no human's beyond the first misfit, which a lifter can reach for a moment. In a
+# full sample they are beyond the second, or beyond a human's if their lengths also waver this much.
+_WILD_MISFIT, _LASTING_MISFIT, _WAVERING, _FULL_SAMPLE = 0.45, 0.3, 0.3, 24
 _FEWEST_SEGMENTS = 3
 _CLEAR_BEND = 0.3  # a knee's sine
 _SKIP = "; --set source.checks=false reads it as declared"
@@ -134,8 +135,8 @@ def check_declarations(
             + (f"tall, so the data looks like {spelled[fits]}. " if fits else "tall. ")
             + f"Give --units {fits or 'relative'}{_SKIP}"
         )
-    is_odd = physique.misfit > _HUMAN_MISFIT and physique.wavering() > _WAVERING
-    if is_odd or physique.misfit > _PLAIN_MISFIT:
+    most = _HUMAN_MISFIT if physique.wavering() > _WAVERING else _LASTING_MISFIT
+    if physique.misfit > (most if len(physique.lengths) >= _FULL_SAMPLE else _WILD_MISFIT):
         raise DataError(
             "the limbs have no human proportions. Check --skeleton, and that the file holds joint "
             "positions and not rotations. For a creature that is no person, give --body a table "

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.beside import entry_lengths, marked, values_beside

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, Body
-from posetok.body.mapping.declarations import Physique, check_declarations
-from posetok.body.mapping.joint_map import JointMap
-from posetok.body.mapping.rules import IDENTITY, map_joints
-from posetok.body.mapping.skeletons import SKELETONS, skeletons_of
+from posetok.body.mapping import IDENTITY, JointMap, map_joints
+from posetok.body.names import SKELETONS, skeletons_of
+from posetok.body.physique import Physique, check_declarations
 from posetok.body.rotations import reflected
 from posetok.errors import DataError
 from posetok.pose.track import Tally, Track, TrackId, Units

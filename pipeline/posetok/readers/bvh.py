@@ -13,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from posetok.body.mapping.hierarchy import hierarchy_points
-from posetok.body.mapping.joint_map import Points
+from posetok.body.hierarchy import hierarchy_points
+from posetok.body.names import Points
 from posetok.body.rig import Rig
 from posetok.errors import DataError
 from posetok.pose.track import METRES_PER_UNIT, Axis, Units

@@ -6,8 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from posetok.body.mapping.joint_map import Points
-from posetok.body.mapping.skeletons import Skeleton
+from posetok.body.names import Points, Skeleton
 from posetok.body.rig import Rig
 from posetok.errors import DataError
 from posetok.pose.track import Axis, Units

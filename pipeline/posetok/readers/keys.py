@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import NoMotionError

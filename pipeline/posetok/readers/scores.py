@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, Body
-from posetok.body.mapping.joint_map import JointMap
-from posetok.body.mapping.rules import map_joints
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.mapping import JointMap, map_joints
+from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.pose.track import Tally, TrackId
 from posetok.readers import limits

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
-from posetok.body.mapping.rules import JointRule
-from posetok.body.mapping.skeletons import Skeleton
+from posetok.body.mapping import JointRule
+from posetok.body.names import Skeleton
 from posetok.errors import DataError
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
 from posetok.section import Section

@@ -16,16 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, Body
-from posetok.body.mapping.declarations import (
+from posetok.body.mapping import JointMap, map_joints
+from posetok.body.names import SKELETONS, plain_name, skeletons_of
+from posetok.body.physique import (
     Physique,
     best_skeleton,
     check_not_in_image,
     check_three_dimensional,
 )
-from posetok.body.mapping.joint_map import JointMap
-from posetok.body.mapping.names import plain_name
-from posetok.body.mapping.rules import map_joints
-from posetok.body.mapping.skeletons import SKELETONS, skeletons_of
 from posetok.errors import DataError, PosetokError
 from posetok.readers.assemble import mapped, sample_of, small_blocks
 from posetok.readers.clip import Clip

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mocap_files import CENTRES, MARKER_SETS, c3d_bytes, markers
 from posetok.body.body import H36M17
-from posetok.body.mapping.rules import map_joints
+from posetok.body.mapping import map_joints
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers.c3d import open_c3d

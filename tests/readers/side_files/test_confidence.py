@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from posetok.body.body import H36M17
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from posetok.body.mapping.skeletons import SKELETONS, Skeleton
+from posetok.body.names import SKELETONS, Skeleton
 from posetok.errors import DataError
 from posetok.readers.delimited.header import INDEX, Header, Line
 from posetok.readers.delimited.preamble import stated_above

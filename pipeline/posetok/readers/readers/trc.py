@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.mapping.rules import people
+from posetok.body.mapping import people
 from posetok.errors import DataError
 from posetok.pose.track import Units
 from posetok.readers import limits

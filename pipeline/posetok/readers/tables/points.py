@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.keys import FEWEST_POINTS
