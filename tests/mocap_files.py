@@ -148,6 +148,7 @@ def c3d_bytes(labels, points, processor=84, scale=-1.0, first=1, analog=0, more=
         return struct.pack("bb", len(name), group) + name.encode() + link + content + b"\0"
 
     section = bytes([1, 80, 0, processor]) + record("POINT", -1, b"") + record("TRIAL", -2, b"")
+    section += record("ANALOG", -3, b"")
     parameters = {"POINT:UNITS": ["mm"], "POINT:LABELS": labels[:255]} | (more or {})
     parameters |= {"POINT:LABELS2": labels[255:]} if labels[255:] else {}
     for key, values in parameters.items():
@@ -155,9 +156,12 @@ def c3d_bytes(labels, points, processor=84, scale=-1.0, first=1, analog=0, more=
             width = max(map(len, values))
             content = bytes([255, 2, width, len(values)])
             content += "".join(value.ljust(width) for value in values).encode()
+        elif isinstance(values[0], float):
+            content = bytes([4, 1, len(values)]) + floats(values)
         else:
             content = bytes([2, 1, len(values)]) + np.array(values, f"{order}u2").tobytes()
-        section += record(key[6:], 1 if key.startswith("POINT") else 2, content)
+        group, name = key.split(":")
+        section += record(name, ["POINT", "TRIAL", "ANALOG"].index(group) + 1, content)
     section += bytes(512 - len(section) % 512)
 
     lost = np.isnan(points[..., :1])
@@ -167,6 +171,8 @@ def c3d_bytes(labels, points, processor=84, scale=-1.0, first=1, analog=0, more=
     rows = np.hstack([rows.reshape(len(rows), -1), np.full((len(rows), analog), 9)])
     data = floats(rows) if scale < 0 else rows.round().astype(f"{order}i2").tobytes()
     last = min(first + len(rows) - 1, 65535)
-    header = struct.pack(f"{order}2B5H", 2, 80, len(labels), analog, first, last, 0) + floats(scale)
+    header = struct.pack(
+        f"{order}2B5H", 2, 80, len(labels), analog, min(first, 65535), last, 0
+    ) + floats(scale)
     header += struct.pack(f"{order}2H", 2 + len(section) // 512, 1) + floats(100)
     return header.ljust(512, b"\0") + section + data

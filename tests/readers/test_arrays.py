@@ -1,5 +1,6 @@
 import io
 import itertools
+import pickle
 import tracemalloc
 import zipfile
 
@@ -151,3 +152,28 @@ def test_describe_suggests_flags(tmp_path):
     first, *_, last, _ = describe(npy(tmp_path, z_up_mm), SourceSettings())
     assert first == "array: (40, 17, 3) float32"
     assert "--skeleton h36m17 --units mm --up +z --fps" in last
+
+
+def test_a_single_frame_without_a_time_axis(tmp_path):
+    assert_array_equal(read_one(npy(tmp_path, MOTION[0])).positions, MOTION[:1])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [{"joints": [MOTION, OTHER[:20]]}, [{"joints": MOTION}, {"joints": OTHER[:20]}]],
+    ids=["lists", "dicts"],
+)
+def test_a_list_of_people(tmp_path, content):
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(content))
+    tracks = read_all(tmp_path / "a.pkl")
+    assert list(tracks) == ["clip_0", "clip_1"]
+    assert_array_equal(tracks["clip_1"].positions, OTHER[:20])
+
+
+def test_map_coordinates_keep_their_precision(tmp_path):
+    far = MOTION.astype(np.float64) + (5e6, 0, -4e5)
+    far[0] = 0
+    track = read_one(npy(tmp_path, far))
+    assert np.isnan(track.positions[0]).all()
+    assert np.abs(track.positions[1:] + np.array(track.facts["origin"]) - far[1:]).max() < 1e-6
+    assert "origin" not in read_one(npy(tmp_path, MOTION * 1000 + 9000), units="mm").facts

@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from posetok.errors import DataError
+from posetok.readers import containers
 from posetok.readers.containers import open_arrays
-from posetok.readers.readers import npy as npy_reader
 from track_files import MOTION, OTHER, npy, read_all, read_one
 
 
@@ -57,16 +57,16 @@ class Touch:
         return Path.touch, (self.marker,)
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4])
+@pytest.mark.parametrize("protocol", [0, 2, 3, 4, 5])
 def test_pickled_dicts_of_any_numpy_age(tmp_path, protocol):
     arrays = {"c": MOTION, "f": np.asfortranarray(OTHER), "big": np.array([2**62 + 1]), "no": []}
     rest = {"text": ["a"], "names": np.array(["a"]), "n": np.float32(2), "set": {"a"}, (1, 2): None}
     content = {"nested": {np.int64(7): OrderedDict(arrays)}, "list": MOTION.tolist(), **rest}
     path = pickled_npy(tmp_path, pickle.dumps(np.array(content), protocol))
-    found = npy_reader.open_arrays(path)
-    assert list(found) == ["nested.7.c", "nested.7.f", "nested.7.big", "list"]
-    for name in ("c", "f", "big"):
-        assert_array_equal(found[f"nested.7.{name}"].read(), arrays[name], strict=True)
+    with open_arrays(path) as found:
+        assert list(found) == ["nested.7.c", "nested.7.f", "nested.7.big", "list"]
+        for name in ("c", "f", "big"):
+            assert_array_equal(found[f"nested.7.{name}"].read(), arrays[name], strict=True)
     assert_array_equal(read_one(path, key="list").positions, MOTION)
 
 
@@ -111,10 +111,13 @@ def test_small_pickles_cannot_ask_for_much(tmp_path):
     for value in (doubled, loop):
         with pytest.raises(DataError, match="limit"):
             read_one(npy(tmp_path, {"a": value}))
-    with pytest.raises(DataError, match="32 MiB"):
-        read_one(pickled_npy(tmp_path, b"\x80\x02X\xff\xff\xff\x7f"))
-    with pytest.raises(DataError, match="32 MiB"):
-        read_one(npy(tmp_path, {"a": [0.5] * 4_000_000}))
+    for huge in (
+        b"X\xff\xff\xff\x7f",
+        b"Nr\xff\xff\xff\x7f",
+        b"\x96" + bytes(4) + b"\x01" + bytes(3),
+    ):
+        with pytest.raises(DataError, match="damaged"):
+            read_one(pickled_npy(tmp_path, b"\x80\x05" + huge))
     with pytest.raises(DataError, match="big-endian"):
         read_one(npy(tmp_path, {"a": MOTION.astype(">f4")}))
 
@@ -155,7 +158,7 @@ def test_bare_tensors_batches_and_numpy_inside(torch, save):
 
 def test_torch_is_not_imported(torch, save):
     code = (
-        "import sys, pathlib; from posetok.readers.read import describe;"
+        "import sys, pathlib; from posetok.readers.suggest import describe;"
         "print(next(describe(pathlib.Path(sys.argv[1]), None)), 'torch' in sys.modules)"
     )
     command = [sys.executable, "-c", code, save(torch.tensor(MOTION))]
@@ -166,10 +169,10 @@ def test_torch_is_not_imported(torch, save):
     ("member", "change", "message"),
     [
         ("byteorder", lambda _: b"big", "big-endian"),
-        ("data/0", lambda data: data[:-4], "should have 8,160 bytes and has 8,156"),
+        ("data/0", lambda data: data[:-4], "past the end"),
         ("data.pkl", lambda data: data.replace(b"K(K\x11", b"K)K\x11"), "past the end"),
         ("data.pkl", lambda data: data.replace(b"K3K\x03", b"J\xff\xff\xff\xffK\x03"), "strides"),
-        ("data.pkl", lambda data: data + bytes(32 << 20), "32 MiB"),
+        ("data.pkl", lambda data: data + b"more", "more data follows"),
     ],
 )
 def test_edited_torch_files_are_refused(torch, save, member, change, message):
@@ -189,3 +192,10 @@ def test_torch_files_past_the_limits_or_of_other_kinds(torch, save):
             read_one(save(value))
     with pytest.raises(DataError, match="legacy non-ZIP"):
         read_one(save(torch.tensor(MOTION), _use_new_zipfile_serialization=False))
+
+
+def test_a_pickle_sets_no_attributes(tmp_path):
+    named = b"cjoblib.numpy_pickle\nNumpyArrayWrapper\n"
+    with open_arrays(pickled_npy(tmp_path, named + b"(N}Vplanted\nI1\nstb.")) as arrays:
+        assert not arrays
+    assert not hasattr(containers._JoblibArray, "planted")

@@ -10,17 +10,16 @@ from posetok.cli.main import cli
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers.clip import Clip
-from posetok.readers.read import array_track, reads_differently
+from posetok.readers.read import array_track, read_tracks
 from posetok.readers.registry import READERS, Reader
 from posetok.readers.settings import SourceSettings
 from posetok.readers.suggest import describe
-from track_files import MOTION, npy, read_one
+from track_files import MOTION, OTHER, npy, read_one
 
 
 def read_clips(path, settings):
     poses = np.fromfile(path, np.float32).reshape(-1, 17, 3)
-    since = 2 if path.stem == "corrected" else 1
-    yield Clip(poses.shape, [poses], units="m", up="+y", fps=30, travels=False, since=since)
+    yield Clip(poses.shape, [poses], units="m", up="+y", fps=30, travels=False)
 
 
 def contents(path):
@@ -29,7 +28,7 @@ def contents(path):
 
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
-    reader = Reader(__name__, (".toy",), ("units", "up", "fps"), version=2)
+    reader = Reader(__name__, (".toy",), ("units", "up", "fps"))
     monkeypatch.setitem(READERS, "toy", reader)
     (tmp_path / "in").mkdir()
     MOTION.tofile(tmp_path / "in/walk.toy")
@@ -45,14 +44,6 @@ def test_a_new_reader_is_listed_run_and_described(toy, tmp_path):
     assert not read_one(toy).travels
 
 
-def test_only_corrected_clips_are_read_differently(toy):
-    corrected = toy.with_stem("corrected")
-    corrected.write_bytes(toy.read_bytes())
-    assert not reads_differently(toy, "walk", SourceSettings(), 1)
-    assert reads_differently(corrected, "walk", SourceSettings(), 1)
-    assert not reads_differently(corrected, "walk", SourceSettings(), 2)
-
-
 def test_an_array_in_memory_is_read_as_its_file_is(tmp_path):
     settings = SourceSettings(units="m", up="+y", fps=30, mirrored=True)
     track = array_track(MOTION, "clip", settings, Tally())
@@ -61,3 +52,31 @@ def test_an_array_in_memory_is_read_as_its_file_is(tmp_path):
         array_track(MOTION * 1000, "clip", settings, Tally())
     with pytest.raises(DataError, match="2D keypoints"):
         array_track(MOTION[..., :2], "clip", settings, Tally())
+
+
+def batch(folder):
+    return npy(folder, np.stack([MOTION, MOTION * 1000, OTHER]))
+
+
+DECLARED = SourceSettings(units="m", up="+y", fps=30)
+
+
+def test_a_bad_clip_fails_alone(tmp_path):
+    failures = {}
+    tracks = read_tracks(batch(tmp_path), "a", DECLARED, Tally(), failed=failures.__setitem__)
+    assert np.array_equal([track.positions for track in tracks], [MOTION, OTHER])
+    assert list(failures) == [("a", "_1")]
+    assert "--units mm" in str(failures["a", "_1"])
+    with pytest.raises(DataError, match="^a_1: "):
+        list(read_tracks(batch(tmp_path), "a", DECLARED, Tally()))
+
+
+@pytest.mark.parametrize("how", [{"videos": ["a_2"]}, {"wanted": lambda id: id.suffix == "_2"}])
+def test_videos_can_be_picked(tmp_path, how):
+    (track,) = read_tracks(batch(tmp_path), "a", DECLARED, Tally(), **how)
+    assert np.array_equal(track.positions, OTHER)
+
+
+def test_a_picked_video_must_be_there(tmp_path):
+    with pytest.raises(DataError, match="no video 'b'.*like 'a_0'"):
+        list(read_tracks(batch(tmp_path), "a", DECLARED, Tally(), videos=["b"]))

@@ -5,7 +5,11 @@ from scipy.spatial.transform import Rotation
 
 
 def bvh_positions(text):
-    """Each joint's (frames, 3) positions, by name."""
+    return {name: place for name, (place, _) in bvh_kinematics(text).items()}
+
+
+def bvh_kinematics(text):
+    """Each joint's (frames, 3) positions and its rotations in the world, by name."""
     hierarchy, motion = text.split("MOTION")
     values = np.array([line.split() for line in motion.strip().splitlines()[2:]], float)
     stack, column, positions = [(np.zeros(3), Rotation.identity())], 0, {}
@@ -27,6 +31,5 @@ def bvh_positions(text):
                 else:
                     turned = turned * Rotation.from_euler(channel[0], values[:, [column]], True)
                 column += 1
-            positions[name] = place + rotation.apply(shift)
-            stack[-1] = positions[name], turned
+            stack[-1] = positions[name] = place + rotation.apply(shift), turned
     return positions

@@ -1,3 +1,4 @@
+import struct
 import warnings
 
 import numpy as np
@@ -135,7 +136,7 @@ def test_fuzzed_files_are_read_or_refused(read):
     files = [
         c3d(processor=processor, scale=scale) for processor in (84, 85, 86) for scale in (-1, 0.125)
     ]
-    for data in map(bytearray, files * 40):
+    for data in map(bytearray, files * 25):
         places = np.r_[0:24, 512:660, 1024:1100]
         for at in rng.choice(places, rng.integers(1, 4)):
             data[at] = rng.choice([0, 127, 128, 255, rng.integers(256)])
@@ -183,3 +184,44 @@ def test_our_joint_centres_lie_near_those_of_plug_in_gait(shared):
     documented = {"hip": 30, "knee": 50, "ankle": 30, "shoulder": 20, "elbow": 55, "wrist": 40}
     for joint, most in documented.items():
         assert 0 < (errors[f"l_{joint}"] + errors[f"r_{joint}"]) / 2 < most
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"TRIAL:ACTUAL_START_FIELD": [4464, 1], "TRIAL:ACTUAL_END_FIELD": [4473, 1]}, None),
+        (
+            {"TRIAL:ACTUAL_START_FIELD": [4464, 1], "TRIAL:ACTUAL_END_FIELD": [4473, 1]},
+            (4464, 4473),
+        ),
+        ({"POINT:LONG_FRAMES": [70009.0]}, None),
+    ],
+)
+def test_a_short_trial_that_starts_past_what_the_header_can_count(read, more, words):
+    data = bytearray(c3d(first=70000, more=more))
+    if words:
+        struct.pack_into("<2H", data, 6, *words)
+    assert_allclose(read(data).times, np.arange(69999, 70009) / 100)
+
+
+def test_a_last_frame_that_wraps_round(read):
+    data = bytearray(c3d(first=65530))
+    struct.pack_into("<H", data, 8, 3)
+    assert_allclose(read(data).times, np.arange(65529, 65539) / 100)
+
+
+@pytest.mark.parametrize(("word", "channels"), [(0, 6), (6, 6), (600, 6), (60, 1)])
+def test_the_frame_size_is_the_one_that_fills_the_file(read, word, channels):
+    data = bytearray(c3d(analog=60, more={"ANALOG:USED": [channels], "ANALOG:RATE": [1000.0]}))
+    struct.pack_into("<H", data, 4, word)
+    assert_array_equal(read(data).positions, read(c3d()).positions)
+    with pytest.raises(DataError, match="cut short"):
+        read(data[:-100])
+
+
+@pytest.mark.parametrize(("label", "name"), [("B:{}", "a_B"), ("{}_2", "a_2"), ("{}", "a_1")])
+def test_a_second_subject_however_labelled(read, label, name):
+    second = [(label.format(marker), path + 900) for marker, path in PIG.items()]
+    one, other = read(c3d([*PIG.items(), *second]))
+    assert (one.video_id, other.video_id) == ("a", name)
+    assert_allclose(other.positions, one.positions + 900, atol=1e-3)

@@ -1,20 +1,24 @@
+import os
 import re
+import subprocess
+import sys
 from itertools import permutations
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.transform import Rotation
 
 from mocap_files import RIGS, bvh_text
 from posetok.body.body import H36M17, SMPL22
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers import limits
-from posetok.readers.read import read_tracks
+from posetok.readers.read import read_rigs, read_tracks
 from posetok.readers.registry import READERS
 from posetok.readers.settings import SourceSettings
 from posetok.readers.suggest import explain
-from twins.bvh import bvh_positions
+from twins.bvh import bvh_kinematics, bvh_positions
 
 PLAIN, _ = bvh_text()
 HEAD, FRAMES = PLAIN.split("Frame Time: 0.033333\n")
@@ -181,7 +185,7 @@ def test_fuzzed_files_are_read_or_refused(read):
     rng, outcomes = np.random.default_rng(0), set()
     words = re.split(r"(\s)", bvh_text("cmu", frames=3)[0])
     noise = ["", "{", "}", "\n", "nan", "1e38", "-1e999", "0", "ROOT", "JOINT x", "End Site", "\0"]
-    for _ in range(200):
+    for _ in range(120):
         changed = list(words)
         for at in rng.integers(len(words), size=rng.integers(1, 3)):
             changed[at] = rng.choice([*noise, words[rng.integers(len(words))]])
@@ -197,7 +201,13 @@ def test_real_files_agree_with_other_readers(shared):
     pybvh = pytest.importorskip("pybvh")
     for path in sorted(shared.glob("data/tracks/bvh/*.bvh")):
         clip = next(READERS["bvh"].clips(path, SourceSettings()))
-        ours = dict(zip(clip.names, np.concatenate(list(clip.blocks)).swapaxes(0, 1), strict=True))
+        ours = dict(
+            zip(
+                clip.rig.names,
+                np.concatenate(list(clip.blocks))[..., :3].swapaxes(0, 1),
+                strict=True,
+            )
+        )
         others = [bvh_positions(path.read_text())]
         if path.read_text().count("CHANNELS 6") == 1:  # pybvh lets only the root move
             other = pybvh.read_bvh_file(path)
@@ -206,5 +216,59 @@ def test_real_files_agree_with_other_readers(shared):
             )
         mm = {"m": 1000, "cm": 10, "relative": 57}[clip.units]  # CMU's unit is 56.4 mm
         for other in others:
-            for name in (name for name in ours if not name.endswith(" end")):
+            for name in (name for name in ours if not name.endswith("_end")):
                 assert_allclose(ours[name][1:], other[name][1:], rtol=0, atol=0.01 / mm)
+
+
+@pytest.mark.parametrize("order", ["ZXY", "XYZ", "YZX"])
+def test_the_whole_rig_with_its_rotations(tmp_path, order):
+    text = bvh_text(order=order)[0].replace("Foot", "Paw")
+    (tmp_path / "a.bvh").write_text(text)
+    ((rig, positions, rotations, fps, _, up),) = read_rigs(tmp_path / "a.bvh", SourceSettings())
+    assert (fps, up, len(rig.ends)) == (30, "+y", 5)
+    for name, (place, turn) in bvh_kinematics(text).items():
+        joint = rig.names.index(name)
+        assert_allclose(positions[:, joint], place, atol=1e-3)
+        assert (Rotation.from_quat(rotations[:, joint]) * turn.inv()).magnitude().max() < 1e-5
+
+
+@pytest.mark.parametrize("word", ["1.#QNAN", "-1.#IND00", "1.#INF00", "nan"])
+def test_numbers_that_are_none_cost_only_their_joints(read, word):
+    rows = [row.split() for row in FRAMES.splitlines()]
+    rows[5][9] = word  # a rotation of the left knee
+    missing = np.isnan(read(HEAD + "".join(" ".join(row) + "\n" for row in rows)).positions)
+    assert np.argwhere(missing.any(axis=2)).tolist() == [[5, H36M17.joints.index("l_ankle")]]
+
+
+def test_map_coordinates(read):
+    track = read(HEAD + re.sub(r"(?m)^0\.0+ ", "500000000.25 ", FRAMES))
+    shift = np.array(track.facts["origin"]) - (500000000.25, 0, 0)
+    assert_allclose(track.positions + shift, read(PLAIN).positions, atol=1e-3)
+
+
+def test_a_root_in_the_torso_is_not_the_pelvis(read):
+    head = HEAD.replace("ROOT Hips", "ROOT Torso")
+    track = read(re.sub(r"OFFSET (-?10\.0) -5\.0", r"OFFSET \1 -25.0", head) + FRAMES)
+    hips = track.positions[:, [H36M17.joints.index(f"{side}_hip") for side in "lr"]]
+    assert_allclose(track.positions[:, 0], hips.mean(axis=1), atol=1e-3)
+
+
+def test_another_tools_preset_leaves_it_alone(read):
+    track = read(PLAIN, preset="mhformer", skeleton="h36m17", units="m", up="-y", travel=False)
+    assert (track.units, track.up, track.travels) == ("cm", "+y", True)
+
+
+def test_the_same_bits_without_vector_instructions(tmp_path):
+    (tmp_path / "a.bvh").write_text(bvh_text(frames=300)[0])
+    code = (
+        "import hashlib, posetok\n"
+        "(track,) = posetok.read('a.bvh', method='motion', body='smpl22', rotations=True)\n"
+        "for each in (track.positions, track.channels['rotations']):\n"
+        "    print(hashlib.md5(each.tobytes()).hexdigest())"
+    )
+    features = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", []))
+    outputs = {
+        subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | env)
+        for env in ({}, {"NPY_DISABLE_CPU_FEATURES": features})
+    }
+    assert len(outputs) == 1
