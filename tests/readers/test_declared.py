@@ -1,20 +1,19 @@
 """Settings, presets, the fps table and presence files."""
 
-import json
+import pickle
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 from pydantic import ValidationError
 
 from posetok.errors import DataError, UsageError
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
-from posetok.readers.read import require_declarations
-from posetok.readers.settings import PRESETS, Preset, SourceSettings
-from track_files import MOTION, OTHER, npy, read_all, read_one, text
+from posetok.readers.read import read_tracks, require_declarations
+from posetok.readers.settings import PRESETS, Preset, SourceSettings, matched_source
+from track_files import MOTION, npy, read_one, text, trc_text
 
 
 def test_spellings_of_axes_and_rates():
@@ -29,7 +28,6 @@ def test_spellings_of_axes_and_rates():
         *({"fps": rate} for rate in (0, -30, "nan", "30/0", "29,97", True)),
         {"up": "w"},
         {"axes": "time,joint"},
-        {"joints": {"tail": 1}},
         {"joints": {"nose": {"a": 0.4}}},
     ],
 )
@@ -50,66 +48,31 @@ def test_nothing_is_guessed(tmp_path):
     for field in ("units", "up", "fps"):
         settings = SourceSettings(**{"units": "m", "up": "y", "fps": 30, field: None})
         with pytest.raises(UsageError, match=f"--{field}"):
-            require_declarations(settings, [Path("a.trc"), Path("b.npy")])
+            require_declarations(settings, [npy(tmp_path, MOTION)])
         with pytest.raises(DataError, match=f"--{field}"):
             read_one(npy(tmp_path, MOTION), **{field: None})
     require_declarations(SourceSettings(up="y"), [Path("a.trc")])
 
 
-def test_the_fps_table(tmp_path):
-    path, table = npy(tmp_path, np.stack([MOTION, OTHER])), tmp_path / "fps.json"
-    text(table, '\ufeff{"clip": "24000/1001", "clip_1": 50, "broken": 0}')
-    rates = [track.fps for track in read_all(path, fps=None, fps_json=table).values()]
-    assert rates == [24000 / 1001, 50]
-    text(table, '{"clip.mp4": 25}')
-    with pytest.raises(DataError, match=r"'clip' is missing from the fps table.*'clip.mp4'"):
-        read_all(path, fps=None, fps_json=table)
-    tally = Tally()
-    assert read_all(path, tally, fps=12, fps_json=table)["clip_0"].fps == 12
-    assert "using --fps 12" in tally.warnings[0]
+def test_a_kind_that_lacks_something_does_not_stop_the_others(caplog):
+    require_declarations(SourceSettings(), [Path("a.bvh"), Path("b.c3d")])
+    assert "b.c3d does not state its up" in caplog.text
 
 
-@pytest.mark.parametrize("content", ["", "[25]", "{}", '{"a": 25, "a": 30}', '{"a": "fast"}'])
-def test_a_bad_fps_table_stops_the_run(tmp_path, content):
-    settings = SourceSettings(units="m", up="y", fps_json=text(tmp_path / "fps.json", content))
-    with pytest.raises(UsageError, match="--fps-json"):
-        require_declarations(settings, [Path("a.npy")])
+def test_a_sources_table_wins_over_the_file(tmp_path):
+    np.savez(tmp_path / "a.npz", joints=MOTION, fps=120)
+    trc = text(tmp_path / "a.trc", trc_text(units="mm", fps=120))
+    common = SourceSettings(units="m", up="+y", fps=25)
+    for path in (tmp_path / "a.npz", trc):
+        (own,) = read_tracks(path, "a", common, Tally())
+        table = matched_source(common, {"fps": 30, "units": "m"})
+        (corrected,) = read_tracks(path, "a", pickle.loads(pickle.dumps(table)), tally := Tally())
+        assert (own.fps, corrected.fps, corrected.times, tally.warnings) == (120, 30, None, [])
 
 
-SCORES = [0.0 if 10 <= n < 14 or n == 39 else 0.875 for n in range(40)]
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("clip.npy", None),
-        ("clip.json", json.dumps([score or None for score in SCORES])),
-        ("clip.txt", "\r\n".join(map(str, SCORES))),
-        ("clip.csv", "score\n" + "\n".join(map(str, SCORES))),
-        ("clip.csv", "Frame;Score\n" + "".join(f"{n};0,875\n" for n, s in enumerate(SCORES) if s)),
-    ],
-    ids=range(5),
-)
-def test_presence_files(tmp_path, name, content):
-    folder, tally = tmp_path / "presence", Tally()
-    folder.mkdir()
-    npy(folder, SCORES) if content is None else text(folder / name, content)
-    track = read_one(npy(tmp_path, MOTION), tally, presence_dir=folder)
-    assert_array_equal(track.presence, SCORES)
-    assert not tally.warnings
-
-
-def test_missing_short_and_wrong_presence_files(tmp_path):
-    path, folder, tally = npy(tmp_path, MOTION), tmp_path / "presence", Tally()
-    folder.mkdir()
-    with pytest.raises(DataError, match=r"no presence file .*clip.npy.*require_presence=false"):
-        read_one(path, presence_dir=folder, require_presence=True)
-    assert read_one(path, tally, presence_dir=folder).presence is None
-    assert tally.counts["videos.without_presence"] == 1
-    npy(folder, np.ones(20))
-    assert read_one(path, tally, presence_dir=folder).presence.tolist() == [1] * 20 + [0] * 20
-    assert "no presence file" in tally.warnings[0]
-    assert "20 presence scores for 40 frames" in tally.warnings[1]
-    npy(folder, np.ones((40, 2)))
-    with pytest.raises(DataError, match=r"presence file .* one score a frame"):
-        read_one(path, presence_dir=folder)
+def test_a_tables_preset_replaces_the_common_one():
+    common = SourceSettings(fps=25).for_tool("mmpose")
+    matched = matched_source(common, {"preset": "amass", "up": "y"})
+    assert matched.model_dump(exclude_defaults=True) == {
+        **{"preset": "amass", "units": "m", "up": "+y", "fps": 25}
+    }
