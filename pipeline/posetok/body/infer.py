@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from posetok.body.body import ADULT_METRES, BODY_TOLERANCE_MM, MAX_JOINTS, Body
-from posetok.body.hierarchy import rig_people, rig_units
+from posetok.body.hierarchy import hierarchy_points, rig_units
 from posetok.body.kinematics import joint_places, local_offsets, to_local, to_world
 from posetok.body.names import side_and_words
 from posetok.body.rest import usual_values
@@ -49,8 +49,10 @@ def guessed_metres(rig: Rig, places: Array) -> float:
     """The unit of a file that states none. It sets the size, but not the tokens of a motion."""
     if (units := rig_units(rig)) != "relative":
         return METRES_PER_UNIT[units]
-    extent = _extent(places[:, rig_people(rig)[0]] if len(places) else rig.rest[None])
-    return min(METRES_PER_UNIT.values(), key=lambda metres: abs(np.log(extent * metres + 1e-30)))
+    extent = _extent(places if len(places) else rig.rest[None]) or 1
+    if {"lknee", "lelbow"} <= hierarchy_points(rig, range(len(rig.names))).keys():
+        return ADULT_METRES / extent
+    return min(METRES_PER_UNIT.values(), key=lambda metres: abs(np.log(extent * metres)))
 
 
 def inferred_table(
@@ -249,6 +251,7 @@ class _Figure:
         paired = [joint for pair in self.pairs for joint in pair]
         low = [joint for joint in paired if pose[joint, 1] < ground and pose[joint, 1] < 0]
         feet = [j for j in low if not set(tree.line(j)[:-1]) & set(low)]
+        feet = list({self.parents[foot]: foot for foot in reversed(feet)}.values())[::-1]
         legs = [[j for j in tree.line(foot) if j in paired][1:] for foot in feet]
         legs = [[j for j in leg if tree.lengths[j] and not self._strays(j)] for leg in legs]
         middle = [joint for joint, twin in enumerate(self.mirror) if joint == twin]
@@ -258,8 +261,10 @@ class _Figure:
         def named(joints: Sequence[int]) -> list[str]:
             return [self.names[joint] for joint in joints]
 
+        # A long body that is low, or long by its tail, moves as a smaller one does.
+        height = np.clip(np.ptp(pose[:, 1]), self.extent / 4, self.extent)
         return {
-            "size": float(f"{self.extent / ADULT_METRES:.3g}"),
+            "size": float(f"{np.sqrt(self.extent * height) / ADULT_METRES:.3g}"),
             "top": self.names[top],
             **({"ahead": named(self.ahead)} if self.ahead else {}),
             "heading": [named(pair) for pair in self.heading],
@@ -386,8 +391,10 @@ def described(body: Body) -> Iterator[str]:
     def named(joints: Sequence[int]) -> str:
         return ", ".join(body.source_names[joint] for joint in joints) or "none"
 
-    yield f"{body.name}: {len(body.joints)} joints, {body.length:.3g} m across (size {body.size:g})"
-    yield f"tolerance: {body.size * BODY_TOLERANCE_MM:.3g} mm"
+    width, height, depth = np.ptp(body.rest_pose, axis=0)
+    yield f"{body.name}: {len(body.joints)} joints"
+    yield f"at rest: {height:.3g} m high, {width:.3g} m wide, {depth:.3g} m long"
+    yield f"size: {body.size:g} of a person's, so joints keep within {body.tolerances_mm[0]:.3g} mm"
     yield f"root: {named([0])}; top: {named(body.trunk[-1:])}"
     pairs = "; ".join(map(named, body.heading))
     yield f"heading: across {pairs}" if pairs else f"heading: along {named(body.ahead)}"

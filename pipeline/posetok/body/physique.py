@@ -33,7 +33,7 @@ _HUMAN_SIZES = (0.15, 4)  # times an adult: room for infants, and for a lifter's
 _HUMAN_MISFIT = 0.2
 # Limbs are plainly no human's beyond the first misfit, which a lifter can reach for a moment. In a
 # full sample they are beyond the second, or beyond a human's if their lengths also waver this much.
-_WILD_MISFIT, _LASTING_MISFIT, _WAVERING, _FULL_SAMPLE = 0.45, 0.3, 0.3, 24
+_WILD_MISFIT, _LASTING_MISFIT, _WAVERING, _FULL_SAMPLE = 0.45, 0.33, 0.3, 24
 _FEWEST_SEGMENTS = 3
 _CLEAR_BEND = 0.3  # a knee's sine
 _SKIP = "; --set source.checks=false reads it as declared"

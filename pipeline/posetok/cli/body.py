@@ -120,7 +120,7 @@ def _draw(made: "Body", path: Path) -> None:
             colour = ("dimgray", "tab:blue", "tab:red")[made.sides[joint]]
             axes.plot(*points[[parent, joint]].T, color=colour)
             axes.plot(*points[joint], "s" if joint in made.feet else ".", color=colour)
-            if made.sides[joint] >= 0:
+            if made.sides[joint] >= 0 and made.lengths[joint] and made.kinds[joint] != "fixed":
                 axes.annotate(made.joints[joint], points[joint], fontsize=6, rotation=25)
         axes.set(title=title, xlabel=f"{'xyz'[view[0]]} (m)", ylabel=f"{'xyz'[view[1]]} (m)")
         axes.set_aspect("equal", "datalim")
