@@ -8,9 +8,10 @@ from pathlib import Path
 import click
 import numpy as np
 
+from posetok.body.rig import METRES_PER_UNIT
 from posetok.decoding.api import timeline
 from posetok.decoding.upright import upright
-from posetok.pose.track import METRES_PER_UNIT, Tally, Track
+from posetok.pose.track import Tally, Track
 from posetok.run.state.plan import load_plan
 from posetok.store.read import read_tokens
 from posetok.wording import counted

@@ -276,11 +276,11 @@ def _smoothed(planes: Floats, passes: int) -> Floats:
 
 def _stacked(planes: Floats, up: Axis) -> Floats:
     """(n, J, 3) poses about the output's up axis, in which a joint is finite or all NaN."""
-    is_missing = np.logical_not(np.isfinite(planes).all(axis=0))
-    planes = rotated_planes(planes.transpose(1, 2, 0), "+y", up)
-    planes += 0  # turns -0.0 into 0.0
-    np.copyto(planes, np.nan, where=is_missing)
-    return np.stack(tuple(planes), axis=2)
+    poses = turned(planes.transpose(1, 2, 0), "+y", up)
+    poses += 0  # turns -0.0 into 0.0
+    if not (is_finite := np.isfinite(planes)).all():
+        poses[~is_finite.all(axis=0)] = np.nan
+    return poses
 
 
 def _scores_at(scores: Floats, source_frames: NDArray[np.floating]) -> Floats:

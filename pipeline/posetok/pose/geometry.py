@@ -23,8 +23,10 @@ STILL_METRES = 0.001
 
 def turned(points: NDArray[Any], source_up: Axis, target_up: Axis = "+y") -> NDArray[Any]:
     """(..., 3) points with `source_up` turned to `target_up`. It is exact, and never mirrors."""
-    axes = _source_axes(source_up, target_up)
-    return np.stack([points[..., axis] * sign for axis, sign in axes], axis=-1)
+    result = np.empty(points.shape, points.dtype)
+    for at, (axis, sign) in enumerate(_source_axes(source_up, target_up)):
+        np.multiply(points[..., axis], sign, out=result[..., at])
+    return result
 
 
 def turned_rotations(rotations: Floats, source_up: Axis, target_up: Axis = "+y") -> Floats:

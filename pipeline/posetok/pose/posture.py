@@ -65,7 +65,7 @@ def _tilt(track: Track) -> _Tilt | None:
     origin = np.array(track.facts.get("origin", (0, 0, 0)), np.float64)
     poses, next_poses = ((track.positions[at] + origin) / size for at in (rows, later))
     x, along, z = np.ptp(turned(poses[:, body.heading[0][0]], axis), axis=0)
-    if along > max(x, z, 0.5):  # head first or feet first, as in water or through the air
+    if track.travels and along > max(x, z, 0.5):  # head first, as in water
         return None
     lies = track.travels and _rests_within(poses, track.up, _BED)
     stands = track.travels and _rests_within(poses, axis, _FLOOR)

@@ -1,11 +1,13 @@
 """Decides which joints of which source frames can be trusted, and mends what has one answer."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, Body
+from posetok.body.rig import METRES_PER_UNIT
 from posetok.body.rotations import dot
 from posetok.pose.geometry import (
     Flags,
@@ -21,7 +23,7 @@ from posetok.pose.geometry import (
     row_medians,
 )
 from posetok.pose.settings import CleanSettings, as_share, full_score
-from posetok.pose.track import METRES_PER_UNIT, Track
+from posetok.pose.track import Track
 
 Rows = NDArray[np.intp]
 
@@ -144,8 +146,7 @@ def screen(track: Track, settings: CleanSettings, block_frames: int = BLOCK_FRAM
     body, timing = track.body, timing_of(track, settings.max_gap_frames)
     faults, shares = _find_faults(track, settings, block_frames)
     mended = {}
-    # A skeleton with a rest pose has no loose points to mix up.
-    if body.is_human and "rest" not in track.facts and not track.facts.get("animation"):
+    if body.is_human and not track.facts.get("rigged"):
         for fault, mend, is_on in (
             ("swapped", _unswapped, settings.max_joint_jump),
             ("spine", _with_sound_spine, settings.max_bone_error),
@@ -287,10 +288,7 @@ def _frozen_rows(track: Track, faults: Faults, block_frames: int) -> Flags:
 def _unswapped(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, int]:
     """The positions with limbs that change sides for a while changed back, and for how long."""
     body, positions = track.body, track.positions
-    lefts = np.flatnonzero((np.array(body.sides) > 0) & ~is_kind(body, "finger"))
-    rights = np.take(body.mirror, lefts)
-    # A limb is known by its first joint that has a side.
-    limbs = np.array([next(j for j in body.line(left) if body.sides[j]) for left in lefts.tolist()])
+    lefts, rights, limbs = _pairs(body)
     crosses: dict[int, set[int]] = {}
     for start in range(1, len(track), BLOCK_FRAMES):
         first = max(start - 2, 0)
@@ -318,6 +316,14 @@ def _unswapped(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, in
             positions[since:row, both] = track.positions[since:row, np.take(body.mirror, both)]
             is_swapped[since:row], since = True, None
     return positions, int(is_swapped.sum())
+
+
+@cache
+def _pairs(body: Body) -> Rows:
+    """The left joints, their twins, and for each the first joint of its limb."""
+    lefts = [j for j, side in enumerate(body.sides) if side > 0 and body.kinds[j] != "finger"]
+    limbs = [next(joint for joint in body.line(left) if body.sides[joint]) for left in lefts]
+    return np.array([lefts, [body.mirror[left] for left in lefts], limbs], np.intp)
 
 
 def _crossings(apart: Floats, sizes: Floats) -> tuple[Rows, Rows]:

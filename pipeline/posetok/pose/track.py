@@ -3,18 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, Body
+from posetok.body.rig import Axis, Units
 from posetok.errors import DataError
-
-Units = Literal["m", "cm", "mm", "relative"]
-Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
-
-METRES_PER_UNIT: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 
 MIN_SOURCE_FPS, MAX_SOURCE_FPS = 1, 2000
 MAX_TRACK_FRAMES = 10_000_000
@@ -36,6 +32,7 @@ Channels = Mapping[str, NDArray[np.float32]]
 # What holds for a whole track, as JSON's values. Names that are not listed pass through.
 #   source     the kind of file
 #   animation  true if a pose may be held on purpose, as in BVH, glTF and FBX files
+#   rigged     true if a skeleton places the joints, so that no two can be mixed up
 #   smooth     true if it was captured or filtered, and needs no more smoothing
 #   origin     what was subtracted from every position, in the units and axes of the positions
 #   rest       (J, 3) the source's rest pose, in the file's own units and axes

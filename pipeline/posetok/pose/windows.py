@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,37 +111,31 @@ def _video_windows(
 
     Frames that the video lacks are NaN. Windows that do not lie end to end must be whole.
     """
+    length, stride = settings.frames, settings.stride or settings.frames
     held: Frames | None = None
-    first_id = last_id = found = absent = 0
-    for block in chain((each for each in blocks if len(each.frame_ids)), [None]):
-        if block and held:
-            held = Frames.joined([held, block])
-        elif block:
-            held, first_id = block, int(block.frame_ids[0])
-        if held is None:
-            return
-        stride, ids = settings.stride or settings.frames, held.frame_ids
-        last_id = int(block.frame_ids[-1]) if block else last_id
-        starts = np.unique(ids - ids % stride)
-        starts = starts[starts <= last_id - (settings.frames - 1) * bool(block)]
-        for at in range(0, len(starts), batch := BATCH_FRAMES // settings.frames):
-            windows = _cut(held, starts[at : at + batch], settings.frames)
-            is_seen = ~np.isnan(windows.poses[..., 0])
-            is_found = is_seen.all(axis=(1, 2))
-            if stride == settings.frames:
-                is_found = is_seen.any(axis=(1, 2))
-            is_absent = is_found & _is_absent(windows, np.asarray(is_seen.any(axis=2)), settings)
-            within = window_starts(first_id, last_id, settings)
-            is_within = (windows.window_ids >= within.start) & (windows.window_ids < within.stop)
-            found, absent = found + int((is_found & is_within).sum()), absent + int(is_absent.sum())
-            windows = replace(windows, channels=_without(windows.channels, "presence"))
-            yield from _kept(windows, is_found & ~is_absent)
-        if len(starts):
-            held = held.rows(slice(np.searchsorted(ids, starts[-1] + stride), None))
-    assert held
-    missing = len(window_starts(first_id, last_id, settings)) - found
-    tally.lose(held.video_id, "windows.dropped.missing", missing)
-    tally.lose(held.video_id, "windows.dropped.absent", absent)
+    first_id = found = 0
+    for block, following in pairwise(chain((b for b in blocks if len(b.frame_ids)), [None])):
+        assert block
+        first_id, last_id = first_id if held else int(block.frame_ids[0]), int(block.frame_ids[-1])
+        held = Frames.joined([held, block]) if held else block
+        within = window_starts(first_id, last_id, settings)
+        starts = np.unique(held.frame_ids - held.frame_ids % stride)
+        starts = starts[starts < within.stop] if following else starts
+        for at in range(0, len(starts), batch := BATCH_FRAMES // length):
+            windows = _cut(held, starts[at : at + batch], length)
+            ids, is_seen = windows.window_ids, ~np.isnan(windows.poses[..., 0])
+            is_found = (np.any if stride == length else np.all)(is_seen, axis=(1, 2))
+            found += int((is_found & (ids >= within.start) & (ids < within.stop)).sum())
+            if "presence" in windows.channels:
+                is_absent = is_found & _is_absent(windows, is_seen.any(axis=2), settings)
+                tally.lose(block.video_id, "windows.dropped.absent", int(is_absent.sum()))
+                windows = replace(windows, channels=_without(windows.channels, "presence"))
+                is_found = is_found & ~is_absent
+            yield from _kept(windows, is_found)
+        if not following:
+            tally.lose(block.video_id, "windows.dropped.missing", len(within) - found)
+        elif len(starts):
+            held = held.rows(slice(np.searchsorted(held.frame_ids, starts[-1] + stride), None))
 
 
 def window_starts(first_id: int, last_id: int, settings: WindowSettings) -> range:
@@ -160,8 +154,8 @@ def _cut(block: Frames, starts: NDArray[np.int64], length: int) -> Windows:
     return Windows(block.video_id, starts, cut.poses, cut.channels, block.facts)
 
 
-def _is_absent(windows: Windows, has_pose: Flags, settings: WindowSettings) -> Flags:
-    if "presence" not in windows.channels or not settings.min_presence:
+def _is_absent(windows: Windows, has_pose: Any, settings: WindowSettings) -> Flags:
+    if not settings.min_presence:
         return np.zeros(len(has_pose), bool)
     # Written this way round, a frame without a score (NaN) is absent.
     is_low = ~(windows.channels["presence"] >= np.float32(as_share(settings.min_presence)))

@@ -15,9 +15,9 @@ from pyarrow import csv
 
 from posetok.body.hierarchy import hierarchy_points
 from posetok.body.names import Points
-from posetok.body.rig import Rig
+from posetok.body.rig import METRES_PER_UNIT, Rig
 from posetok.errors import DataError
-from posetok.pose.track import METRES_PER_UNIT, Axis, Units
+from posetok.pose.track import Axis, Units
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.settings import SourceSettings

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.kinematics import joint_places, to_world
-from posetok.body.rig import Rig
+from posetok.body.rig import METRES_PER_UNIT, Rig
 from posetok.body.rotations import (
     UNTURNED,
     cross,
@@ -34,7 +34,7 @@ from posetok.body.smpl import (
     stands_on_floor,
 )
 from posetok.errors import DataError
-from posetok.pose.track import METRES_PER_UNIT, Axis
+from posetok.pose.track import Axis
 from posetok.readers import limits
 from posetok.readers.beside import marked, values_beside
 from posetok.readers.clip import WITH_ROTATION, Clip
