@@ -120,23 +120,15 @@ class JointMap:
         """The points' (T, points, 4) to the joints' (T, J, 4), away from `rest`."""
         turned = self._turned(rotations, slice(None)).astype(rotations.dtype)
         turned[:, np.less(self.carriers, 0)] = np.nan
-        # A bone that spans several of the rig's is aimed at its end.
-        joints = self.positions(points, rotations)
-        for joint, children in enumerate(self.body.children):
-            if self.rest is not None and len(children) == 1 and not self.is_rigid(children[0]):
-                bone = rotate(turned[:, joint], self.rest[children[0]] - self.rest[joint])
-                aim = swing_between(bone, joints[:, children[0]] - joints[:, joint])
-                turned[:, joint] = np.where(
-                    np.isnan(aim), turned[:, joint], multiply(aim, turned[:, joint])
-                )
+        if self.rest is not None:
+            # A bone that spans several of the rig's, or slides, is aimed at its end.
+            links = [(j, each[0]) for j, each in enumerate(self.body.children) if len(each) == 1]
+            starts, ends = np.transpose(links)
+            joints, own = self.positions(points, rotations), turned[:, starts]
+            bones = rotate(own, (self.rest[ends] - self.rest[starts]).astype(own.dtype))
+            aims = swing_between(bones, joints[:, ends] - joints[:, starts])
+            turned[:, starts] = np.where(np.isnan(aims), own, multiply(aims, own))
         return turned
-
-    def is_rigid(self, joint: int) -> bool:
-        """Whether the bone that ends here is one of the rig's own."""
-        parent = self.body.parents[joint]
-        if not self.rig or parent in self.riders or len(self.weights[parent]) != 1:
-            return False
-        return [self.rig.parents[point] for point in self.weights[joint]] == [self.carriers[parent]]
 
     def _turned(self, rotations: Array, joints: int | slice) -> Array:
         own = rotations[:, self.carriers[joints]]

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from posetok.body.body import SMPL22, Body
-from posetok.body.kinematics import fork_bones, joint_places, leftward, local_offsets
+from posetok.body.kinematics import fork_bones, hand_rotation, joint_places, leftward, local_offsets
 from posetok.body.mapping import JointMap, other_skeleton
 from posetok.body.names import plain_name
 from posetok.body.retarget import is_limb_bone
@@ -20,6 +20,7 @@ from posetok.body.rotations import (
     Array,
     about,
     aligning,
+    angle_between,
     arc_tangent,
     cross,
     dot,
@@ -38,6 +39,7 @@ _STRAIGHT_ENOUGH, _SAME_HIPS, _ON_AXIS, _NEAR_AXIS, _STANDING = 0.15, 0.17, 0.02
 # if it leads through the face, if the face is a joint beside it, and if it is a rig's.
 _LEANS = {"through": (0, 45), "beside": (5, 25), "rig": (0, 5)}
 _BESIDE_DEGREES = 35
+_PIVOT_SHARE = 0.4
 
 
 def calibrated(joint_map: JointMap, points: Array, rotations: Array | None = None) -> JointMap:
@@ -91,7 +93,9 @@ def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> 
     differs = (norm(usual - offsets) > 0.02 * norm(offsets)) & np.greater_equal(rig.parents, 0)
     offsets[differs] = usual[differs]
     rig = Rig.from_offsets(rig.names, rig.parents, offsets)
-    upright = _upright(body, joint_map.positions(rig.rest[None])[0])
+    zero_pose = joint_map.positions(rig.rest[None])[0]
+    upright = _upright(body, zero_pose)
+    palms = {joint_map.carriers[hand.wrist]: hand.wrist for hand in body.hands}
     aims, poses = _aims(joint_map, rig), joint_map.positions(points)
     # Such a rig gives each joint axes of its own, along and across its bone.
     limbs = [
@@ -105,34 +109,37 @@ def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> 
         if node not in aims:
             continue
         child, bone = aims[node]
-        along = normalized(offsets[child])
+        along, turn = normalized(offsets[child]), turns[node]
         if upright is None:
             target, axis, world = _guides(body, bone, child == node, poses)
-            hint = np.nansum(rotate(inverse(rotations[:, node]), world), axis=0)
-            if not hint.any() or body.kinds[bone] == "finger":
-                hint = rotate(inverse(turns[node]), axis)
+            hint = _usually(rotations[:, node], world, rotate(inverse(turn), axis))
+            if child == node or child in rig.ends:  # an end's offset may be a mere placeholder
+                leading = points[:, node] - points[:, parent]
+                seen = _usually(rotations[:, node], normalized(leading), along)
+                along = along if dot(seen, along) > 0 else _axis(seen)
             if has_axes and norm(along - _axis(along)) < _NEAR_AXIS:
                 along = _axis(along)
-                hint = (
-                    _axis(hint - along * dot(hint, along)) if body.kinds[bone] != "finger" else hint
-                )
+                hint = _axis(hint - along * dot(hint, along))
             turn = aligning(along, hint, target, axis)
-            if hand := next((h for h in body.hands if h.wrist == body.parents[bone]), None):
-                knuckles = [joint_map.carriers[finger[0]] for finger in hand.fingers[:3]]
-                if min(knuckles) >= 0:  # index, middle and pinky
-                    turn = aligning(along, rig.rest[knuckles[0]] - rig.rest[knuckles[2]], target, Z)
         elif is_limb_bone(body, bone) and child != node:
-            now, target = rotate(turns[node], along), body.rest_directions[bone]
-            is_off = norm(now - target) > _STRAIGHT_ENOUGH
-            turn = multiply(swing_between(now, target), turns[node]) if is_off else turns[node]
-        else:
-            continue
+            now, target = rotate(turn, along), body.rest_directions[bone]
+            if norm(now - target) > _STRAIGHT_ENOUGH:
+                turn = multiply(swing_between(now, target), turn)
+        if node in palms:
+            flat = inverse(hand_rotation(body, palms[node], zero_pose))
+            turn = flat if angle_between(flat, turn) > _NEAR_AXIS else turn
         turns[node] = turn if np.isfinite(turn).all() else turns[node]
 
     places = joint_places(rig.parents, offsets, turns, rig.rest[0])
     rest, riders = _with_riders(joint_map, joint_map.positions(places[None])[0])
     joint_map = replace(joint_map, rest=rest, riders=riders)
     return replace(joint_map, turns=inverse(turns[joint_map.carriers]))
+
+
+def _usually(rotations: Array, directions: Array, otherwise: Array) -> Array:
+    """Where (n, 3) directions in the world mostly lie in a joint's own axes."""
+    total = np.nansum(rotate(inverse(rotations), directions), axis=0)
+    return total if total.any() else otherwise
 
 
 def _axis(vectors: Array) -> Array:
@@ -178,8 +185,8 @@ def _aims(joint_map: JointMap, rig: Rig) -> dict[int, tuple[int, int]]:
     ):
         start = joint_map.carriers[body.parents[bone]]
         if start >= 0 and joint_map.weights[bone]:
-            line = rig.line(max(joint_map.weights[bone]))
-            for node, child in pairwise(line[line.index(start) :] if start in line else []):
+            end = max(joint_map.weights[bone])
+            for node, child in pairwise(rig.line(end)[len(rig.shared_line([start, end])) - 1 :]):
                 if rig.lengths[child] > tiny:
                     aims[node] = child, bone
     ends = {node: (node, j) for j, node in enumerate(joint_map.carriers) if node >= 0 and j}
@@ -195,7 +202,10 @@ def _guides(body: Body, bone: int, is_end: bool, poses: Array) -> tuple[Array, A
         return Y, X, hips if body.parents[bone] == 0 else across
     target, outward = body.rest_directions[bone], X * body.sides[bone]
     if body.kinds[bone] == "finger":
-        return (target if is_limb_bone(body, bone) or is_end else outward), Y, across
+        wrist = [joint for joint in body.line(bone) if body.kinds[joint] != "finger"][-1]
+        axis = body.bends[bone] if is_limb_bone(body, bone) else Z
+        world = rotate(hand_rotation(body, wrist, poses), axis)
+        return (target if is_limb_bone(body, bone) else outward), axis, world
     hinges = [j for j in (*body.line(bone)[:-1], bone) if body.bends[j].any()]
     if not hinges:  # a collar
         return outward, Y, normalized(poses[:, body.trunk[-2]] - poses[:, 0])
@@ -212,14 +222,16 @@ def _guides(body: Body, bone: int, is_end: bool, poses: Array) -> tuple[Array, A
 def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Array]]:
     """The joints that their parent's rotation must place, and `rest` with no joint missing.
 
-    They are a fork's children that the rig moves apart from it, and ends that the rig lacks.
+    They are a fork's children, which a rig may move apart from it, and ends that the rig lacks.
     """
     body, riders = joint_map.body, {}
     bones = rest - rest[list(body.parents)]
     limbs = [joint for joint in range(len(rest)) if is_limb_bone(body, joint)]
     size = usual_values(norm(bones[limbs]) / np.take(body.lengths, limbs))
     rest = rest.copy()
-    rest[0] = np.nan_to_num(rest[0])
+    if np.isnan(rest[0, 0]):  # a rig without legs
+        lowest = np.isfinite(rest[:, 0]).argmax()
+        rest[0] = rest[lowest] - size * body.rest_pose[lowest]
     for joint, parent in list(enumerate(body.parents))[1:]:
         weights, is_carried = joint_map.weights[joint], joint_map.carriers[parent] >= 0
         is_end = not (body.children[joint] or joint in limbs)
@@ -229,9 +241,12 @@ def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Arr
             )
         elif not np.isfinite(bones[joint]).all():
             bones[joint] = size * body.offsets[joint]
-        elif len(body.children[parent]) > 1 and body.rides[joint] and not joint_map.is_rigid(joint):
-            riders[joint] = bones[joint]
-        rest[joint] = rest[parent] + bones[joint]
+        elif len(body.children[parent]) > 1 and body.rides[joint] and is_carried:
+            # Halfway along a bone that starts at the fork, it would double that bone's swing.
+            is_pivot = len(weights) == 2 and joint_map.carriers[joint] != joint_map.carriers[parent]
+            riders[joint] = bones[joint] * (_PIVOT_SHARE if is_pivot else 1)
+        if joint in riders or np.isnan(rest[joint, 0]):
+            rest[joint] = rest[parent] + riders.get(joint, bones[joint])
     return rest, riders
 
 
