@@ -64,7 +64,8 @@ def bvh_text(rig="mixamo", frames=12, prefix="", order="ZXY", tip=15, size=1.0, 
         if moves:
             step = np.array([0, 0, 0 if columns else size])
             columns.extend((offset + step * np.arange(frames)[:, None]).T)
-        columns.extend(rng.uniform(-9, 9, (3, 1)) + np.sin(np.arange(frames) / 20))
+        angles = rng.uniform(-9, 9, (3, 1)) + np.sin(np.arange(frames) / 20)
+        columns.extend(angles * (not name.endswith(("HipJoint", "Buttock"))))
 
     def leave(joints, end):
         lines.extend(["End Site", "{", f"OFFSET 0 {end * size} 0", *"}" * (joints + 1)])

@@ -171,7 +171,7 @@ def test_a_list_of_people(tmp_path, content):
 
 
 def test_map_coordinates_keep_their_precision(tmp_path):
-    far = MOTION.astype(np.float64) + (5e6, 0, -4e5)
+    far = MOTION + np.array([5e6, 0, -4e5])
     far[0] = 0
     track = read_one(npy(tmp_path, far))
     assert np.isnan(track.positions[0]).all()

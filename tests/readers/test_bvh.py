@@ -144,7 +144,7 @@ def test_own_rules_reach_any_joint(read):
     assert_joints(track, PLAIN, {"l_wrist": "LeftHandThumb1", "r_wrist": "RightHand"})
 
 
-@pytest.mark.parametrize("rig", ["smpl", "mixamo", "xsens", "cmu"])
+@pytest.mark.parametrize("rig", ["smpl", "mixamo", "xsens", "cmu", "bandai"])
 def test_smpl22_has_bones_of_some_length(read, rig):
     text, _ = bvh_text(rig)
     pose = read(text, SMPL22).positions[0]
@@ -152,11 +152,6 @@ def test_smpl22_has_bones_of_some_length(read, rig):
     if rig == "smpl":
         expected = {name.lower(): path[0] for name, path in bvh_positions(text).items()}
         assert_allclose(pose, [expected[joint] for joint in SMPL22.joints], atol=1e-3)
-
-
-def test_a_short_spine_is_refused_as_smpl22(read):
-    with pytest.raises(DataError, match=r"found no (spine\d, )*spine3 among"):
-        read(bvh_text("bandai")[0], SMPL22)
 
 
 @pytest.mark.parametrize(

@@ -79,8 +79,9 @@ def test_a_lost_marker_is_missing(read, lost):
 def test_markers_that_were_taken_off_are_not_used(read):
     never = np.full((10, 3), np.nan)
     assert_near_centres(read(c3d(PIG | {"LKNM": never, "LFEP": never, "LFHD": never})))
-    with pytest.raises(DataError, match="no frame has LANK"):
-        read(c3d(PIG | {"LANK": never}))
+    track = read(c3d(PIG | {"LANK": never}), tally := Tally())
+    assert np.isnan(track.positions[:, H36M17.joints.index("l_ankle")]).all()
+    assert tally.warnings == ["it never has l_ankle"]
 
 
 def test_angles_are_no_markers_even_when_cut_to_four_letters(read):

@@ -9,10 +9,9 @@ import pytest
 from pydantic import ValidationError
 
 from posetok.errors import DataError, UsageError
-from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks, require_declarations
-from posetok.readers.settings import PRESETS, Preset, SourceSettings, matched_source
+from posetok.readers.settings import Preset, SourceSettings, matched_source, preset_keys
 from track_files import MOTION, npy, read_one, text, trc_text
 
 
@@ -38,10 +37,8 @@ def test_impossible_settings(fields):
 
 def test_presets_are_valid_and_only_some_fix_a_rate():
     rates = {"mdm": 20, "humanml3d": 20, "aist": 60, "ntu": 30}
-    assert set(PRESETS) == set(get_args(Preset))
-    for name, tables in PRESETS.items():
-        CleanSettings(**tables.get("clean", {}))
-        assert SourceSettings(**tables["source"]).fps == rates.get(name)
+    for name in get_args(Preset):
+        assert SourceSettings(**preset_keys(name)).fps == rates.get(name)
 
 
 def test_nothing_is_guessed(tmp_path):

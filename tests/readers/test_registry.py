@@ -67,7 +67,7 @@ def test_a_bad_clip_fails_alone(tmp_path):
     assert np.array_equal([track.positions for track in tracks], [MOTION, OTHER])
     assert list(failures) == [("a", "_1")]
     assert "--units mm" in str(failures["a", "_1"])
-    with pytest.raises(DataError, match="^a_1: "):
+    with pytest.raises(DataError, match=r"^a_1: "):
         list(read_tracks(batch(tmp_path), "a", DECLARED, Tally()))
 
 
@@ -78,5 +78,5 @@ def test_videos_can_be_picked(tmp_path, how):
 
 
 def test_a_picked_video_must_be_there(tmp_path):
-    with pytest.raises(DataError, match="no video 'b'.*like 'a_0'"):
+    with pytest.raises(DataError, match=r"no video 'b'.*like 'a_0'"):
         list(read_tracks(batch(tmp_path), "a", DECLARED, Tally(), videos=["b"]))

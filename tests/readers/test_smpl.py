@@ -16,7 +16,7 @@ from posetok.pose.track import Tally
 from posetok.readers import limits
 from posetok.readers.containers import open_arrays
 from posetok.readers.read import read_tracks
-from posetok.readers.settings import PRESETS, SourceSettings
+from posetok.readers.settings import SourceSettings, preset_keys
 
 OFFSETS = smpl_rig("smpl", True).offsets
 SMPLX_SHIFT = np.array([0.003123, -0.351407, 0.012037]) - OFFSETS[0]
@@ -55,7 +55,7 @@ SPLIT = {"global_orient": POSE[:, 0], "body_pose": flat(POSE, 1, 22), "transl": 
 
 
 def settings_for(preset=None, **declared):
-    given = PRESETS[preset]["source"] if preset else {"units": "m", "up": "+y"}
+    given = preset_keys(preset) if preset else {"units": "m", "up": "+y"}
     return SourceSettings(**{"fps": 30, "checks": False, **given, "preset": preset, **declared})
 
 
@@ -357,9 +357,9 @@ def test_easymocap_turns_the_model_about_its_origin(tmp_path):
 
 def test_an_unknown_path_or_turn_is_asked_about(tmp_path):
     path = npz(tmp_path, poses=UNTURNED_ROOT, betas=np.zeros(10), way=TRANS, facing=POSE[:, 0])
-    with pytest.raises(DataError, match="source.translation_key=way"):
+    with pytest.raises(DataError, match=r"source.translation_key=way"):
         read(path, orientation_key="facing")
-    with pytest.raises(DataError, match="source.orientation_key=facing"):
+    with pytest.raises(DataError, match=r"source.orientation_key=facing"):
         read(path, translation_key="way")
     assert_close(read(path, translation_key="way", orientation_key="facing")["v"])
     assert not read(path, translation_key="", orientation_key="")["v"].travels
@@ -425,7 +425,7 @@ def test_6d_with_straight_limbs_is_asked_about(tmp_path):
     pose = POSE[:, :24].copy()
     pose[:, [4, 5, 18, 19]] = 0
     path = npz(tmp_path, rot6d=matrices(pose)[..., :2, :].reshape(40, 24, 6), trans=TRANS)
-    with pytest.raises(DataError, match="source.rotation_6d"):
+    with pytest.raises(DataError, match=r"source.rotation_6d"):
         read(path)
     assert_close(read(path, rotation_6d="rows")["v"], plain_joints(pose, TRANS + OFFSETS[0]))
 

@@ -1,18 +1,19 @@
 """From a clip and the user's declarations to a validated Track."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, Body
 from posetok.body.mapping import IDENTITY, JointMap, map_joints
-from posetok.body.names import SKELETONS, skeletons_of
+from posetok.body.names import SKELETONS, skeleton_names, skeletons_of
 from posetok.body.physique import Physique, check_declarations
+from posetok.body.rest import calibrated
 from posetok.body.rotations import reflected
 from posetok.errors import DataError
+from posetok.pose.posture import check_up
 from posetok.pose.track import Tally, Track, TrackId, Units
 from posetok.readers import limits
 from posetok.readers.clip import WITH_CONFIDENCE, WITH_ROTATION, Clip
@@ -23,15 +24,18 @@ from posetok.readers.timing import clip_timing
 NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
 NO_UP = "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x"
 _SAMPLE_FRAMES = 48
+_PROBES = 6  # points that tell whether somebody is in a frame
 _SAME_RATE = 0.05  # by which timestamps may miss a rate and still be those of that rate
 
 
 @dataclass(frozen=True)
 class _Joints:
+    """The body's joints, in the order of the file's rows."""
+
     positions: NDArray[np.float32]
     channels: dict[str, NDArray[np.float32]]
-    origin: NDArray[np.float64]  # what was taken off the positions
-    sample: NDArray  # of the source's points
+    facts: dict[str, object]
+    sample: NDArray  # of the source's points, as they were saved
 
 
 def assemble(
@@ -40,7 +44,7 @@ def assemble(
     settings: SourceSettings,
     tally: Tally,
     body: Body = H36M17,
-    rotations: bool = False,
+    rotations: bool = True,
 ) -> Track:
     """The body is judged before the clock, so that a refusal names the deepest cause."""
     if clip.error:
@@ -50,37 +54,32 @@ def assemble(
     if units is None or up is None:
         missing = [problem for value, problem in ((units, NO_UNITS), (up, NO_UP)) if not value]
         raise DataError("; and ".join(missing))
-    joints = _joints(clip, joint_map, rotations)
+    mirror = (1 if up[1] == "x" else 0) if settings.mirrored else None
+    joints = _joints(clip, joint_map, mirror, rotations)
     if settings.units and settings.units != units:
         physique = Physique.of(joints.sample, joint_map) if settings.checks else None
         units = _likelier_unit(units, settings.units, physique, tally)
     if settings.checks:
-        tally.warnings += check_declarations(joints.sample, joint_map, units, up, settings.mirrored)
+        check_declarations(joints.sample, joint_map, units, up, mirrored=settings.mirrored)
     if (clip.stated_frames or 0) > clip.shape[0]:
         tally.warnings.append(
             f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}"
         )
+    if absent := [body.joints[j] for j in joint_map.absent if j not in joint_map.lacks]:
+        tally.warnings.append(f"it never has {', '.join(absent)}")
     tally.warnings += clip.warnings
 
     timing = clip_timing(clip, video_id, settings, tally)
-    positions, channels, origin = joints.positions, joints.channels, joints.origin
+    positions, channels = joints.positions, joints.channels
     if timing.places is not None:
         order = np.argsort(timing.places)
         positions, channels = positions[order], {n: each[order] for n, each in channels.items()}
-    if settings.mirrored:
-        axis = 1 if up[1] == "x" else 0
-        positions[..., axis] *= -1
-        origin[axis] *= -1
-        if "rotations" in channels:
-            channels["rotations"] = reflected(channels["rotations"], axis)
     track_id = TrackId(video_id, clip.suffix)
     own_scores = channels.pop("confidence", None)
     scores = track_confidence(own_scores, clip, track_id, joint_map, timing, settings, tally)
-    facts: dict[str, Any] = {"smooth": True} if settings.preset in SMOOTH_PRESETS else {}
-    facts |= {"origin": origin.tolist()} if origin.any() else {}
-    facts |= clip.facts
+    facts = {"smooth": settings.preset in SMOOTH_PRESETS or None, **joints.facts, **clip.facts}
     facts |= {} if settings.animation is None else {"animation": settings.animation}
-    return Track(
+    track = Track(
         track_id,
         positions,
         units,
@@ -91,8 +90,11 @@ def assemble(
         body=body,
         travels=settings.travel and clip.travels,
         channels=channels | ({} if scores is None else {"confidence": scores}),
-        facts=facts,
+        facts={name: value for name, value in facts.items() if value is not None},
     )
+    if settings.checks:
+        check_up(track, tally)
+    return track
 
 
 def _overruled(clip: Clip, settings: SourceSettings) -> Clip:
@@ -147,17 +149,16 @@ def joint_map_for(
     clip: Clip, settings: SourceSettings, body: Body = H36M17, seen: list[float] | None = None
 ) -> JointMap:
     count, skeleton = clip.shape[1], clip.skeleton or settings.skeleton
-    if names := clip.names or (clip.rig and not clip.skeleton and clip.rig.names):
+    if names := clip.rig.names if clip.rig else clip.names:
         return map_joints(
-            names,
-            settings.joints,
-            body,
-            known=clip.known,
-            seen=seen,
-            mirrored=settings.mirrored,
+            names, settings.joints, body, rig=clip.rig, seen=seen, mirrored=settings.mirrored
         )
-    if settings.joints and skeleton is None:
+    if skeleton is None and settings.joints:
         return map_joints([str(index) for index in range(count)], settings.joints, body)
+    if skeleton is None and not body.is_built_in:
+        if count != len(body.joints):
+            raise DataError(f"expected the {len(body.joints)} joints of {body.name}, got {count}")
+        return map_joints(body.joints, body=body)
     skeleton = skeleton or "h36m17"
     if skeleton not in skeletons_of(count):
         fits = [f"--skeleton {name}" for name in skeletons_of(count)]
@@ -167,59 +168,94 @@ def joint_map_for(
             + (f"Give {' or '.join(fits)}, map" if fits else "Map")
             + " them under [source.joints], or declare another axis order with --set source.axes=…"
         )
-    return map_joints(SKELETONS[skeleton], settings.joints, body)
+    return map_joints(skeleton_names(skeleton, count), settings.joints, body)
 
 
-def small_blocks(blocks: Iterable[NDArray]) -> Iterator[NDArray]:
-    for block in blocks:
-        step = max(1, limits.BLOCK_VALUES // (3 * block.shape[1]))
-        for start in range(0, len(block), step):
-            yield block[start : start + step]
+def _small_blocks(clip: Clip, joint_map: JointMap | None, rotations: bool) -> Iterator[NDArray]:
+    step = max(1, limits.BLOCK_VALUES // (3 * clip.shape[1]))
+    blocks = clip.select(joint_map.used(), rotations) if clip.select and joint_map else clip.blocks
+    return (block[at : at + step] for block in blocks for at in range(0, len(block), step))
+
+
+def clip_sample(clip: Clip, joint_map: JointMap | None) -> NDArray:
+    """The points in a few frames of the whole clip. It uses up the clip's blocks."""
+    samples = [sample_of(b[..., :3], joint_map) for b in _small_blocks(clip, joint_map, False)]
+    return sample_of(np.concatenate([np.empty((0, clip.shape[1], 3)), *samples]), joint_map)
 
 
 def sample_of(points: NDArray, joint_map: JointMap | None = None) -> NDArray:
-    """The x, y, z of a few frames, spread over those that have a person in them."""
-    probe = points.shape[1] * 3 // 4
-    if joint_map and (joint_map.pelvis or probe not in joint_map.used()):
-        probe = joint_map.used()[0]  # most markers, or Holistic's face, may be missing throughout
-    middle = points[:, probe, :3]
-    seen = np.flatnonzero(np.isfinite(middle[:, 0]) & middle.any(axis=1))
-    return points[seen[:: len(seen) // _SAMPLE_FRAMES + 1], :, :3]
+    """A few frames, spread over those that have a person in them."""
+    used = joint_map.used() if joint_map else range(points.shape[1])
+    probes = points[:, used[:: len(used) // _PROBES + 1], 0]
+    seen = np.flatnonzero((np.isfinite(probes) & (probes != 0)).any(axis=1))
+    return points[seen[:: len(seen) // _SAMPLE_FRAMES + 1]]
 
 
-def _joints(clip: Clip, joint_map: JointMap, rotations: bool) -> _Joints:
-    """The body's joints in the order of the file's rows."""
+@np.errstate(over="ignore", invalid="ignore")
+def _joints(clip: Clip, joint_map: JointMap, mirror: int | None, rotations: bool) -> _Joints:
+    """`mirror` is the coordinate to negate, and `rotations` says whether to keep them."""
     frames, count, width = clip.shape
-    shape = frames, len(joint_map.body.joints)
-    rotations = rotations and width == WITH_ROTATION
+    shape, has_rotations = (frames, len(joint_map.body.joints)), width == WITH_ROTATION
+    signs = np.array([-1 if axis == mirror else 1 for axis in range(3)], np.float32)
+    joint_map = joint_map if mirror is None else _unmirrored(joint_map, signs)
     positions = np.empty((*shape, 3), np.float32)
-    channels = {"rotations": np.empty((*shape, 4), np.float32)} if rotations else {}
+    channels = (
+        {"rotations": np.empty((*shape, 4), np.float32)} if rotations and has_rotations else {}
+    )
     if clip.confidence is not None:
         channels["confidence"] = joint_map.confidence(clip.confidence).astype(np.float32)
     elif width == WITH_CONFIDENCE:
         channels["confidence"] = np.empty(shape, np.float32)
+    if joint_map.pelvis:  # these blocks can be gone through twice
+        joint_map = calibrated(joint_map, clip_sample(clip, joint_map) * signs)
+    is_calibrated = bool(joint_map.pelvis)
+
     samples, done, origin = [np.empty((0, count, 3), np.float32)], 0, None
-    blocks = clip.select(joint_map.used(), rotations) if clip.select else clip.blocks
-    for block in small_blocks(blocks):
+    for block in _small_blocks(clip, joint_map, has_rotations):
         rows = slice(done, done := done + len(block))
-        points = block[..., :3]
-        with np.errstate(over="ignore", invalid="ignore"):
-            if origin is None:
-                origin = _origin(sample_of(points, joint_map)[:, joint_map.used()])
-            if origin is not None and origin.any():
-                points = np.where(points.any(axis=2, keepdims=True), points - origin, np.nan)
-            points = points.astype(np.float32, copy=False)
-            joints = points if joint_map is IDENTITY else joint_map.positions(points)
+        points = block[..., :3] if mirror is None else block[..., :3] * signs
+        if origin is None:
+            origin = _origin(sample_of(points, joint_map)[:, joint_map.used()])
+        if origin is not None and origin.any():
+            points = np.where(points.any(axis=2, keepdims=True), points - origin, np.nan)
+        points, turns = points.astype(np.float32, copy=False), None
+        if has_rotations:
+            turns = block[..., 3:] if mirror is None else reflected(block[..., 3:], mirror)
+            if not is_calibrated and origin is not None:
+                sample = sample_of(np.concatenate([points, turns], axis=2), joint_map)
+                joint_map = calibrated(joint_map, sample[..., :3], sample[..., 3:])
+                is_calibrated = True
+            if rotations:
+                channels["rotations"][rows] = joint_map.rotations(points, turns)
+        joints = points if joint_map is IDENTITY else joint_map.positions(points, turns)
         if not (finite := np.isfinite(joints)).all():
             joints = np.where(finite.all(axis=2, keepdims=True), joints, np.nan)
         positions[rows] = joints
-        if rotations:
-            channels["rotations"][rows] = np.nan
         if clip.confidence is None and width == WITH_CONFIDENCE:
             channels["confidence"][rows] = joint_map.confidence(block[..., 3])
         samples.append(sample_of(points, joint_map))
+
     sample = sample_of(np.concatenate(samples), joint_map)
-    return _Joints(positions, channels, np.zeros(3) if origin is None else origin, sample)
+    if not is_calibrated and len(sample):
+        joint_map = calibrated(joint_map, sample)
+    facts: dict[str, object] = {
+        "origin": origin.tolist() if origin is not None and origin.any() else None,
+        "rest": None if joint_map.rest is None else joint_map.rest.tolist(),
+        "lacks": joint_map.lacks or None,
+        "rigged": has_rotations or None,
+        "form": "root_above_hips" if clip.rig and len(joint_map.weights[0]) > 1 else None,
+    }
+    return _Joints(positions, channels, facts, sample * signs)
+
+
+def _unmirrored(joint_map: JointMap, signs: NDArray) -> JointMap:
+    """For points whose mirroring has been undone."""
+    rig, pelvis = joint_map.rig, joint_map.pelvis
+    return replace(
+        joint_map,
+        rig=rig and replace(rig, rest=rig.rest * signs),
+        pelvis=pelvis and replace(pelvis, mirrored=False),
+    )
 
 
 def _origin(poses: NDArray) -> NDArray[np.float64] | None:

@@ -13,11 +13,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from posetok.body.hierarchy import hierarchy_points
-from posetok.body.names import Points
+from posetok.body.body import Body
+from posetok.body.hierarchy import rig_people, rig_units, rig_up
 from posetok.body.rig import METRES_PER_UNIT, Rig
 from posetok.errors import DataError
-from posetok.pose.track import Axis, Units
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.settings import SourceSettings
@@ -34,7 +33,6 @@ _NTSC_RATES = (24, 30, 60, 120, 240)
 _USUAL_RATES = (*_NTSC_RATES, 15, 20, 25, 50, 90, 100)
 _WINDOWS_NAN = re.compile(r"[-+]?1[.,]#\w+|[-+]?nan\(\w*\)")  # such as 1.#QNAN and -1.#IND00
 _SAMPLE_FRAMES = 64
-_LEG_METRES = (0.55, 1.15)  # thigh and shin, from a child's to a giant's
 _SINE_SERIES = [(-1) ** (power // 2) / math.factorial(power) for power in range(14)]
 
 Lines = Iterator[tuple[int, str]]
@@ -88,7 +86,7 @@ class _Frames:
             yield block
 
 
-def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
+def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Iterator[Clip]:
     header, frames, sample = _survey(path)
     if frames < header.frames - 1:  # some writers count one too many
         raise damaged(f"its header states {header.frames:,} frames, but it holds {frames:,}")
@@ -100,16 +98,19 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     extra = f"its header states {header.frames:,} frames; all {frames:,} that it holds are read"
 
     figures = _figures(header.joints, sample)
-    for index, (joints, rig, known) in enumerate(figures):
+    for index, joints in enumerate(figures):
+        joints = _with_tips(joints) if body and body.is_built_in else joints
+        rig = _rig(joints, sample)
         poses = _forward_kinematics(joints, range(len(joints)), sample, is_added, False)
-        used = {above for ws in known.values() for joint in ws for above in rig.line(joint)}
         notes = []
-        skips_first = frames > 2 and _begins_with_rest_pose(poses[:3, sorted(used) or slice(None)])
-        if skips_first:
+        if skips_first := frames > 2 and _begins_with_rest_pose(poses[:3]):
             notes.append("frame 0 is a rest pose and not part of the motion, so it is left out")
-        units = settings.units or _units(rig, known)
+        units, up = rig_units(rig), rig_up(rig, poses)
+        if body and (source := body.source):  # the table knows what the file does not state
+            units = next((u for u, m in METRES_PER_UNIT.items() if m == source.metres), "relative")
+            up = source.up
         if settings.units is None:
-            taken = "a standard body's" if units == "relative" else f"a person's in {units}"
+            taken = "the body's own" if units == "relative" else f"being in {units}"
             notes.append(f"BVH states no unit. The skeleton's size is taken as {taken}")
         dtype = np.float64 if is_far else np.float32
         blocks = _Frames(path, replace(header, joints=joints), is_added, skips_first, dtype)
@@ -118,10 +119,9 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
             blocks,
             suffix=f"_{index}" if len(figures) > 1 else "",
             rig=rig,
-            known=known,
             select=blocks.select,
-            units=units,
-            up=_up(rig, known, poses),
+            units=settings.units or units,
+            up=up,
             fps=header.fps,
             facts={"smooth": True, "animation": True},
             notes=tuple(notes),
@@ -368,18 +368,12 @@ def _positions_are_added(joints: list[Joint], sample: Values) -> bool:
     return len(are_shorter) > 2 and sum(are_shorter) > len(are_shorter) / 2
 
 
-def _figures(joints: list[Joint], sample: Values) -> list[tuple[list[Joint], Rig, Points]]:
-    """What hangs from each root that is a person; without one, from the root with most joints."""
-    roots = [index for index, joint in enumerate(joints) if joint.parent < 0]
-    people, others = [], []
-    for start, stop in zip(roots, [*roots[1:], len(joints)], strict=True):
-        own = [replace(joint, parent=max(-1, joint.parent - start)) for joint in joints[start:stop]]
-        rig = _rig(tipped := _with_tips(own), sample)
-        if "pelvis" in (known := hierarchy_points(rig, range(len(own)))):
-            people.append((tipped, rig, known))
-        else:
-            others.append((own, _rig(own, sample), known))
-    return people or [max(others, key=lambda figure: len(figure[0]))]
+def _figures(joints: list[Joint], sample: Values) -> list[list[Joint]]:
+    """What hangs from each root that is a person; without one, from the likeliest root."""
+    return [
+        [replace(joints[j], parent=max(-1, joints[j].parent - span.start)) for j in span]
+        for span in rig_people(_rig(joints, sample))
+    ]
 
 
 def _rig(joints: list[Joint], sample: Values) -> Rig:
@@ -387,8 +381,9 @@ def _rig(joints: list[Joint], sample: Values) -> Rig:
     ends = frozenset(index for index, joint in enumerate(joints) if joint.is_end)
     if np.count_nonzero(offsets.any(axis=1)) - len(ends) < len(joints) / 4:
         # The writer left the bones to the position channels.
-        for index, joint in list(enumerate(joints))[1:]:
-            offsets[index] = np.nan_to_num(np.median(_translation(joint, sample, False), axis=1))
+        for index, joint in enumerate(joints):
+            if joint.parent >= 0:
+                offsets[index] = np.nan_to_num(np.median(_translation(joint, sample, False), 1))
     return Rig.from_offsets([j.name for j in joints], [j.parent for j in joints], offsets, ends)
 
 
@@ -407,24 +402,3 @@ def _begins_with_rest_pose(poses: NDArray) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
         leap, step = np.linalg.norm(np.diff(poses, axis=0), axis=2).max(axis=1)
         return bool(leap > 8 * step and leap > np.ptp(poses[1], axis=0).max() / 10)
-
-
-def _units(rig: Rig, known: Points) -> Units:
-    if "lankle" not in known:
-        return "relative"
-    (hip,), (ankle,) = known["lhip"], known["lankle"]
-    leg = sum(rig.lengths[joint] for joint in rig.line(ankle)[len(rig.line(hip)) :])
-    fits = (u for u, m in METRES_PER_UNIT.items() if _LEG_METRES[0] < leg * m < _LEG_METRES[1])
-    return next(fits, "relative")
-
-
-def _up(rig: Rig, known: Points, poses: NDArray) -> Axis:
-    """+y, as the format has it, unless the rig both rests and moves along +z, as Blender's do."""
-    if "pelvis" not in known:
-        return "+y"
-    (pelvis,), (left,), (right,) = known["pelvis"], known["lshoulder"], known["rshoulder"]
-    left_at, right_at, pelvis_at = rig.rest[[left, right, pelvis]]
-    with np.errstate(over="ignore", invalid="ignore"):
-        moving = np.nansum(poses[:, left] + poses[:, right] - 2 * poses[:, pelvis], axis=0)
-    trunks = (left_at + right_at - 2 * pelvis_at, moving)
-    return "+z" if all(z > abs(y) and z > abs(x) for x, y, z in trunks) else "+y"

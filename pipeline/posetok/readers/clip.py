@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from posetok.body.names import Points, Skeleton
+from posetok.body.names import Skeleton
 from posetok.body.rig import Rig
 from posetok.errors import DataError
 from posetok.pose.track import Axis, Units
@@ -45,7 +45,6 @@ class Clip:
     notes: tuple[str, ...] = ()  # how the file was understood, for `inspect`
     warnings: tuple[str, ...] = ()  # what a run's summary must show
     error: DataError | None = None  # why this clip fails, though its file's others may not
-    known: Points | None = None
     since: int = 1
 
     @classmethod

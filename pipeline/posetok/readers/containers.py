@@ -18,7 +18,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -254,10 +254,10 @@ def _unpacked(file: IO[bytes]) -> Iterator[IO[bytes]]:
     size = os.fstat(file.fileno()).st_size
     with tempfile.TemporaryFile() as copy:
         try:
-            data = lzma.LZMAFile(file) if codec == "lzma" else pa.CompressedInputStream(file, codec)
-            while chunk := data.read(1 << 20):
-                copy.write(chunk)
-                limits.check_expansion(copy.tell(), size)
+            unpack = lzma.open if codec == "lzma" else lambda f: pa.CompressedInputStream(f, codec)
+            with unpack(file) as data:
+                while copy.write(data.read(1 << 20)):
+                    limits.check_expansion(copy.tell(), size)
         except (OSError, EOFError, lzma.LZMAError, pa.ArrowInvalid) as error:
             if getattr(error, "errno", None):  # the disk's fault, not the file's
                 raise
@@ -308,7 +308,7 @@ class _Unpickler(pickle._Unpickler):
     """
 
     stack: list[Any]
-    dispatch = dict(pickle._Unpickler.dispatch)
+    dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
 
     def __init__(self, file: IO[bytes], opener: Opener, allowed: Mapping[str, object]) -> None:
         super().__init__(file, encoding="latin-1")

@@ -55,7 +55,7 @@ def read_tracks(
     body: Body = H36M17,
     rows: range | None = None,
     *,
-    rotations: bool = False,
+    rotations: bool = True,
     failed: Callable[[TrackId, DataError], None] | None = None,
     wanted: Callable[[TrackId], bool] | None = None,
     videos: Collection[str] | None = None,
@@ -63,6 +63,7 @@ def read_tracks(
     """Each video and person in the file, once. Ids that the file states replace `video_id`.
 
     A bad clip in a file of many is handed to `failed`, if that is given, and the rest are read.
+    `rotations=False` spares their memory, and changes nothing else.
     `videos` picks tracks by their own id or their video's, and each must be there.
     """
     settings, seen = settings_for(path.name, settings), set[TrackId]()

@@ -24,7 +24,7 @@ class Reader:
     version: int = 1  # raised by the fix of a misread, so that runs compare such inputs again
     # The tools whose presets apply to its files. With none, its files may hold anything at all.
     presets: tuple[str, ...] = ()
-    takes_body: bool = False  # its files mean nothing without one, so `read_clips` is given it
+    takes_body: bool = False  # `read_clips` is also given the body, or None
     may_state: bool = False  # more than `states`, which only a look into the file shows
 
     def clips(
@@ -71,7 +71,7 @@ READERS = {
     "qpos": Reader(".scenes.qpos", (".csv", ".npy"), presets=("qpos",), takes_body=True),
     #
     "ntu": Reader(".ntu", (".skeleton",), _ALL, presets=("ntu",)),
-    "bvh": Reader(".bvh", (".bvh",), _ALL, 2, ("bvh",)),
+    "bvh": Reader(".bvh", (".bvh",), _ALL, 2, ("bvh",), takes_body=True),
     "c3d": Reader(".c3d", (".c3d",), ("units", "fps"), 2, ("c3d",)),
     # Motion that must fail aloud, where a file of any other kind would be passed over.
     "unsupported": Reader("", (".amc", ".htr", ".mvnx", ".vmd", ".bvh.gz"), _ALL, presets=("",)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
@@ -36,39 +36,47 @@ Preset = Literal[
     "qpos",
 ]
 
-_ALREADY_SMOOTH = {"smooth_frames": 1}
 # A lifter's pelvis is fixed or follows the camera, so its path is not the person's.
 _CAMERA_SPACE = {"skeleton": "h36m17", "units": "m", "up": "-y", "travel": False}
-_OPENSIM = {"up": "+y"}  # a TRC header gives the units and the rate
 _HUMANML3D = {"skeleton": "smpl22", "units": "m", "up": "+y", "fps": 20}
-
-PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "motionbert": {"source": {**_CAMERA_SPACE, "units": "relative"}},
-    "videopose3d": {"source": _CAMERA_SPACE},
-    "mhformer": {"source": _CAMERA_SPACE},
+# The keys of [source] that each tool fixes. The others' files say all that they can themselves.
+_FIXED: dict[str, dict[str, Any]] = {
+    "motionbert": {**_CAMERA_SPACE, "units": "relative"},
+    "videopose3d": _CAMERA_SPACE,
+    "mhformer": _CAMERA_SPACE,
     # MMPose saves camera space (x, y, z) as (-x, z, -y), which is a reflection.
-    "mmpose": {"source": {**_CAMERA_SPACE, "up": "+z", "mirrored": True}},
-    "mediapipe": {"source": {**_CAMERA_SPACE, "skeleton": "mediapipe33"}},
-    "pose2sim": {"source": _OPENSIM, "clean": _ALREADY_SMOOTH},
-    "opencap": {"source": _OPENSIM, "clean": _ALREADY_SMOOTH},
-    "mdm": {"source": {**_HUMANML3D, "axes": "batch,joint,xyz,time"}, "clean": _ALREADY_SMOOTH},
-    "humanml3d": {"source": _HUMANML3D, "clean": _ALREADY_SMOOTH},
-    "bvh": {"source": {}, "clean": _ALREADY_SMOOTH},
-    "c3d": {"source": {}, "clean": _ALREADY_SMOOTH},
-    "amass": {"source": {"units": "m", "up": "+z"}, "clean": _ALREADY_SMOOTH},
-    "aist": {"source": {"units": "m", "up": "+y", "fps": 60}, "clean": _ALREADY_SMOOTH},
-    "gvhmr": {"source": {"units": "m"}, "clean": _ALREADY_SMOOTH},
-    "wham": {"source": {"units": "m"}, "clean": _ALREADY_SMOOTH},
-    "freemocap": {"source": {"skeleton": "mediapipe33", "units": "mm", "up": "+z"}},
-    "ntu": {"source": {"units": "m", "up": "+y", "fps": 30}},
-    "trc": {"source": {}},
-    "gltf": {"source": {}, "clean": _ALREADY_SMOOTH},
-    "fbx": {"source": {}, "clean": _ALREADY_SMOOTH},
-    "qpos": {"source": {"units": "m", "up": "+z"}, "clean": _ALREADY_SMOOTH},
+    "mmpose": {**_CAMERA_SPACE, "up": "+z", "mirrored": True},
+    "mediapipe": {**_CAMERA_SPACE, "skeleton": "mediapipe33"},
+    "pose2sim": {"up": "+y"},
+    "opencap": {"up": "+y"},
+    "mdm": {**_HUMANML3D, "axes": "batch,joint,xyz,time"},
+    "humanml3d": _HUMANML3D,
+    "amass": {"units": "m", "up": "+z"},
+    "aist": {"units": "m", "up": "+y", "fps": 60},
+    "gvhmr": {"units": "m"},
+    "wham": {"units": "m"},
+    "freemocap": {"skeleton": "mediapipe33", "units": "mm", "up": "+z"},
+    "ntu": {"units": "m", "up": "+y", "fps": 30},
+    "qpos": {"units": "m", "up": "+z"},
 }
+PRESETS = {name: {"source": _FIXED.get(name, {})} for name in get_args(Preset)}
+# Their output is already smooth, so cleaning does not smooth it again.
+SMOOTH_PRESETS = (
+    "pose2sim",
+    "opencap",
+    "mdm",
+    "humanml3d",
+    "amass",
+    "aist",
+    "gvhmr",
+    "wham",
+    "qpos",
+)
 
-# Their output is captured or already filtered, so cleaning does not smooth it again.
-SMOOTH_PRESETS = {name for name, tables in PRESETS.items() if "clean" in tables}
+
+def preset_keys(preset: object) -> dict[str, Any]:
+    """The keys of `[source]` that a preset fills in. The user's own override them."""
+    return dict(_FIXED.get(str(preset), {}))
 
 
 def parse_rate(value: object) -> float:
@@ -164,7 +172,7 @@ class SourceSettings(Section):
 
     def for_tool(self, preset: str | None) -> "SourceSettings":
         """These settings with what another tool fixes in place of what their own preset does."""
-        old, new = (PRESETS[name]["source"] if name else {} for name in (self.preset, preset))
+        old, new = preset_keys(self.preset), preset_keys(preset)
         unset = {
             key: SourceSettings.model_fields[key].default
             for key, value in old.items()

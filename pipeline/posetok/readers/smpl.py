@@ -113,7 +113,6 @@ class _Person:
             (frames, len(rig.names), WITH_ROTATION),
             self,
             suffix=suffix,
-            skeleton="smpl22" if len(rig.names) == BODY_JOINTS else "smplh52",
             rig=rig,
             select=self.select,
             units="m",

@@ -25,11 +25,11 @@ from posetok.body.physique import (
     check_three_dimensional,
 )
 from posetok.errors import DataError, PosetokError
-from posetok.readers.assemble import mapped, sample_of, small_blocks
+from posetok.readers.assemble import clip_sample, mapped
 from posetok.readers.clip import Clip
 from posetok.readers.folder import choose_tracks
 from posetok.readers.registry import kind_of, open_clips, reader_for, track_suffix
-from posetok.readers.settings import PRESETS, SourceSettings
+from posetok.readers.settings import SourceSettings, preset_keys
 from posetok.wording import counted
 
 _FREEMOCAP = re.compile(r"body_3d_xyz\.|skeleton_3d\.npy|mediaPipeSkel_3d")
@@ -75,7 +75,7 @@ class Guess:
         """Whether these answers serve the other file too, as a lifter's do if its root drifts."""
         answers = dict(self.open)
         if preset := answers.get("preset"):
-            answers |= PRESETS[preset]["source"] | {"units": dict(other.open).get("units")}
+            answers |= preset_keys(preset) | {"units": dict(other.open).get("units")}
             return self.tool == other.tool and set(other.open) <= set(answers.items())
         return self == other
 
@@ -99,7 +99,8 @@ def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Itera
     if all(value for flag, value in flags.items() if flag != "--fps"):
         words = ["posetok", "run", str(path), "--output-dir", "out"]
         words += shown.replace("RATE", str(_USUAL_RATE)).split()
-        words += [] if body == H36M17 else ["--method", "motion", "--body", body.name]
+        name = body.name if body.is_built_in else f"{body.name}.toml"
+        words += [] if body == H36M17 else ["--method", "motion", "--body", name]
         words += _as_flags("source", settings.model_dump(exclude_defaults=True))
         remark = "  # the file states no rate: correct --fps" if "RATE" in shown else ""
         yield f"suggested command: {shlex.join(words)}{remark}"
@@ -199,10 +200,9 @@ def _guess(
     lines.append(f"first track: {frames:,} frames of {points} points")
 
     is_told = clip.names or clip.skeleton or clip.rig or settings.joints or not skeletons_of(points)
+    is_told = is_told or not body.is_built_in
     clip, joint_map = mapped(clip, settings, body) if is_told else (clip, None)
-    blocks = clip.select(joint_map.used(), False) if joint_map and clip.select else clip.blocks
-    samples = [sample_of(block, joint_map) for block in small_blocks(blocks)]
-    sample = sample_of(np.concatenate(samples or [np.empty((0, points, 3))]), joint_map)
+    sample = clip_sample(clip, joint_map)
     skeleton = None
     if joint_map is None:
         skeleton, _ = best_skeleton(sample) or (None, None)
@@ -227,8 +227,7 @@ def _guess(
         traits = "mediapipe33" if is_mediapipe else skeleton, clip.units or likely["units"]
         alike = None if settings.preset else _PRESET_BY_BODY.get((*traits, likely["up"]))
         if alike and (
-            PRESETS[alike]["source"].get("travel", True)
-            or not _travels(sample, joint_map, physique)
+            preset_keys(alike).get("travel", True) or not _travels(sample, joint_map, physique)
         ):
             settings = settings.for_tool(alike).model_copy(update=own)
             likely["preset"] = alike
