@@ -1,14 +1,18 @@
+import json
+
+import imageio_ffmpeg
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+from bvh_reference import Bvh
 from damage import sample_tokens
-from posetok import decode, encode
+from posetok import decode, encode, timeline, tokenize
 from posetok.cli.main import cli
 from posetok.codec import decoder
 from posetok.store.read import read_tokens
-from support import motion
+from support import motion, outputs
 
 TEXTS = [" ".join(tokens) for tokens in sample_tokens()]
 
@@ -38,7 +42,9 @@ def test_strict_keeps_the_earlier_file_and_lenient_gives_the_rate(posetok, tmp_p
     assert "t.txt: window 3" in said and "line 4" in said
     assert output.read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
 
-    assert "valid: 3 (75.0%)" in posetok("decode", text, "--output", output, "--lenient")
+    assert "valid: 3 (75.0%)" in posetok(
+        "decode", text, "--output", output, "--lenient", "--overwrite"
+    )
     assert np.isnan(np.load(output)).any(axis=(1, 2, 3)).tolist() == [False, False, False, True]
 
 
@@ -86,6 +92,47 @@ def test_an_animation_that_hangs_downward_hints_at_the_axis(posetok, tmp_path):
     assert "give --up -y" in posetok(*command, "--up", "+z", "--timeline")
 
 
+def test_a_users_files_are_never_replaced_unasked(posetok, run_of, tmp_path):
+    out = run_of({"a": motion(16, 0), "b": motion(16, 1)})
+    (capture := tmp_path / "walk.bvh").write_text("the capture")
+    before = outputs(out.parent) | outputs(tmp_path)
+    command = ("decode", out / "a_tokens.jsonl", "--output", capture)
+    assert "--overwrite" in posetok(*command, code=2)
+    assert "--overwrite" in posetok("decode", out, "--output", out.parent / "in", code=2)
+    assert outputs(out.parent) | outputs(tmp_path) == before
+    posetok(*command, "--overwrite")
+    posetok("decode", out / "b_tokens.jsonl", "--output", capture)
+    assert list(outputs(tmp_path)) == ["walk.bvh"]
+
+
+@pytest.mark.parametrize("method", ["curvature", "motion"])
+@pytest.mark.parametrize("name", ["samples.txt", "train.jsonl"])
+def test_each_document_gets_a_file(posetok, tmp_path, method, name):
+    tracks = [motion(16 + 8 * seed, seed) for seed in range(3)]
+    records = [tokenize(track, method=method, units="m", up="+y", fps=30) for track in tracks]
+    texts = ["".join(record["token_str"] for record in each) for each in records]
+    rows = texts if name.endswith(".txt") else [json.dumps({"text": text}) for text in texts]
+    (tmp_path / name).write_text("\n".join(rows))
+    assert "3 files" in posetok("decode", tmp_path / name, "--output", tmp_path / "p.bvh")
+    assert [len(Bvh(tmp_path / f"p/000{n}.bvh").values) for n in range(3)] == [16, 24, 32]
+
+
+def test_lenient_keeps_the_good_records_of_a_file_that_is_cut_short(posetok, run_of, tmp_path):
+    data = (run_of({"v": motion(32, 0)}) / "v_tokens.jsonl").read_bytes()
+    (path := tmp_path / "v_tokens.jsonl").write_bytes(data[:-500])
+    assert "--lenient" in posetok("decode", path, code=1)
+    assert "3 windows" in posetok("decode", path, "--lenient")
+
+
+def test_a_late_start_is_left_out_of_what_is_watched(posetok, run_of, tmp_path):
+    out = run_of({"v": np.concatenate([np.full((176, 17, 3), np.nan), motion(16, 0)])})
+    said = posetok("decode", out, "--output", tmp_path / "p.bvh", "--animate", tmp_path / "p.mp4")
+    assert "5.87 s into the video" in said and len(Bvh(tmp_path / "p.bvh").values) == 16
+    assert len(list(imageio_ffmpeg.read_frames(tmp_path / "p.mp4"))) == 1 + 16
+    posetok("decode", out, "--output", tmp_path / "p.bvh", "--gaps", "hold")
+    assert len(Bvh(tmp_path / "p.bvh").values) == len(timeline(out)) == 192
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -93,6 +140,8 @@ def test_an_animation_that_hangs_downward_hints_at_the_axis(posetok, tmp_path):
         ("--output folder", "must end in .npy"),
         ("--output p.npy --format bvh", "must end in .bvh"),
         ("--animate p.avi", "must end in .gif or .mp4"),
+        ("--output p.npz --units cm", "is in metres"),
+        ("--output p.bvh --onto .", "writes a .glb"),
         ("--fps 20", "need --timeline"),
         ("--timeline --fps 0", "not a frame rate"),
     ],

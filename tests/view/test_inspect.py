@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from posetok.cli.main import cli
-from posetok.decoding.animation.gif import animate
+from posetok.decoding.pictures import animate
 from posetok.demo import DEMO_FLAGS, write_demo
 from posetok.errors import DataError
 from posetok.pose.synthetic import synthetic_motion

@@ -1,24 +1,20 @@
 """`posetok decode`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from posetok.cli.options import debug_option, overrides_from
 
-if TYPE_CHECKING:
-    from posetok.decoding.animation.save import Gaps
-    from posetok.decoding.person import Person
-    from posetok.decoding.timeline_files import Destination
-
-_OUTPUTS, _ANIMATIONS = (".npy", ".bvh", ".trc"), (".gif", ".mp4")
+_OUTPUTS, _ANIMATIONS = (".npy", ".bvh", ".trc", ".glb", ".npz", ".csv"), (".gif", ".mp4")
 _WITHOUT_TIMELINE = (".npy", ".gif")
+_EXISTING = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, allow_dash=True, path_type=Path))
-@click.option("--output", type=Path, help="the .npy, .bvh or .trc to write, or a folder")
+@click.option("--output", type=Path, help=f"the {', '.join(_OUTPUTS)} or folder to write")
 @click.option(
     "--format",
     "format_",
@@ -28,25 +24,34 @@ _WITHOUT_TIMELINE = (".npy", ".gif")
 @click.option(
     "--animate", type=click.Path(dir_okay=False, path_type=Path), help="a .gif or .mp4 to write"
 )
+@click.option("--overwrite", is_flag=True, help="replace files that decode did not write")
 @click.option("--timeline", is_flag=True, help="put each window at its time in its video")
 @click.option("--fps", metavar="RATE", help="resample the timeline to this rate  [default: 30]")
 @click.option(
     "--gaps",
     type=click.Choice(["hold", "split"]),
-    help="at a gap, --output repeats the last pose or starts a new file  [default: hold in .bvh]",
+    help="at a gap, --output repeats the last pose or starts a new file",
 )
+@click.option("--units", type=click.Choice(["m", "cm", "mm"]), help="of a .bvh or .trc")
+@click.option("--onto", type=_EXISTING, help="put the motion on the rigged character in this .glb")
 @click.option(
     "--restore", is_flag=True, help="give `motion` the source's place, heading, scale and bones"
 )
 @click.option(
     "--restore-from",
-    type=click.Path(exists=True, path_type=Path),
+    type=_EXISTING,
     help="put the motion on the person in this token file or track file",
 )
 @click.option("--source", "source_preset", metavar="NAME", help="the tool that wrote that track")
 @click.option(
     "--set", "assignments", multiple=True, metavar="source.KEY=VALUE", help="how to read that track"
 )
+@click.option(
+    "--tokenizer",
+    type=_EXISTING,
+    help="a run or saved Tokenizer that has the tokens' body  [default: the run that holds FILE]",
+)
+@click.option("--body", metavar="FILE.toml", help="the tokens' body, in place of --tokenizer")
 @click.option("--lenient", is_flag=True, help="keep going: joints that cannot be read become NaN")
 @click.option(
     "--window-frames",
@@ -60,24 +65,28 @@ _WITHOUT_TIMELINE = (".npy", ".gif")
 )
 @debug_option
 def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) -> None:
-    """Turn tokens back into motion: an array, BVH, TRC or video.
+    """Turn tokens back into motion: an array, BVH, glTF, SMPL, TRC, joint angles or video.
 
     FILE holds token records, as JSONL or Parquet, or any text, or is a run's folder. `-` is
     standard input. Without --output or --animate, the tokens are only checked.
 
     A .npy holds a row for each window, (N, W, J, 3). With --timeline it holds a row for each
-    frame of the video, (T, J, 3), and each video gets its own file. A .bvh, a .trc, an .mp4 or a
-    folder implies --timeline.
+    frame of the video, (T, J, 3), and each video or document gets its own file. A folder, and
+    every format but .npy and .gif, implies --timeline.
     """
-    from posetok.decoding.stack_file import write_stack
-    from posetok.decoding.timeline import Decoding
-    from posetok.decoding.timeline_files import Destination, write_timelines
+    from posetok.body.body import find_body
+    from posetok.decoding.api import known_bodies
+    from posetok.decoding.files import Destination, write_stack, write_timelines
+    from posetok.decoding.timeline import Decoding, person_in
     from posetok.decoding.upright import stated_up
 
+    settings, quaternion = _source_settings(flags)
     destinations = []
     if output:
-        allows_folder = flags["timeline"] or bool(flags["format_"]) or file.is_dir()
-        destinations.append(_output(output, flags["format_"], flags["gaps"], allows_folder))
+        how_written = flags["gaps"], flags["units"], flags["onto"], quaternion
+        destinations.append(Destination(output, *_kind(file, output, flags), *how_written))
+    elif flags["onto"] or flags["units"]:
+        raise click.UsageError("--onto and --units need --output")
     if animate:
         destinations.append(Destination(animate, _suffix(animate, _ANIMATIONS, "--animate")))
     timeline = flags["timeline"] or any(
@@ -85,14 +94,23 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
     )
     if not timeline and (flags["fps"] or flags["gaps"]):
         raise click.UsageError("--fps and --gaps need --timeline")
-    person = _person(flags)
-    up = flags["up"] or (stated_up(file) if timeline or animate or person else None) or "+y"
-    strict, fps = not flags["lenient"], _rate(flags["fps"])
-    how = Decoding(strict, flags["window_frames"], flags["restore"], up, fps, person)
+
+    person = flags["restore_from"] and person_in(flags["restore_from"], settings)
+    bodies = (
+        (find_body(flags["body"]),) if flags["body"] else known_bodies(file, flags["tokenizer"])
+    )
+    is_turned = timeline or animate or person
+    stated = stated_up(file) if is_turned else None
+    strict, up, fps = not flags["lenient"], flags["up"] or stated or "+y", _rate(flags["fps"])
+    how = Decoding(strict, flags["window_frames"], flags["restore"], up, fps, person, bodies)
+    sources = {path.resolve() for path in (file, flags["onto"], flags["restore_from"]) if path}
+    safety = {"overwrite": flags["overwrite"], "job": f"{file} {output}", "sources": sources}
     if timeline:
-        summary = write_timelines(file, how, destinations)
+        summary = write_timelines(file, how, destinations, **safety)
     else:
-        summary = write_stack(file, how, output, animate)
+        summary = write_stack(file, how, output, animate, **safety)
+    if is_turned and not person and up != stated:
+        summary.doubt_up(up)
     for line in summary.warnings():
         click.echo(line, err=True)
     click.echo(summary)
@@ -100,26 +118,24 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
         click.echo(f"wrote {written}")
 
 
-def _output(
-    path: Path, format_: str | None, gaps: "Gaps | None", allows_folder: bool
-) -> "Destination":
-    from posetok.decoding.timeline_files import Destination
-
-    if allows_folder and (path.is_dir() or not path.suffix):
-        return Destination(path, f".{format_ or 'npy'}", True, gaps)
-    if path.is_dir():
+def _kind(file: Path, output: Path, flags: dict[str, Any]) -> tuple[str, bool]:
+    """The suffix of the files that --output stands for, and whether it is a folder of them."""
+    format_ = flags["format_"] or ("glb" if flags["onto"] and not output.suffix else None)
+    if (flags["timeline"] or format_ or file.is_dir()) and (output.is_dir() or not output.suffix):
+        return f".{format_ or 'npy'}", True
+    if output.is_dir():
         raise click.BadParameter("a folder needs --timeline", param_hint="--output")
-    suffixes = (f".{format_}",) if format_ else _OUTPUTS
-    return Destination(path, _suffix(path, suffixes, "--output"), False, gaps)
+    return _suffix(output, (f".{format_}",) if format_ else _OUTPUTS, "--output"), False
 
 
-def _person(flags: dict[str, Any]) -> "Person | None":
-    from posetok.decoding.person import person_in
-
-    settings = overrides_from(flags) if flags["source_preset"] or flags["assignments"] else {}
-    if settings and not (flags["restore_from"] and all(k.startswith("source.") for k in settings)):
+def _source_settings(flags: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """How to read --restore-from, and the order of a quaternion's parts in a .csv."""
+    own = {key: flags[key] for key in ("source_preset", "assignments")}
+    settings = dict(overrides_from(own)) if any(own.values()) else {}
+    keys = settings.keys() - {"source.quaternion"}
+    if keys and not (flags["restore_from"] and all(key.startswith("source.") for key in keys)):
         raise click.UsageError("--source and --set source.KEY say how to read --restore-from")
-    return flags["restore_from"] and person_in(flags["restore_from"], settings)
+    return settings, settings.get("source.quaternion")
 
 
 def _suffix(path: Path, allowed: tuple[str, ...], flag: str) -> str:
@@ -130,12 +146,9 @@ def _suffix(path: Path, allowed: tuple[str, ...], flag: str) -> str:
 
 def _rate(text: str | None) -> float:
     from posetok.body.body import FPS
-
-    if text is None:
-        return FPS
     from posetok.readers.settings import parse_rate
 
     try:
-        return parse_rate(text)
+        return FPS if text is None else parse_rate(text)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--fps") from error

@@ -2,114 +2,142 @@
 
 import os
 from collections.abc import Generator
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posetok.body.body import BODIES, FPS
+from posetok.body.body import BODIES, FPS, Body, find_body
+from posetok.body.rotations import Array, normalized
 from posetok.codec.decoder import Sources
-from posetok.decoding.animation.motion import Motion
-from posetok.decoding.animation.save import WRITERS, Gaps, parts
-from posetok.decoding.person import person_in
+from posetok.decoding.files import SUFFIXES, Destination, Files, Gaps
+from posetok.decoding.motion import Motion
 from posetok.decoding.sources import token_sources
-from posetok.decoding.timeline import Decoding, checked_rate, motions
+from posetok.decoding.timeline import Decoding, motions, person_in
 from posetok.decoding.upright import stated_up
-from posetok.errors import DataError, UsageError
-from posetok.pose.geometry import Floats
+from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.track import Axis, Track
-from posetok.store.atomic import replacing
-
-__all__ = ["save_motion", "timeline", "timelines"]
+from posetok.tokenizer import Tokenizer, naming_arguments, warn
 
 Tokens = Sources | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 
-def timeline(tokens: Tokens, **options: Any) -> Floats:
+def known_bodies(path: object, tokenizer: Tokenizer | FilePath | None) -> tuple[Body, ...]:
+    """That of the tokenizer, or else of the run in which the tokens lie."""
+    if isinstance(tokenizer, str | os.PathLike):
+        tokenizer = Tokenizer.load(tokenizer)
+    if tokenizer is None and isinstance(path, os.PathLike):
+        with suppress(
+            PosetokError, AttributeError
+        ):  # Built-in bodies decode whatever became of the run's state.
+            tokenizer = Tokenizer.near(Path(path))
+    return (tokenizer.body,) if tokenizer else ()
+
+
+def timeline(tokens: Tokens, **options: Any) -> Array:
     """One video's motion as float32 (T, J, 3): metres, +y up, frame t at t / fps seconds.
 
-    `tokens` is whatever `decode` takes. Frames that no window covers are NaN. The options are
-    those of `timelines`.
+    `tokens` is whatever `decode` takes. What was not seen is NaN. The options are those of
+    `timelines`.
     """
-    videos = timelines(tokens, **options)
-    with closing(videos):
+    with closing(timelines(tokens, **options)) as videos:
         if (first := next(videos, None)) is None:
             raise DataError("there are no tokens to decode")
         if second := next(videos, None):
             raise DataError(
-                f"the tokens are of several videos, such as {first[0]!r} and {second[0]!r}. "
-                "posetok.timelines gives each in turn"
+                f"the tokens are of several videos or documents, such as {first[0]!r} and "
+                f"{second[0]!r}. posetok.timelines gives each in turn"
             )
     return first[1]
 
 
-def timelines(
+def timelines(tokens: Tokens, **options: Any) -> Generator[tuple[str | None, Array], None, None]:
+    """Each video's id or document's number, or None if there is but one, and its `timeline`.
+
+    The options are `fps`, `restore`, `restore_from`, `strict`, `window_frames`, `up` and
+    `tokenizer`. They work as the flags of `posetok decode` do.
+    """
+    with closing(_motions(tokens, **options)) as found:
+        yield from ((name, motion.array()) for name, motion in found)
+
+
+def _motions(
     tokens: Tokens,
     *,
     fps: float = FPS,
     restore: bool = False,
-    restore_from: str | os.PathLike[str] | Track | None = None,
+    restore_from: FilePath | Track | None = None,
     strict: bool = True,
     window_frames: int | None = None,
     up: Axis | None = None,
-) -> Generator[tuple[str | None, Floats], None, None]:
-    """Each video's id, or None if the tokens give none, and its `timeline`.
-
-    `restore` gives the source's place, heading, scale and bone lengths. `restore_from` gives
-    those of another person: a token file with side columns, a track file, or a track from `read`.
-    `up` is the tokens' up axis: by default that of the run that holds the path, or else +y.
-    `strict` and `window_frames` are those of `decode`.
-    """
+    tokenizer: Tokenizer | FilePath | None = None,
+) -> Generator[tuple[str | None, Motion], None, None]:
     opened: AbstractContextManager[Any] = nullcontext(tokens)
     if isinstance(tokens, os.PathLike):
         opened, up = token_sources(Path(tokens), strict), up or stated_up(Path(tokens))
-    person = None
-    if restore_from is not None:
-        if not isinstance(restore_from, str | os.PathLike | Track):
-            raise UsageError(
-                "restore_from takes the path of a token file or a track file, or a track from "
-                f"posetok.read; got {type(restore_from).__name__}. To restore records from their "
-                "own side columns, give restore=True"
-            )
-        person = person_in(
-            restore_from if isinstance(restore_from, Track) else Path(restore_from), {}
+    if isinstance(restore_from, str | os.PathLike):
+        restore_from = Path(restore_from)
+    if not isinstance(restore_from, Path | Track | None):
+        raise UsageError(
+            "restore_from takes the path of a token file or a track file, or a track from "
+            f"posetok.read; got {type(restore_from).__name__}. To restore records from their "
+            "own side columns, give restore=True"
         )
-    how = Decoding(strict, window_frames, restore, up or "+y", fps, person)
-    with opened as sources:
-        for video_id, motion in motions(sources, how):
-            yield video_id, motion.array()
+    with naming_arguments(), opened as sources:
+        person = None if restore_from is None else person_in(restore_from, {})
+        bodies = known_bodies(tokens, tokenizer)
+        how = Decoding(strict, window_frames, restore, up or "+y", fps, person, bodies)
+        yield from motions(sources, how)
 
 
 def save_motion(
-    path: str | os.PathLike[str], poses: ArrayLike, *, fps: float = FPS, gaps: Gaps | None = None
+    path: FilePath,
+    poses: ArrayLike,
+    *,
+    fps: float = FPS,
+    gaps: Gaps | None = None,
+    rotations: ArrayLike | None = None,
+    body: Body | FilePath | None = None,
+    units: str | None = None,
+    onto: FilePath | None = None,
+    quaternion: str | None = None,
+    overwrite: bool = False,
 ) -> list[Path]:
-    """Write a `timeline` as .bvh, .trc, .mp4, .gif or .npy, and return the files' paths.
+    """Write a `timeline` in the format of the path's suffix, and return the files' paths.
 
-    Where a joint is NaN, `gaps="hold"` repeats the last whole pose, and `gaps="split"` starts a
-    new file. By default a .bvh holds, and the others show the gap.
+    `rotations` is (T, J, 4), as in the channel of that name. `body` is needed unless it is a
+    built-in one. The other arguments work as the flags of `posetok decode` do.
     """
-    path = Path(path)
-    if (write := WRITERS.get(path.suffix.lower())) is None:
-        raise UsageError(f"the name must end in {', '.join(WRITERS)}, got {path}")
-    if gaps not in (None, *get_args(Gaps)):
-        raise UsageError(f"gaps must be 'hold', 'split' or None, got {gaps!r}")
-    pieces = dict(parts(path, _motion(poses, checked_rate(fps)), gaps))
-    with ExitStack() as staged:
-        for file, piece in pieces.items():
-            write(staged.enter_context(replacing(file)), piece)
-    return list(pieces)
+    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
+        raise UsageError(f"the name must end in {', '.join(SUFFIXES)}, got {path}")
+    notes: list[str] = []
+    with naming_arguments(), ExitStack() as stack:
+        rig = None if onto is None else Path(onto)
+        to = Destination(Path(path), suffix, False, gaps, units, rig, quaternion)
+        body = None if body is None else find_body(body)
+        motion = _motion(poses, rotations, float(Decoding(fps=fps).fps), body)
+        sources = {rig.resolve()} if rig else ()
+        files = Files(to, stack, notes, overwrite=overwrite, job=to.path.name, sources=sources)
+        files.add("", motion)
+    warn(path, notes)
+    return list(files.paths)
 
 
-def _motion(poses: ArrayLike, fps: float) -> Motion:
+def _motion(poses: ArrayLike, rotations: ArrayLike | None, fps: float, body: Body | None) -> Motion:
     try:
-        array = np.asarray(poses, np.float32)
+        places = np.asarray(poses, np.float32)
+        turns = None if rotations is None else np.asarray(rotations, np.float64)
     except (TypeError, ValueError) as error:
-        raise DataError(f"poses must be an array of numbers: {error}") from None
-    bodies = {(len(body.joints), 3): body for body in BODIES.values()}
-    if (body := bodies.get(array.shape[1:])) is None:
+        raise DataError(f"poses and rotations must be arrays of numbers: {error}") from None
+    bodies = {(len(each.joints), 3): each for each in ([body] if body else BODIES.values())}
+    if (body := bodies.get(places.shape[1:])) is None:
         shapes = " or ".join(f"(T, {joints}, 3)" for joints, _ in bodies)
-        raise DataError(f"expected poses of shape {shapes}, got {array.shape}")
-    array = np.where(np.isfinite(array).all(axis=2, keepdims=True), array, np.float32("nan"))
-    return Motion(body, fps, len(array), np.arange(len(array)), array).without_empty_rows()
+        raise DataError(f"expected poses of shape {shapes}, or their body=, got {places.shape}")
+    if turns is not None and turns.shape != (shape := (*places.shape[:2], 4)):
+        raise DataError(f"expected rotations of shape {shape}, got {turns.shape}")
+    if not np.isfinite(places).all(axis=2).any():
+        raise DataError("no frame has a pose")
+    return Motion.of(body, fps, places, None if turns is None else normalized(turns))

@@ -4,7 +4,7 @@ import io
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,26 +13,33 @@ from posetok.codec.text import Source
 from posetok.errors import DataError
 from posetok.run.state.files import STATE_FOLDER
 from posetok.store.blocks import record_stem
+from posetok.store.json_text import json_lines, parse_record
 from posetok.store.read import read_tokens, record_kind
 
 log = logging.getLogger(__name__)
 
 STANDARD_INPUT = Path("-")
 
+Record = dict[str, Any]
+
 
 @contextmanager
 def token_sources(path: Path, strict: bool = True) -> Iterator[Source | Iterable[Source]]:
     """What the decoder takes. A DataError in the block gets the path's name.
 
-    A folder with an unfinished or damaged run is refused, or only warned of if not `strict`.
+    Unless `strict`, an unfinished, damaged or outdated run gives the records that can be read.
     """
     with named("standard input" if path == STANDARD_INPUT else path):
         if path == STANDARD_INPUT:
             yield _text(sys.stdin.buffer)
         elif path.is_dir():
-            yield _folder_records(path, _token_files(path, strict))
+            _check_run(path, strict)
+            yield _folder_records(path, strict)
         elif record_kind(path) or path.suffix == ".parquet":
-            yield _records(path)
+            yield _records(path, strict)
+        elif _has_documents(path):
+            rows = _lines(path, "text", strict)
+            yield ({"token_str": row["text"], "text": True} for row in rows)
         else:
             with path.open("rb") as file:
                 yield _text(file)
@@ -49,56 +56,78 @@ def named(name: object) -> Iterator[None]:
         raise DataError(f"{name}: {error}") from error
 
 
+@contextmanager
+def _survived(path: Path, strict: bool) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        if strict:
+            raise DataError(f"{error}. --lenient or strict=False decodes the rest") from error
+        log.warning("warning: %s: %s", path, error)
+
+
 def _text(data: Any) -> io.TextIOWrapper:
     # Tags are ASCII, so a bad byte in the prose around them does no harm.
     return io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace")
 
 
-def _records(file: Path) -> Iterator[dict[str, Any]]:
+def _has_documents(path: Path) -> bool:
+    """Whether its rows have a `text`, as those of `export text` do."""
+    with suppress(DataError):
+        for number, line in json_lines(path) if ".jsonl" in path.suffixes else ():
+            return "text" in parse_record(line, number)
+    return False
+
+
+def _lines(file: Path, key: str, strict: bool) -> Iterator[Record]:
+    lines = json_lines(file)
+    while True:
+        with _survived(file, strict):
+            if (line := next(lines, None)) is None:
+                return
+            yield parse_record(line[1], line[0], key)
+
+
+def _records(file: Path, strict: bool) -> Iterator[Record]:
     if (kind := record_kind(file)) not in ("tokens", None):
         raise DataError(f"it holds {kind}, not tokens")
-    return chain.from_iterable(read_tokens(file))
+    if file.suffix == ".parquet":
+        return chain.from_iterable(read_tokens(file))
+    return _lines(file, "token_str", strict)
 
 
-def _folder_records(folder: Path, files: list[Path]) -> Iterator[dict[str, Any]]:
-    for file in files:
-        name = file.relative_to(folder).as_posix()
-        with named(name):
-            for record in _records(file):
-                record.setdefault("video_id", record_stem(name, "tokens") or name)
-                yield record
-
-
-def _token_files(folder: Path, strict: bool) -> list[Path]:
-    if (folder / STATE_FOLDER).is_dir():
-        _check_run(folder, strict)
+def _folder_records(folder: Path, strict: bool) -> Iterator[Record]:
     files = []
     for path in sorted(folder.rglob("*")):
         folders = path.relative_to(folder).parts[:-1]
         if path.name == STATE_FOLDER and folders:
             raise DataError(f"it holds a run in {Path(*folders)}. Give one run's own folder")
-        if STATE_FOLDER not in folders and record_stem(path.name, "tokens") is not None:
+        is_hidden = any(name.startswith(STATE_FOLDER) for name in folders)
+        if not is_hidden and record_stem(path.name, "tokens") is not None:
             files.append(path)
     if not files:
         raise DataError("it has no token files. Give the output of `posetok run` or `tokenize`")
-    return files
+    for file in files:
+        name = file.relative_to(folder).as_posix()
+        try:
+            for record in _records(file, strict):
+                record.setdefault("video_id", record_stem(name, "tokens") or name)
+                yield record
+        except DataError as error:
+            if strict:
+                raise DataError(f"{name}: {error}") from error
+            log.warning("warning: %s: %s", file, error)
 
 
 def _check_run(folder: Path, strict: bool) -> None:
     from posetok.run.audit.survey import Survey
     from posetok.run.state.plan import load_plan
 
+    if not (folder / STATE_FOLDER).is_dir():
+        return
     plan = load_plan(folder)
     if plan.stage.writes != "tokens":
         raise DataError(f"it holds {plan.stage.writes}, not tokens")
-    inputs = Survey.take(folder, plan).inputs()
-    of_all = f"of {inputs['total']:,} inputs"
-    if inputs["pending"]:
-        fault = f"{inputs['pending']:,} {of_all} have unfinished, damaged or outdated tokens"
-        if strict:
-            raise DataError(
-                f"{fault}. See `posetok check`; --lenient or strict=False decodes what is there"
-            )
-        log.warning("warning: %s: %s", folder, fault)
-    if inputs["failed"]:
-        log.warning("warning: %s: %s %s failed", folder, f"{inputs['failed']:,}", of_all)
+    with _survived(folder, strict):
+        if Survey.take(folder, plan).inputs()["pending"]:
+            raise DataError("it has unfinished, damaged or outdated tokens")

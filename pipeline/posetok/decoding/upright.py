@@ -4,8 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from posetok.body.body import Body
-from posetok.decoding.animation.drawing import trunk_axis
 from posetok.errors import PosetokError
 from posetok.pose.geometry import Floats, rotated_planes
 from posetok.pose.track import Axis
@@ -40,14 +38,3 @@ def stated_up(path: Path) -> Axis | None:
 def upright(poses: Floats, up: Axis) -> Floats:
     """(T, J, 3) poses, turned from `up` to +y up."""
     return poses if up == "+y" else np.stack(tuple(rotated_planes(poses, up, "+y")), axis=2)
-
-
-def up_hint(poses: Floats, body: Body, up: Axis) -> str | None:
-    """Advice, if (T, J, 3) poses that were turned `upright` from `up` do not stand."""
-    sample = poses[:: len(poses) // 1000 + 1]
-    trunk = trunk_axis(sample, body)
-    if trunk == "+y" or not np.isfinite(sample).all(axis=(1, 2)).any():
-        return None
-    likely = trunk_axis(np.stack(tuple(rotated_planes(sample, "+y", up)), axis=2), body)
-    posture = "hangs downward" if trunk == "-y" else "lies on its side or back"
-    return f"with {up} up, the body {posture}. If the person was upright, give --up {likely}"

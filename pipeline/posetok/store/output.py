@@ -28,6 +28,16 @@ MARKS_FILE = ".posetok-written"
 _ATTRIBUTE = "user.posetok"
 _SCRATCH = ".posetok-partial"
 _ABANDONED_SECONDS = 7 * 24 * 3600
+# What tells exports apart where a sidecar has no origin.
+_TELLING_KEYS = {
+    "grammar",
+    "joints",
+    "window_frames",
+    "captions",
+    "template",
+    "val_fraction",
+    "seed",
+}
 
 Figures = dict[str, Any]
 
@@ -204,7 +214,7 @@ def publish_export(
     of another origin is replaced only with `overwrite`.
     """
     folder = sidecar.parent
-    earlier = _listed_files(sidecar, origin, overwrite)
+    earlier = _listed_files(sidecar, {**description, "origin": origin}, overwrite)
     with Output(folder, f"{sidecar.name} {origin}", overwrite) as output:
         (new := output.scratch / "new").mkdir()
         write(new)
@@ -224,7 +234,7 @@ def publish_export(
     return Published(sidecar, figures)
 
 
-def _listed_files(sidecar: Path, origin: str, overwrite: bool) -> dict[str, str]:
+def _listed_files(sidecar: Path, ours: dict[str, Any], overwrite: bool) -> dict[str, str]:
     if not os.path.lexists(sidecar):
         return {}
     files, fault = {}, "no export wrote it"
@@ -233,7 +243,9 @@ def _listed_files(sidecar: Path, origin: str, overwrite: bool) -> dict[str, str]
             case {"posetok_export": _, "files": dict(listed), **rest} if not any(
                 Path(name).is_absolute() or ".." in Path(name).parts for name in listed
             ):
-                files, is_same = listed, rest.get("origin", origin) == origin
+                files, ours = listed, json.loads(json.dumps(ours))
+                keys = ["origin"] if "origin" in rest else _TELLING_KEYS & rest.keys() & ours.keys()
+                is_same = all(rest[key] == ours[key] for key in keys)
                 fault = "" if is_same else "it is of an export of other tokens or with other flags"
     if fault and not overwrite:
         raise UsageError(f"{sidecar} exists, and {fault}. Export elsewhere, or give --overwrite")

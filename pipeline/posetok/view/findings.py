@@ -15,7 +15,7 @@ from posetok.body.body import FPS, Body
 from posetok.codec.decoder import Decoder
 from posetok.codec.encoder import Encoder
 from posetok.codec.grammar import Grammar
-from posetok.decoding.animation.gif import MAX_FRAMES
+from posetok.decoding.pictures import MAX_FRAMES
 from posetok.errors import DataError, UsageError
 from posetok.pose.cleaning import bracket, clean_frames
 from posetok.pose.geometry import Floats, with_canonical_bones

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from posetok.body.body import FPS
-from posetok.decoding.animation.gif import animate
+from posetok.decoding.pictures import animate
 from posetok.errors import DataError, UsageError
 from posetok.readers.read import require_declarations
 from posetok.readers.suggest import describe, explain

@@ -12,7 +12,7 @@ import numpy as np
 
 from posetok.body.body import FPS, Body
 from posetok.codec.decoder import decode_text
-from posetok.decoding.animation.drawing import leftward_angle, trunk_axis
+from posetok.decoding.pictures import leftward_angle, trunk_axis
 from posetok.decoding.upright import stated_up, upright
 from posetok.errors import PosetokError
 from posetok.pose.geometry import Floats

@@ -1,7 +1,3 @@
-import json
-import shutil
-import subprocess
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,9 +5,9 @@ from scipy.spatial.transform import Rotation
 
 import posetok
 from bvh_reference import Bvh
+from other_programs import in_blender
 from posed import FRAMES, posed
 from posetok.body.body import H36M17, SMPL22
-from posetok.decoding.animation.rig import NAMES
 from posetok.decoding.api import save_motion
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks
@@ -32,21 +28,11 @@ def decoded(method):
     return posetok.decode(posetok.encode(windows, method=method)).poses.reshape(-1, 17, 3)
 
 
-def collapsed():
-    poses = flailing(H36M17)
-    poses[3], poses[5, 2], poses[7, 4] = 0, poses[5, 1], poses[7, 1]
-    return poses
-
-
-# Each with whether rotations alone can hold it.
 CASES = {
-    "h36m17": (lambda: flailing(H36M17), True),
-    "smpl22": (lambda: flailing(SMPL22), True),
-    "one frame": (lambda: flailing(SMPL22)[:1], True),
-    "upside down": (lambda: -posed(H36M17, {}), True),
-    "curvature": (lambda: decoded("curvature"), False),
-    "growing": (lambda: flailing(SMPL22) * np.linspace(1, 1.01, FRAMES)[:, None, None], False),
-    "bones of no length": (collapsed, False),
+    "h36m17": lambda: flailing(H36M17),
+    "smpl22": lambda: flailing(SMPL22),
+    "one frame": lambda: flailing(SMPL22)[:1],
+    "upside down": lambda: -posed(H36M17, {}),
 }
 
 
@@ -56,7 +42,7 @@ def written(poses, folder, **options):
 
 
 def names_of(poses):
-    return [NAMES[joint] for joint in (H36M17 if poses.shape[1] == 17 else SMPL22).joints]
+    return (H36M17 if poses.shape[1] == 17 else SMPL22).source_names
 
 
 def turns_of(poses, folder):
@@ -66,18 +52,24 @@ def turns_of(poses, folder):
 
 @pytest.mark.parametrize("case", CASES)
 def test_forward_kinematics_gives_the_joints(tmp_path, case):
-    make, is_rigid = CASES[case]
-    bvh = Bvh(written(poses := make(), tmp_path, fps=20))
+    bvh = Bvh(written(poses := CASES[case](), tmp_path, fps=20))
     assert_allclose(np.stack([bvh.places[name] for name in names_of(poses)], 1), poses, atol=1e-4)
-    assert bvh.values.shape[1] == (3 + 3 * len(bvh.turns) if is_rigid else 6 * len(bvh.turns))
+    assert bvh.values.shape[1] == 3 + 3 * len(bvh.turns)
     assert bvh.seconds == 0.05
 
 
+def test_bones_that_waver_or_collapse_get_their_usual_length(tmp_path):
+    poses = decoded("curvature").copy()
+    poses[3], poses[5, 2] = 0, poses[5, 1]
+    bvh = Bvh(written(poses, tmp_path, units="cm"))
+    assert bvh.values.shape[1] == 3 + 3 * len(bvh.turns)
+    places = np.stack([bvh.places[name] for name in names_of(poses)], 1) / 100
+    assert np.isfinite(places).all() and np.linalg.norm(places - poses, axis=2)[6:].mean() < 0.01
+
+
 @pytest.mark.parametrize("body", [H36M17, SMPL22], ids=lambda body: body.name)
-@pytest.mark.parametrize("growth", [1, 1.02])
-def test_our_reader_takes_it_back(tmp_path, body, growth):
+def test_our_reader_takes_it_back(tmp_path, body):
     poses = posed(body, {"l_ankle": np.full((FRAMES, 3), 0.3)}, 2)
-    poses *= np.linspace(1, growth, FRAMES)[:, None, None]
     (track,) = read_tracks(written(poses, tmp_path), "x", SourceSettings(), Tally(), body)
     assert (track.units, track.up, track.fps) == ("m", "+y", 30)
     assert_allclose(track.positions, poses, atol=1e-4)
@@ -106,10 +98,11 @@ def test_knees_and_elbows_give_back_the_angle_of_their_hinge(tmp_path, body):
         "r_wrist": (0, 1, 0),
     }
     turns = {name: bend * axis for name, axis in hinges.items()}
-    turns |= {body.bones[name].parent: wave * [0.9, -0.7, 0.5] for name in hinges}
+    parents = {name: body.parents[body.joints.index(name)] for name in hinges}
+    turns |= {body.joints[parents[name]]: wave * [0.9, -0.7, 0.5] for name in hinges}
     found = turns_of(posed(body, turns | {"pelvis": wave * [0.3, 4, 0]}), tmp_path)
     for name in hinges:
-        assert_allclose(found[NAMES[body.bones[name].parent]].as_rotvec(), turns[name], atol=0.01)
+        assert_allclose(found[body.source_names[parents[name]]].as_rotvec(), turns[name], atol=0.01)
 
 
 def test_a_knee_that_locks_or_trembles_does_not_turn_the_thigh(tmp_path):
@@ -134,29 +127,8 @@ def test_nothing_spins(tmp_path):
     assert np.abs(np.diff(root_angles, axis=0)).max() < 8
 
 
-IN_BLENDER = """
-import bpy, json, sys
-from io_anim_bvh import import_bvh
-# Blender 3.4 opens the file in mode "rU", which Debian 12's Python no longer has.
-import_bvh.open = lambda path, mode: open(path)
-for path in sys.argv[sys.argv.index("--") + 1:]:
-    bpy.ops.import_anim.bvh(filepath=path)
-    rig, frames = bpy.context.object, []
-    for frame in range(1, 1 + int(rig.animation_data.action.frame_range[1])):
-        bpy.context.scene.frame_set(frame)
-        frames.append({b.name: list(rig.matrix_world @ b.head) for b in rig.pose.bones})
-    with open(path + ".json", "w") as file:
-        json.dump(frames, file)
-"""
-
-
-@pytest.mark.skipif(not shutil.which("blender"), reason="Blender is not installed")
 def test_blender_puts_the_joints_in_the_same_places(tmp_path):
-    motions = {case: CASES[case][0]() for case in ("h36m17", "smpl22", "curvature", "growing")}
-    paths = [written(poses, tmp_path / case) for case, poses in motions.items()]
-    script = ("--python-exit-code", "1", "--python-expr", IN_BLENDER, "--", *paths)
-    subprocess.run(["blender", "--background", "--factory-startup", *script], check=True)
-    for path, poses in zip(paths, motions.values(), strict=True):
-        frames = json.loads(path.with_suffix(".bvh.json").read_text())
-        z_up = np.array([[frame[name] for name in names_of(poses)] for frame in frames])
-        assert_allclose(z_up[..., [0, 2, 1]] * [1, 1, -1], poses, atol=0.001)
+    motions = [flailing(body) for body in (H36M17, SMPL22)]
+    paths = [written(poses, tmp_path / str(poses.shape[1])) for poses in motions]
+    for places, poses in zip(in_blender(*paths), motions, strict=True):
+        assert_allclose(np.stack([places[name] for name in names_of(poses)], 1), poses, atol=0.001)

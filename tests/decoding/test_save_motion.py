@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok import DataError, PosetokError, UsageError
-from posetok.decoding.animation import video
+from posetok.body.body import H36M17
+from posetok.decoding import pictures as video
 from posetok.decoding.api import save_motion
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks
@@ -61,12 +62,28 @@ def test_a_failure_of_ffmpeg_leaves_no_file(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_video_draws_an_unseen_limb_faint(tmp_path):
+    def shares(poses):
+        (path,) = save_motion(tmp_path / "x.mp4", poses)
+        _, first, *_ = imageio_ffmpeg.read_frames(path)
+        red, _, blue = np.frombuffer(first, "u1").reshape(-1, 3).astype(int).T
+        return (red - blue > 100).sum(), ((red - blue > 8) & (blue > 195)).sum()
+
+    whole, cut = POSES[2:5], POSES[2:5].copy()
+    cut[:, H36M17.limbs["r_leg"]] = np.nan
+    (orange, faint), (less_orange, more_faint) = shares(whole), shares(cut)
+    assert less_orange < 0.7 * orange and more_faint > faint + 300
+
+
 @pytest.mark.parametrize(
     ("name", "poses", "options", "error", "message"),
     [
         ("x.fbx", POSES, {}, UsageError, "must end in"),
         ("x.bvh", POSES, {"gaps": "fill"}, UsageError, "gaps must be"),
         ("x.bvh", POSES[None], {}, DataError, r"\(T, 17, 3\) or \(T, 22, 3\)"),
+        ("x.glb", POSES, {"units": "cm"}, UsageError, "is in metres"),
+        ("x.csv", POSES, {}, UsageError, "has no hinges"),
+        ("x.bvh", POSES, {"rotations": POSES}, DataError, "expected rotations"),
         ("x.mp4", POSES[:2], {}, DataError, "no frame has a pose"),
     ],
 )

@@ -1,1 +1,0 @@
-"""Motion in the files that other programs open: arrays, BVH, TRC, video and GIF."""

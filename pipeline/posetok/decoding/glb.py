@@ -1,0 +1,252 @@
+"""Binary glTF: the motion on a jointed wooden figure, or on the user's own rigged character."""
+
+import copy
+import json
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posetok.body.body import Body
+from posetok.body.kinematics import local_offsets, to_local
+from posetok.body.rotations import (
+    Array,
+    continuous,
+    from_matrix,
+    norm,
+    normalized,
+    rotate,
+    swing_between,
+    to_matrix,
+)
+from posetok.decoding.motion import Motion
+from posetok.decoding.rigs import Animation, driven, on_own_rig, standing
+from posetok.decoding.sources import named
+from posetok.errors import DataError
+
+_COMPONENTS = {"float32": 5126, "uint16": 5123, "uint32": 5125}
+_KINDS = {(): "SCALAR", (3,): "VEC3", (4,): "VEC4", (4, 4): "MAT4"}
+_VERTICES, _INDICES = 34962, 34963
+_STILL = 2e-6
+_SIDES, _RINGS = 12, 8  # of each rounded part
+_COLOURS = ((0.62, 0.45, 0.26), (0.02, 0.2, 0.5), (0.7, 0.13, 0.01))  # middle, left, right
+
+
+class _Glb:
+    def __init__(self, document: dict[str, Any], data: bytes = b"") -> None:
+        self.document, self._data = document, bytearray(data)
+
+    def add(self, key: str, item: dict[str, Any]) -> int:
+        self.document.setdefault(key, []).append(item)
+        return len(self.document[key]) - 1
+
+    def accessor(self, values: Array, kind: str = "float32", target: int | None = None) -> int:
+        values = np.ascontiguousarray(values, kind)
+        self._data += bytes(-len(self._data) % 4)
+        view = {"buffer": 0, "byteOffset": len(self._data), "byteLength": values.nbytes}
+        self._data += values.tobytes()
+        rows = values.reshape(len(values), -1)
+        accessor = {
+            "bufferView": self.add("bufferViews", view | ({"target": target} if target else {})),
+            "componentType": _COMPONENTS[kind],
+            "type": _KINDS[values.shape[1:]],
+            "count": len(values),
+            "min": rows.min(axis=0).tolist(),
+            "max": rows.max(axis=0).tolist(),
+        }
+        return self.add("accessors", accessor)
+
+    def animate(self, motion: Motion, curves: dict[tuple[int, str], Array]) -> None:
+        """`curves` has a row for each stored frame, by node and property. Gaps hold the pose."""
+        ids = motion.frame_ids
+        keys = np.union1d(ids, [motion.first, motion.frames - 1, *(ids - 1).clip(motion.first)])
+        rows, seconds = motion.rows_at(keys), (keys - motion.first) / motion.fps
+        clocks = {"all": self.accessor(seconds), "ends": self.accessor(np.unique(seconds[[0, -1]]))}
+        samplers, channels = [], []
+        for (node, path), values in curves.items():
+            values = continuous(normalized(values)) if path == "rotation" else values
+            is_still = np.ptp(values, axis=0).max() < _STILL
+            output = self.accessor(values[rows[:2] if is_still else rows])
+            channels.append({"sampler": len(samplers), "target": {"node": node, "path": path}})
+            samplers.append({"input": clocks["ends" if is_still else "all"], "output": output})
+        self.document["animations"] = [
+            {"name": "motion", "samplers": samplers, "channels": channels}
+        ]
+
+    def save(self, path: Path) -> None:
+        self._data += bytes(-len(self._data) % 4)
+        others = self.document.get("buffers", [])[1:]
+        self.document["buffers"] = [{"byteLength": len(self._data)}, *others]
+        text = json.dumps(self.document, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 4)
+        if (size := 28 + len(text) + len(self._data)) >= 2**32:
+            raise DataError("a .glb holds at most 4 GB. Give a lower --fps, or --gaps split")
+        with path.open("wb") as file:
+            file.write(struct.pack("<4sIII4s", b"glTF", 2, size, len(text), b"JSON") + text)
+            file.write(struct.pack("<I4s", len(self._data), b"BIN\0"))
+            file.write(self._data)
+
+
+def write_figure(path: Path, motion: Motion) -> None:
+    body, (rig, places, world, _) = motion.body, on_own_rig(motion, with_pivots=False)
+    rest = rig.rest - (0, rig.rest[:, 1].min(), 0)
+    nodes: list[dict[str, Any]] = [
+        {"name": name, "translation": (offset if joint else rest[0]).tolist()}
+        | ({"children": list(body.children[joint])} if body.children[joint] else {})
+        for joint, (name, offset) in enumerate(zip(rig.names, rig.offsets, strict=True))
+    ]
+    nodes += [{"name": body.name, "children": [0]}, {"name": "figure", "mesh": 0, "skin": 0}]
+    glb = _Glb(
+        {
+            "asset": {"version": "2.0", "generator": "posetok"},
+            "scene": 0,
+            "scenes": [{"nodes": [len(rest), len(rest) + 1]}],
+            "nodes": nodes,
+        }
+    )
+    unbind = np.tile(np.eye(4), (len(rest), 1, 1))
+    unbind[:, 3, :3] = -rest  # glTF stores matrices by column
+    glb.add("skins", {"joints": [*range(len(rest))], "inverseBindMatrices": glb.accessor(unbind)})
+    parts = _parts(body, rest)
+    primitives = [
+        _primitive(glb, own, colour)
+        for side, colour in zip((0, 1, -1), _COLOURS, strict=True)
+        if (own := [part for part in parts if body.sides[part[0]] == side])
+    ]
+    glb.add("meshes", {"name": "figure", "primitives": primitives})
+    turns, moves = to_local(rig.parents, world), local_offsets(rig.parents, places, world)
+    curves = {(joint, "rotation"): turns[:, joint] for joint in range(len(rest))}
+    for joint, offset in enumerate(rig.offsets):
+        if not joint or np.abs(moves[:, joint] - offset).max() > 1e-4 * body.size:
+            curves[joint, "translation"] = moves[:, joint]
+    glb.animate(motion, curves)
+    glb.save(path)
+
+
+_Part = tuple[int, Array, Array, float]  # the joint that carries it, its two ends, and its radius
+
+
+def _parts(body: Body, rest: Array) -> list[_Part]:
+    """A rounded piece for each bone and a ball at each joint. A human gets a face, palms and soles."""
+    size, parts = body.size * (1 if body.is_human else 0.8), list[_Part]()
+    for joint, parent in enumerate(body.parents):
+        is_finger, length = body.kinds[joint] == "finger", float(norm(rest[joint] - rest[parent]))
+        radius = size * (0.008 if is_finger else 0.045 if body.is_human else 0.025)
+        radius = radius if is_finger or body.is_human else min(radius, length / 3 + radius / 4)
+        is_trunk = body.is_human and joint in body.trunk[1:-2]
+        if length > 1e-6 and body.kinds[joint] != "slide":
+            parts.append((parent, rest[parent], rest[joint], radius * (2.2 if is_trunk else 1)))
+        reach, ball = normalized(rest[joint] - rest[parent]), 0.8 * radius
+        parts.append((joint, rest[joint] - (0, ball, 0), rest[joint] + (0, ball, 0), ball))
+        if body.is_human and not body.children[joint] and joint != body.trunk[-1] and length:
+            reach = np.array([0, 0, 1.0]) if joint in body.feet else reach
+            tip = size * (0.025 if is_finger else 0.06 if length < 0.2 * size else 0.16)
+            parts.append((joint, rest[joint], rest[joint] + tip * reach, 0.8 * radius))
+    if body.is_human:
+        neck, head = body.trunk[-2:]
+        is_crown = body.lengths[head] > 0.12 * size  # the last joint tops the head, or is its base
+        head, centre = (
+            (neck, rest[head] - (0, 0.08, 0)) if is_crown else (head, rest[head] + (0, 0.05, 0))
+        )
+        up, ahead = size * np.array([(0, 0.12, 0), (0, 0, 0.125)])
+        parts.append((head, centre - up, centre + up, 0.09 * size))
+        parts.append((head, centre + ahead / 2, centre + ahead, 0.02 * size))
+    return parts
+
+
+def _primitive(glb: _Glb, parts: list[_Part], colour: Sequence[float]) -> dict[str, Any]:
+    """Each part is a ball, stretched from one of its ends to the other."""
+    down, around = np.meshgrid(
+        np.linspace(0, np.pi, _RINGS + 1), np.arange(_SIDES) * 2 * np.pi / _SIDES, indexing="ij"
+    )
+    ball = np.stack(
+        [np.sin(down) * np.sin(around), np.cos(down), np.sin(down) * np.cos(around)], -1
+    )
+    corner = np.arange(_RINGS * _SIDES).reshape(_RINGS, _SIDES)
+    beside = np.roll(corner, -1, axis=1)
+    triangles = np.stack(
+        [corner, corner + _SIDES, beside, beside, corner + _SIDES, beside + _SIDES], -1
+    )
+
+    joints, starts, ends, radii = map(np.array, zip(*parts, strict=True))
+    ball, turns = ball.reshape(-1, 3), swing_between((0, 1, 0), ends - starts)[:, None]
+    axes = np.stack([radii, norm(ends - starts) / 2, radii], axis=-1)[:, None]
+    points = rotate(turns, ball * axes) + (starts + ends)[:, None] / 2
+    normals = normalized(rotate(turns, ball / axes))
+    first = np.repeat(joints, len(ball))[:, None] * (1, 0, 0, 0)
+    attributes = {
+        "POSITION": glb.accessor(points.reshape(-1, 3), target=_VERTICES),
+        "NORMAL": glb.accessor(normals.reshape(-1, 3), target=_VERTICES),
+        "JOINTS_0": glb.accessor(first, "uint16", _VERTICES),
+        "WEIGHTS_0": glb.accessor(np.tile((1, 0, 0, 0), (len(first), 1)), target=_VERTICES),
+    }
+    indices = np.add.outer(np.arange(len(parts)) * len(ball), triangles).ravel()
+    material = {"pbrMetallicRoughness": {"baseColorFactor": [*colour, 1], "metallicFactor": 0}}
+    return {
+        "attributes": attributes,
+        "indices": glb.accessor(indices, "uint32", _INDICES),
+        "material": glb.add("materials", material),
+    }
+
+
+class Character:
+    """A user's rigged .glb. Only its animations are replaced."""
+
+    def __init__(self, path: Path) -> None:
+        import pkgutil
+
+        load_gltf = pkgutil.resolve_name("posetok.readers.scenes.gltf:load_gltf")
+
+        self.path = path
+        with named(f"--onto {path}"):
+            self._gltf = load_gltf(path)
+            self._nodes = max(self._gltf.skeletons(), key=len)
+            self._rig = self._gltf.rig(self._nodes)
+
+    def write(self, path: Path, motion: Motion) -> tuple[str, ...]:
+        """Give the names of the body's joints that the character lacks."""
+        try:
+            animation = driven(standing(motion), self._rig)
+        except DataError as error:
+            # The mapping's advice is about reading tracks.
+            cause, advice = str(error).partition(". Map them")[0], "Name them as Mixamo does"
+            advice = f". {advice}" if motion.body.is_built_in else ""
+            raise DataError(f"--onto {self.path}: {cause}{advice}") from error
+        gltf = self._gltf
+        glb = _Glb(copy.deepcopy(gltf.document), gltf.buffers[0] if gltf.buffers else b"")
+        glb.animate(motion, self._curves(animation))
+        for node in self._nodes:
+            # Only a node that has no matrix may be animated.
+            if glb.document["nodes"][node].pop("matrix", None):
+                parts = zip(("translation", "rotation", "scale"), gltf.trs(node), strict=True)
+                glb.document["nodes"][node] |= {key: np.asarray(v).tolist() for key, v in parts}
+        glb.save(path)
+        return animation.unmatched
+
+    def _curves(self, animation: Animation) -> dict[tuple[int, str], Array]:
+        """Each node's transform in its parent's, whose axes and scale are the artist's."""
+        gltf, curves = self._gltf, {}
+        worlds: dict[int, Array] = {}
+        for index, node in enumerate(self._nodes):
+            worlds[node] = world = np.tile(np.eye(4), (len(animation.places), 1, 1))
+            world[:, :3, :3] = to_matrix(animation.rotations[:, index]) @ gltf.rest[node, :3, :3]
+            world[:, :3, 3] = animation.places[:, index]
+            local = np.linalg.pinv(self._world(gltf.parents[node], worlds)) @ world
+            move, _, scale = gltf.trs(node)
+            scales = np.copysign(np.linalg.norm(local[:, :3, :3], axis=1), scale)
+            curves[node, "rotation"] = from_matrix(local[:, :3, :3] / scales[:, None])
+            if not np.allclose(local[:, :3, 3], move, 1e-4, 1e-5):
+                curves[node, "translation"] = local[:, :3, 3]
+            if not np.allclose(scales, scale, 1e-3):
+                curves[node, "scale"] = scales
+        return curves
+
+    def _world(self, node: int, worlds: dict[int, Array]) -> Array:
+        """Nodes that are no joints stay as the file has them."""
+        if node < 0 or node in worlds:
+            return worlds.get(node, np.eye(4))
+        (move, turn, scale), local = self._gltf.trs(node), np.eye(4)
+        local[:3, :3], local[:3, 3] = to_matrix(turn) * scale, move
+        return np.asarray(self._world(self._gltf.parents[node], worlds) @ local)
