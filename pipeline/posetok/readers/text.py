@@ -1,7 +1,9 @@
-"""Lines and numbers of text files."""
+"""Lines, numbers and times of text files."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,12 +17,20 @@ from posetok.readers import limits
 from posetok.store.damage import NOT_UTF8
 from posetok.store.json_text import parse_json
 
-_NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "-nan(ind)", "nan", "nat"}
+_NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "nan", "nat"}
+_NO_VALUE |= {"nan(ind)", "-nan(ind)", "1.#qnan", "-1.#qnan", "1.#ind", "-1.#ind"}  # from Windows
 _TYPED_MINUS = str.maketrans("\u2212\u2013", "--")
 _LENGTH_UNITS: dict[str, Units] = {
     **{"m": "m", "cm": "cm", "mm": "mm"},
     **{"meter": "m", "centimeter": "cm", "millimeter": "mm"},
 }
+_SECONDS = r"(\d{1,9}(?:[.,]\d*)?)"
+_DURATIONS = (
+    re.compile(rf"(?:(\d{{1,9}}) days?,? )?(?:(\d{{1,9}}):)?(\d{{1,9}}):{_SECONDS}"),
+    re.compile(rf"P(?:(\d{{1,9}})D)?T(?:(\d{{1,9}})H)?(?:(\d{{1,9}})M)?(?:{_SECONDS}S)?"),
+    re.compile(r"(\d{1,9}) days?()()()"),
+)
+_WRITTEN_OUT = re.compile(r"\d:\d|^PT?\d|\d days?$")
 
 
 def text_lines(path: Path) -> Iterator[str]:
@@ -59,8 +69,41 @@ def parse_numbers(cells: Sequence, where: Callable[[int], str]) -> NDArray[np.fl
     return numbers
 
 
+def parse_times(cells: Sequence, ticks: float, where: Callable[[int], str]) -> NDArray[np.float64]:
+    """Seconds, from numbers of ticks or from text. A date gives seconds since 1970."""
+    if not any(isinstance(cell, str) and _WRITTEN_OUT.search(cell) for cell in cells):
+        return parse_numbers(cells, where) / ticks
+    seconds = np.full(len(cells), np.nan)
+    for index, text in enumerate(str(cell).strip() for cell in cells):
+        if is_missing(text):
+            continue
+        if (value := _seconds(text)) is None:
+            raise DataError(
+                f"{where(index)}: {text[:40]!r} is not a time such as 0:00:01.2 or "
+                "2024-01-31 12:00:01.2. Save seconds since the video's start, or ignore the "
+                "column with --set source.time_key="
+            )
+        seconds[index] = value
+    return seconds
+
+
+def _seconds(text: str) -> float | None:
+    for pattern in _DURATIONS:
+        if match := pattern.fullmatch(text):
+            days, hours, minutes, seconds = (
+                float(part.replace(",", ".")) if part else 0 for part in match.groups()
+            )
+            return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text.replace("/", "-"))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
+
+
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in _NO_VALUE
+    return (text := cell.strip().lower()) in _NO_VALUE or (
+        "#" in text and text.rstrip("0") in _NO_VALUE
+    )
 
 
 def is_text(cell: str) -> bool:

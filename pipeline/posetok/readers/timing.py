@@ -1,6 +1,6 @@
 """When each of a clip's rows was filmed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Tally, TrackId
 from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings, parse_rate
-from posetok.readers.side_files import names_of, rate_table, unlisted
+from posetok.readers.side_files import rate_entry, rate_table, unlisted
 
 NO_RATE = "the frame rate is not declared. Give --fps, or --fps-json with a rate for each video"
 _ROUNDING_SECONDS = 0.00101  # timestamps are often cut to milliseconds
@@ -29,8 +29,11 @@ class Timing:
 
 def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) -> Timing:
     """Timestamps come before frame numbers, and those before the order of the rows."""
-    stamped = clip.times is not None and len(clip.times) > 1
     fps = _stated_rate(clip, video_id, settings, tally, needed=clip.times is None)
+    if clip.times is not None and clip.fps and fps and _is_counted(clip.times, clip.fps):
+        # Times that the writer worked out from its rate are wrong if that rate is.
+        clip = clip if fps == clip.fps else replace(clip, times=clip.times * clip.fps / fps)
+    stamped = clip.times is not None and len(clip.times) > 1
     marks = clip.frames if clip.times is None else clip.times
     if marks is None or not len(marks):
         return Timing(fps or MIN_SOURCE_FPS)
@@ -52,23 +55,21 @@ def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tall
 def _stated_rate(
     clip: Clip, video_id: str, settings: SourceSettings, tally: Tally, needed: bool
 ) -> float | None:
-    declared = settings.fps
-    if settings.fps_json is not None:
-        table, names = rate_table(settings.fps_json), names_of(TrackId(video_id, clip.suffix))
-        listed = next((name for name in names if name in table), None)
-        absent = f"{unlisted(video_id)} {settings.fps_json}"
-        if listed is not None:
-            try:
-                declared = parse_rate(table[listed])
-            except ValueError as error:
-                raise DataError(f"--fps-json, entry {listed!r}: {error}") from error
-        elif needed and not clip.fps:
-            if declared is None:
-                raise DataError(
-                    f"{absent}, whose ids look like {next(iter(table))!r}. "
-                    "Add it to the --fps-json file, or give --fps for unlisted videos"
-                )
-            tally.warnings.append(f"{absent}; using --fps {declared:g}")
+    """An entry in the table of rates is about this very video, so it corrects the file's own."""
+    declared, path = settings.fps, settings.fps_json
+    if path and (listed := rate_entry(path, TrackId(video_id, clip.suffix))) is not None:
+        try:
+            return parse_rate(rate_table(path)[listed])
+        except ValueError as error:
+            raise DataError(f"--fps-json, entry {listed!r}: {error}") from error
+    if path and needed and not clip.fps:
+        absent = f"{unlisted(video_id)} {path}"
+        if declared is None:
+            raise DataError(
+                f"{absent}, whose ids look like {next(iter(rate_table(path)))!r}. "
+                "Add it to the --fps-json file, or give --fps for unlisted videos"
+            )
+        tally.warnings.append(f"{absent}; using --fps {declared:g}")
     if clip.fps and declared and abs(clip.fps / declared - 1) > 1e-4:
         tally.warnings.append(
             f"using the file's own {clip.fps:g} fps, not the declared {declared:g}"
@@ -121,6 +122,11 @@ def _rate_of_timestamps(times: NDArray[np.float64], stated: float | None) -> flo
         if _without_rounding(times, rate) is not times:
             return rate
     return measured
+
+
+def _is_counted(times: NDArray[np.float64], fps: float) -> bool:
+    steps = np.diff(times) * fps
+    return bool(len(steps) and abs(np.median(steps) - 1) < 0.1)
 
 
 def _without_rounding(times: NDArray[np.float64], fps: float) -> NDArray[np.float64]:

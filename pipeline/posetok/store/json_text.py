@@ -1,13 +1,12 @@
 """The one way to parse JSON, and the one way to read JSON Lines, plain or compressed."""
 
-import codecs
 import io
-import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
+import pydantic_core
 
 from posetok.errors import DataError
 from posetok.store.damage import NOT_UTF8, damaged
@@ -22,32 +21,33 @@ SizeCheck = Callable[[int], None]
 def parse_json(data: bytes, first_line: int = 1) -> Any:
     """JSON as Python writes it, which is with NaN and Infinity."""
     try:
-        return msgspec.json.decode(data)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        pass  # The standard parser is slower, but it takes those two and says where a fault is.
-    try:
-        return json.loads(data.decode("utf-8-sig").rstrip())
-    except UnicodeDecodeError as error:
-        line = first_line + data.count(b"\n", 0, error.start)
-        raise DataError(f"line {line}: {NOT_UTF8}") from error
-    except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        if b"\0" in data:
-            raise DataError(f"line {line} has zero bytes, so it is damaged or not UTF-8") from error
-        if error.msg == "Extra data" and error.colno == 1:
-            raise DataError("it has a record on each line. Rename it to end in .jsonl") from error
-        raise DataError(
-            f"line {line}, column {error.colno} is not valid JSON "
-            f"({error.msg}). Correct it, or export the file again if it was cut short"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"line {first_line} cannot be read as JSON: {error}") from error
+        return pydantic_core.from_json(data.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise _not_json(data, str(error), first_line) from error
+
+
+def _not_json(data: bytes, message: str, first_line: int) -> DataError:
+    cause, *place = re.split(r" at line (\d+) column (\d+)$", message)
+    line, column = (int(place[0]), int(place[1])) if place else (1, 1)
+    if column == 0:  # it ran past the line's end
+        line, column = max(1, line - 1), len(data.rstrip().rpartition(b"\n")[2])
+    line += first_line - 1
+    if b"\0" in data:
+        return DataError(f"line {line} has zero bytes, so it is damaged or not UTF-8")
+    if "unicode code point" in cause:
+        return DataError(f"line {line}: {NOT_UTF8}")
+    if cause == "trailing characters" and column == 1:
+        return DataError("it has a record on each line. Rename it to end in .jsonl")
+    return DataError(
+        f"line {line}, column {column} is not valid JSON ({cause}). "
+        "Correct it, or export the file again if it was cut short"
+    )
 
 
 def parse_record(line: bytes, number: int, *required: str) -> dict[str, Any]:
     """A line that must hold an object with these keys."""
     if line[:1] != b"{":  # such as a no-break space, which JSON does not count as a space
-        line = _text(line).lstrip().encode(errors="surrogateescape")
+        line = _bytes(_text(line).lstrip())
     record = parse_json(line, number)
     if not isinstance(record, dict):
         raise line_error(number, "not a JSON object")
@@ -71,54 +71,42 @@ def line_batches(
     path: Path, longest: int = MAX_LINE_BYTES, check_size: SizeCheck = lambda size: None
 ) -> Iterator[dict[int, bytes]]:
     """The same lines, some at a time. `check_size` hears how many bytes have been unpacked."""
-    first, unfinished = 1, bytearray()
-    for chunk in _chunks(path, check_size):
-        if not unfinished and chunk.isspace():
-            first += chunk.count(b"\n")
-            continue
-        lines = io.BytesIO(chunk).readlines()  # several times as fast as `split`
-        rest = b"" if chunk.endswith(b"\n") else lines.pop()
-        if len(unfinished) + len(lines[0] if lines else rest) > longest:
-            raise DataError(
-                f"line {first} is over {longest >> 20} MiB, which is the limit. "
-                "Write one record on each line, or save it in smaller parts"
-            )
-        if lines:
-            lines[0] = b"".join((unfinished, lines[0]))
-            unfinished.clear()
-            yield {
-                number: line
-                for number, line in enumerate(lines, first)
-                if line[:1] == b"{" or _text(line).strip()
-            }
-            first += len(lines)
-        unfinished += rest
-
-
-def _chunks(path: Path, check_size: SizeCheck) -> Iterator[bytes]:
-    """The unpacked bytes, with every line, the last one too, ending in a line feed."""
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb") as file:
         stream: Any = file
         if codec := CODECS.get(path.suffix.lower()):
             import pyarrow as pa
 
             stream = pa.CompressedInputStream(file, codec)
-        size, after_return = 0, False
+        # Bytes that are not UTF-8 pass through, so that the parser can name their line.
+        text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
+        first, size = 1, 0
         try:
-            while chunk := stream.read(_CHUNK_BYTES):
-                skip = b"\n" if after_return else b"" if size else codecs.BOM_UTF8
-                size, after_return = size + len(chunk), chunk.endswith(b"\r")
-                check_size(size)
-                chunk = chunk.removeprefix(skip)
-                if b"\r" in chunk:
-                    chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-                if chunk:
-                    yield chunk
+            while chunk := text.read(_CHUNK_BYTES):
+                lines = io.BytesIO(_bytes(chunk)).readlines()  # several times as fast as `split`
+                if not chunk.endswith("\n"):
+                    lines[-1] += _bytes(text.readline(longest))
+                check_size(size := size + len(chunk) + len(lines[-1]))
+                if len(lines[-1]) > longest:
+                    raise DataError(
+                        f"line {first + len(lines) - 1} is over {longest >> 20} MiB, which is the "
+                        "limit. Write one record on each line, or save it in smaller parts"
+                    )
+                if not lines[-1].endswith(b"\n"):
+                    lines[-1] += b"\n"
+                yield {
+                    number: line
+                    for number, line in enumerate(lines, first)
+                    if line[:1] == b"{" or _text(line).strip()
+                }
+                first += len(lines)
         except OSError as error:
             if error.errno:  # the disk's fault, not the file's
                 raise
             raise damaged(error) from error
-    yield b"\n"
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _text(line: bytes) -> str:

@@ -1,110 +1,105 @@
-"""Collect each video's rows, in whatever order they come, without holding the file in memory."""
+"""Collects each video's rows, in whatever order they come, without holding the file in memory."""
 
+import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import IO
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import IO, Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
+from posetok.body.mapping.skeletons import SKELETONS, skeletons_of
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import Clip
-from posetok.readers.keys import flat_width
-from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.marks import settle_marks
-from posetok.readers.tables.table import Stated
+from posetok.readers.settings import SourceSettings, parse_rate
+from posetok.readers.tables.columns import heed_hints, settle_marks
+from posetok.readers.tables.points import HANDS, long_places
+from posetok.readers.tables.table import Names, Stated
 
 _IN_MEMORY_BYTES = 64 << 20
-Owner = tuple[str | None, str | None, float | None]  # video id, person id, frame rate
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How some rows were read."""
-
-    frame_column: str | None = None
-    time_column: str | None = None
-    stated: Stated = field(default_factory=Stated)
-    since: int = 1  # as in Clip
-
-    def joined(self, later: "Reading") -> "Reading":
-        return Reading(
-            self.frame_column or later.frame_column,
-            self.time_column or later.time_column,
-            later.stated,
-            max(self.since, later.since),
-        )
+_FAR = 1e4  # from here on, float32 would round a position in metres by a millimetre
+Owner = tuple[str | None, str | None, str | None]  # video id, person id and frame rate, as written
+# By role and column name. The roles are frame, time (in seconds), presence and hint.
+Marks = Mapping[tuple[str, str], NDArray]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Frames of one or several videos."""
+    """Frames of one or several videos; or, with `points`, one point of a frame in each row."""
 
-    owners: Sequence[Owner]  # one for each frame, or one for all
-    marks: NDArray[np.float64]  # (n, 3): frame number, seconds and presence; NaN if not given
-    poses: NDArray[np.float32] | None  # (n, points, 3 or 4); None if nobody is in any of them
-    names: tuple[str, ...] | None = None
-    reading: Reading = Reading()
+    owners: Sequence[Owner]  # one for each row, or one for all
+    marks: Marks
+    poses: NDArray | None  # (n, points, 3 or 4); None if nobody is in any of them
+    names: Names = None
+    hands: NDArray | None = None  # (n, HANDS, 3 or 4)
+    points: NDArray | None = None  # (n,) labels
+    stated: Stated = field(default_factory=Stated)
+    error: DataError | None = None  # why its owners fail
+
+    def __len__(self) -> int:
+        arrays = (self.poses, *self.marks.values())
+        return next((len(array) for array in arrays if array is not None), len(self.owners))
 
 
 @dataclass
 class _Video:
-    pieces: list[tuple[int, int, int]] = field(default_factory=list)  # offset, frames, width
-    frames: int = 0
-    points: int = 0
-    names: tuple[str, ...] | None = None
-    fps: float | None = None
-    reading: Reading = Reading()
-
-
-def new_spool() -> IO[bytes]:
-    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
-
-
-def read_spool(spool: IO[bytes], offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    values = np.empty(shape, dtype)
-    spool.seek(offset)
-    spool.readinto(values)  # type: ignore[attr-defined]
-    return values
+    pieces: list[tuple[int, int]] = field(default_factory=list)  # place in the spool, and rows
+    rows: int = 0
+    shape: tuple[int, Names] | None = None  # how many points it has, and their names
+    width: int = 3
+    has_hands: bool = False
+    rates: set[str] = field(default_factory=set)
+    stated: Stated = field(default_factory=Stated)
+    error: DataError | None = None
 
 
 def gather(batches: Iterable[Rows], settings: SourceSettings) -> Iterator[Clip]:
-    """One clip for each video and person. The rows wait in a temporary file, as float32."""
+    """One clip for each video and person. One that is bad fails alone."""
     videos: dict[tuple[str | None, str | None], _Video] = {}
     earliest: dict[str | None, float] = {}  # timestamp of each video
-    with new_spool() as spool:
+    codes: dict[str, int] = {}  # of the long form's points
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
         for rows in batches:
-            for (video_id, person, fps), chosen in by_owner(rows.owners).items():
+            if rows.points is not None:
+                coded = [codes.setdefault(label, len(codes)) for label in rows.points]
+                limits.check_limit(len(codes), limits.MAX_POINTS, "different points")
+                rows = replace(rows, points=np.array(coded, np.int16))
+            for (video_id, person, rate), chosen in _by_owner(rows.owners).items():
                 video = videos.setdefault((video_id, person), _Video())
-                if fps and video.fps not in (None, fps):
-                    raise DataError(f"one video has two frame rates, {video.fps:g} and {fps:g}")
-                video.fps = fps or video.fps
+                video.rates.update(filter(None, [rate]))
                 _put(spool, video, rows, chosen)
-                if rows.reading.time_column:
+                if (times := _mark(rows.marks, "time")[1]) is not None:
                     before = earliest.get(video_id, np.nan)
-                    earliest[video_id] = np.fmin.reduce(rows.marks[chosen, 1], initial=before)
+                    earliest[video_id] = np.fmin.reduce(times[chosen], initial=before)
             limits.check_limit(len(videos), limits.MAX_VIDEOS, "videos")
         if len({video_id is None for video_id, _ in videos}) > 1:
             raise DataError("some rows have a video id and others none. Give each row its id")
         people = Counter(video_id for video_id, person in videos if person is not None)
-        for (video_id, person), video in videos.items():
+        for (video_id, person), video in (videos or {(None, None): _Video()}).items():
+            suffix = f"_{person}" if person is not None and people[video_id] > 1 else ""
             if person is None and people[video_id]:
-                if video.points:
-                    raise DataError("some rows with a pose have no person id. Give each row one")
-                continue
-            suffix = f"_{person}" if people[video_id] > 1 else ""
-            clip, reading = _clip(spool, video, video_id, suffix, settings), video.reading
-            columns = reading.frame_column, reading.time_column
-            yield settle_marks(clip, *columns, settings, earliest.get(video_id))
-        if not videos:
-            yield _clip(spool, _Video(), None, "", settings)
+                if video.shape is None and not video.error:
+                    continue
+                cause = video.error or "some rows with a pose have no person id. Give each row one"
+                suffix, video.error = "_?", DataError(cause)
+            try:
+                clip = _clip(spool, video, list(codes), earliest.get(video_id), settings)
+            except DataError as error:
+                clip = Clip.failed(error)
+            yield replace(clip, video_id=video_id, suffix=suffix)
 
 
-def by_owner(owners: Sequence[Owner]) -> dict[Owner, list[int] | slice]:
+def narrowed(values: NDArray) -> NDArray:
+    """As float32, unless that would lose the motion of a person on a map."""
+    is_far = np.fmax.reduce(values, None, initial=0) > _FAR
+    is_far = is_far or np.fmin.reduce(values, None, initial=0) < -_FAR
+    return values if is_far else values.astype(np.float32, copy=False)
+
+
+def _by_owner(owners: Sequence[Owner]) -> dict[Owner, list[int] | slice]:
     if len(set(owners)) == 1:
         return {owners[0]: slice(None)}
     groups: dict = {}
@@ -113,59 +108,158 @@ def by_owner(owners: Sequence[Owner]) -> dict[Owner, list[int] | slice]:
     return groups
 
 
+def _mark(marks: Marks, role: str) -> tuple[str | None, NDArray | None]:
+    return next(((name, marks[own, name]) for own, name in marks if own == role), (None, None))
+
+
 def _put(spool: IO[bytes], video: _Video, rows: Rows, chosen: list[int] | slice) -> None:
-    marks = rows.marks[chosen]
-    poses = None if rows.poses is None else rows.poses[chosen]
-    if poses is not None and np.isnan(poses[..., :3]).all():
-        poses = None
-    video.pieces.append((spool.tell(), len(marks), 0 if poses is None else poses.shape[2]))
-    video.reading = video.reading.joined(rows.reading)
-    video.frames += len(marks)
-    limits.check_limit(video.frames, limits.MAX_FRAMES, "frames in one video")
-    spool.write(marks.tobytes())
+    video.error, video.stated = video.error or rows.error, rows.stated
+    if video.error:
+        return
+    count = len(rows) if isinstance(chosen, slice) else len(chosen)
+    video.rows += count
+    most = limits.MAX_FRAMES if rows.points is None else limits.MAX_ELEMENTS // 10
+    limits.check_limit(video.rows, most, "rows in one video")
+    poses, hands = (_if_seen(array, chosen) for array in (rows.poses, rows.hands))
     if poses is not None:
-        if video.points and (video.points, video.names) != (poses.shape[1], rows.names):
-            raise DataError(
-                f"the joints change within a video: first {video.names or video.points}, "
-                f"later {rows.names or poses.shape[1]}. Write null for a joint that is missing"
+        if video.shape not in (None, shape := (poses.shape[1], rows.names)):
+            video.error = DataError(
+                f"the joints change within a video: first {video.shape[1] or video.shape[0]}, "
+                f"later {shape[1] or shape[0]}. Write null for a joint that is missing"
             )
-        video.points, video.names = poses.shape[1], rows.names
-        spool.write(poses.tobytes())
+        video.shape, video.width = shape, max(video.width, poses.shape[2])
+    video.has_hands |= hands is not None
+    video.pieces.append((spool.tell(), count))
+    pickle.dump({key: values[chosen] for key, values in rows.marks.items()}, spool)
+    pickle.dump((poses, hands if rows.points is None else rows.points[chosen]), spool, 5)
+
+
+def _if_seen(points: NDArray | None, chosen: list[int] | slice) -> NDArray | None:
+    if points is None or np.isnan(points[chosen][..., :3]).all():
+        return None
+    return narrowed(points[chosen])
+
+
+def _stored(spool: IO[bytes], video: _Video, with_poses: bool) -> Iterator[tuple[int, Any]]:
+    """Each piece's number of rows, and its marks or else its poses."""
+    for offset, rows in video.pieces:
+        spool.seek(offset)
+        marks = pickle.load(spool)
+        yield rows, pickle.load(spool) if with_poses else marks
 
 
 def _clip(
-    spool: IO[bytes], video: _Video, video_id: str | None, suffix: str, settings: SourceSettings
+    spool: IO[bytes],
+    video: _Video,
+    labels: list[str],
+    earliest: float | None,
+    settings: SourceSettings,
 ) -> Clip:
-    points = video.points or flat_width(settings) // 3
-    width = max([3, *(width for _, _, width in video.pieces)])
-
-    read, stated = partial(read_spool, spool), video.reading.stated
-
-    def blocks() -> Iterator[NDArray]:
-        for offset, frames, stored in video.pieces:
-            if not stored:
-                yield np.broadcast_to(np.float32("nan"), (frames, points, width))
-                continue
-            block = read(offset + frames * 24, (frames, points, stored), np.float32)
-            yield block if stored == width else np.insert(block, 3, 1, axis=2)
-
-    marks = np.concatenate(
-        [np.empty((0, 3)), *(read(offset, (n, 3), np.float64) for offset, n, _ in video.pieces)]
-    )
-    frames, times, presence = (None if np.isnan(column).all() else column for column in marks.T)
-    return Clip(
-        (video.frames, points, width),
-        blocks(),
-        video_id=video_id,
-        suffix=suffix,
-        names=video.names,
-        frames=frames,
+    if video.error:
+        raise video.error
+    marks = _joined(_stored(spool, video, with_poses=False), video.rows)
+    pieces = _stored(spool, video, with_poses=True)
+    count, names = video.shape or (flat_width(settings) // 3, None)
+    frames, has_hands = video.rows, video.has_hands
+    if labels and video.shape:
+        places, count, names, has_hands = long_places(labels, settings)
+        marks, frames, pieces = _widened(pieces, marks, labels, places, count, video.width)
+    elif labels:
+        marks, frames, pieces = {}, 0, iter(())
+    if has_hands and not names:  # which can follow only points that have names
+        fits = skeletons_of(count)
+        skeleton = settings.skeleton or (fits[0] if len(fits) == 1 else None)
+        names = SKELETONS[skeleton] if skeleton and skeleton in fits else None
+    parts = [count, len(HANDS)] if has_hands and names else [count]
+    (frame_column, numbers), (time_column, times) = _mark(marks, "frame"), _mark(marks, "time")
+    clip = Clip(
+        (frames, sum(parts), video.width),
+        (_block(arrays, rows, parts, video.width) for rows, arrays in pieces),
+        names=names and (*names, *HANDS)[: sum(parts)],
+        frames=numbers,
         times=times,
-        presence=presence,
-        units=stated.units,
-        fps=video.fps or stated.fps,
-        stated_frames=stated.frames,
-        notes=stated.notes,
-        warnings=stated.warnings,
-        since=video.reading.since,
+        presence=_mark(marks, "presence")[1],
+        units=video.stated.units,
+        fps=_rate(video.rates) or video.stated.fps,
+        stated_frames=video.stated.frames,
+        notes=video.stated.notes,
     )
+    clip = settle_marks(clip, frame_column, time_column, settings, earliest)
+    return heed_hints(clip, {name: marks[role, name] for role, name in marks if role == "hint"})
+
+
+def _rate(written: set[str]) -> float | None:
+    try:
+        rates = sorted(set(map(parse_rate, written)))
+    except ValueError as error:
+        raise DataError(f"its own fps: {error}") from error
+    if rates[1:]:
+        raise DataError(f"one video has two frame rates, {rates[0]:g} and {rates[1]:g}")
+    return rates[0] if rates else None
+
+
+def _joined(pieces: Iterable[tuple[int, Marks]], total: int) -> Marks:
+    """The marks of all rows, without those that no row gives."""
+    marks: dict[tuple[str, str], NDArray] = {}
+    names: dict[str, str] = {}  # the first column with a role stands for it
+    done = 0
+    for rows, own in pieces:
+        for (role, name), values in own.items():
+            key = role, name if role == "hint" else names.setdefault(role, name)
+            if key not in marks:
+                marks[key] = np.full(total, None if role == "hint" else np.nan)
+            marks[key][done : done + rows] = values
+        done += rows
+    return {key: v for key, v in marks.items() if key[0] == "hint" or not np.isnan(v).all()}
+
+
+def _block(arrays: Sequence[NDArray | None], rows: int, parts: list[int], width: int) -> NDArray:
+    """The body's points and then the hands', all `width` wide."""
+    blocks = []
+    for array, count in zip(arrays, parts, strict=False):
+        if array is None:
+            array = np.broadcast_to(np.float32("nan"), (rows, count, width))
+        elif blocks and not np.nan_to_num(array[..., 3:]).any():
+            array = array[..., :3]  # MediaPipe writes a visibility of 0 for all of a hand's points
+        blocks.append(array[..., :width] if array.shape[2] >= width else np.insert(array, 3, 1, 2))
+    return np.concatenate(blocks, axis=1) if blocks[1:] else blocks[0]
+
+
+def _widened(
+    pieces: Iterable[tuple[int, Any]],
+    marks: Marks,
+    labels: list[str],
+    places: NDArray,
+    count: int,
+    width: int,
+) -> tuple[Marks, int, Iterator[tuple[int, Any]]]:
+    """From a row for each frame and point to a row for each frame: marks, frames and pieces."""
+    stored = [(_block([poses], rows, [1], width)[:, 0], codes) for rows, (poses, codes) in pieces]
+    values, codes = (np.concatenate(arrays) for arrays in zip(*stored, strict=True))
+    what = "time" if _mark(marks, "frame")[1] is None else "frame"
+    if (keys := _mark(marks, what)[1]) is None or not np.isfinite(keys).all():
+        raise DataError(f"a row has no {what}. Fill it in or remove the row")
+    kept = np.flatnonzero(places[codes] >= 0)
+    kept = kept[np.lexsort((places[codes[kept]], keys[kept]))]
+    place, is_first = places[codes[kept]], np.diff(keys[kept], prepend=-np.inf) > 0
+    if (repeated := ~is_first[1:] & (np.diff(place) == 0)).any():
+        row = kept[repeated.argmax()]
+        raise DataError(
+            f"point {labels[codes[row]]} occurs more than once in {what} {keys[row]:g}. If the "
+            "rows are of several people or videos, name that column with "
+            "--set source.person_key=… or source.video_key"
+        )
+    starts, frame = np.append(np.flatnonzero(is_first), len(kept)), np.cumsum(is_first) - 1
+    frames, total = len(starts) - 1, count + len(HANDS)
+    limits.check_limit(frames * count, limits.MAX_ELEMENTS // 4, "points in one video")
+
+    def blocks() -> Iterator[tuple[int, Any]]:
+        step = limits.BLOCK_VALUES // (4 * total) + 1
+        for first in range(0, frames, step):
+            rows = min(step, frames - first)
+            own = slice(starts[first], starts[first + rows])
+            poses = np.full((rows, total, width), np.nan, values.dtype)
+            poses[frame[own] - first, place[own]] = values[kept[own]]
+            yield rows, (poses[:, :count], poses[:, count:])
+
+    return {key: column[kept[is_first]] for key, column in marks.items()}, frames, blocks()

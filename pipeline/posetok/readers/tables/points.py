@@ -1,19 +1,224 @@
-"""What the labels of a table's points say: their order if they are numbers, and whose they are."""
+"""Which points a table holds, where each number has a cell of its own.
+
+The wide form has a column for each point and axis, such as `left_hip_x` or `x23`. The long form
+has a row for each frame and point, and the columns x, y and z.
+"""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.names import SKELETONS
+from posetok.body.mapping.rules import people
+from posetok.body.mapping.skeletons import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.settings import SourceSettings
+from posetok.readers.tables.columns import CONFIDENCE_NAMES, marks_frames
+from posetok.readers.tables.table import Names, Table
+from posetok.readers.text import simple_name
 
+FEWEST_NAMED = 6  # points, if their names tell which part of a body they are
+HAND_POINTS = 21
+HANDS = tuple(f"{side}_hand_{number}" for side in "lr" for number in range(HAND_POINTS))
+# MediaPipe's names, in the order that OpenPose and COCO-WholeBody number them too.
+_OF_A_HAND = (
+    *("wrist", "thumbcmc", "thumbmcp", "thumbip", "thumbtip"),
+    *(
+        finger + part
+        for finger in ("index", "middle", "ring", "pinky")
+        for part in ("mcp", "pip", "dip", "tip")
+    ),
+)
+_HAND = re.compile(
+    r"(?:mediapipe|world)*(?:hand)?(l|r)(?:eft|ight)?(hand)?(?:world|landmarks?|keypoints?)*(.+)"
+)
+_NOT_THE_BODY = re.compile("face|(?:left|right|mediapipe).?hand|^hands?$", re.IGNORECASE)
 _OF_THE_BODY = re.compile(r"(?:(?:body|pose|world)[\W_]+)+(?=.)", re.IGNORECASE)
-_FAR_APART = 20  # ids; Caliscope numbers the hands from 100 and the face from 500
+_CALISCOPE_HANDS = (200, 100)  # its first ids of the left and of the right hand
+_FAR_APART = 20  # ids
+
+_PART = f"(?P<part>x|y|z|{'|'.join(CONFIDENCE_NAMES)})"
+_SPELLINGS = (
+    rf"(?P<point>.*[^\W_])[\W_]+{_PART}",
+    rf"{_PART}(?:[\W_]+|(?=\d))(?P<point>.+)",
+    rf"(?P<point>.+?){_PART}",
+)
+_POINT_KINDS = ("joint", "keypoint", "landmark", "marker", "point", "bodypart", "kp", "lm", "node")
+_POINT_COLUMNS = (
+    *(
+        kind + ending
+        for ending in ("name", "", "label", "type", "id", "index", "idx", "number", "num", "no")
+        for kind in _POINT_KINDS
+    ),
+    *("keypoints", "landmarks", "joints", "bodyparts", "bone", "name", "label", "id", "idx"),
+    "index",
+)
+_FILLER = "(?:world|3d|pos|position|coord|coordinate|loc|location|joint|landmark|keypoint)*"
+_AXIS = re.compile(rf"({_FILLER})([xyz])({_FILLER})(?:[cm]?m)?")
+_GROUP_COLUMNS = ("type", "model", "part", "landmarktype", "group")
+
+
+@dataclass(frozen=True)
+class Wide:
+    names: Names
+    columns: tuple[tuple[str, ...], ...]  # per point: x, y, perhaps z, perhaps confidence
+    has_hands: bool = False  # the last of the columns are then those of HANDS
+
+    def poses(self, table: Table) -> NDArray[np.float64]:
+        poses = np.ones((len(table), len(self.columns), max(map(len, self.columns))))
+        for point, columns in enumerate(self.columns):
+            for part, name in enumerate(columns):
+                poses[:, point, part] = table.numbers(name)
+        if table.stated.zeros_are_lost:
+            poses[~poses[..., :3].any(axis=2)] = np.nan
+        return poses
+
+    def by_subject(self) -> dict[str, "Wide"]:
+        names = self.names or ()
+        return {
+            subject: Wide(tuple(names[i] for i in own), tuple(self.columns[i] for i in own))
+            for subject, own in subjects(names).items()
+        }
+
+
+@dataclass(frozen=True)
+class Long:
+    point: str
+    values: tuple[str, ...]  # x, y, z, perhaps confidence
+    group: str | None  # says whether a point is of the body, the face or a hand
+
+    def labels(self, table: Table) -> list[str | None]:
+        """Each row's point, in one spelling. One of a hand or the face is named as such."""
+        pairs = zip(table.labels(self.point), table.labels(self.group), strict=True)
+        return [label and _spelled(label, group) for label, group in pairs]
+
+
+def subjects(names: Sequence[str]) -> dict[str, list[int]]:
+    """The points of each person, if there are several with prefixes such as `Ann:`."""
+    prefixes = people(names) if any(":" in name for name in names) else []
+    found = {
+        prefix[:-1]: [index for index, name in enumerate(names) if name.startswith(prefix)]
+        for prefix in prefixes
+        if prefix.endswith(":")
+    }
+    return found if len(found) > 1 else {}
+
+
+def find_layout(header: tuple[str, ...], settings: SourceSettings) -> Wide | Long | None:
+    """How these column names spell a body, if they do."""
+    wide = _find_wide(header, as_written=len(settings.joints) >= FEWEST_POINTS)
+    if wide and len(wide.columns) >= FEWEST_POINTS:
+        return wide
+    return _find_long(header, bool(settings.frame_key or settings.time_key)) or wide
+
+
+def point_and_part(column: str) -> tuple[str, str] | None:
+    """("left_hip", "x") for `Left_Hip.X (m)`."""
+    name = re.sub(r"[(\[](?:[cm]?m|px)[)\]]$", "", column[:200].strip().lower()).strip(" _)]")
+    match = next(filter(None, (re.fullmatch(spelling, name) for spelling in _SPELLINGS)), None)
+    return (match["point"], match["part"]) if match else None
+
+
+@lru_cache(maxsize=8)
+def _find_wide(header: tuple[str, ...], as_written: bool) -> Wide | None:
+    """`as_written` keeps every point and its prefix, for a user who maps the joints by hand."""
+    points: dict[str, dict[str, str]] = {}
+    clashes = []
+    for column in header:
+        if spelled := point_and_part(column):
+            first = points.setdefault(spelled[0], {}).setdefault(spelled[1], column)
+            if first != column:
+                clashes.append((spelled[0], first, column))
+    planar = {point: parts for point, parts in points.items() if {"x", "y"} <= parts.keys()}
+    solid = {point: parts for point, parts in planar.items() if "z" in parts}
+    found = planar if len(solid) < FEWEST_POINTS <= len(planar) else solid
+    if len(found) < FEWEST_NAMED:
+        return None
+    limits.check_limit(len(found), limits.MAX_POINTS, "points")
+    for point, first, second in clashes:
+        if point in found:
+            raise DataError(f"the columns {first!r} and {second!r} mean the same")
+
+    def columns(point: str) -> tuple[str, ...]:
+        if (parts := found.get(point)) is None:
+            return ("",) * 3
+        if found is planar:
+            return parts["x"], parts["y"]
+        scores = [parts[name] for name in CONFIDENCE_NAMES if name in parts]
+        return parts["x"], parts["y"], parts["z"], *scores[:1]
+
+    hands: dict[int, str]
+    if as_written:
+        numbered = numbered_order(list(found))
+        body, names, hands = numbered or list(found), None if numbered else tuple(found), {}
+    else:
+        body, names, hands = _body_and_hands(list(found), found is solid)
+    order = [*body, *(hands.get(place, "") for place in range(len(HANDS)) if hands)]
+    return Wide(names, tuple(map(columns, order)), bool(hands))
+
+
+@lru_cache(maxsize=8)
+def _find_long(header: tuple[str, ...], numbered_by_user: bool) -> Long | None:
+    simple = {simple_name(name): name for name in header}
+    triples: dict[str, dict[str, str]] = {}
+    for name, column in simple.items():
+        if match := _AXIS.fullmatch(name[:60]):
+            triples.setdefault(match[1] + match[3], {})[match[2]] = column
+    whole = [kind for kind, axes in triples.items() if len(axes) == 3]
+    point, score, group = (
+        next((simple[name] for name in names if name in simple), None)
+        for names in (_POINT_COLUMNS, CONFIDENCE_NAMES, _GROUP_COLUMNS)
+    )
+    if not (whole and point and (numbered_by_user or any(map(marks_frames, header)))):
+        return None
+    axes = triples[max(whole, key=lambda kind: "world" in kind or "3d" in kind)]
+    return Long(point, (*(axes[axis] for axis in "xyz"), *([score] if score else [])), group)
+
+
+@lru_cache(maxsize=4096)
+def _spelled(label: str, group: str | None) -> str:
+    """One label for `Left Hip` and `left_hip`, and for 3 and 3.0."""
+    label = f"{group}_{label}" if group and _NOT_THE_BODY.search(group) else label
+    return re.sub(r"[\s_.]+", "_", label.lower().removesuffix(".0")).strip("_")
+
+
+def _body_and_hands(
+    labels: list[str], wants_hands: bool = True
+) -> tuple[list[str], Names, dict[int, str]]:
+    """The body's labels in order, their names, and the hands' labels by their place in HANDS."""
+    hands = hand_points(labels) if wants_hands else {}
+    rest = [label for label in labels if label not in hands.values()]
+    if len(rest) < FEWEST_NAMED:
+        rest, hands = labels, {}
+    names = body_points(rest)
+    if any("world" in label for label in names):  # hands in the image's own units would not fit
+        hands = hand_points([label for label in labels if "world" in label]) if hands else {}
+    order = numbered_order(list(names))
+    return order or list(names), None if order else tuple(names.values()), hands
+
+
+def hand_points(labels: Sequence[str]) -> dict[int, str]:
+    """The labels that are landmarks of a hand, by their place in HANDS."""
+    hands: dict[str, dict[int, str]] = {"l": {}, "r": {}}
+    for label in labels:
+        if match := _HAND.fullmatch(simple_name(label)[:80]):
+            says_hand, name = "hand" in match[0], match[3].replace("finger", "")
+            if says_hand and name.isdecimal() and int(name) <= HAND_POINTS:
+                hands[match[1]][int(name)] = label
+            elif name in _OF_A_HAND[not says_hand :]:
+                hands[match[1]][_OF_A_HAND.index(name)] = label
+    return {
+        side * HAND_POINTS + number - (HAND_POINTS in hand): label
+        for side, hand in enumerate(hands.values())
+        if HAND_POINTS - 1 <= len(hand) <= HAND_POINTS  # fewer are markers, or a body's own joints
+        for number, label in hand.items()
+        if number or HAND_POINTS not in hand
+    }
 
 
 def body_points(labels: Sequence[str]) -> dict[str, str]:
@@ -22,9 +227,10 @@ def body_points(labels: Sequence[str]) -> dict[str, str]:
         label: label[match.end() :] for label in labels if (match := _OF_THE_BODY.match(label))
     }
     world = {label: name for label, name in prefixed.items() if "world" in label.lower()}
-    has_plain_legs = any("knee" in label.lower() for label in labels if label not in prefixed)
+    plain = [label for label in labels if label not in prefixed and not _NOT_THE_BODY.search(label)]
     for found in (world, prefixed):
-        if len(set(found.values())) == len(found) >= FEWEST_POINTS and not has_plain_legs:
+        is_whole = len(set(found.values())) == len(found) >= FEWEST_NAMED
+        if is_whole and (found is world or len(found) > len(plain) / 2):
             return found
     return {label: label for label in labels}
 
@@ -32,9 +238,9 @@ def body_points(labels: Sequence[str]) -> dict[str, str]:
 def numbered_order(labels: Sequence[str]) -> list[str] | None:
     """The labels in order, if they are joint_0, joint_1 and so on."""
     series: dict[str, dict[int, str]] = {}
+    labels = [label for label in labels if not re.search(r"(?:face|hand)\D*\d+$", label)]
     for label in labels:
-        match = re.fullmatch(r"(\D*)(\d{1,9})", label)
-        if match and not re.search("face|hand", match[1]):
+        if match := re.fullmatch(r"(\D*)(\d{1,9})", label):
             series.setdefault(match[1], {})[int(match[2])] = label
     longest = max(series.values(), key=len, default={})
     if len(longest) < max(FEWEST_POINTS, len(labels) / 2):
@@ -44,20 +250,39 @@ def numbered_order(labels: Sequence[str]) -> list[str] | None:
     return [longest[number] for number in sorted(longest)]
 
 
-def places_of_ids(ids: list[int], settings: SourceSettings) -> tuple[NDArray[np.intp], int]:
-    """Where each numbered point belongs, and how many points there are. Others are left out."""
-    places, ordered = np.array(ids), np.sort(ids)
-    if settings.joints:  # the user's indices are the file's ids
-        size = len(SKELETONS[settings.skeleton]) if settings.skeleton else int(ordered[-1]) + 1
-        limits.check_limit(size, limits.MAX_POINTS, "points")
-        return places, size
-    jumps = np.flatnonzero(np.diff(ordered) > _FAR_APART)
-    last = int(ordered[jumps[0] if len(jumps) else -1])
-    limits.check_limit(last, limits.MAX_POINTS, "points")
+def long_places(labels: list[str], settings: SourceSettings) -> tuple[NDArray, int, Names, bool]:
+    """Each label's place among the points, or -1; how many the body has; their names; and
+    whether those of HANDS follow them."""
+    own = [label for label in labels if label and not re.match(r"\D*(?:face|hand)", label)]
+    names = None
+    if own and all(re.fullmatch("[0-9]{1,9}", label) for label in own):
+        first, count = _id_range(sorted(map(int, own)), settings)
+        places = {label: int(label) - first for label in own if int(label) - first < count}
+        hands = hand_points(labels) or {
+            side * HAND_POINTS + number: label
+            for side, start in enumerate(_CALISCOPE_HANDS)
+            for number in range(HAND_POINTS)
+            if count == len(SKELETONS["mediapipe33"]) and (label := str(start + number)) in own
+        }
+    else:
+        body, names, hands = _body_and_hands(list(filter(None, labels)), not settings.joints)
+        names = tuple(body) if settings.joints and not names else names
+        places, count = {label: place for place, label in enumerate(body)}, len(body)
+    places |= {label: count + place for place, label in hands.items()}
+    return np.array([places.get(label, -1) for label in labels]), count, names, bool(hands)
+
+
+def _id_range(ids: list[int], settings: SourceSettings) -> tuple[int, int]:
+    """The id of the body's first point, and how many it has."""
     declared = [len(SKELETONS[settings.skeleton])] if settings.skeleton else []
+    jumps = np.flatnonzero(np.diff(ids) > _FAR_APART)
+    last = ids[jumps[0] if len(jumps) and (declared or not settings.joints) else -1]
+    limits.check_limit(last, limits.MAX_POINTS, "points")
+    if settings.joints:  # the user's indices are the file's ids
+        return 0, declared[0] if declared else last + 1
     sizes = sorted(map(len, SKELETONS.values()))
-    if ordered[0] == 1 and last in (declared or sizes):
-        return places - 1, last
+    if ids[0] == 1 and last in (declared or sizes):
+        return 1, last
     # A detector writes no row for a point that it never saw, which may well be the last.
     fits = [size for size in declared or (sizes if len(jumps) else []) if last < size < 1.2 * last]
-    return places, min(fits, default=last + 1)
+    return 0, min(fits, default=last + 1)

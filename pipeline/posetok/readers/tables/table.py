@@ -1,26 +1,26 @@
 """A batch of rows from JSON, Parquet or CSV, and its columns as arrays."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.pose.track import Units
 from posetok.readers import limits
-from posetok.readers.tables.clock import parse_times
-from posetok.readers.tables.nested import (
-    as_grid,
-    first_shape,
-    has_numbered_keys,
-    point_names,
-)
-from posetok.readers.text import parse_numbers
+from posetok.readers.clip import NoMotionError
+from posetok.readers.tables.columns import CONFIDENCE_NAMES
+from posetok.readers.text import parse_numbers, parse_times
 
 _UNFIT = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
+_LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
+Names = tuple[str, ...] | None  # of points; None if they are numbered
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,6 @@ class Stated:
     first_frame: int | None = None  # the number of a recording's first frame
     zeros_are_lost: bool = False  # a point at (0, 0, 0) was not seen
     notes: tuple[str, ...] = ()  # as in Clip
-    warnings: tuple[str, ...] = ()
-
-
-class Grid(NamedTuple):
-    values: NDArray
-    names: tuple[str, ...] | None  # of the points
-    by_number: bool  # some of its objects have the keys "0", "1" and so on
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ class Table:
     def of_records(cls, records: list, places: Sequence[int], place_name: str) -> "Table":
         for record, place in zip(records, places, strict=True):
             if not isinstance(record, dict):
-                raise DataError(
+                raise (NoMotionError if place == 1 else DataError)(
                     f'{place_name} {place} is not an object such as {{"frame": 0, "joints": […]}}'
                 )
         names = dict.fromkeys(name for record in records for name in record)
@@ -66,65 +59,147 @@ class Table:
     def where(self, row: int, name: str) -> str:
         return f"{self.place_name} {self.places[row]}, {name!r}"
 
-    def row(self, index: int) -> "Table":
-        columns = {name: column[index : index + 1] for name, column in self.columns.items()}
-        return Table(columns, self.places[index : index + 1], self.place_name, self.stated)
+    def part(self, start: int, stop: int) -> "Table":
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return replace(self, columns=columns, places=self.places[start:stop])
+
+    def values(self, name: str | None) -> list:
+        """A column as Python values; all None if the table lacks it."""
+        column = self.columns.get(name or "", [None] * len(self))
+        return column.to_pylist() if isinstance(column, pa.Array) else column
+
+    def labels(self, name: str | None) -> list[str | None]:
+        """A column as text, None where it is empty."""
+        # Data frames turn whole numbers into floats as soon as one is missing.
+        values = self.values(name)
+        whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+        return [None if v is None or v != v else str(v).strip() or None for v in whole]
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of the column's first value that is not empty."""
         column = self.columns.get(name, ())
         if isinstance(column, pa.Array) and not pa.types.is_nested(column.type):
             return ()
-        return first_shape(column, limits.MAX_DIMENSIONS)
+        return _first_shape(column, limits.MAX_DIMENSIONS)
 
     def numbers(self, name: str) -> NDArray[np.float64]:
-        column = self.columns[name]
-        if isinstance(column, pa.Array):
-            if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-                return column.to_numpy(zero_copy_only=False).astype(np.float64)
-            if pa.types.is_duration(column.type):
-                return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")
-            column = column.to_pylist()
-        return parse_numbers(column, lambda row: self.where(row, name))
+        if isinstance(column := self.columns.get(name), pa.Array):
+            with suppress(*_UNFIT):  # Arrow reads plain numbers, but not decimal commas or `NA`
+                return _floats(column)
+        return parse_numbers(self.values(name), lambda row: self.where(row, name))
 
     def seconds(self, name: str, ticks: float) -> NDArray[np.float64]:
         """A column of timestamps: numbers of `ticks` a second, durations or dates."""
-        column = self.columns[name]
-        if isinstance(column, pa.Array):
-            if pa.types.is_timestamp(column.type):
-                moments = column.to_numpy(zero_copy_only=False)
-                return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-            if not (pa.types.is_time(column.type) or "string" in str(column.type)):
-                return self.numbers(name) / ticks
-            column = self.labels(name)
-        return parse_times(column, ticks, lambda row: self.where(row, name))
+        kind = getattr(self.columns[name], "type", pa.null())
+        if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+            per_second = np.timedelta64(1, "s") / np.timedelta64(1, kind.unit)
+            return _floats(self.columns[name].cast(pa.int64())) / per_second
+        cells = self.labels(name) if pa.types.is_time(kind) else self.values(name)
+        return parse_times(cells, ticks, lambda row: self.where(row, name))
 
-    def labels(self, name: str | None) -> list[str | None]:
-        """A column as text, None where it is empty; all None without a column."""
-        if name is None:
-            return [None] * len(self)
-        column = self.columns[name]
-        values = column.to_pylist() if isinstance(column, pa.Array) else column
-        # Data frames turn whole numbers into floats as soon as one is missing.
-        whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
-        return [None if v is None or v != v else str(v).strip() or None for v in whole]
-
-    def dense(self, name: str, dtype: type = np.float32) -> Grid:
-        """A column of nested lists and objects, NaN where null."""
+    def dense(self, name: str) -> tuple[NDArray[np.float64], Names]:
+        """A column of nested lists and objects, NaN where null, and the names of its points."""
         try:
             column = self.columns[name]
             array = column if isinstance(column, pa.Array) else pa.array(column)
-            values = as_grid(array, dtype)
-            return Grid(values, point_names(array.type), has_numbered_keys(array.type))
+            return _grid(array), _point_names(array.type)
         except (*_UNFIT, UnicodeError) as error:
             if len(self) == 1:
-                raise DataError(
-                    f"{self.where(0, name)} is not a grid of numbers: {error}"
-                ) from error
+                where = self.where(0, name)
+                raise DataError(f"{where} is not a grid of numbers: {error}") from error
         usual = self.shape(name)
-        for index in range(len(self)):
-            row = self.row(index)
-            shape = row.dense(name, dtype).values.shape[1:]
+        for row in range(len(self)):
+            shape = self.part(row, row + 1).dense(name)[0].shape[1:]
             if all(shape) and shape not in ((), usual):
-                raise DataError(f"{row.where(0, name)} has shape {shape}, and other rows {usual}")
+                raise DataError(
+                    f"{self.where(row, name)} has shape {shape}, and other rows {usual}"
+                )
         raise DataError(f"from {self.where(0, name)} on, numbers are mixed with other values")
+
+
+def _floats(array: pa.Array) -> NDArray[np.float64]:
+    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _first_shape(values: Any, depth: int) -> tuple[int, ...]:
+    for value in values if depth else ():
+        if isinstance(value, pa.Scalar) and not value.is_valid:
+            continue
+        if isinstance(value, dict | pa.StructScalar) and len(value):
+            if "x" in value and "y" in value:
+                return (len(_coordinates(list(value))),)
+            return (len(value), *_first_shape(value.values(), depth - 1))
+        if isinstance(value, list | pa.ListScalar) and len(value):
+            inner = _first_shape(value, depth - 1)
+            if inner or any(item is not None and getattr(item, "is_valid", True) for item in value):
+                return (len(value), *inner)
+        elif isinstance(value, str | float | int | pa.FloatScalar | pa.DoubleScalar):
+            break
+    return ()
+
+
+def _coordinates(fields: list[str]) -> list[str]:
+    if "z" not in fields:
+        return ["x", "y"]
+    return ["x", "y", "z", *[name for name in CONFIDENCE_NAMES if name in fields][:1]]
+
+
+def _point_names(kind: pa.DataType) -> Names:
+    keys = next((keys for keys in _levels(kind) if not _are_numbers(keys)), None)
+    return tuple(sorted(keys)) if keys and "x" not in keys else None
+
+
+def _levels(kind: pa.DataType) -> Iterator[list[str]]:
+    """The keys of the objects within a value, from the outside in."""
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    if pa.types.is_struct(kind) and kind.num_fields:
+        yield [field.name for field in kind]
+        yield from _levels(max((field.type for field in kind), key=pa.types.is_nested))
+
+
+def _are_numbers(keys: Collection[str]) -> bool:
+    return all(key.isdecimal() and len(key) < 10 for key in keys)
+
+
+def _in_order(keys: list[str]) -> list[str | None]:
+    """An object's keys as a list's items would come. None stands for a number that it lacks."""
+    if not _are_numbers(keys):
+        return list(_coordinates(keys) if {"x", "y"} <= set(keys) else sorted(keys))
+    numbered = {int(key): key for key in keys}
+    last = max(numbered)
+    limits.check_limit(last, limits.MAX_FRAMES, "numbered items in an object")
+    from_one = 0 not in numbered and last == len(numbered)
+    return [numbered.get(number) for number in range(from_one, last + 1)]
+
+
+def _grid(array: pa.Array) -> NDArray[np.float64]:
+    if isinstance(array, pa.ExtensionArray):
+        return _grid(array.storage)
+    if isinstance(array, pa.StructArray) and array.type.num_fields:
+        fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+        keys = _in_order(list(fields))
+        parts = {index: _grid(fields[key]) for index, key in enumerate(keys) if key is not None}
+        shape = max(part.shape for part in parts.values())
+        if any(part.shape not in (shape, shape[:1]) for part in parts.values()):
+            raise pa.ArrowInvalid("its points differ in length")
+        limits.check_expansion(len(keys) * math.prod(shape) * 4, array.nbytes)
+        stacked = np.full((shape[0], len(keys), *shape[1:]), np.nan)
+        for index, part in parts.items():
+            if part.shape == shape:
+                stacked[:, index] = part
+        return stacked
+    if not isinstance(array, _LISTS):
+        return _floats(array)
+    lengths = np.nan_to_num(pc.list_value_length(array).to_numpy(zero_copy_only=False))
+    size, filled = int(lengths.max(initial=0)), lengths > 0
+    if (lengths[filled] != size).any():
+        raise pa.ArrowInvalid(f"it has lists of {lengths[filled].min():g} and of {size} items")
+    inner = _grid(array.flatten())
+    inner = inner.reshape(int(filled.sum()), size, *inner.shape[1:])
+    if filled.all():
+        return inner
+    limits.check_limit(len(array) * inner[:1].size, limits.MAX_ELEMENTS, "elements in one array")
+    grid = np.full((len(array), *inner.shape[1:]), np.nan)
+    grid[filled] = inner
+    return grid

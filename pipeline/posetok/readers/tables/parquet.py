@@ -1,6 +1,7 @@
 """Parquet, with a row for each frame or each video."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,27 @@ def video_column(path: Path, settings: SourceSettings) -> str | None:
                 is_used = role == "video" or next(read_clips(path, settings, range(1))).video_id
                 return name if is_used else None
     return None
+
+
+def rows_of(path: Path, settings: SourceSettings, videos: Collection[str]) -> list[range] | None:
+    """The rows that hold these videos, found from the ids alone.
+
+    None if the file must be read whole, as it has no ids or one of these videos' rows lie apart.
+    """
+    if (column := video_column(path, settings)) is None:
+        return None
+    spans: dict[str, range] = {}
+    first, wanted = 0, set(videos)
+    with open_parquet(path) as file:
+        for batch in row_batches(file, 1 << 16, columns=[column]):
+            for video, run in groupby(Table({column: batch[column]}, ()).labels(column)):
+                start, first = first, first + len(list(run))
+                if video in wanted:
+                    before = spans.get(video, range(start, start))
+                    if before.stop != start:
+                        return None
+                    spans[video] = range(before.start, first)
+    return list(spans.values())
 
 
 def _tables(path: Path, rows: range | None = None) -> Iterator[Table]:

@@ -1,0 +1,253 @@
+"""Captions: sentences that say what happens in a video, or in a range of it."""
+
+import math
+import re
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from posetok.errors import DataError
+from posetok.readers.tables.columns import COLUMNS, FRAME_MARKS
+from posetok.readers.tables.delimited import Header, csv_tables, first_lines, numbered_lines
+from posetok.readers.tables.table import Table
+from posetok.readers.text import parse_numbers, simple_name, text_lines
+from posetok.store.json_text import json_lines, parse_record
+
+_TABLES = {".csv", ".tsv", ".jsonl", ".parquet"}
+_OTHER_CONTAINERS = {".json", ".xlsx", ".xls", ".ods", ".zip", ".gz", ".zst"}
+_SECONDS = [time + unit for time in ("", "time") for unit in ("", "s", "sec", "secs", "seconds")]
+# As `simple_name` spells them. The first that is there wins.
+_NAMES = {
+    # `export text` writes both, and its `text` holds the motion too.
+    "text": ("caption", "captions", "text", "texts"),
+    "video": COLUMNS["video"],
+    "file": ("videofile", "videopath", "filename", "file", "filepath", "path"),
+    "row": COLUMNS["row"],
+    "person": COLUMNS["person"],
+    "frame": sorted(FRAME_MARKS),
+    "start": [side + unit for side in ("start", "begin") for unit in _SECONDS],
+    "end": [side + unit for side in ("end", "stop") for unit in _SECONDS],
+}
+_OTHER_RANGE = re.compile(
+    r"(start|begin|end|stop)(frame|time|ms|milli|idx|index).*|(frame|time|t)(start|begin|end|stop)"
+)
+_CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+
+
+class Caption(NamedTuple):
+    video_id: str
+    text: str
+    start: float = 0.0  # seconds on the video's timeline
+    end: float = math.inf
+    person: str | None = None  # None means each of the video's people
+
+
+class _NoCaptionsError(DataError):
+    def __init__(self, names: Iterable[str]) -> None:
+        super().__init__(
+            f"it has no column `text` or `caption`, only {str(list(names))[:200]}. Name its "
+            "columns video_id and text, and start and end if it has ranges"
+        )
+
+
+def read_captions(path: Path, videos: Container[str] = ()) -> list[Caption]:
+    """A table that names no video is about the one among `videos` that it is named after."""
+    if (path / "texts").is_dir():  # the whole of HumanML3D, with its lists of ids
+        path /= "texts"
+    captions: list[Caption] = []
+    for file, name in _caption_files(path) if path.is_dir() else [(path, path.stem)]:
+        with naming(file):
+            if file.suffix.lower() in _OTHER_CONTAINERS:
+                raise DataError("captions come as CSV, JSONL or Parquet. Save them as one of those")
+            if file.suffix.lower() == ".txt" and (file != path or _is_humanml3d(file)):
+                captions += _humanml3d_captions(file, name)
+            else:
+                captions += _table_captions(file, name if name in videos else None)
+    return captions
+
+
+def own_captions(inputs: Iterable[tuple[Path, str]]) -> list[Caption]:
+    """Those in the text columns of tracks' files. Each file comes with its video's id."""
+    captions: list[Caption] = []
+    for path, video_id in inputs:
+        if path.suffix.lower() in _TABLES:
+            with naming(path), suppress(_NoCaptionsError):
+                captions += _table_captions(path, video_id, of_tracks=True)
+    return captions
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from error
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror or error}") from error
+
+
+def _caption_files(folder: Path) -> list[tuple[Path, str]]:
+    """The folder's texts or else its tables, each with its name as a video id."""
+    names = (path.relative_to(folder) for path in folder.rglob("*"))
+    visible = sorted(name for name in names if not any(part[0] == "." for part in name.parts))
+    for suffixes in {".txt"}, _TABLES:
+        if found := [name for name in visible if name.suffix.lower() in suffixes]:
+            return [(folder / name, name.with_suffix("").as_posix()) for name in found]
+    raise DataError(f"{folder} holds no .txt, CSV, JSONL or Parquet file of captions")
+
+
+def _is_humanml3d(path: Path) -> bool:
+    """A spreadsheet saves tab-separated text as .txt too."""
+    return next(filter(str.strip, text_lines(path)), "").count("#") >= 3
+
+
+def _humanml3d_captions(path: Path, video_id: str) -> Iterator[Caption]:
+    for number, line in enumerate(map(str.strip, text_lines(path)), 1):
+        if "#" in line:
+            try:
+                # From the right, since a caption may hold a # of its own.
+                text, _, *times = line.rsplit("#", 3)
+                start, end = (float(time.strip().replace(",", ".") or "nan") for time in times)
+            except ValueError:
+                raise DataError(
+                    f"line {number} is not caption#tags#start#end: {line[:80]!r}. "
+                    "End it with #0#0 if it describes the whole clip"
+                ) from None
+            yield Caption(video_id, text, *_caption_range(start, end))
+        elif line:
+            yield Caption(video_id, line)
+
+
+def _caption_range(start: float, end: float) -> tuple[float, float]:
+    """NaN leaves that side open, and 0 to 0 is HumanML3D's way to say the whole clip."""
+    start = 0.0 if math.isnan(start) else start
+    return start, math.inf if math.isnan(end) or start == end == 0 else end
+
+
+def _table_captions(path: Path, own_video: str | None, of_tracks: bool = False) -> list[Caption]:
+    """A row that repeats another adds nothing. `own_video` stands in for a column of video ids."""
+    captions: dict[Caption, None] = {}
+    of_frames: dict[tuple[str, str | None], list[str]] = {}
+    for where, row in _rows(path):
+        # `id` and `name` are the video's only where a row is not a frame.
+        named = own_video if "frame" in row else row.get("row", own_video)
+        named = row.get("video", row.get("file") if named is None else named)
+        if (video := _label(named)) is None:
+            raise DataError(f"{where} has no video_id. Give each caption its video's id")
+        person, texts = _label(row.get("person")), _texts(row.get("text"), where)
+        start, end = _caption_range(*(_seconds(row.get(side), where) for side in ("start", "end")))
+        if not 0 <= start < end:
+            raise DataError(
+                f"{where} runs from {start:g} to {end:g} s. Give seconds from the start of the "
+                "video, with the end after the start, or leave both empty for the whole video"
+            )
+        if (of_tracks or "frame" in row) and (start, end) == (0, math.inf):
+            if not any(texts):  # a table of frames may say its caption in one row only
+                continue
+            if of_frames.setdefault((video, person), texts) != texts:
+                raise DataError(
+                    f"{where}: the caption of {video!r} changes from one frame or time to another. "
+                    "Give a table with a row for each caption, and its start and end in seconds"
+                )
+        captions |= dict.fromkeys(Caption(video, text, start, end, person) for text in texts)
+    return list(captions)
+
+
+def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Where each row stands, and its values by role."""
+    for table in _tables(path):
+        roles = _roles(tuple(table.columns))
+        for place, *values in zip(table.places, *map(table.values, roles), strict=True):
+            if not all(value is None for value in values):
+                yield f"{table.place_name} {place}", dict(zip(roles.values(), values, strict=True))
+
+
+def _tables(path: Path) -> Iterator[Table]:
+    if path.suffix.lower() == ".jsonl":
+        for count, (number, line) in enumerate(json_lines(path)):
+            if not _roles(tuple(record := parse_record(line, number))):
+                if not count:
+                    raise _NoCaptionsError(record)
+                record["text"] = None
+            yield Table.of_records([record], [number], "line")
+    elif path.suffix.lower() == ".parquet":
+        from posetok.store.parquet import open_parquet, row_batches
+
+        with open_parquet(path) as file:
+            if not (names := list(_roles(tuple(file.schema_arrow.names)))):
+                raise _NoCaptionsError(file.schema_arrow.names)
+            first = 1
+            for batch in row_batches(file, 4096, columns=names):
+                places = range(first, first := first + len(batch))
+                yield Table({name: batch[name] for name in names}, places, "row")
+    else:
+        lines = first_lines(numbered_lines(path))
+        # A title such as "Caption" is no header.
+        if not (found := next((n for n in lines if n.filled[1:] and _roles(n.cells)), None)):
+            raise _NoCaptionsError(max((line.filled for line in lines), key=len, default=[]))
+        header, roles = replace(Header.of(found), short_rows=True), _roles(found.cells)
+        # Where spreadsheets write semicolons, a comma is the decimal mark.
+        times = [n for n in roles if roles[n] in ("start", "end") and found.delimiter == ";"]
+        for table in csv_tables(numbered_lines(path), header, (), roles.__contains__):
+            own = {n: [t and t.replace(",", ".") for t in table.labels(n)] for n in times}
+            yield replace(table, columns={**table.columns, **own})
+
+
+@lru_cache(maxsize=64)
+def _roles(names: tuple[str, ...]) -> dict[str, str]:
+    spelled = [simple_name(name) for name in names]
+    if not set(spelled).intersection(_NAMES["text"]):
+        return {}
+    roles = {}
+    for role, choices in _NAMES.items():
+        if found := next((choice for choice in choices if choice in spelled), None):
+            if spelled.count(found) > 1:
+                raise DataError(f"it has two columns named {found!r}. Keep one")
+            roles[names[spelled.index(found)]] = role
+    if not {"start", "end"} <= set(roles.values()):
+        for name in names:
+            if name not in roles and _OTHER_RANGE.fullmatch(simple_name(name)):
+                raise DataError(
+                    f"its column {name!r} looks like a range. "
+                    "Give ranges in seconds, in columns named start and end"
+                )
+        if "start" in roles.values() and any(name.startswith("duration") for name in spelled):
+            raise DataError("it has a start and a duration. Add a column `end`, in seconds")
+    return roles
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _label(value: Any) -> str | None:
+    if isinstance(value, float) and value.is_integer():  # a data frame's ids, once one is missing
+        value = int(value)
+    return None if _is_blank(value) else str(value).strip() or None
+
+
+def _texts(value: Any, where: str) -> list[str]:
+    texts = [
+        "" if _is_blank(each) else each for each in (value if type(value) is list else [value])
+    ]
+    if wrong := [text for text in texts if not isinstance(text, str)]:
+        raise DataError(f"{where}: the caption {wrong[0]!r:.60} is not text. Save it as a string")
+    return texts
+
+
+def _seconds(value: Any, where: str) -> float:
+    if _is_blank(value):
+        return math.nan
+    text = str(value).strip()
+    if clock := _CLOCK.fullmatch(text):
+        return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
+    if ":" in text:
+        raise DataError(f"{where}: {text[:40]!r} is not a time. Give seconds, or h:mm:ss")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise DataError(
+            f"{where}: {text!r} could be thousands or a decimal. Write it without a comma"
+        )
+    return float(parse_numbers([text], lambda _: where)[0])

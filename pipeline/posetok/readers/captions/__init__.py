@@ -1,1 +1,0 @@
-"""Captions: sentences that say what happens in a video, or in a range of it."""

@@ -1,1 +1,0 @@
-"""CSV and its kin: where the header is, what it says, and the rows under it."""
