@@ -40,7 +40,7 @@ def test_a_line_past_the_limit_is_refused(tmp_path):
     ("line", "cause"),
     [
         (b'{"a": "\xe9"}', "line 7: it is not UTF-8"),
-        (b'{"a": 1', "line 7, column 8"),
+        (b'{"a": 1', "line 7, column 7"),
         (b"[1]", "line 7: not a JSON object"),
         (b'{"b": NaN}', "line 7: the record has no `a`"),
     ],

@@ -10,8 +10,7 @@ from posetok.errors import DataError
 from posetok.readers.clip import Clip
 from posetok.readers.containers import Arrays
 from posetok.readers.settings import SourceSettings, stated_rate
-from posetok.readers.tables.columns import column_choices, ticks_per_second
-from posetok.readers.tables.marks import settle_marks
+from posetok.readers.tables.columns import column_choices, settle_marks, ticks_per_second
 
 Beside = dict[str, tuple[str, NDArray]]  # by role: the name, and the values for each batch entry
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from posetok.errors import DataError
-from posetok.readers.readers.parquet import video_column
 from posetok.readers.settings import SourceSettings
+from posetok.readers.tables.parquet import video_column
 from posetok.readers.tables.table import Table
 from posetok.store.parquet import open_parquet, row_batches, row_groups
 

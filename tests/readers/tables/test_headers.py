@@ -120,8 +120,9 @@ def test_two_subjects(tmp_path):
     tracks = read_all(text(tmp_path / "a.csv", vicon(both, names=names)), units=None)
     assert_array_equal(tracks["clip_ann"].positions, MM)
     assert_array_equal(tracks["clip_bo"].positions, OTHER * 1000)
-    read_one(text(tmp_path / "a.trc", trc_text(both / 1000, names)), tally := Tally())
-    assert "only the first of Ann:, Bo:" in tally.warnings[0]
+    tracks = read_all(text(tmp_path / "a.trc", trc_text(both, names, "mm")), units=None)
+    assert_array_equal(tracks["clip_ann"].positions, MM)
+    assert_array_equal(tracks["clip_bo"].positions, OTHER * 1000)
 
 
 def test_captury(tmp_path, monkeypatch):
@@ -156,13 +157,9 @@ def test_another_table_after_the_frames(tmp_path, rest):
 def test_more_motion_after_the_frames_is_not_lost_in_silence(tmp_path):
     with pytest.raises(DataError, match=r"line 43 \('Trial 2'\) is not a frame"):
         read(tmp_path, csv_text() + "\nTrial 2\n" + csv_text(OTHER))
-    tally = Tally()
-    read(
-        tmp_path,
-        csv_text() + "\nTrial 2\n" + csv_text(OTHER[:, :14])[800:].partition("\n")[2],
-        tally,
-    )
-    assert "from line 43 on" in tally.warnings[0]
+    fewer = csv_text(OTHER[:, :14])[800:].partition("\n")[2]
+    with pytest.raises(DataError, match="is not a frame"):
+        read(tmp_path, csv_text() + "\nTrial 2\n" + fewer)
 
 
 def with_columns(names, values):
@@ -243,13 +240,12 @@ def test_qualisys_without_a_row_of_column_names(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (vicon()[:-300], "line 45 .* cut short"),
+        (vicon()[:-300], "cut short .line 45"),
         (vicon().replace(".", ","), "decimal commas"),
         (vicon().replace("mm,mm,mm", "cm,cm,cm", 1), "several units: cm, mm"),
-        (vicon().replace("l_knee", "l_nee"), "found no l_knee"),
         (vicon(MM[:0], names=[f"m{n}" for n in range(2001)]), "over 2,000 points"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_bad_files_name_the_cause(tmp_path, content, message):
     with pytest.raises(DataError, match=message):

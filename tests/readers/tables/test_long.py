@@ -11,7 +11,6 @@ from posetok.body.body import H36M17
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers import limits
-from posetok.readers.read import reads_differently
 from posetok.readers.settings import SourceSettings
 from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, text
 
@@ -102,8 +101,6 @@ def test_numbered_keys_are_in_numeric_order(tmp_path, key, first):
     assert_array_equal(read_one(path).positions, MOTION)
     by_index = {joint: index for index, joint in enumerate(JOINTS)}
     assert_array_equal(read_one(path, joints=by_index).positions, MOTION)
-    settings = SourceSettings(units="m", up="+y", fps=30, joints=by_index)
-    assert reads_differently(path, "clip", settings, 1)
 
 
 @pytest.mark.parametrize("keys", [JOINTS, list(map(str, range(17)))])

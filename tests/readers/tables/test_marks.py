@@ -6,13 +6,11 @@ from numpy.testing import assert_allclose
 
 from posetok.errors import DataError
 from posetok.pose.track import Tally
-from posetok.readers.read import reads_differently
 from posetok.readers.settings import SourceSettings
 from track_files import MOTION, jsonl, read_one
 
 KEPT = np.r_[:10, 25:40]
 EVERY = np.arange(25)
-SETTINGS = SourceSettings(units="m", up="+y", fps=30)
 COLUMNS = [
     *(("fnum", 1), ("Frame Counter", 1), ("video_frame", 1), ("elapsed_time", 1 / 30)),
     *(("timestamp_usec", 1e6 / 30), ("elapsed_ms", 1e3 / 30), ("Time (milliseconds)", 1e3 / 30)),
@@ -30,13 +28,11 @@ def save(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "step"), COLUMNS)
-def test_gaps_show_and_only_then_is_a_stored_input_redone(save, name, step):
+def test_gaps_show(save, name, step):
     path = save(**{name: KEPT * step})
     assert_allclose(read_one(path).times * 30, KEPT)
-    assert reads_differently(path, "clip", SETTINGS, 1)
     path = save(**{name: EVERY * step})
     assert read_one(path).times is None
-    assert not reads_differently(path, "clip", SETTINGS, 1)
 
 
 @pytest.mark.parametrize(("name", "step"), COLUMNS[3:5])
@@ -68,7 +64,6 @@ def test_a_column_that_says_nothing_changes_nothing(save, columns):
     path = save(**columns)
     assert read_one(path, tally := Tally()).times is None
     assert not tally.warnings
-    assert not reads_differently(path, "clip", SETTINGS, 1)
 
 
 def test_the_time_that_the_tracker_took_does_not_move_numbered_frames(save):
@@ -103,31 +98,42 @@ def test_written_out_times(save, spelling):
 def test_doubtful_written_times_are_named(save):
     with pytest.raises(DataError, match=r"line 1, 'time': '01/02/2024 12:00:00' is not a time"):
         read_one(save(time=[f"01/02/2024 12:00:{n:02}" for n in EVERY]))
-    read_one(save(time=[f"14:00:{n / 25:.2f}" for n in EVERY]), tally := Tally(), fps=None)
-    assert "time of day" in tally.warnings[0]
+    path = save(time=[f"14:00:{n / 25:.2f}" for n in EVERY])
+    with pytest.raises(DataError, match="time of day"):
+        read_one(path, fps=None)
+    assert read_one(path, fps=None, time_key="time").times[0] == 14 * 3600
 
 
 @pytest.mark.parametrize(
     ("name", "spelled"),
     [
-        ("sec", lambda n: n / 30),
+        ("sec", lambda n: round(n / 30, 2)),
         ("sample", int),
-        ("step", int),
+        ("step", lambda n: 4 * n + 1),
+        ("pts", lambda n: 1024 + 512 * n),
         ("timecode", lambda n: f"00:00:{(n + 20) // 25:02}:{(n + 20) % 25:02}"),
     ],
 )
-def test_a_jump_in_what_may_be_a_clock_is_a_warning(save, name, spelled):
-    path = save(**{name: list(map(spelled, KEPT))})
-    track = read_one(path, tally := Tally())
-    assert track.times is None
-    [warning] = tally.warnings
-    assert f"line 11, '{name}' jumps" in warning and "_key" in warning
-    read_one(path, tally := Tally(), frame_key="")
-    read_one(save(**{name: list(map(spelled, EVERY))}), tally)
+@pytest.mark.parametrize("counter", [{}, {"frame": EVERY}], ids=["alone", "beside a row counter"])
+def test_a_jump_in_a_clock_is_a_gap(save, name, spelled, counter):
+    path = save(**{name: list(map(spelled, KEPT))}, **counter)
+    assert_allclose(read_one(path, tally := Tally()).times * 30, KEPT)
+    assert read_one(path, tally, frame_key="").times is None
+    assert read_one(save(**{name: list(map(spelled, EVERY))}), tally).times is None
     assert not tally.warnings
+
+
+def test_a_long_jump_is_measured_to_the_frame(save):
+    frames = np.r_[:12, 312:325]
+    assert_allclose(read_one(save(sec=(frames / 30).round(2))).times * 30, frames)
+
+
+@pytest.mark.parametrize("column", [{"step": EVERY % 13}, {"sec": KEPT // 3}])
+def test_a_clock_that_starts_again_or_is_too_coarse_needs_a_decision(save, column):
+    with pytest.raises(DataError, match=r"goes from .*source\.frame_key="):
+        read_one(save(**column))
 
 
 def test_counted_footsteps_and_dropped_timecodes_are_no_jumps(save):
     codes = [f"00:00:59;{n}" for n in range(20, 30)] + [f"00:01:00;{n:02}" for n in range(2, 17)]
-    read_one(save(step=EVERY // 6, sec=EVERY // 20, timecode=codes), tally := Tally())
-    assert not tally.warnings
+    assert read_one(save(step=EVERY // 6, sec=EVERY // 20, timecode=codes)).times is None

@@ -36,13 +36,24 @@ def test_every_frame_is_read_and_upright(shared, name, declared, frames):
     assert np.nanmedian(trunk[:, "xyz".index(track.up[1])]) > 0.8
 
 
+def test_a_file_without_legs_is_read(shared):
+    (track,) = read(shared, "csv/nexus_upper_body.csv", up="+z")
+    seen = dict(zip(track.body.joints, np.isfinite(track.positions[0, :, 0]), strict=True))
+    assert seen["pelvis"] and seen["r_wrist"] and not seen["l_knee"]
+
+
+def test_landmarks_in_the_images_units_are_refused(shared):
+    with pytest.raises(DataError, match="world landmarks"):
+        read(shared, "mediapipe/normalised_jump.csv", "mediapipe", fps=30)
+
+
 @pytest.mark.parametrize(
-    ("name", "declared", "reason"),
+    ("name", "clean", "declared"),
     [
-        ("csv/nexus_upper_body.csv", {"up": "+z"}, "found no .*knee"),
-        ("mediapipe/normalised_jump.csv", {"preset": "mediapipe", "fps": 30}, "world landmarks"),
+        ("trc_spaces_and_tabs.trc", "trc_clean.trc", {"up": "+y"}),
+        ("mediapipe_tasks.json", "mediapipe_clean.npy", {"preset": "mediapipe", "fps": 30}),
     ],
 )
-def test_what_is_no_whole_body_in_space_is_refused(shared, name, declared, reason):
-    with pytest.raises(DataError, match=reason):
-        read(shared, name, **declared)
+def test_files_as_their_tools_write_them(shared, name, clean, declared):
+    (track,), (expected,) = (read(shared, f"../faults/{n}", **declared) for n in (name, clean))
+    np.testing.assert_allclose(track.positions, expected.positions, atol=1e-6)

@@ -14,7 +14,7 @@ from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Grammar
 from posetok.errors import UsageError
 from posetok.export.corpus.template import Template, with_sides_swapped
 from posetok.export.token_run import TrackTokens
-from posetok.readers.captions.caption import Caption
+from posetok.readers.captions import Caption
 
 Span = tuple[int, int]  # of windows: the first, and the one after the last
 _FAR_TIMES, _FAR_SECONDS = 2, 2  # a range may well outlast the tokens by a little

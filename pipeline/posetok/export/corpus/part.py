@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from posetok.export.corpus.documents import Cutter, Document
 from posetok.export.token_run import TrackTokens, read_tracks_tokens
-from posetok.readers.captions.caption import Caption
+from posetok.readers.captions import Caption
 from posetok.store.atomic import replacing
 
 

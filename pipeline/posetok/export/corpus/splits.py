@@ -8,7 +8,7 @@ from pathlib import Path
 from posetok.errors import DataError, UsageError
 from posetok.export.corpus.names import TrackNames, original_of
 from posetok.pose.track import TrackId
-from posetok.readers.captions.read import naming
+from posetok.readers.captions import naming
 from posetok.readers.text import text_lines
 
 _USUAL_LISTS = ("train", "val", "validation", "test")

@@ -212,13 +212,14 @@ def _is_a_timeline(times: NDArray) -> bool:
     return bool(is_shuffled or (np.diff(times) >= 0).mean() > 0.9)
 
 
-def heed_hints(clip: Clip, hints: Mapping[str, Sequence]) -> Clip:
+def heed_hints(clip: Clip, hints: Mapping[str, Sequence], settings: SourceSettings) -> Clip:
     """Keep the gaps that a clock shows, and refuse rows whose order a column puts in doubt."""
     if clip.times is not None:
         return clip
     clocks = [name for name in hints if _CLOCK.fullmatch(simple_name(name))]
     for name in clocks:
-        if (frames := _frames_by_clock(name, _readings(hints[name]), clip.frames)) is not None:
+        frames = _frames_by_clock(name, _readings(hints[name]), clip.frames, clip.fps or settings.fps)
+        if frames is not None:
             note = f"{name!r} jumps, so the frames that it passes over are a gap"
             return replace(clip, frames=frames, notes=(*clip.notes, note))
     for name in hints.keys() - clocks if clip.frames is None else ():
@@ -239,7 +240,7 @@ def heed_hints(clip: Clip, hints: Mapping[str, Sequence]) -> Clip:
     return clip
 
 
-def _frames_by_clock(name: str, values: NDArray, frames: NDArray | None) -> NDArray | None:
+def _frames_by_clock(name: str, values: NDArray, frames: NDArray | None, fps: float | None) -> NDArray | None:
     """Frame numbers, if the values rise evenly and somewhere jump. Their unit does not matter."""
     counted = np.arange(len(values)) if frames is None else frames
     if len(values) < 5 or not np.isfinite(values).all() or not (np.diff(counted) > 0).all():
@@ -253,7 +254,10 @@ def _frames_by_clock(name: str, values: NDArray, frames: NDArray | None) -> NDAr
         return None
     if (steps <= 0).any():  # it starts again, or is too coarse to say how long the gap is
         raise _out_of_step(name, values, jumps.argmax())
-    added = np.round(np.diff(values) / steps[is_even].mean()) - np.diff(counted)
+    step = steps[is_even].mean()
+    for exact in (1 / fps, 1000 / fps) if fps else ():  # rounded times would misjudge a long gap
+        step = exact if abs(step / exact - 1) < 0.02 else step
+    added = np.round(np.diff(values) / step) - np.diff(counted)
     return counted + np.append(0, np.cumsum(added * jumps))
 
 

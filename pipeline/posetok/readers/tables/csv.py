@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from posetok.body.mapping.rules import map_joints
-from posetok.body.mapping.skeletons import SKELETONS, Skeleton
+from posetok.body.mapping import map_joints
+from posetok.body.names import SKELETONS, Skeleton
 from posetok.errors import DataError
 from posetok.pose.track import Units
 from posetok.readers import limits
-from posetok.readers.arrays.keys import FEWEST_POINTS
 from posetok.readers.clip import Clip, NoMotionError
+from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.settings import SourceSettings, parse_rate
 from posetok.readers.tables.columns import (
     COLUMNS,

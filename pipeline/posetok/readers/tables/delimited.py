@@ -152,11 +152,11 @@ class _Body:
         for number, text in self._lines:
             line = text.removesuffix("\n")
             extra = line.count(delimiter) + 1 - width
-            if extra >= 0 and '"' not in line and has_number(line):  # as nearly all are
-                if line.endswith(delimiter * extra):
-                    self.unended, has_begun = number * (line == text and not extra), True
-                    yield number, line[: len(line) - extra] + "\n"
-                    continue
+            is_plain = extra >= 0 and '"' not in line and line.endswith(delimiter * extra)
+            if is_plain and has_number(line):  # as nearly all are
+                self.unended, has_begun = number * (line == text and not extra), True
+                yield number, line[: len(line) - extra] + "\n"
+                continue
             cells, ended = self._cells(number, text), line != text
             # Empty cells alone are a frame without a pose, but only padding if rows are numbered.
             if not any(cells) and (is_numbered or len(cells) < width):

@@ -10,11 +10,12 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.mapping.skeletons import SKELETONS, skeletons_of
+from posetok.body.names import SKELETONS, skeletons_of
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import Clip
-from posetok.readers.settings import SourceSettings, parse_rate
+from posetok.readers.keys import flat_width
+from posetok.readers.settings import SourceSettings, stated_rate
 from posetok.readers.tables.columns import heed_hints, settle_marks
 from posetok.readers.tables.points import HANDS, long_places
 from posetok.readers.tables.table import Names, Stated
@@ -38,6 +39,10 @@ class Rows:
     points: NDArray | None = None  # (n,) labels
     stated: Stated = field(default_factory=Stated)
     error: DataError | None = None  # why its owners fail
+
+    def __post_init__(self) -> None:
+        if isinstance(self.marks, np.ndarray):  # BRIDGE for ntu.py
+            object.__setattr__(self, "marks", {("frame", "frame"): self.marks[:, 0]})
 
     def __len__(self) -> int:
         arrays = (self.poses, *self.marks.values())
@@ -180,19 +185,17 @@ def _clip(
         times=times,
         presence=_mark(marks, "presence")[1],
         units=video.stated.units,
-        fps=_rate(video.rates) or video.stated.fps,
+        fps=_rate(video.rates, settings) or video.stated.fps,
         stated_frames=video.stated.frames,
         notes=video.stated.notes,
     )
     clip = settle_marks(clip, frame_column, time_column, settings, earliest)
-    return heed_hints(clip, {name: marks[role, name] for role, name in marks if role == "hint"})
+    hints = {name: marks[role, name] for role, name in marks if role == "hint"}
+    return heed_hints(clip, hints, settings)
 
 
-def _rate(written: set[str]) -> float | None:
-    try:
-        rates = sorted(set(map(parse_rate, written)))
-    except ValueError as error:
-        raise DataError(f"its own fps: {error}") from error
+def _rate(written: set[str], settings: SourceSettings) -> float | None:
+    rates = sorted(filter(None, {stated_rate(rate, "its own fps", settings) for rate in written}))
     if rates[1:]:
         raise DataError(f"one video has two frame rates, {rates[0]:g} and {rates[1]:g}")
     return rates[0] if rates else None

@@ -1,9 +1,10 @@
 """JSON Lines, plain or compressed, and one JSON document: rows, or a tool's results."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,14 @@ _BATCH_ROWS = 1024
 _LONG_LINE_BYTES = 1 << 20
 _TEXT_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity')
 _OF_A_VIDEO = {*COLUMNS["video"], *COLUMNS["person"], *COLUMNS["fps"]}
-_OF_PEOPLE = ("worldlandmarks", "poseworldlandmarks", "landmarks", "poselandmarks")
+_LANDMARKS = ("worldlandmarks", "poseworldlandmarks", "landmarks", "poselandmarks")
 _MOST_PEOPLE = 7  # a longer list of poses is a video
 
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     is_document = path.suffix.lower() == ".json"
-    return table_clips(_tables(read_json(path)) if is_document else _line_tables(path), settings)
+    tables = _tables(read_json(path)) if is_document else _line_tables(path)
+    return table_clips(_people_apart(tables), settings)
 
 
 def contents(path: Path) -> list[str]:
@@ -43,7 +45,7 @@ def contents(path: Path) -> list[str]:
 
 
 def _line_tables(path: Path) -> Iterator[Table]:
-    file_bytes, done = path.stat().st_size, 0
+    file_bytes = path.stat().st_size
     if path.suffix.lower() in CODECS and not file_bytes:
         raise damaged("it has no bytes")
     check_size = partial(limits.check_expansion, file_bytes=file_bytes)
@@ -51,10 +53,9 @@ def _line_tables(path: Path) -> Iterator[Table]:
         last = max(lines, default=0)  # only a batch's last line can be long
         video = _long_line(lines[last]) if len(lines.get(last, b"")) > _LONG_LINE_BYTES else None
         if numbers := list(lines)[: -1 if video else None]:
-            yield _table([parse_json(lines[n], n) for n in numbers], numbers, "line", done)
+            yield Table.of_records([parse_json(lines[n], n) for n in numbers], numbers, "line")
         if video:
             yield Table(video, [last])
-        done += len(lines)
 
 
 def _long_line(line: bytes) -> dict[str, pa.Array | list] | None:
@@ -81,35 +82,43 @@ def _column(value: msgspec.Raw) -> pa.Array | list:
     return pa.ListArray.from_arrays([0, len(items)], values)
 
 
-def _table(records: list, places: list[int], place_name: str, first_frame: int) -> Table:
+def _people_apart(tables: Iterator[Table]) -> Iterator[Table]:
     """MediaPipe's Tasks give a result for each frame, with a list of the people in it."""
-    table = Table.of_records(records, places, place_name)
-    key = _list_of_people(tuple(table.columns))
-    if not key or not all(map(_are_people, table.columns[key])):
-        return table
-    is_placed = any(map(marks_frames, table.columns))
-    rows, row_places = [], []
-    for frame, (record, place) in enumerate(zip(records, places, strict=True), first_frame):
-        rest = {n: v for n, v in record.items() if simple_name(n) not in _OF_PEOPLE}
-        for person, pose in enumerate(record.get(key) or [None]):
-            own = {key: pose, "person": person if pose else None}
-            rows.append(rest | own | ({} if is_placed else {"frame": frame}))
-            row_places.append(place)
-    return Table.of_records(rows, row_places, place_name)
+    first: list[Table] = []  # up to the first in which somebody is seen
+    key: str | None = None
+    shape: tuple[int, ...] = ()
+    for table in tables:
+        first.append(table)
+        key = _landmarks_key(table.columns)
+        if key is None or (shape := table.shape(key)):
+            break
+    if key is None or len(shape) != 3 or shape[0] > _MOST_PEOPLE:
+        yield from chain(first, tables)
+        return
+    done = 0
+    for table in chain(first, tables):
+        people = [cell if isinstance(cell, list) and cell else [None] for cell in table.values(key)]
+        rows = [row for row, poses in enumerate(people) for _ in poses]
+        columns = {
+            name: [values[row] for row in rows]
+            for name in table.columns
+            if simple_name(name) not in _LANDMARKS and (values := table.values(name))
+        }
+        if not any(map(marks_frames, columns)):
+            columns["frame"] = [done + row for row in rows]
+        columns[key] = list(chain(*people))
+        columns["person"] = [who if pose else None for p in people for who, pose in enumerate(p)]
+        yield Table(columns, [table.places[row] for row in rows], table.place_name)
+        done += len(table)
 
 
-@lru_cache(maxsize=8)
-def _list_of_people(names: tuple[str, ...]) -> str | None:
+def _landmarks_key(names: Iterable[str]) -> str | None:
+    """None too where ids tell the people apart, or a row may be a short video."""
     simple = {simple_name(name): name for name in names}
-    if simple.keys().isdisjoint(COLUMNS["person"]):
-        return next((simple[name] for name in _OF_PEOPLE if name in simple), None)
+    videos = () if any(map(marks_frames, simple)) else (*COLUMNS["video"], *COLUMNS["row"])
+    if simple.keys().isdisjoint((*COLUMNS["person"], *videos)):
+        return next((simple[name] for name in _LANDMARKS if name in simple), None)
     return None
-
-
-def _are_people(value: object) -> bool:
-    if not isinstance(value, list) or len(value) > _MOST_PEOPLE:
-        return value is None
-    return all(isinstance(pose, list) and len(pose) > _MOST_PEOPLE for pose in value)
 
 
 def _tables(document: object) -> Iterator[Table]:
@@ -124,7 +133,7 @@ def _tables(document: object) -> Iterator[Table]:
         records = [{"joints": document} if isinstance(document, list) else document]
     for start in range(0, len(records), _BATCH_ROWS):
         batch = records[start : start + _BATCH_ROWS]
-        yield _table(batch, list(range(start + 1, start + 1 + len(batch))), "record", start)
+        yield Table.of_records(batch, range(start + 1, start + 1 + len(batch)), "record")
 
 
 def _rows_of_object(document: dict) -> list:
@@ -135,7 +144,7 @@ def _rows_of_object(document: dict) -> list:
         if isinstance(value, list)
         and value
         and all(isinstance(row, dict) for row in value)
-        and (any(map(marks_frames, value[0])) or _list_of_people(tuple(value[0])))
+        and (any(map(marks_frames, value[0])) or _landmarks_key(value[0]))
         and any(isinstance(cell, list | dict) for row in value for cell in row.values())
     ]
     if len(lists) == 1:

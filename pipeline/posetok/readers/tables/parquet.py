@@ -39,7 +39,7 @@ def video_column(path: Path, settings: SourceSettings) -> str | None:
     return None
 
 
-def rows_of(path: Path, settings: SourceSettings, videos: Collection[str]) -> list[range] | None:
+def video_rows(path: Path, settings: SourceSettings, videos: Collection[str]) -> list[range] | None:
     """The rows that hold these videos, found from the ids alone.
 
     None if the file must be read whole, as it has no ids or one of these videos' rows lie apart.

@@ -12,8 +12,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.mapping.rules import people
-from posetok.body.mapping.skeletons import SKELETONS
+from posetok.body.mapping import people
+from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.keys import FEWEST_POINTS

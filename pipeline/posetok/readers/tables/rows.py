@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.clip import Clip
+from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.keys import (
     FEWEST_POINTS,
     check_pose_shape,
@@ -21,7 +21,6 @@ from posetok.readers.keys import (
     pose_like,
     refuse_rotations,
 )
-from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.columns import (
     FRAME_MARKS,

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.arrays.keys import FEWEST_POINTS, listing
 from posetok.readers.containers import open_arrays
+from posetok.readers.keys import FEWEST_POINTS, listing
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.columns import (
     COLUMNS,

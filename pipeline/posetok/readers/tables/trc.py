@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import Clip
-from posetok.readers.settings import SourceSettings, parse_rate
+from posetok.readers.settings import SourceSettings, parse_rate, stated_rate
 from posetok.readers.tables.columns import settle_marks
 from posetok.readers.tables.delimited import (
     HEADER_WITHIN_LINES,
@@ -41,7 +41,7 @@ class _Rates(NamedTuple):
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     lines = numbered_lines(path)
-    markers, header, rates = _header(lines)
+    markers, header, rates = _header(lines, settings)
     marks, blocks = [np.empty((0, 2))], []
     at_origin = np.ones(len(markers), bool)
     for table in csv_tables(_with_tabs(lines, len(header.names)), header, header.names[2:]):
@@ -67,7 +67,7 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
 
 def contents(path: Path) -> list[str]:
     lines = numbered_lines(path)
-    markers, header, rates = _header(lines)
+    markers, header, rates = _header(lines, SourceSettings())
     frames = sum(line.lstrip(' "')[:1].isdigit() for _, line in lines)
     rate = f"at {rates.fps:g} fps" if rates.fps else "with a DataRate of 0"
     return [
@@ -76,7 +76,7 @@ def contents(path: Path) -> list[str]:
     ]
 
 
-def _header(lines: Lines) -> tuple[list[str], Header, _Rates]:
+def _header(lines: Lines, settings: SourceSettings) -> tuple[list[str], Header, _Rates]:
     """Writers part its cells by tabs or spaces, and some by both in one line."""
     above: list[list[str]] = []
     for number, line in islice(lines, HEADER_WITHIN_LINES):  # noqa: B007
@@ -87,10 +87,8 @@ def _header(lines: Lines) -> tuple[list[str], Header, _Rates]:
         raise DataError("expected a TRC header: DataRate and Units, their values, and then Frame#")
     fields = dict(zip(map(simple_name, above[-2]), above[-1], strict=False))
     rate = fields.get("datarate", "").replace(",", ".")
-    try:
-        fps = None if re.fullmatch(r"0+\.?0*", rate) else parse_rate(rate)
-    except ValueError as error:
-        raise DataError(f"the header's DataRate: {error}") from error
+    is_zero = re.fullmatch(r"0+\.?0*", rate)
+    fps = None if is_zero else stated_rate(rate, "the header's DataRate", settings)
     other_rates = []
     for name in ("camerarate", "origdatarate"):
         with suppress(ValueError):

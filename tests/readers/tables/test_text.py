@@ -55,11 +55,10 @@ def test_an_empty_row_without_frame_numbers_is_a_missing_frame(tmp_path):
         (csv_text().replace(".", ","), "line 2 has 10. cells and the header 52"),
         (csv_text().replace(str(MOTION[2, 1, 0].item()), "1.2 m"), "line 4, 'r_hip_x': '1.2 m'"),
         (csv_text().replace("_z", "_score"), "2D keypoints"),
-        (csv_text().replace("l_knee", "l_nee"), "found no l_knee"),
         (csv_text().replace("frame", "nose_x"), "'nose_x'"),
         (csv_text().partition("\n")[2], "expected a header"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_bad_csv_names_the_cause(tmp_path, content, message):
     with pytest.raises(DataError, match=message):

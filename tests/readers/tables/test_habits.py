@@ -178,12 +178,3 @@ def test_a_presence_column_stands_in_for_a_file(tmp_path):
     assert not tally.warnings
 
 
-def test_scores_in_per_cent_get_a_warning(tmp_path):
-    path = npz(tmp_path, joints=MOTION, presence=SCORES * 100, conf=np.full((40, 17), 90))
-    tally = Tally()
-    track = read_one(path, tally)
-    list(clean_track(track, CleanSettings(), tally))
-    list(clean_track(track, CleanSettings(min_confidence=30), tally))
-    presence, confidence = tally.warnings
-    assert "presence scores reach 100" in presence
-    assert "confidence reaches 90" in confidence

@@ -6,8 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from posetok import DataError
-from posetok.readers.captions.caption import Caption
-from posetok.readers.captions.read import own_captions, read_captions
+from posetok.readers.captions import Caption, own_captions, read_captions
 
 EXPECTED = [Caption("007", 'walks, says "#1"'), Caption("b", "springt über", 1.5, 62)]
 ROWS = [

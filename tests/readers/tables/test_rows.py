@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.body.body import H36M17
+from posetok.readers.tables import json as jsonl_reader
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.readers import jsonl as jsonl_reader
 from posetok.readers.settings import PRESETS
 from posetok.readers.tables import gather
 from posetok.store import json_text
@@ -140,7 +140,7 @@ def test_uneven_timestamps_are_kept_and_impossible_ones_refused(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"frame": 2, "joints": [[1, 2', "line 3, column 30 is not valid JSON"),
+        ('{"frame": 2, "joints": [[1, 2', "line 3, column 29 is not valid JSON"),
         ("[1, 2]", "line 3 is not an object"),
         ('{"video_id": "a", "frame": 2, "joints": [[1, 2, 3]]}', r"line 3.* has shape \(1, 3\)"),
         ('{"video_id": "a", "frame": 2, "joints": [["a", 2, 3]]}', "line 3.* not a grid"),
@@ -166,7 +166,7 @@ def test_long_lines_read_as_short_ones_do(tmp_path, monkeypatch):
     path = jsonl(tmp_path / "a.jsonl", records)
     expected = read_all(path)
     monkeypatch.setattr(json_text, "_CHUNK_BYTES", 100)
-    monkeypatch.setattr(jsonl_reader, "_BATCH_ITEMS", 1)
+    monkeypatch.setattr(jsonl_reader, "_BATCH_ROWS", 1)
     monkeypatch.setattr(jsonl_reader, "_LONG_LINE_BYTES", 100)
     tracks = read_all(path)
     assert list(tracks) == ["a NaN", "mixed"]

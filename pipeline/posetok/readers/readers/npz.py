@@ -1,3 +1,0 @@
-from posetok.readers import containers
-
-globals()["open_arrays"] = containers.open_arrays
