@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from posetok.cli import decode, export, process, state, view
+from posetok.cli import body, decode, export, process, state, view
 from posetok.errors import PosetokError
 
 
@@ -46,7 +46,8 @@ def cli() -> None:
 for command in (
     *(process.run, process.clean, process.window, process.tokenize),
     *(state.status, state.check, process.retry, state.cancel),
-    *(view.inspect, decode.decode, view.report, view.evaluate, export.export, view.demo),
+    *(view.inspect, decode.decode, view.report, view.evaluate, export.export),
+    *(body.body, view.demo),
 ):
     cli.add_command(command)
 
