@@ -9,7 +9,7 @@ import posetok
 from demo_motion import acted
 from motion import aligned, bench_windows, errors_mm, shaken, turned
 from posetok.body.body import BODIES, H36M17, SMPL22
-from posetok.codec.motion.lattice import lattice
+from posetok.codec.motion.layout import layout_of
 from posetok.pose.geometry import with_canonical_bones
 from twins import motion as twin
 
@@ -163,8 +163,17 @@ def test_golden_vectors():
     """These are the format. They hold on every CPU, and never change."""
     found = {}
     for name, body in BODIES.items():
-        found[f"{name} vocabulary"] = digest(*posetok.grammar("motion", 256, name).vocabulary)
-        found[f"{name} places"] = digest(lattice(body).places.tobytes().hex())
+        found[f"{name} vocabulary"] = digest(
+            *posetok.grammar("motion", 256, name).vocabulary[
+                : posetok.grammar("motion", 256, name).core_size
+            ]
+        )
+        found[f"{name} places"] = digest(
+            layout_of(body)
+            .lattice.places[: layout_of(body).first_places[layout_of(body).bone_count]]
+            .tobytes()
+            .hex()
+        )
     for frames in 2, 8, 24:
         texts = posetok.encode(wandering(40, frames, force=5), method="motion")
         found[f"tokens {frames}"] = digest(*texts)

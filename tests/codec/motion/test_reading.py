@@ -11,9 +11,8 @@ import posetok
 from motion import aligned, errors_mm
 from posetok import DataError, decode
 from posetok.body.body import BODIES, H36M17
+from posetok.codec import text as passages
 from posetok.codec.decoder import Decoder
-from posetok.codec.motion.editing import mirror_ids
-from posetok.codec.parsing import passages
 from twins import motion as twin
 
 GRAMMAR = posetok.grammar("motion")

@@ -1,13 +1,20 @@
-"""The numbers of the format, and trigonometry that gives the same bits on every CPU."""
+"""The numbers of the format, and trigonometry that gives the same bits on every CPU.
+
+Lengths are in mm on a body of size 1, so every spacing and bound follows the body's size.
+"""
 
 import math
 from typing import Any
 
 VERSION = 1
 
-# A window has a curve for the pelvis's height, one for its path over the ground, and one for each
-# bone. The bone that ends at joint j has curve j + 1.
-HEIGHT, GROUND, FIRST_BONE = 0, 1, 2
+# What a curve says. The root's height and its path over the ground are also curves 0 and 1.
+HEIGHT, GROUND, BONE, AIM, TWIST, HINGE, SLIDE, FINGER = range(8)
+PATH_CURVES = 2
+NO_CURVE = NO_JOINT = NO_TOKEN = -1
+
+# Where a curve's places lie.
+LADDER, PLANE, SPHERE, CIRCLE, LINE, GRID = range(6)
 
 # How a window starts: from the last one, or from a keyframe that restates where the last one ended,
 # that begins a video, or that follows a gap.
@@ -23,7 +30,16 @@ LIFT_MM = HEIGHT_MM * HEIGHTS_A_LIFT
 MAX_LIFT = 20
 MAX_LEAP_STEPS = 32
 
-NO_KNOT = -1
+# Angles are held as places this far from their axis, where 12° weigh as much as 24 mm.
+ARM_MM = 115.0
+
+# A finger's shape is a bend and a spread at its knuckle, and a curl at its two other joints.
+FINGER_MM = 12.0  # between neighbouring shapes
+BEND_STEP, SPREAD_STEP, CURL_STEP = math.pi / 15, math.pi / 18, math.pi / 12
+LEAST_BEND, BENDS = -6, 20
+LEAST_SPREAD, SPREADS = -6, 13
+LEAST_CURL, CURLS = -3, 12
+LAST_CURL = 0.7  # the last joint's share of the curl
 
 
 def sin_cos(angle: Any) -> tuple[Any, Any]:
@@ -38,16 +54,3 @@ def sin_cos(angle: Any) -> tuple[Any, Any]:
     for _ in range(3):
         sin, cos = 2 * sin * cos, cos * cos - sin * sin
     return sin, cos
-
-
-def angle_of(y: float, x: float) -> float:
-    """atan2, to within 0.0002. The search only uses it to find where to look."""
-    low, high = min(abs(x), abs(y)), max(abs(x), abs(y))
-    if not high > 0:
-        return 0.0
-    ratio = low / high
-    square = ratio * ratio
-    angle = ratio * (0.999214 + square * (-0.321175 + square * (0.146264 - square * 0.038986)))
-    angle = math.pi / 2 - angle if abs(y) > abs(x) else angle
-    angle = math.pi - angle if x < 0 else angle
-    return -angle if y < 0 else angle

@@ -1,92 +1,244 @@
-"""The `motion` grammar as a value, and the method that writes it."""
+"""The `motion` grammar as a value: its vocabulary, what tokens mean, and edits of its texts."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from itertools import groupby, takewhile
 from typing import Any
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from posetok.body.body import BODIES, MAX_WINDOW_FRAMES
+from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.grammar import Grammar, KnotTokens, Meanings, Method, State
-from posetok.codec.motion import constants, editing
-from posetok.codec.motion.constants import GROUND, HEIGHT, LIFT_MM, TURN_STEP
+from posetok.codec.motion import constants as c
+from posetok.codec.motion.constants import HEIGHT, NO_TOKEN, PATH_CURVES
+from posetok.codec.motion.frames import Resolved, Restore, read_restore
+from posetok.codec.motion.layout import Mask, layout_of
+from posetok.codec.motion.playhead import NO_KEYFRAME, Playhead
 from posetok.codec.motion.reader import MotionReader
 from posetok.codec.motion.state import MotionState
-from posetok.codec.motion.vocabulary import NO_TOKEN, Role, vocabulary
+from posetok.codec.motion.vocabulary import SIGHT, Meaning, Role, Vocabulary, vocabulary_of
 from posetok.codec.text import TAG_OR_WORD
+from posetok.errors import DataError
+
+Record = Mapping[str, Any]
+_FRAME_METRES = 0.05  # how far apart the embeddings of two frames' tokens lie
 
 
 class MotionGrammar(Grammar):
     name = "motion"
     reader = MotionReader
-    bodies = tuple(BODIES.values())
-    needs_canonical_bones = continues = True
+    needs_canonical_bones = continues = holds_any_body = holds_rotations = holds_unseen = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "rotations", self.rotations or bool(self.body.axes.any()))
+
+    @property
+    def _words(self) -> Vocabulary:
+        return vocabulary_of(self.body)
+
+    @property
+    def header(self) -> str:
+        return self._words.tokens[self._words.id_of(Role.HEADER, self.window_frames)]
+
+    @property
+    def core_size(self) -> int:
+        layout = layout_of(self.body)
+        if layout.curve_count(self.rotations) > layout.bone_count:
+            return len(self.vocabulary)
+        return self._words.id_of(Role.HEADER, self.window_frames) + 1
 
     def _tokens(self) -> Sequence[str]:
-        return vocabulary(self.body).with_headers(self.window_frames)
+        return self._words.tokens[: None if self.rotations else self._words.plain_size]
 
     def quantisation(self) -> dict[str, Any]:
+        layout = layout_of(self.body)
         return {
-            "version": constants.VERSION,
+            "version": c.VERSION,
             "body": self.body.name,
             "bone_lengths_m": self.body.lengths,
-            "rings": np.diff(vocabulary(self.body).lattice.curve_rings).tolist(),
+            "rings": np.diff(layout.lattice.curve_rings)[
+                : layout.curve_count(self.rotations)
+            ].tolist(),
         }
 
-    def sample_windows(self, count: int) -> list[list[int]]:
-        random, state = np.random.default_rng(0), self.start()
-        curves = np.array([meaning.curve for meaning in vocabulary(self.body).meanings] + [0])
+    def start(self, unseen: bool = False) -> State:
+        return MotionState(self, unseen)
+
+    def sample_windows(self, count: int, unseen: bool = False) -> list[list[int]]:
+        random, state = np.random.default_rng(0), self.start(unseen)
+        roles, curves, _ = np.array(self._words.meanings).T
         windows: list[list[int]] = [[] for _ in range(count)]
         while (row := state.windows) < count:
             # The next few curves are the likeliest, or else windows would end at once.
             ids = np.flatnonzero(state.allowed())
-            own = curves.take(ids, mode="clip")
+            own = curves[ids]
             near = (own >= 0) & (own <= own[own >= 0].min(initial=len(curves)) + 2)
+            if (roles[ids] >= Role.FRAME).any() and random.random() < 0.7:
+                near = roles[ids] == random.choice(np.unique(roles[ids][roles[ids] >= Role.FRAME]))
             ids = ids[near] if near.any() and random.random() < 0.97 else ids
             windows[row].append(int(random.choice(ids)))
             state.push(windows[row][-1])
         return windows
 
-    def start(self) -> State:
-        return MotionState(self)
-
     def meanings(self) -> Meanings:
-        words, size = vocabulary(self.body), len(self.vocabulary)
+        words, size = self._words, len(self._words.tokens)
         roles, curves, values = np.array(words.meanings).T
-        # A ring or a step around it stands where the places that it helps to name are, on average.
+        # A ring or a position around it stands where the places that it helps to name are.
         is_named = words.spellings != NO_TOKEN
-        ids, named = words.spellings[is_named], words.lattice.places[np.nonzero(is_named)[0]]
+        ids, named = words.spellings[is_named], words.layout.lattice.places[np.nonzero(is_named)[0]]
         uses = np.maximum(np.bincount(ids, minlength=size), 1)
         places = np.stack([np.bincount(ids, axis, size) / uses for axis in named.T], axis=1) / 1000
-        turns = np.flatnonzero((roles == Role.TURN) | (roles == Role.RESUME))
-        places[turns, 0], places[turns, 2] = (
-            np.sin(values[turns] * TURN_STEP),
-            np.cos(values[turns] * TURN_STEP),
-        )
-        lifts = np.flatnonzero(roles == Role.LIFT)
-        places[lifts, 1] = values[lifts] * LIFT_MM / 1000
-        roles = np.where(curves == HEIGHT, len(Role), roles)
-        joints = np.where(roles == Role.WRAPPER, -1, np.maximum(curves - GROUND, 0))
-        headers = (0, size - len(roles))
-        return Meanings(
-            np.pad(joints, headers, constant_values=-1),
-            np.pad(roles, headers, constant_values=len(Role) + 1),
-            places,
-        )
+        turns = (roles == Role.TURN) | (roles == Role.RESUME)
+        angles = values[turns] * c.TURN_STEP
+        places[turns, 0], places[turns, 2] = np.sin(angles), np.cos(angles)
+        for role, metres in (Role.LIFT, c.LIFT_MM / 1000), (Role.FRAME, _FRAME_METRES):
+            places[roles == role, 1] = values[roles == role] * metres
+        jobs, owners = np.array([curve[:2] for curve in words.layout.curves])[curves].T
+        joints = np.where(curves >= 0, owners, np.where(np.isin(roles, SIGHT), values, 0))
+        joints[(roles == Role.WRAPPER) | (roles == Role.HEADER)] = -1
+        # A height is a role of its own, and so is each part of the curves that are not bones.
+        others = len(Role) + 3 * (jobs - c.AIM) + roles - Role.KNOT + 1
+        roles = np.where((curves >= 0) & (jobs >= c.AIM), others, roles + (roles >= Role.HEADER))
+        roles[curves == HEIGHT] = Role.HEADER
+        return Meanings(*(each[: len(self.vocabulary)] for each in (joints, roles, places)))
+
+    def unseen_ends(self, texts: Sequence[str]) -> tuple[int, int]:
+        everything, hidden, ends = (1 << len(self.body.joints)) - 1, 0, []
+        key = max((row for row, text in enumerate(texts) if self._is_keyframe(text)), default=0)
+        for rows in range(1), range(key, len(texts)):
+            for row in rows:
+                hidden, start = 0 if self._is_keyframe(texts[row]) else hidden, 0
+                shows = np.ones(self.window_frames, np.bool_)
+                shows[:] = hidden != everything
+                meanings = map(self._words.by_token.__getitem__, texts[row].split())
+                for meaning in takewhile(lambda each: each.curve < 0, meanings):
+                    start = meaning.value if meaning.role == Role.FRAME else start
+                    if meaning.role in SIGHT:
+                        hidden = self._words.hidden_after(hidden, meaning)
+                        shows[start:] = hidden != everything
+            ends.append(shows)
+        return int(ends[0].argmax()), int(ends[1][::-1].argmax())
+
+    def _is_keyframe(self, text: str) -> bool:
+        return text.lstrip().startswith(self.header)
 
     def mirrored(self, texts: Sequence[str]) -> list[str]:
-        return [editing.mirrored(text, self.body) for text in texts]
+        """Every token is swapped for its image, and each stretch of joints is put back in order."""
+        images = self._words.mirror_images(self.rotations)
+        mirrored = []
+        for text in texts:
+            try:
+                swapped = [images[token] for token in TAG_OR_WORD.findall(text)]
+            except KeyError as error:
+                raise DataError(f"{error} is not a token of this tokenizer") from None
+            runs = (sorted(run, key=_order) for _, run in groupby(swapped, lambda x: _order(x)[0]))
+            mirrored.append(" ".join(token for run in runs for token, _ in run))
+        return mirrored
+
+    def mirrored_records(self, records: Sequence[Record]) -> list[dict[str, Any]]:
+        """The records of the source's mirror image, in which x is negated."""
+        twins, mirrored = self.body.mirror, [dict(record) for record in records]
+        texts = self.mirrored([record["token_str"] for record in records])
+        for record, text in zip(mirrored, texts, strict=True):
+            record["token_str"] = text
+            if counts := record.get("cp_counts"):
+                names = self.body.joints
+                record["cp_counts"] = {
+                    name: counts[names[twins[j]]] for j, name in enumerate(names)
+                }
+            if record.get("restore") is not None:
+                own = read_restore(record["restore"], self.body)
+                (x, y, z), facts = own.place, own.facts
+                if facts and (rest := facts.get("rest")):
+                    facts = {**facts, "rest": [[-rest[j][0], *rest[j][1:]] for j in twins]}
+                facing, bones = (
+                    (-own.facing[0], own.facing[1]),
+                    [own.bones[j - 1] for j in twins[1:]],
+                )
+                record["restore"] = _column(Restore((-x, y, z), facing, own.scale, bones, facts))
+        return mirrored
 
     def excerpt(self, texts: Sequence[str], start: int, stop: int) -> list[str]:
-        return editing.excerpt(texts, start, stop, self)
+        records = self.cropped([{"token_str": text} for text in texts[:stop]], start, len(texts))
+        return [record["token_str"] for record in records]
 
-    def knot_tokens(self, text: str, is_knot: NDArray[np.bool_]) -> list[KnotTokens]:
-        by_token, tokens = vocabulary(self.body).by_token, TAG_OR_WORD.findall(text)
-        groups, held = [], []
+    def cropped(self, records: Sequence[Record], start: int, stop: int) -> list[dict[str, Any]]:
+        """`records[start:stop]` of one track, which then begin with a keyframe."""
+        start, stop, _ = slice(start, stop).indices(len(records))
+        texts, cropped = [r["token_str"] for r in records], [dict(r) for r in records[start:stop]]
+        if not cropped:
+            return []
+        key = next((row for row in range(start, -1, -1) if self._is_keyframe(texts[row])), None)
+        if key is None:
+            raise DataError(NO_KEYFRAME)
+        if key == start:
+            cropped[0]["token_str"] = self._started(texts[start])
+            return cropped
+
+        from posetok.codec.motion.search import refitted  # it loads the compiler
+
+        # Where the tokens start or resume, they no longer depend on the windows before.
+        end = next((row for row in range(start, stop) if self._begins_anew(texts[row])), stop)
+        windows = self._resolved(records[key:end])[start - key :]
+        grammar = type(self)(
+            self.window_frames, self.body, self.rotations or windows[0].mode.rotations
+        )
+        for record, text in zip(cropped, refitted(windows, grammar), strict=False):
+            if text != record["token_str"]:
+                record["token_str"] = text
+                for column in ("cp_counts", "max_error_mm"):
+                    record.pop(column, None)
+        if (column := records[key].get("restore")) is not None:
+            restore = read_restore(column, self.body)
+            window = self._resolved(records[key : start + 1], restore)[-1]
+            x, y, z = (
+                round(mm * self.body.size / 1000 / restore.scale, 5) for mm in window.position
+            )
+            restore.place = x, y, z
+            restore.facing = round(math.sin(window.heading), 7), round(math.cos(window.heading), 7)
+            cropped[0]["restore"] = _column(restore)
+        return cropped
+
+    def _begins_anew(self, text: str) -> bool:
+        marks = f"<{self._words.mark}start>", f"<{self._words.mark}resume_"
+        return any(mark in text for mark in marks)
+
+    def _started(self, text: str) -> str:
+        """A keyframe that starts a text has no leap, and no floor to move."""
+        by_token, (header, *tokens) = self._words.by_token, TAG_OR_WORD.findall(text)
+        is_pose = (
+            m.curve not in (-1, c.GROUND) or m.role == Role.NO_TRAVEL
+            for m in map(by_token.__getitem__, tokens)
+        )
+        pose = next(at for at, found in enumerate(is_pose) if found)
+        said = [token for token in tokens[:pose] if by_token[token].role >= Role.FRAME]
+        return " ".join([header, f"<{self._words.mark}start>", *said, *tokens[pose:]])
+
+    def _resolved(
+        self, records: Sequence[Record], restore: Restore | None = None
+    ) -> list[Resolved]:
+        playhead, windows = Playhead(self.body, self.window_frames), []
+        for record in records:
+            resolved, _, faults = playhead.advance(
+                TAG_OR_WORD.findall(record["token_str"]), restore
+            )
+            if faults or not resolved:
+                raise DataError(f"a window cannot be decoded: {faults[0][1]}")
+            windows.append(resolved)
+            restore = None
+        ids = [record["window_id"] for record in records if "window_id" in record]
+        if (np.diff(ids) != self.window_frames).any():
+            raise DataError(f"a record is missing between window_id {ids[0]} and {ids[-1]}")
+        return windows
+
+    def knot_tokens(self, text: str, is_knot: Mask) -> list[KnotTokens]:
+        words, groups, held = self._words, [], []
         knots: dict[int, list[list[str]]] = {}
-        in_keyframe = tokens[0] not in by_token
-        for token in tokens:
-            role, curve, _ = by_token.get(token, (Role.WRAPPER, -1, 0))
+        in_keyframe = self._is_keyframe(text)
+        for token in TAG_OR_WORD.findall(text):
+            role, curve, _ = words.by_token.get(token, (Role.WRAPPER, -1, 0))
             held.append(token)
             if in_keyframe or curve < 0:
                 groups.append(KnotTokens(None, None, held))
@@ -99,14 +251,26 @@ class MotionGrammar(Grammar):
         for curve, own in knots.items():
             for number, held in enumerate(own, 1):
                 frame = (number * self.window_frames - 1) // len(own)
-                groups.append(KnotTokens(max(curve - GROUND, 0), frame, held))
+                groups.append(KnotTokens(words.layout.curves[curve].joint, frame, held))
         return groups
+
+
+def _order(image: tuple[str, Meaning]) -> tuple[int, int]:
+    """Which kind of stretch a token belongs to, and its place in that."""
+    meaning = image[1]
+    if meaning.curve >= PATH_CURVES:
+        return 1, meaning.curve
+    return (2, meaning.rank) if meaning.role in SIGHT else (0, 0)
+
+
+def _column(restore: Restore) -> dict[str, Any]:
+    return dict(msgspec.json.decode(msgspec.json.encode(restore)))
 
 
 MOTION = Method(
     MotionGrammar,
-    "posetok.codec.motion.fitting.search:MotionSearch",
-    ("tolerance_mm", "max_cps", "keyframe_every"),
+    "posetok.codec.motion.search:MotionSearch",
+    ("tolerance_mm", "max_cps", "keyframe_every", "rotations", "tolerance_deg", "grammar_version"),
     max_cps=MAX_WINDOW_FRAMES,
     tolerance_mm=24.0,
     floor=(18.0, "its lattice of places alone can put a joint nearly 18 mm off"),

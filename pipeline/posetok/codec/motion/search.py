@@ -1,0 +1,477 @@
+"""`--method motion`: where keyframes fall, what the kernels are given, and how well they did."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, combinations, groupby
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from posetok.body.body import BODY_TOLERANCE_MM, Body
+from posetok.body.kinematics import hand_rotation, leftward, rigid_rotation
+from posetok.body.rotations import Array, angle_between, inverse, norm, rotate
+from posetok.codec.grammar import Errors, Fitted, Grammar, Limits, Search, joint_errors_mm
+from posetok.codec.motion import constants as c
+from posetok.codec.motion.constants import KEY, PLAIN, RESUME, START
+from posetok.codec.motion.fit_curve import MISS, Goal, Spline
+from posetok.codec.motion.fit_joints import Pose, Skeleton
+from posetok.codec.motion.fit_windows import (
+    Batch,
+    Course,
+    Ids,
+    Memory,
+    Spelling,
+    Window,
+    fit_windows,
+    write_ids,
+)
+from posetok.codec.motion.frames import (
+    Resolved,
+    Restore,
+    add_fingers,
+    knot_frames,
+    restored,
+    seen_joints,
+    trace,
+)
+from posetok.codec.motion.layout import Ints, Layout, Mask, Mode, bits, layout_of
+from posetok.codec.motion.vocabulary import Role, Vocabulary, vocabulary_of
+from posetok.errors import DataError, UsageError
+from posetok.pose.track import Windows
+
+LEAST_DEGREES = 7.0
+_ROUNDING_MM, _ROUNDING_DEGREES = 0.02, 0.05  # of a tolerance are left for float32 and for angle_of
+_ROOM_MM = 14.5  # what a child's own places may add to its parent's error along it
+_PATH_SHARE = 0.72  # of the bound, for a root whose error counts in the other joints' too
+_HINGE_ROOM = 0.03  # of the squared bound, for each hinge between a joint and one that it holds
+_LEAP_MM = 500.0  # across frames that show nothing, beyond which the path resumes with a keyframe
+# An excerpt's first window lacks the slopes with which it arrived. Where that moves a joint by more
+# than this, it gets new knots.
+_EXCERPT_MM, _EXCERPT_DEGREES = 18.0, 9.0
+
+
+class Fitter:
+    """The kernels, with their tables and what they remember of the last window."""
+
+    def __init__(self, grammar: Grammar, mm: float, degrees: float, most_knots: int) -> None:
+        self.words, frames = vocabulary_of(grammar.body), grammar.window_frames
+        self.layout, self._grammar = self.words.layout, grammar
+        self._curves = curves = self.layout.curve_count(grammar.rotations)
+        self._skeleton = _skeleton(self.layout, mm, degrees)
+        # The built-in bodies' bound is on the pose about the root, and on the root's path.
+        in_world, body = not grammar.body.is_built_in, grammar.body
+        path_bound = max(_PATH_SHARE * mm, 17) if in_world else mm - _ROUNDING_MM
+        # A token's price keeps the mean error a little over a third of the tolerance.
+        prices = {"price": 1.3 * mm * mm, "miss": MISS * mm * mm}
+        joints = (np.zeros((len(body.joints), frames, size)) for size in (3, 3, 4, 4))
+        self.memory = Memory(
+            Course.new(path_bound=path_bound, in_world=in_world),
+            Goal.new(frames=frames, most_knots=min(most_knots, frames), **prices),
+            Spline.new(),
+            Spline.new(),
+            np.zeros((max(map(len, body.children)), frames, 3)),
+            Pose._make([*joints, np.zeros((frames, 3)), np.ones(len(body.joints))]),
+            np.zeros((frames, 2)),
+            np.zeros(curves, np.int64),
+            np.zeros((curves, 3)),
+            np.zeros((curves, 3)),
+        )
+
+    def batch(self, windows: Array, poses: Array, turns: Array | None, seen: Mask | None) -> Batch:
+        """`poses` and `turns` become NaN wherever the tokens will say nothing."""
+        layout, (count, frames, joints, _) = self.layout, poses.shape
+        counts, weights = np.full((count, self._curves), -1, np.int32), np.ones((count, frames))
+        needed = np.ones((count, 1, joints), np.bool_) if seen is None else layout.needed(seen)
+        for mode, rows in _modes(windows):
+            own = needed[rows]
+            own[..., layout.finger_joints] &= mode.fingers
+            curves, rotations = layout.wakers(mode)
+            counts[rows, : curves.shape[1]] = np.where(own.any(axis=1) @ curves > 0, 0, -1)
+            if turns is not None and seen is not None:
+                turns[rows] = np.where((own @ rotations > 0)[..., None], turns[rows], np.nan)
+        if seen is not None:
+            poses[:, :, 1:][~needed[:, :, 1:]] = np.nan
+            weights *= needed[:, :, 0]
+        counts[:, : c.PATH_CURVES] = 0
+        return Batch(
+            windows,
+            poses,
+            np.zeros((count, 0, joints, 4)) if turns is None else turns,
+            weights,
+            np.zeros((*counts.shape, frames + 1), np.int32),
+            counts,
+            np.zeros((count, frames + 1), np.int32),
+            np.zeros(counts.shape, np.bool_),
+        )
+
+    def fit(self, batch: Batch, keep: bool) -> None:
+        fit_windows(self.layout.lattice, self._skeleton, self.memory, batch, keep)
+
+    def ids(self, batch: Batch, seen: Mask | None) -> tuple[Ids, Ints]:
+        """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
+        words, frames = self.words, self._grammar.window_frames
+        said = _said(words, batch.windows, seen, self._grammar.rotations)
+        said_starts = np.cumsum([0, *map(len, said)])
+        marks = (words.id_of(role) for role in (Role.START, Role.NO_TRAVEL, Role.RESUME, Role.TURN))
+        header, lift = words.id_of(Role.HEADER, frames), words.id_of(Role.LIFT, 1) - 1
+        spelling = Spelling._make([words.spellings, header, *marks, lift])
+        most = 2 * (batch.counts + 1).sum() + len(said) * (2 * c.MAX_LEAP_STEPS + 8)
+        ids, starts = np.empty(most + said_starts[-1], np.int32), np.zeros_like(said_starts)
+        write_ids(spelling, batch, np.fromiter(chain(*said), np.int32), said_starts, ids, starts)
+        return ids[: starts[-1]], starts
+
+
+def _skeleton(layout: Layout, mm: float, degrees: float) -> Skeleton:
+    body, joints = layout.body, range(len(layout.leads))
+    held = [list(layout.held(joint)) for joint in joints]
+    hinges = np.array([hinges for own in held for _, _, hinges in own])
+
+    def numbers(values: Iterable[int]) -> Ints:
+        return np.fromiter(values, np.int64)
+
+    return Skeleton(
+        parents=numbers(body.parents),
+        offsets=layout.offsets,
+        lengths=layout.lengths,
+        axes=layout.axes,
+        bounds=_bounds_mm(body, mm) - _ROUNDING_MM,
+        most_radians=(degrees - _ROUNDING_DEGREES) * np.pi / 180,
+        child_limit=1 / ((mm - _ROUNDING_MM) * (mm - _ROUNDING_MM) - _ROOM_MM * _ROOM_MM),
+        leads=numbers(layout.leads),
+        carried=np.array([layout.is_carried(joint) for joint in joints]),
+        bones=numbers(layout.bones),
+        aims=numbers(layout.aims),
+        angles=numbers(layout.angles),
+        slides=numbers(layout.slides),
+        fingers=numbers(layout.fingers),
+        is_hinge=np.array(body.kinds) == "hinge",
+        slide_counts=numbers(layout.slide_counts),
+        is_wrist=np.isin(joints, layout.wrists),
+        is_shaped=np.isin(joints, layout.finger_joints),
+        child_starts=np.cumsum([0, *map(len, body.children)]),
+        children=numbers(chain(*body.children)),
+        held_starts=np.cumsum([0, *map(len, held)]),
+        held=numbers(joint for own in held for joint, _, _ in own),
+        held_shares=np.sqrt(1.0 - _HINGE_ROOM * hinges),
+    )
+
+
+def _bounds_mm(body: Body, mm: float) -> Array:
+    """By joint, on a body of size 1."""
+    return mm * (np.array(body.tolerances_mm) / (BODY_TOLERANCE_MM * body.size))
+
+
+def _modes(windows: Array) -> Iterator[tuple[Mode, Mask]]:
+    codes = 2 * windows["rotations"] + windows["fingers"]
+    for code in np.unique(codes).tolist():
+        yield Mode(code > 1, code % 2 > 0), codes == code
+
+
+def _said(words: Vocabulary, windows: Array, seen: Mask | None, rotations: bool) -> list[list[int]]:
+    """For each window, the ids that tell its modes and what is seen."""
+    layout, is_keyframe = words.layout, windows["kind"] != PLAIN
+    said: list[list[int]] = [[] for _ in range(len(windows))]
+    for row in np.flatnonzero(is_keyframe).tolist():
+        if rotations and not layout.always_rotates:
+            role = Role.ROTATIONS if windows["rotations"][row] else Role.NO_ROTATIONS
+            said[row].append(words.id_of(role))
+        if layout.hands and not windows["fingers"][row]:
+            said[row].append(words.id_of(Role.NO_FINGERS))
+    if seen is not None:
+        hidden = np.packbits(~seen, axis=2, bitorder="little")
+        before = np.roll(hidden.reshape(-1, hidden.shape[2]), 1, axis=0).reshape(hidden.shape)
+        before[is_keyframe, 0] = 0
+        for row, frame in np.argwhere((before != hidden).any(axis=2)).tolist():
+            sets = (
+                int.from_bytes(each[row, frame].tobytes(), "little") for each in (before, hidden)
+            )
+            absent = 0 if windows["fingers"][row] else bits(layout.finger_joints)
+            if changes := words.sight_changes(*sets, absent):
+                said[row] += [words.id_of(Role.FRAME, frame), *changes] if frame else changes
+    return said
+
+
+class MotionSearch(Search):
+    def __init__(self, grammar: Grammar, settings: Limits) -> None:
+        super().__init__(grammar, settings)
+        self._layout = layout_of(grammar.body)
+        if grammar.rotations and settings.tolerance_deg < LEAST_DEGREES:
+            raise UsageError(
+                f"a tolerance of {settings.tolerance_deg:g}° is too small for motion: its lattice "
+                f"alone can turn a joint over 6°. Give --tolerance-deg {LEAST_DEGREES:g} or more"
+            )
+
+    def regrouped(self, batches: Iterable[Windows]) -> Iterator[Windows]:
+        """Batches that begin at keyframes, with a channel that says how each window starts."""
+        for _, video in groupby(batches, lambda batch: batch.video_id):
+            yield from self._keyed(video)
+
+    def _keyed(self, video: Iterable[Windows]) -> Iterator[Windows]:
+        frames, every = self.grammar.window_frames, self.settings.keyframe_every
+        held: Windows | None = None  # from the last keyframe on
+        first_kind = START
+        for batch in video:
+            if held and len(batch.poses):
+                batch = Windows.joined([held, batch])
+            steps = np.diff(batch.window_ids, prepend=-1)
+            kinds = np.where(steps == frames, PLAIN, np.where(steps > frames, RESUME, START))
+            kinds[1:][(kinds[1:] == PLAIN) & self._breaks(batch)] = RESUME
+            kinds[0] = first_kind
+            rows = np.arange(len(kinds))
+            since = rows - np.maximum.accumulate(np.where(kinds != PLAIN, rows, 0))
+            kinds[(since % every == 0) & (kinds == PLAIN)] = KEY
+            batch = replace(batch, channels={**batch.channels, "kind": kinds.astype(np.float32)})
+            if last := int(np.flatnonzero(kinds)[-1]):
+                yield batch.rows(slice(last))
+            held, first_kind = batch.rows(slice(last, None)), kinds[last]
+        if held:
+            yield held
+
+    def _breaks(self, batch: Windows) -> Mask:
+        """Between which windows the modes change, or the path leaps while nothing is seen."""
+        modes = self._holdings(batch)
+        if self._layout.always_rotates and not modes[:, 1].all():
+            raise DataError(
+                f"the body {self.grammar.body.name} has hinges, whose angles positions do not "
+                "tell. Give a source with rotations, such as rows of joint angles"
+            )
+        breaks = (modes[1:] != modes[:-1]).any(axis=1)
+        if "seen" in batch.channels and "travel" in batch.channels:
+            path = batch.channels["travel"]
+            ends = _filled(path)[:, [0, -1]]
+            is_far = norm(ends[1:, 0] - ends[:-1, 1]) > _LEAP_MM / 1000 * self.grammar.body.size
+            breaks |= is_far & np.isnan(path[1:, 0, 0] + path[:-1, -1, 0])
+        return np.asarray(breaks)
+
+    def _holdings(self, batch: Windows) -> Mask:
+        """(N, 3): whether each window has travel, rotations and fingers."""
+        modes, fingers = np.zeros((len(batch.poses), 3), np.bool_), self._layout.finger_joints
+        for column, name in enumerate(["travel", "rotations"][: 1 + self.grammar.rotations]):
+            if name in batch.channels:
+                values = batch.channels[name][..., 0].reshape(len(modes), -1)
+                modes[:, column] = np.isfinite(values).any(axis=1)
+        if fingers:  # those that a source lacks are NaN, but not unseen
+            is_lacking = np.isnan(batch.poses[:, :, fingers, 0])
+            is_lacking &= (
+                batch.channels["seen"][:, :, fingers] > 0 if "seen" in batch.channels else True
+            )
+            modes[:, 2] = ~is_lacking.any(axis=1).all(axis=1)
+        return modes
+
+    @cached_property
+    def _fitter(self) -> Fitter:
+        limits = self.settings
+        return Fitter(self.grammar, limits.bound_mm or 0, limits.tolerance_deg, limits.most_knots)
+
+    def fit(self, batches: list[Windows]) -> Fitted:
+        body, layout, whole = self.grammar.body, self._layout, Windows.joined(batches)
+        windows = np.zeros(len(whole.poses), Window.new().dtype)
+        windows["kind"] = whole.channels["kind"]
+        windows["travels"], windows["rotations"], windows["fingers"] = self._holdings(whole).T
+        given, turns, seen = _given(whole, windows, layout)
+        _describe(windows, given, seen, layout)
+        batch = self._fitter.batch(windows, given.copy(), _copy(turns), seen)
+        turns = None if turns is None else batch.turns.copy()
+        self._fitter.fit(batch, keep=False)
+
+        decoded = batch.poses
+        errors = joint_errors_mm(*(each / (1000 / body.size) for each in (decoded, given)))
+        if not body.is_built_in:
+            shifted = (decoded - given + (decoded - given)[:, :, :1])[:, :, 1:]
+            errors[:, :, 1:] = np.maximum(errors[:, :, 1:], norm(shifted) * body.size)
+        if turns is not None and windows["fingers"].any():
+            errors[..., layout.finger_joints] = _finger_errors(layout, batch, given, turns)
+        if seen is not None:
+            errors[~seen] = np.nan
+        bounds = _bounds_mm(body, self.settings.bound_mm or 0) * body.size
+        misses, counts = (errors > bounds).any(axis=(1, 2)), {}
+        if turns is not None and (rows := windows["rotations"]).any():
+            degrees = np.degrees(angle_between(batch.turns[rows], turns[rows]))
+            degrees[..., layout.finger_joints] = np.nan
+            degrees[np.isnan(errors[rows])] = np.nan
+            is_over = (degrees > self.settings.tolerance_deg).any(axis=(1, 2))
+            misses[rows] |= is_over
+            counts["windows.over_tolerance_deg"] = int(is_over.sum())
+            counts["rotations.measured"] = int(np.isfinite(degrees).sum())
+            counts["rotations.error_millidegrees"] = int(np.nansum(np.rint(1000 * degrees)))
+        restores = self._restores(windows, batches, whole)
+
+        def measure() -> Errors:
+            if (source := whole.channels.get("source")) is None:
+                return errors, None
+            spans = [restores[at] for at in np.cumsum(windows["kind"] != PLAIN) - 1]
+            source_errors = _source_errors(body, batch, spans, source)
+            return errors, np.where(np.isnan(errors), errors, source_errors)
+
+        column: list[Any] = [None] * len(windows)
+        for key, restore in zip(np.flatnonzero(windows["kind"]).tolist(), restores, strict=True):
+            column[key] = msgspec.to_builtins(restore)
+        is_knot = knot_frames(batch.counts, layout, self.grammar.window_frames)
+        ids, offsets = self._fitter.ids(batch, seen)
+        return Fitted(
+            ids, offsets, is_knot, measure, {"restore": column}, counts, int(misses.sum())
+        )
+
+    def _restores(self, windows: Array, batches: list[Windows], whole: Windows) -> list[Restore]:
+        """One for each keyframe."""
+        body, keys = self.grammar.body, np.flatnonzero(windows["kind"])
+        source = whole.channels.get("source", whole.poses).astype(np.float64)
+        source = np.where(np.isfinite(source), source, whole.poses)
+
+        def means(values: Array, otherwise: Any) -> Array:
+            is_known = np.isfinite(values)
+            totals, counts = (
+                np.add.reduceat(np.add.reduce(each, axis=1), keys)
+                for each in (np.where(is_known, values, 0), is_known)
+            )
+            return np.where(counts > 0, totals / np.maximum(counts, 1), otherwise)
+
+        scales = np.ones(len(keys))
+        if "scale" in whole.channels:
+            scales = np.fmax.reduce(whole.channels["scale"][keys].astype(np.float64), axis=1)
+            scales = np.nan_to_num(scales, nan=1)
+        bones = norm(source[:, :, 1:] - source[:, :, body.parents[1:]])
+        bones = means(bones, body.lengths[1:] / scales[:, None])
+        places = windows["position"][keys] / (1000 / body.size) / scales[:, None]
+        places = np.where(windows["travels"][keys, None], places, means(source[:, :, 0], 0))
+        owners = np.repeat(np.arange(len(batches)), [len(batch.poses) for batch in batches])[keys]
+        facts = [dict(batches[owner].facts) for owner in owners]
+        places += [own.pop("origin", (0, 0, 0)) for own in facts]
+        digits = 4 + (body.size < 0.3)
+        rounded = [(places, 5), (windows["facing"][keys], 7), (scales, 7), (bones, digits)]
+        values = ((np.round(each, digits) + 0).tolist() for each, digits in rounded)
+        kept = [own or None if self.settings.grammar_version > 1 else None for own in facts]
+        return [Restore(*fields) for fields in zip(*values, kept, strict=True)]
+
+
+def _copy(values: Array | None) -> Array | None:
+    return None if values is None else values.copy()
+
+
+def _filled(path: Array) -> Array:
+    """(N, W, 3), in which a frame that is NaN repeats the one before, or the first that is not."""
+    is_known = np.isfinite(path[..., 0])
+    frames = np.maximum.accumulate(is_known * np.arange(path.shape[1]), axis=1)
+    frames = np.maximum(frames, is_known.argmax(axis=1)[:, None])
+    return np.take_along_axis(path, frames[..., None], axis=1)
+
+
+def _given(
+    batch: Windows, windows: Array, layout: Layout
+) -> tuple[Array, Array | None, Mask | None]:
+    """Poses in mm with the path in the root's row, their rotations, and what is seen if not all."""
+    body, turns, seen = layout.body, None, None
+    poses = (1000 / body.size) * batch.poses.astype(np.float64)
+    if "seen" in batch.channels or not np.isfinite(poses).all():
+        seen = np.isfinite(poses).all(axis=3)
+        for joint, parent in enumerate(body.parents):
+            seen[..., joint] &= seen[..., parent]
+        seen &= batch.channels.get("seen", 1) > 0
+    if windows["rotations"].any() or windows["fingers"].any():
+        turns = np.full((*poses.shape[:3], 4), np.nan)
+        if (rows := windows["rotations"]).any():
+            turns[rows] = batch.channels["rotations"][rows]
+            turns /= norm(turns)[..., None]
+        for wrist, fingers in layout.hands if (rows := windows["fingers"] & ~rows).any() else ():
+            turns[rows, :, wrist] = _hand_turns(body, wrist, poses[rows])
+            if seen is not None:  # a finger's place cannot be told without its hand's frame
+                is_lost = rows[:, None] & np.isnan(turns[:, :, wrist, 0])
+                seen[..., list(chain(*fingers))] &= ~is_lost[..., None]
+    path = (1000 / body.size) * batch.channels.get("travel", poses[:, :, 0]).astype(np.float64)
+    poses[:, :, 0] = np.where(windows["travels"][:, None, None], _filled(path), 0)
+    return poses, turns, seen
+
+
+def _hand_turns(body: Body, wrist: int, poses: Array) -> Array:
+    turns = hand_rotation(body, wrist, poses)
+    for pair in map(list, combinations(body.children[wrist], 2)):  # any two knuckles will do
+        bones = poses[..., pair, :] - poses[..., [wrist], :]
+        if (is_lost := np.isnan(turns[..., 0]) & np.isfinite(bones).all(axis=(-1, -2))).any():
+            turns[is_lost] = rigid_rotation(body.offsets[pair], bones[is_lost])
+    return turns
+
+
+def _describe(windows: Array, poses: Array, seen: Mask | None, layout: Layout) -> None:
+    """Where each window faces, and how low it reaches."""
+    body, heights, rows = layout.body, poses[:, :, 1:, 1], np.arange(len(poses))[:, None]
+    lowest, frames = np.fmin.reduce(heights, axis=2, initial=0), np.array([[0, -1]])
+    if seen is not None:
+        shows = seen.any(axis=2)
+        frames = np.stack([shows.argmax(axis=1), -1 - shows[:, ::-1].argmax(axis=1)], axis=1)
+        standing = np.minimum(lowest, body.rest_pose[:, 1].min() * 1000 / body.size)
+        lowest = np.where(seen[..., body.feet].any(axis=2) | (not body.feet), lowest, standing)
+        lowest[~shows] = np.inf
+    lowest = np.nan_to_num((poses[:, :, 0, 1] + lowest).min(axis=1), posinf=0)
+    windows["lowest"] = np.where(windows["travels"], lowest, 0)
+
+    ends = poses[rows, frames]
+    ends[:, :, 0] = 0
+    trunk = ends[:, 0, body.trunk[-1]].copy()
+    if seen is not None:
+        ends[~seen[rows, frames]] = np.nan
+    x, y, z = np.moveaxis(leftward(body, ends), 2, 0)
+    facings = np.stack([-z, x], axis=2)
+    is_level = 3 * (x * x + z * z) > y * y
+    windows["last_facing"] = facings[:, 1] * is_level[:, 1:]
+    # On its side, a body faces the way that its chest does.
+    chest = np.stack([trunk[:, 2], -trunk[:, 0]], axis=1) * np.sign(y[:, :1])
+    first = np.where(is_level[:, :1], facings[:, 0], chest)
+    norms = norm(first)[:, None]
+    windows["first_facing"] = np.where(norms > 0, first / np.maximum(norms, 1e-300), (0, 1))
+
+
+def _finger_errors(layout: Layout, batch: Batch, given: Array, turns: Array) -> Array:
+    """In the hand's frame. On the way, the shapes that the search left become joints."""
+    fingers, body = layout.finger_joints, layout.body
+    add_fingers(layout, batch.poses[:, :, layout.knuckles], batch.poses, batch.turns)
+    wrists = np.repeat([body.parents[knuckle] for knuckle in layout.knuckles], 3)
+    ours, theirs = (
+        rotate(inverse(own[:, :, wrists]), poses[:, :, fingers] - poses[:, :, wrists])
+        for poses, own in ((batch.poses, batch.turns), (given, turns))
+    )
+    return np.asarray(norm(ours - theirs) * body.size)
+
+
+def _source_errors(body: Body, batch: Batch, restores: list[Restore], source: Array) -> Array:
+    """Between what restoring will give and the source, which is centred if it has no travel."""
+    joints, travels = batch.poses / (1000 / body.size), batch.windows["travels"]
+    path, errors = joints[:, :, 0].copy(), np.empty(joints.shape[:3], np.float32)
+    joints[:, :, 0] = 0
+    source = source - source[:, :, :1] * ~travels[:, None, None, None]
+    for mode, rows in _modes(batch.windows):
+        turns = batch.turns[rows] if mode.rotations else None
+        own = [restores[row] for row in np.flatnonzero(rows)]
+        placed, _ = restored(body, path[rows], joints[rows], turns, own, travels[rows])
+        errors[rows] = joint_errors_mm(placed, source[rows])
+    return errors
+
+
+def refitted(resolved: Sequence[Resolved], grammar: Grammar) -> list[str]:
+    """An unbroken run's knots after a new keyframe, wherever they still give the same motion."""
+    frames, first = grammar.window_frames, resolved[0]
+    fitter = Fitter(grammar, _EXCERPT_MM, _EXCERPT_DEGREES, frames)
+    path, poses, turns, _ = trace(resolved, fitter.layout, frames)
+    poses[:, :, 0], seen = path, seen_joints(resolved, fitter.layout, frames)
+    windows = np.zeros(len(resolved), Window.new().dtype)
+    windows["travels"], (windows["rotations"], windows["fingers"]) = first.travels, first.mode
+    windows["turn"] = [window.turn for window in resolved]
+    windows["position"] = [window.position for window in resolved]
+    windows["kind"] = [KEY, *(PLAIN if window.before else KEY for window in resolved[1:])]
+    batch = fitter.batch(windows, np.ascontiguousarray(poses), _copy(turns), seen)
+    for places, counts, window in zip(batch.places, batch.counts, resolved, strict=True):
+        for curve, own in enumerate(window.curves):
+            places[curve, : len(own)], counts[curve] = own, len(own) - 1
+
+    # In a fall, the first height is far above the window's last floor.
+    course, (x, floor, z), height = fitter.memory.course, first.position, first.curves[c.HEIGHT][0]
+    lifts = 0 if 0 <= height < c.HEIGHTS else (height - c.HEIGHTS // 2) // c.HEIGHTS_A_LIFT
+    course["position"] = x, floor + lifts * c.LIFT_MM, z
+    course["height"], course["in_world"] = height - lifts * c.HEIGHTS_A_LIFT, False
+    course["facing"] = np.sin(first.heading), np.cos(first.heading)
+    fitter.memory.last_places[:] = np.where(batch.counts[0] < 0, -1, batch.places[0, :, 0])
+    fitter.fit(batch, keep=True)
+    windows["kind"][0] = START
+    ids, offsets = fitter.ids(batch, seen)
+    return [grammar.text(window.tolist()) for window in np.split(ids, offsets[1:-1])]
