@@ -161,7 +161,7 @@ class MotionGrammar(Grammar):
         return mirrored
 
     def excerpt(self, texts: Sequence[str], start: int, stop: int) -> list[str]:
-        records = self.cropped([{"token_str": text} for text in texts[:stop]], start, len(texts))
+        records = self.cropped([{"token_str": text} for text in texts], start, stop)
         return [record["token_str"] for record in records]
 
     def cropped(self, records: Sequence[Record], start: int, stop: int) -> list[dict[str, Any]]:
