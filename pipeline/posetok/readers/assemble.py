@@ -193,9 +193,11 @@ def sample_of(points: NDArray, joint_map: JointMap | None = None) -> NDArray:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _joints(clip: Clip, joint_map: JointMap, mirror: int | None, rotations: bool) -> _Joints:
-    """`mirror` is the coordinate to negate, and `rotations` says whether to keep them."""
+    """`mirror` is the coordinate to negate, and `rotations` is as in `read_tracks`."""
     frames, count, width = clip.shape
-    shape, has_rotations = (frames, len(joint_map.body.joints)), width == WITH_ROTATION
+    shape = frames, len(joint_map.body.joints)
+    is_needed = rotations or getattr(joint_map, "wants_rotations", True)
+    has_rotations = width == WITH_ROTATION and is_needed
     signs = np.array([-1 if axis == mirror else 1 for axis in range(3)], np.float32)
     joint_map = joint_map if mirror is None else _unmirrored(joint_map, signs)
     positions = np.empty((*shape, 3), np.float32)
@@ -206,7 +208,9 @@ def _joints(clip: Clip, joint_map: JointMap, mirror: int | None, rotations: bool
         channels["confidence"] = joint_map.confidence(clip.confidence).astype(np.float32)
     elif width == WITH_CONFIDENCE:
         channels["confidence"] = np.empty(shape, np.float32)
-    if joint_map.pelvis:  # these blocks can be gone through twice
+    if joint_map.pelvis and (
+        rotations or joint_map.pelvis.has_one_arm
+    ):  # these blocks can be gone through twice
         joint_map = calibrated(joint_map, clip_sample(clip, joint_map) * signs)
     is_calibrated = bool(joint_map.pelvis)
 
@@ -236,13 +240,13 @@ def _joints(clip: Clip, joint_map: JointMap, mirror: int | None, rotations: bool
         samples.append(sample_of(points, joint_map))
 
     sample = sample_of(np.concatenate(samples), joint_map)
-    if not is_calibrated and len(sample):
+    if rotations and not is_calibrated and len(sample):
         joint_map = calibrated(joint_map, sample)
     facts: dict[str, object] = {
         "origin": origin.tolist() if origin is not None and origin.any() else None,
         "rest": None if joint_map.rest is None else joint_map.rest.tolist(),
         "lacks": joint_map.lacks or None,
-        "rigged": has_rotations or None,
+        "rigged": width == WITH_ROTATION or None,
         "form": "root_above_hips" if clip.rig and len(joint_map.weights[0]) > 1 else None,
     }
     return _Joints(positions, channels, facts, sample * signs)

@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
@@ -118,7 +119,7 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     file = open_c3d(path)
     units, factor = _UNITS.get(_unit_text(file).lower().removesuffix("s"), (None, 1))
     labels = _labels(file)
-    subjects = {"": dict(enumerate(labels))} if settings.joints else _subjects(labels)
+    subjects = {"": dict(enumerate(labels))} if settings.joints else _subjects(tuple(labels))
     for subject, points in subjects.items():
         is_unusual = file.header_is_wrong or ("" in subjects and len(subjects) > 1)
         yield Clip(
@@ -142,7 +143,8 @@ def contents(path: Path) -> list[str]:
     ]
 
 
-def _subjects(labels: list[str]) -> dict[str, dict[int, str]]:
+@lru_cache(maxsize=8)
+def _subjects(labels: tuple[str, ...]) -> dict[str, dict[int, str]]:
     """Each person's labels by index, under what sets them apart: a prefix, a number, or a repeat."""
     prefixes = sorted(people(labels), key=len, reverse=True)
     groups: dict[str, dict[str, int]] = {}
@@ -154,6 +156,8 @@ def _subjects(labels: list[str]) -> dict[str, dict[int, str]]:
         groups.setdefault(next(c for c in copies if label not in groups.get(c, ())), {})[label] = (
             index
         )
+    if len(groups) == 1:
+        return {"": dict(enumerate(labels))}
     whole = {
         subject: {index: label for label, index in group.items()}
         for subject, group in groups.items()

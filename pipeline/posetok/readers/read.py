@@ -63,7 +63,7 @@ def read_tracks(
     """Each video and person in the file, once. Ids that the file states replace `video_id`.
 
     A bad clip in a file of many is handed to `failed`, if that is given, and the rest are read.
-    `rotations=False` spares their memory, and changes nothing else.
+    `rotations=False` leaves out rotations and the rest pose, and gives the same positions.
     `videos` picks tracks by their own id or their video's, and each must be there.
     """
     settings, seen = settings_for(path.name, settings), set[TrackId]()

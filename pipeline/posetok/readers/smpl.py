@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.kinematics import joint_places, to_world
 from posetok.body.rig import METRES_PER_UNIT, Rig
 from posetok.body.rotations import (
     UNTURNED,
@@ -155,14 +154,18 @@ class _Person:
                     root = rotate(turn, root) if self.turn == "Rh" else root
                 if (move := next(moves)) is not None:
                     root = root + move / scale
-                world = to_world(rig.parents, local)
-                block = joint_places(rig.parents, rig.offsets, world, root)
-            if with_rotations:
-                block = np.concatenate([block, world], axis=2)
-            block = np.pad(block, ((0, 0), (0, len(self.rig.names) - len(rig.names)), (0, 0)))
+                # Each coordinate's frames lie together, which is faster.
+                block = np.zeros((len(local), len(self.rig.names), WITH_ROTATION), order="F")
+                places, world, local = block[..., :3], block[..., 3:], np.asfortranarray(local)
+                places[:, 0], world[:, 0] = root, local[:, 0]
+                for joint, parent in list(enumerate(rig.parents))[1:]:
+                    places[:, joint] = places[:, parent] + rotate(
+                        world[:, parent], rig.offsets[joint]
+                    )
+                    world[:, joint] = multiply(world[:, parent], local[:, joint])
             if (is_there := next(exists)) is not None:
                 block[is_there[:, 0] == 0] = np.nan
-            yield block
+            yield block if with_rotations else places
         for stream in (turns, moves, exists):
             next(stream, None)
 
