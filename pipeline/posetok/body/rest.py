@@ -116,7 +116,7 @@ def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> 
             if child == node or child in rig.ends:  # an end's offset may be a mere placeholder
                 leading = points[:, node] - points[:, parent]
                 seen = _usually(rotations[:, node], normalized(leading), along)
-                along = along if dot(seen, along) > 0 else _axis(seen)
+                along = along if dot(normalized(seen), along) > 0.5 else _axis(seen)
             if has_axes and norm(along - _axis(along)) < _NEAR_AXIS:
                 along = _axis(along)
                 hint = _axis(hint - along * dot(hint, along))
@@ -207,16 +207,22 @@ def _guides(body: Body, bone: int, is_end: bool, poses: Array) -> tuple[Array, A
         world = rotate(hand_rotation(body, wrist, poses), axis)
         return (target if is_limb_bone(body, bone) else outward), axis, world
     hinges = [j for j in (*body.line(bone)[:-1], bone) if body.bends[j].any()]
+    up = normalized(poses[:, body.trunk[-2]] - poses[:, 0])
     if not hinges:  # a collar
-        return outward, Y, normalized(poses[:, body.trunk[-2]] - poses[:, 0])
-    bend = cross(bones[:, hinges[0]], bones[:, body.children[hinges[0]][0]])
-    if hinges[0] not in body.leg_joints:
-        return (outward if is_end else target), body.bends[hinges[0]], bend
+        return outward, Y, up
+    # A limb that stays straight shows no hinge, and is taken to be untwisted.
+    upper, axis = hinges[0], body.bends[hinges[0]]
+    trunk = aligning(X, Y, across, up)
+    swung = swing_between(rotate(trunk, body.rest_directions[upper]), bones[:, upper])
+    untwisted = np.nan_to_num(rotate(multiply(swung, trunk), axis))
+    bend = cross(bones[:, upper], bones[:, body.children[upper][0]]) + untwisted / 4
+    if upper not in body.leg_joints:
+        return (outward if is_end else target), axis, bend
     if is_end and bone in body.feet:
         target = SMPL22.rest_directions[SMPL22.children[SMPL22.feet[body.sides[bone] < 0]][0]]
     elif is_end:
         target = Z
-    return target, X, bend + across / 10
+    return target, axis, bend
 
 
 def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Array]]:
@@ -235,7 +241,8 @@ def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Arr
     for joint, parent in list(enumerate(body.parents))[1:]:
         weights, is_carried = joint_map.weights[joint], joint_map.carriers[parent] >= 0
         is_end = not (body.children[joint] or joint in limbs)
-        if is_end and is_carried and min(weights.values(), default=-1) < 0:
+        is_astray = joint == body.trunk[-1] and not normalized(bones[joint])[1] > 0.5
+        if is_end and is_carried and (is_astray or min(weights.values(), default=-1) < 0):
             bones[joint] = riders[joint] = (
                 Y * norm(bones[joint]) if weights else size * body.offsets[joint]
             )
