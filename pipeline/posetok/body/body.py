@@ -186,7 +186,7 @@ class Body:
     def _spacing_mm(self, joint: int) -> float:
         if self.kinds[joint] == "finger":
             return self.size * _FINGER_MM
-        if not self.children[joint]:
+        if all(self.kinds[child] == "finger" for child in self.children[joint]):
             return self.size * _LEAF_MM
         return self.size * (_LONG_MM if self.lengths[joint] > self.size * _LONG_BONE else _SHORT_MM)
 

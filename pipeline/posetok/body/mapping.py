@@ -164,21 +164,16 @@ def map_joints(
     body: Body = H36M17,
     *,
     rig: Rig | None = None,
-    among: Sequence[int] | None = None,
-    known: Points | None = None,
     seen: Sequence[float] | None = None,
     mirrored: bool = False,
 ) -> JointMap:
     """Find the body's joints among named points. The user's own rules come before RULES.
 
-    `among` are the rig's joints that belong to this person. `seen`, the share of frames that have
-    each point, and `mirrored` matter only to markers.
+    `seen`, the share of frames that have each point, and `mirrored` matter only to markers.
     """
-    if not (own_rules or rig or known or seen or mirrored):
+    if not (own_rules or rig or seen or mirrored):
         return _map_by_names(tuple(names), body)
-    if rig and body.is_built_in:
-        known = hierarchy_points(rig, among or range(len(names)))
-    return _map(tuple(names), own_rules or {}, body, rig, known, seen, mirrored)
+    return _map(tuple(names), own_rules or {}, body, rig, seen, mirrored)
 
 
 def people(names: Sequence[str]) -> list[str]:
@@ -197,7 +192,6 @@ def _map(
     own_rules: Mapping[str, JointRule],
     body: Body,
     rig: Rig | None = None,
-    known: Points | None = None,
     seen: Sequence[float] | None = None,
     mirrored: bool = False,
 ) -> JointMap:
@@ -211,6 +205,7 @@ def _map(
     def limbs(weights: tuple[Weights, ...]) -> int:
         return sum(bool(weights[body.joints.index(joint)]) for joint in (*_LIMBS, *_ANKLES))
 
+    known = hierarchy_points(rig, range(len(names))) if rig else {}
     readings: list[tuple[str, tuple[Weights, ...], Pelvis | None]]
     readings = [("", _apply(known or without_false_shoulders(plain), own, body), None)]
     if limbs(readings[0][1]) < len(_LIMBS + _ANKLES):

@@ -33,7 +33,7 @@ _HUMAN_SIZES = (0.15, 4)  # times an adult: room for infants, and for a lifter's
 _HUMAN_MISFIT = 0.2
 # Limbs are plainly no human's beyond the first misfit, which a lifter can reach for a moment. In a
 # full sample they are beyond the second, or beyond a human's if their lengths also waver this much.
-_WILD_MISFIT, _LASTING_MISFIT, _WAVERING, _FULL_SAMPLE = 0.45, 0.33, 0.3, 24
+_WILD_MISFIT, _LASTING_MISFIT, _WAVERING, _FULL_SAMPLE = 0.45, 0.33, 0.3, 32
 _FEWEST_SEGMENTS = 3
 _CLEAR_BEND = 0.3  # a knee's sine
 _SKIP = "; --set source.checks=false reads it as declared"
@@ -109,13 +109,11 @@ def best_skeleton(points: NDArray) -> tuple[Skeleton, Physique] | None:
     return best if best and best[1].misfit < _HUMAN_MISFIT else None
 
 
-def check_declarations(
-    points: NDArray, joint_map: JointMap, units: Units, up: Axis, mirrored: bool
-) -> list[str]:
+def check_declarations(points: NDArray, joint_map: JointMap, units: Units, mirrored: bool) -> None:
     """Raise what cannot be right. `points` is (n, points, 3)."""
     physique = Physique.of(points, joint_map)
     if physique is None:
-        return []
+        return
     check_not_in_image(points, joint_map, physique, has_unit=units != "relative")
     other = best_skeleton(points) if physique.misfit > _HUMAN_MISFIT else None
     if other and other[1].misfit > physique.misfit / 2:
@@ -148,7 +146,6 @@ def check_declarations(
             "the knees bend backwards, as they do when an axis is mirrored or left and right are "
             f"exchanged. Give --set source.mirrored={str(not mirrored).lower()}{_SKIP}"
         )
-    return []
 
 
 def check_not_in_image(

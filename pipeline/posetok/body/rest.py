@@ -92,7 +92,7 @@ def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> 
     usual = usual_values(local_offsets(rig.parents, points, rotations))
     differs = (norm(usual - offsets) > 0.02 * norm(offsets)) & np.greater_equal(rig.parents, 0)
     offsets[differs] = usual[differs]
-    rig = Rig.from_offsets(rig.names, rig.parents, offsets)
+    rig = Rig.from_offsets(rig.names, rig.parents, offsets, rig.ends)
     zero_pose = joint_map.positions(rig.rest[None])[0]
     upright = _upright(body, zero_pose)
     palms = {joint_map.carriers[hand.wrist]: hand.wrist for hand in body.hands}
@@ -111,9 +111,14 @@ def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> 
         child, bone = aims[node]
         along, turn = normalized(offsets[child]), turns[node]
         if upright is None:
+            if child == node and bone in body.feet:
+                along = normalized(
+                    offsets[max(rig.children(node) or [node], key=rig.lengths.__getitem__)]
+                )
             target, axis, world = _guides(body, bone, child == node, poses)
             hint = _usually(rotations[:, node], world, rotate(inverse(turn), axis))
-            if child == node or child in rig.ends:  # an end's offset may be a mere placeholder
+            # An end's offset may be a mere placeholder. All ends but feet continue their limb.
+            if (child == node or child in rig.ends) and not {*body.line(bone)} & {*body.feet}:
                 leading = points[:, node] - points[:, parent]
                 seen = _usually(rotations[:, node], normalized(leading), along)
                 along = along if dot(normalized(seen), along) > 0.5 else _axis(seen)
@@ -228,7 +233,8 @@ def _guides(body: Body, bone: int, is_end: bool, poses: Array) -> tuple[Array, A
 def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Array]]:
     """The joints that their parent's rotation must place, and `rest` with no joint missing.
 
-    They are a fork's children, which a rig may move apart from it, and ends that the rig lacks.
+    They are ends that the rig lacks, and a fork's children, which some rigs move apart from it.
+    The hips are left where they are, as the legs hang from them.
     """
     body, riders = joint_map.body, {}
     bones = rest - rest[list(body.parents)]
@@ -248,7 +254,12 @@ def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Arr
             )
         elif not np.isfinite(bones[joint]).all():
             bones[joint] = size * body.offsets[joint]
-        elif len(body.children[parent]) > 1 and body.rides[joint] and is_carried:
+        elif (
+            is_carried
+            and len(body.children[parent]) > 1
+            and body.rides[joint]
+            and joint not in body.heading[0]
+        ):
             # Halfway along a bone that starts at the fork, it would double that bone's swing.
             is_pivot = len(weights) == 2 and joint_map.carriers[joint] != joint_map.carriers[parent]
             riders[joint] = bones[joint] * (_PIVOT_SHARE if is_pivot else 1)

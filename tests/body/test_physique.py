@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from posetok.body.mapping import IDENTITY
-from posetok.body.physique import check_declarations
+from posetok.body.physique import Physique, check_declarations
 from posetok.errors import DataError
 from posetok.pose.synthetic import synthetic_motion
-from posetok.pose.track import Tally
 from track_files import MOTION, as_coco, npy, read_one
 
 CENTRED = MOTION - MOTION[:, :1]
@@ -57,42 +56,47 @@ def test_wrong_declarations_name_the_flag(tmp_path, saved, declared, message):
     assert len(read_one(path, checks=False, **declared).positions) == 3040
 
 
-@pytest.mark.parametrize(
-    ("saved", "declared", "message"),
-    [
-        (MOTION, {"up": "-y"}, "give --up +y"),
-        (MOTION[..., [2, 0, 1]], {}, "give --up +z"),
-        (crouching() * [-1, 1, 1], {"up": "z"}, "source.mirrored=true"),
-        (crouching(), {"up": "z", "mirrored": True}, "source.mirrored=false"),
-        (np.random.default_rng(0).normal(size=(40, 17, 3)) / 5, {}, "no human proportions"),
-    ],
-    ids=range(5),
-)
-def test_unlikely_declarations_are_warnings(tmp_path, saved, declared, message):
-    tally = Tally()
-    read_one(npy(tmp_path, saved), tally, **declared)
-    (warning,) = tally.warnings
-    assert message in warning
+def test_a_mirrored_track_fails_with_the_flag_that_mends_it(tmp_path):
+    path = npy(tmp_path, crouching() * [-1, 1, 1])
+    with pytest.raises(DataError, match=r"knees bend backwards.*source\.mirrored=true"):
+        read_one(path, up="z")
+    assert read_one(path, up="z", mirrored=True).positions[0, 6, 0] > 0
+    with pytest.raises(DataError, match=r"source\.mirrored=false"):
+        read_one(npy(tmp_path, crouching()), up="z", mirrored=True)
 
 
-def test_right_declarations_are_quiet():
+def test_limbs_of_no_human_fail(tmp_path):
+    long_armed = MOTION.copy()
+    long_armed[:, [12, 13, 15, 16]] += 5 * (MOTION[:, [12, 13, 15, 16]] - MOTION[:, [8]])
+    for saved in (np.random.default_rng(0).normal(size=(40, 17, 3)) / 5, long_armed):
+        with pytest.raises(DataError, match="no human proportions"):
+            read_one(npy(tmp_path, saved))
+
+
+def test_right_declarations_pass():
     for seed in range(10):
         motion = synthetic_motion(300, seed)[::7]
         for scale in (0.4, 1, 1.3):  # a toddler to a very tall adult
-            assert check_declarations(motion * scale, IDENTITY, "m", "+y", False) == []
-    assert check_declarations(crouching(), IDENTITY, "m", "+z", False) == []
-
-
-def test_lying_on_the_floor_is_no_error():
+            check_declarations(motion * scale, IDENTITY, "m", False)
+            assert Physique.of(motion * scale, IDENTITY).units() == "m"
     lying = CENTRED + np.array([0, 0, -CENTRED[..., 2].min()])
     assert lying[..., 2].max() < 1
-    (warning,) = check_declarations(lying, IDENTITY, "m", "+z", False)
-    assert "lying down" in warning
+    for poses in (crouching(), lying):
+        check_declarations(poses, IDENTITY, "m", False)
+
+
+def test_half_a_body_is_judged_by_what_it_has():
+    upper = MOTION.copy()
+    upper[:, :8] = np.nan
+    check_declarations(upper, IDENTITY, "m", False)
+    with pytest.raises(DataError, match="--units mm"):
+        check_declarations(upper * 1000, IDENTITY, "m", False)
 
 
 def test_no_stretch_of_a_real_track_is_refused(shared):
-    for path in sorted(shared.glob("data/tracks/motionbert/*.npy")):
-        motion = np.load(path)
-        for start in range(0, len(motion), 5):
-            warnings = check_declarations(motion[start : start + 10], IDENTITY, "m", "-y", False)
-            assert len(warnings) <= 1
+    paths = sorted(shared.glob("data/tracks/motionbert/*.npy"))
+    assert paths
+    for motion in map(np.load, paths):
+        for start in range(0, len(motion), 10):
+            for frames in (10, 30):
+                check_declarations(motion[start : start + frames], IDENTITY, "m", False)
