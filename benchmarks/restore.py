@@ -12,7 +12,7 @@ from posetok.body.rig import METRES_PER_UNIT
 from posetok.decoding.api import timeline
 from posetok.decoding.upright import upright
 from posetok.pose.track import Tally, Track
-from posetok.run.state.plan import load_plan
+from posetok.run.state import load_plan
 from posetok.store.read import read_tokens
 from posetok.wording import counted
 

@@ -22,7 +22,7 @@ from measure import DECLARED, POSETOK, Cost, mean, measure, window_states, write
 from posetok.pose.settings import WindowSettings
 from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally, Windows
-from posetok.store.parquet_writer import ParquetWriter
+from posetok.store.parquet import ParquetWriter
 from posetok.store.read import read_windows
 from tracks import clean_synthetic
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from posetok.errors import DataError, PosetokError
-from posetok.executors.pool import in_order
+from posetok.executors.local import in_order
 from support import as_json, posetok, write_windows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

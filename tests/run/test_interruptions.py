@@ -17,11 +17,12 @@ import pytest
 from posetok import encode
 from posetok.errors import PosetokError
 from posetok.executors.local import Local
-from posetok.run.audit.check import check
+from posetok.run.audit import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
-from posetok.store.window_scanner import prepare_scanner
+from posetok.store.parquet import prepare_writer
+from posetok.store.scanner import prepare_scanner
 from support import POSETOK, as_json, environment, motion, outputs, posetok, until, write_windows
 
 WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
@@ -73,8 +74,7 @@ def disk_full():
 @pytest.mark.parametrize("format_", ["jsonl", "parquet"])
 def test_a_fault_at_every_step(tmp_path, format_, fault):
     # Loaded once here, and not in each of a hundred forks.
-    import posetok.store.parquet_writer  # noqa: F401
-
+    prepare_writer()
     prepare_scanner()
     encode(motion(8, 0))
 

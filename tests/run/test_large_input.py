@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from posetok.run.state.plan import load_plan
+from posetok.run.state import load_plan
 from support import DECLARED, as_json, motion, outputs, posetok, rewritten, stamps
 
 SMALL = ["--shard-mb", "0.02"]
-WHOLE = ["--set", "output.split_inputs=false"]
+WHOLE = ["--shard-mb", "32"]
 
 
 def write_corpus(path, lengths):
@@ -51,10 +51,9 @@ def test_the_records_are_those_of_one_shard(corpus, out, tmp_path):
 def test_frames_and_windows_are_split_too(corpus, out, tmp_path):
     source = corpus
     for command in ("clean", "window"):
-        flags = ["--format", "parquet", "--set", "output.split_inputs=true"]
-        run(source, tmp_path / f"{command}-split", *flags, command=command)
-        run(source, tmp_path / command, "--format", "parquet", command=command)
-        (source,) = (tmp_path / command).glob("*.parquet")  # It takes the setting to change parts.
+        run(source, tmp_path / f"{command}-split", "--format", "parquet", command=command)
+        run(source, tmp_path / command, "--format", "parquet", *WHOLE, command=command)
+        (source,) = (tmp_path / command).glob("*.parquet")
         parts = sorted((tmp_path / f"{command}-split").glob("*.parquet"))
         assert len(parts) > 1
         joined = pa.concat_tables(map(pq.read_table, parts))

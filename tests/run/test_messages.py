@@ -76,6 +76,6 @@ def test_running_out_of_memory_is_no_traceback(tmp_path, monkeypatch):
 
     from posetok.cli.main import cli
 
-    monkeypatch.setattr("posetok.executors.status.status", lambda out: bytes(2**62))
+    monkeypatch.setattr("posetok.executors.queue.status", lambda out: bytes(2**62))
     result = CliRunner().invoke(cli, ["status", str(tmp_path)])
     assert (result.exit_code, "out of memory" in result.output) == (1, True)

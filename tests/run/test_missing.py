@@ -7,15 +7,14 @@ import shutil
 import numpy as np
 import pytest
 
-from posetok.errors import PosetokError
 from posetok.executors.local import Local
-from posetok.run.audit.check import check
+from posetok.run.audit import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
-from posetok.run.state.plan import load_plan
-from posetok.run.worker.shard import process_shard
 from support import DECLARED, as_json, outputs, posetok, stamps, write_tracks
+
+OPTIONAL = ["--set", "source.require_presence=false"]
 
 
 @pytest.fixture
@@ -192,16 +191,16 @@ def test_lost_and_found_and_link_loops_are_passed_over(run_here, tracks, monkeyp
 
 @pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EIO, "Input/output error")])
 def test_a_read_that_fails_for_the_moment_costs_no_records(run_here, out, monkeypatch, error):
-    job, before = run_here().job, outputs(out)
+    run_here()
+    before = outputs(out)
+    (out / ".posetok/receipts/00000.json").unlink()
 
     def failing(*args, **options):
         raise error
 
     monkeypatch.setattr("posetok.run.stages.read_tracks", failing)
-    with pytest.raises(PosetokError, match="records are kept"):
-        process_shard(job, load_plan(out).shards[0], {})
+    failures = run_here().failures
     assert outputs(out) == before
-    failures = run_here(overwrite=True).failures
     assert len(failures) == 4
     assert ("memory" if isinstance(error, MemoryError) else "Input/output") in failures[0].error
 
@@ -224,14 +223,14 @@ def test_an_emptied_presence_folder_redoes_nothing_until_pruned(run, tracks, out
     (tracks / "v02.npy").unlink()
     run("--presence-dir", presence, expect=1)
     assert outputs(out).items() < before.items()
-    run("--presence-dir", presence, "--prune")
+    run("--presence-dir", presence, "--prune", *OPTIONAL)
     assert as_json("status", out)["windows"]["kept"] == 6
 
 
 def test_one_deleted_presence_file_redoes_its_video(run, out, presence):
     run("--presence-dir", presence)
     (presence / "v01.npy").unlink()
-    run("--presence-dir", presence)
+    run("--presence-dir", presence, *OPTIONAL)
     assert as_json("status", out)["windows"]["kept"] == 5
 
 

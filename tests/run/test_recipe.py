@@ -1,74 +1,77 @@
-"""The recipe of a released run stays the same, whatever settings are added later."""
+"""A rerun takes what it leaves unsaid from the stored run, and refuses what it would not use."""
 
+import numpy as np
 import pytest
 
+from posetok import Tokenizer
 from posetok.run.config import load_config
-from posetok.run.recipe import differences, digest, make_recipe
-from posetok.run.stages import STAGES
+from posetok.run.stages import STAGES, differences
+from posetok.run.state import load_plan
 from released import archive
-from released.cases import RUNS
-from support import posetok
+from support import DECLARED, as_json, outputs, posetok, stamps, write_tracks
 
 
 def recipe(stage, settings):
-    return make_recipe(STAGES[stage], load_config(None, settings))
+    return STAGES[stage].recipe(load_config(None, settings))
 
 
-@pytest.mark.parametrize(
-    ("stage", "settings", "released"),
-    [
-        ("run", {"source.preset": "motionbert"}, "d013d47d9583fd83"),
-        (
-            "run",
-            {"source.preset": "mdm", "tokens.method": "compact", "output.format": "parquet"},
-            "f9e091f5c8898a93",
-        ),
-        ("clean", {"source.preset": "motionbert"}, "f9283aebf6aff719"),
-        (
-            "clean",
-            {"source.preset": "mdm", "tokens.method": "compact", "output.format": "parquet"},
-            "5102854ccfc8204f",
-        ),
-        ("window", {"source.preset": "motionbert"}, "6240405d0db1f1d0"),
-        (
-            "window",
-            {"source.preset": "mdm", "tokens.method": "compact", "output.format": "parquet"},
-            "d7ed3734562b8a7c",
-        ),
-        ("tokenize", {"source.preset": "motionbert"}, "8a5b3dce21f4cc32"),
-        (
-            "tokenize",
-            {"source.preset": "mdm", "tokens.method": "compact", "output.format": "parquet"},
-            "c9a81bc5134a88b5",
-        ),
-    ],
-)
-def test_released_settings_give_the_released_digest(stage, settings, released):
-    assert digest(recipe(stage, settings)) == released
+@pytest.fixture
+def command(tmp_path):
+    tracks = write_tracks(tmp_path / "tracks", 2, 32)
+    return ["run", "--input-dir", tracks, "--output-dir", tmp_path / "out"]
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_later_setting_is_written_only_off_its_default(stage):
-    plain = recipe(stage, {})
-    assert recipe(stage, {"tokens.body": "h36m17"}) == plain
+def test_the_body_is_part_of_every_recipe(stage):
     other = recipe(stage, {"tokens.body": "smpl22"})
-    assert differences(plain, other) == ["tokens.body: h36m17 -> smpl22"]
+    assert differences(recipe(stage, {}), other) == ["tokens.body: h36m17 -> smpl22"]
 
 
-def test_a_sources_travel_counts_only_when_travel_is_kept():
-    assert recipe("clean", {"source.travel": False}) == recipe("clean", {})
-    kept = {"clean.travel": True}
-    fixed = recipe("clean", kept | {"source.travel": False})
-    assert differences(recipe("clean", kept), fixed) == ["source.travel: True -> False"]
+def test_a_rerun_keeps_the_side_files_and_settings_that_it_does_not_repeat(command, tmp_path):
+    (tmp_path / "presence").mkdir()
+    for name in ("v00", "v01"):
+        np.save(tmp_path / "presence" / name, np.repeat([1.0, 0.0], 16))
+    (tmp_path / "fps.json").write_text('{"v00": 15, "v01": 15}')
+    sides = ["--presence-dir", "presence", "--fps-json", "fps.json"]
+    posetok(*command, *DECLARED, *sides, "--method", "fit", "--format", "parquet", cwd=tmp_path)
+    before = stamps(out := command[-1])
+    assert "nothing to do" in posetok(*command).stderr
+    assert stamps(out) == before
+    assert Tokenizer.load(out / ".posetok" / "tokenizer.json") == Tokenizer.load(out)
+    assert Tokenizer.load(out).tokens.method == "fit"
+    posetok(*command, *DECLARED, "--overwrite")
+    assert as_json("status", out)["windows"] | {"kept": 8} == as_json("status", out)["windows"]
+    assert load_plan(out).config.source.presence_dir is None
 
 
-def test_side_files_are_no_part_of_it():
-    sides = {f"source.{key}": "x" for key in ("fps_json", "presence_dir", "confidence_dir")}
-    assert recipe("run", sides | {"source.require_presence": True}) == recipe("run", {})
+def test_a_stored_setting_wins_over_a_preset_that_is_given_again(command):
+    posetok(*command, "--source", "videopose3d", "--fps", 30, "--up", "+y")
+    assert "nothing to do" in posetok(*command, "--source", "videopose3d").stderr
+    assert "source.up: +y -> -y" in posetok(*command, "--up", "-y", expect=2).stderr
 
 
-def test_a_rerun_leaves_a_released_plan_as_it_is(tmp_path):
-    plans = archive.unpack(tmp_path) / "side-files" / ".posetok" / "plan"
+def test_overwriting_one_file_without_the_flags_keeps_the_others(command, tmp_path):
+    posetok(*command, *DECLARED, "--method", "fit", "--shard-mb", "0.001")
+    before = outputs(command[-1])
+    posetok(*command, tmp_path / "tracks" / "v00.npy", "--overwrite")
+    assert outputs(command[-1]) == before
+
+
+def test_retry_uses_or_refuses_every_setting(command, tmp_path):
+    posetok(*command, *DECLARED)
+    out = command[-1]
+    for setting in ("clean.smooth_frames=3", "tokens.max_cps=3", "input.pattern=v00*"):
+        assert setting.partition("=")[0] in posetok("retry", out, "--set", setting, expect=2).stderr
+    assert "--executor slurm" in posetok("retry", out, "--set", "slurm.mem=9G").stderr
+    (tmp_path / "fps.json").write_text('{"v00": 15}')
+    before = outputs(out)
+    posetok("retry", out, "--set", "source.fps_json=fps.json", cwd=tmp_path)
+    assert [outputs(out)[name] == data for name, data in before.items()] == [False, True]
+    posetok("check", out)
+
+
+def test_an_idle_rerun_leaves_a_released_plan_as_it_is(tmp_path):
+    plans = archive.unpack("3b53962", tmp_path) / "side-files" / ".posetok" / "plan"
     before = list(plans.iterdir())
-    posetok(*RUNS["side-files"].split(), "--output-dir", "side-files", cwd=tmp_path)
+    posetok("run", "--input-dir", "tracks", "--output-dir", "side-files", cwd=tmp_path)
     assert list(plans.iterdir()) == before

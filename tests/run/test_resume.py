@@ -63,7 +63,7 @@ def test_only_the_shards_of_added_changed_and_removed_inputs_are_redone(source, 
     kinds = sorted(finding["kind"] for finding in as_json("check", out, expect=1)["findings"])
     assert kinds == ["changed_input", "changed_input", "new_input"]
     tokenize(source, out)
-    assert rewritten(out, before) == names(1, 4, 9)
+    assert rewritten(out, before) == names(9)
     tokenize(source, tmp_path / "fresh")
     assert outputs(out) == outputs(tmp_path / "fresh")
     posetok("check", out, "--deep")
@@ -79,7 +79,7 @@ def test_an_input_that_only_fails_again_costs_its_shard_nothing(source, out):
     assert not rewritten(out, before)
     broken.write_text(good)
     tokenize(source, out)
-    assert rewritten(out, before) == names(0, 1)
+    assert rewritten(out, before) == names(0)
 
 
 def test_a_change_that_keeps_size_and_mtime_is_seen(source, out):

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from posetok.errors import DataError
-from posetok.readers.readers.parquet import read_clips
+from posetok.readers.tables.parquet import read_clips
 from posetok.readers.settings import SourceSettings
-from posetok.run.split import video_pieces
+from posetok.run.sharding import video_pieces
 from posetok.store.read import read_frames
 
 SOURCE = SourceSettings(units="m", up="+y", fps=30)

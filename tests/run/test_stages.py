@@ -8,9 +8,10 @@ import pytest
 
 import posetok as api
 from posetok.pose.track import Windows
-from posetok.run.state.quality import ErrorMeter
-from posetok.run.worker.spool import Spool
-from posetok.store.read import read_tokens, token_line
+from posetok.run.quality import ErrorMeter
+from posetok.run.worker import Spool
+from posetok.store.jsonl import token_line
+from posetok.store.read import read_tokens
 from support import DECLARED, as_json, motion, outputs, posetok, write_tracks, write_windows
 
 
@@ -117,7 +118,7 @@ def test_a_sampled_error_says_so(tmp_path):
 
 def test_errors_add_up_across_shards():
     errors = np.random.default_rng(0).gamma(2, 5, (90, 8, 17)).astype(np.float32)
-    owners = [("input", "video", index) for index in range(90)]
+    owners = [("input", "video", index, "source") for index in range(90)]
     whole, parts = ErrorMeter(), [ErrorMeter() for _ in range(3)]
     whole.add(errors, owners, 1)
     for index, part in enumerate(parts):
@@ -128,7 +129,7 @@ def test_errors_add_up_across_shards():
 
 
 def test_spool_returns_what_it_put_on_disk_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("posetok.run.worker.spool._HELD_BYTES", 4000)
+    monkeypatch.setattr("posetok.run.worker._HELD_BYTES", 4000)
     spool = Spool(tmp_path)
     for index in range(8):
         spool.add(Windows("v", np.array([index]), np.full((1, 8, 17, 3), index, np.float32)))

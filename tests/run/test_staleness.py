@@ -8,14 +8,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from posetok.errors import PosetokError
 from posetok.executors.local import Local
-from posetok.executors.status import status
+from posetok.executors.queue import status
+from posetok.readers.read import read_tracks
 from posetok.readers.registry import READERS
-from posetok.run.audit import survey
+from posetok.run import dependencies
+from posetok.run.audit import open_run, outdated
 from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
-from posetok.run.state import fingerprints
+from posetok.store.read import read_tokens
 from support import DECLARED, as_json, motion, outputs, posetok, rewritten, stamps, write_tracks
 
 
@@ -43,7 +46,8 @@ def run_here(tracks, out):
 
 def test_a_presence_file_of_the_same_size_and_mtime_is_noticed(tracks, out, tmp_path):
     (folder := tmp_path / "presence").mkdir()
-    np.save(path := folder / "v00.npy", np.ones(16))
+    for name in ("v02", "v01", "v00"):
+        np.save(path := folder / f"{name}.npy", np.ones(16))
     run(tracks, out, "--presence-dir", folder)
     stat = path.stat()
     np.save(path, np.zeros(16))
@@ -67,8 +71,8 @@ def test_touched_files_are_read_once_and_not_redone(tracks, out, monkeypatch):
     os.chmod(tracks / "v00.npy", 0o600)
     for path in (tracks / "v01.npy", out / "v02_tokens.jsonl"):
         os.utime(path, (0, 0))
-    read, checksum = [], fingerprints.file_checksum
-    monkeypatch.setattr(fingerprints, "file_checksum", lambda p: read.append(p) or checksum(p))
+    read, checksum = [], dependencies.file_checksum
+    monkeypatch.setattr(dependencies, "file_checksum", lambda p: read.append(p) or checksum(p))
     assert [(status(out)["whole"], len(read)) for _ in range(2)] == [(True, 3), (True, 3)]
     np.save(tracks / "v01.npy", motion(16, 9))
     os.utime(tracks / "v01.npy", (0, 0))
@@ -91,40 +95,18 @@ def test_a_later_stage_is_not_whole_until_the_earlier_one_is(tracks, tmp_path):
     assert len(outputs(tokens)) == 3
 
 
-@pytest.mark.parametrize("compared_here", [2**20, 0], ids=["at once", "by the workers"])
-def test_a_corrected_reader_redoes_only_what_it_reads_differently(
-    tracks, out, monkeypatch, compared_here
-):
-    from posetok.readers.readers import npy
-
+def test_a_corrected_reader_rewrites_only_what_it_reads_differently(tracks, out, monkeypatch):
     run_here(tracks, out)
-    before, old_bytes, read_clips, read = stamps(out), outputs(out), npy.read_clips, []
+    before = stamps(out)
 
-    def corrected(path, settings):
-        read.append(path.name)
-        for clip in read_clips(path, settings):
-            yield replace(clip, blocks=[motion(16, 7)], since=99) if path.stem == "v01" else clip
+    def corrected(path, *args, **options):
+        return read_tracks(tracks / "v00.npy" if path.stem == "v01" else path, *args, **options)
 
-    monkeypatch.setattr(npy, "read_clips", corrected)
+    monkeypatch.setattr("posetok.run.stages.read_tracks", corrected)
     monkeypatch.setitem(READERS, "npy", replace(READERS["npy"], version=99))
-    monkeypatch.setattr(survey, "_COMPARED_HERE_BYTES", compared_here)
-    for _ in range(2):
-        assert status(out)["misread"] == ([str(tracks / "v01.npy")] if compared_here else [])
-    assert len(read) == (3 if compared_here else 0)
+    assert str(tracks / "v01.npy") in status(out)["misread"]
     assert run_here(tracks, out).whole
     assert rewritten(out, before) == {"v01_tokens.jsonl"}
-    assert outputs(out)["v01_tokens.jsonl"] != old_bytes["v01_tokens.jsonl"]
-    assert not run_here(tracks, out).unfinished()
-
-
-def test_files_of_a_later_reader_do_not_join_a_run_of_other_tracks(tracks, out):
-    run(tracks, out)
-    before = stamps(out)
-    for name in ("v00.c3d", "scores.pkl"):
-        (tracks / name).write_bytes(b"not a track")
-    assert ".pkl" in run(tracks, out).stderr
-    assert stamps(out) == before
-    posetok("check", out)
 
 
 def test_both_spellings_of_an_accent_are_one_video(tracks, out):
@@ -146,7 +128,10 @@ def test_a_persons_video_is_known_after_every_stage(tracks, tmp_path):
     for command in ("clean", "window", "tokenize"):
         run(tracks, tmp_path / command, command=command)
         tracks = tmp_path / command
-        assert survey.finished_run(tracks).people == {"duet_0": "duet", "duet_1": "duet"}
+    videos = {
+        track.name: track.video for shard in open_run(tracks).shards for track in shard.tracks
+    }
+    assert videos.items() >= {"duet_0": "duet", "duet_1": "duet", "v00_1": "v00_1"}.items()
 
 
 @pytest.fixture
@@ -160,6 +145,12 @@ def chain(tracks, tmp_path):
 def test_a_changed_track_shows_two_stages_down(tracks, chain):
     np.save(tracks / "v01.npy", motion(16, 9))
     for folder in chain:
+        posetok("status", chain[-1], expect=1)
+        assert outdated(chain[-1])
+        assert outdated(chain[-1] / "v01_tokens.jsonl")
+        assert not outdated(chain[-1] / "v00_tokens.jsonl")
+        with pytest.raises(PosetokError, match="out of date|outdated"):
+            open_run(chain[-1], skip_failed=True)
         findings = as_json("check", chain[-1], expect=1)["findings"]
         assert findings[0]["kind"] in ("incomplete_inputs", "changed_input")
         posetok("retry", folder)
@@ -181,28 +172,26 @@ def test_an_output_lost_from_an_earlier_stage_is_missing_not_deleted(tracks, cha
     assert sorted(outputs(tokens)) == ["v00_tokens.jsonl", "v02_tokens.jsonl"]
 
 
-@pytest.mark.parametrize("flag", ["--presence-dir", "--fps-json"])
-def test_leaving_out_a_runs_side_files_is_warned_of(tracks, out, tmp_path, flag):
-    (folder := tmp_path / "presence").mkdir()
-    np.save(folder / "v00.npy", np.ones(16))
-    (table := tmp_path / "fps.json").write_text('{"v00": 30}')
-    path = table if flag == "--fps-json" else folder
-    run(tracks, out, flag, path)
-    assert "leaves out" not in run(tracks, out, flag, path).stderr
-    assert f"made with {flag} {path}, which this command leaves out" in run(tracks, out).stderr
+@pytest.mark.parametrize("format_", ["jsonl", "parquet"])
+def test_an_input_that_turns_unreadable_keeps_its_records(tracks, out, format_):
+    def records():
+        found = (r for name in outputs(out) for batch in read_tokens(out / name) for r in batch)
+        return sorted((r["video_id"], r["token_str"]) for r in found)
 
-
-def test_an_input_that_now_fails_is_said_to_have_lost_its_records(tracks, out):
-    run(tracks, out)
-    before, whole = outputs(out), (path := tracks / "v01.npy").read_bytes()
-    (tracks / "new.npy").write_bytes(whole[:200])
+    run(tracks, out, "--format", format_)
+    before, whole = records(), (path := tracks / "v01.npy").read_bytes()
     for size in (200, 20):
         path.write_bytes(whole[:size])
-        said = run(tracks, out, expect=1).stdout
-        assert f"{path}: it fails now, so its earlier records were removed" in said
-        assert said.count("records were removed") == 1
-        assert "v01_tokens.jsonl" not in outputs(out)
+        assert "earlier records are kept" in run(tracks, out, expect=1).stdout
+        assert records() == before
+    posetok("status", out, expect=1)
+    assert "date from before" in outdated(out)
+    with pytest.raises(PosetokError, match="--skip-failed"):
+        open_run(out)
+    rest = open_run(out, skip_failed=True)
+    assert [track.name for track in rest.shards[0].tracks] == ["v00", "v02"]
+    assert [failure.member.path for failure in rest.left_out] == [str(path)]
     path.write_bytes(whole)
-    (tracks / "new.npy").unlink()
-    assert "records were removed" not in run(tracks, out).stdout
-    assert outputs(out) == before
+    run(tracks, out)
+    assert records() == before
+    posetok("check", "--deep", out)

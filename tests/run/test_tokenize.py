@@ -8,14 +8,16 @@ import sys
 import numpy as np
 import pytest
 
-from posetok.run.planning.array_share import ArrayShare
-from posetok.run.state.plan import Shard
+from posetok.run.launch import ArrayShare
+from posetok.run.plan import Shard
 from support import (
     POSETOK,
     as_json,
     environment,
     outputs,
     posetok,
+    rewritten,
+    stamps,
     window_lines,
     write_windows,
 )
@@ -135,19 +137,35 @@ def test_a_file_list_may_be_a_pipe(tmp_path):
     posetok("check", out, input="not the run's list\n")
 
 
-def test_files_without_a_receipt_are_kept_until_overwrite(tmp_path):
-    source, out = write_windows(tmp_path / "in", 2), tmp_path / "out"
+def test_a_file_without_a_receipt_is_done_only_if_it_is_what_the_run_would_write(tmp_path):
+    source, out = write_windows(tmp_path / "in", 3), tmp_path / "out"
+    tokenize(source, tmp_path / "expected")
+    expected = outputs(tmp_path / "expected")
+    same, cut, other = expected
     out.mkdir()
-    (out / "v00_tokens.jsonl").write_text("theirs")
+    (out / same).write_bytes(expected[same])
+    (out / cut).write_bytes(expected[cut].splitlines(keepends=True)[0])
+    (out / other).write_text("theirs")
+    before = stamps(out)
     for _ in range(2):
-        assert "1 unverified" in tokenize(source, out).stdout
-        assert outputs(out)["v00_tokens.jsonl"] == b"theirs"
+        assert "--overwrite" in tokenize(source, out, expect=1).stdout
+        assert outputs(out) == expected | {other: b"theirs"}
+    assert rewritten(out, before) == {cut}
     assert [f["kind"] for f in as_json("check", out, expect=1)["findings"]] == ["unverified"]
     (source / "none_cleaned.jsonl").touch()
     (out / "none_tokens.jsonl").write_text("stale")
     tokenize(source, out, "--overwrite")
-    assert [len(text.splitlines()) for text in outputs(out).values()] == [3, 3]
+    assert outputs(out) == expected
     posetok("check", out, "--deep")
+
+
+@pytest.mark.parametrize(("frames", "step", "kept"), [(12, 12, 6), (4, 4, 6), (8, 4, 3)])
+def test_only_overlapping_windows_are_thinned_to_the_scripts_stride(tmp_path, frames, step, kept):
+    rows = [json.loads(line) for line in window_lines(6, 0, frames)]
+    lines = (json.dumps(row | {"window_id": step * index}) for index, row in enumerate(rows))
+    (tmp_path / "v_cleaned.jsonl").write_text("\n".join(lines))
+    tokenize(tmp_path, tmp_path / "out", "--window-frames", frames)
+    assert outputs(tmp_path / "out")["v_tokens.jsonl"].count(b"\n") == kept
 
 
 def test_an_array_task_takes_every_nth_file(tmp_path):

@@ -11,10 +11,10 @@ from posetok.body.body import H36M17, SMPL22
 from posetok.errors import DataError
 from posetok.pose.settings import WindowSettings
 from posetok.pose.track import Frames, Tally, Windows
-from posetok.store import parquet_writer
+from posetok.store import parquet
 from posetok.store.blocks import Tokens
-from posetok.store.jsonl_writer import block_lines
-from posetok.store.read import read_frames, read_tokens, read_windows, token_line
+from posetok.store.jsonl import block_lines, token_line
+from posetok.store.read import read_frames, read_tokens, read_windows
 
 both_formats = pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
 
@@ -34,7 +34,7 @@ def written(path, *blocks):
     if path.suffix == ".jsonl":
         path.write_bytes(b"".join(map(block_lines, blocks)))
         return path
-    writer = parquet_writer.ParquetWriter(path)
+    writer = parquet.ParquetWriter(path)
     for block in blocks:
         writer.write(block)
     writer.close()
@@ -79,7 +79,7 @@ def test_channels_stay_with_their_windows_when_others_are_dropped(tmp_path, suff
 
 @pytest.mark.parametrize("group_bytes", [1, 2**20])
 def test_videos_with_different_channels_share_a_parquet_file(tmp_path, monkeypatch, group_bytes):
-    monkeypatch.setattr(parquet_writer, "_ROW_GROUP_BYTES", group_bytes)
+    monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", group_bytes)
     sets = [{}, {"path": numbers(4, 3)}, odd_channels(4), {}]
     blocks = [Frames(f"v{i}", np.arange(4), numbers(4, 17, 3), each) for i, each in enumerate(sets)]
     path = written(tmp_path / "a.parquet", *blocks)
@@ -106,7 +106,7 @@ def test_records_of_another_body_name_the_flag(tmp_path, suffix):
 
 @pytest.mark.parametrize("group_bytes", [1, 2**20])
 def test_side_columns_give_the_same_lines_from_either_format(tmp_path, monkeypatch, group_bytes):
-    monkeypatch.setattr(parquet_writer, "_ROW_GROUP_BYTES", group_bytes)
+    monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", group_bytes)
     sides = [[None, None], [{"at": [0.1, 1e-7]}, None], [None, {"at": [2.0], "scale": 1 / 3}]]
     counts, errors = np.ones((2, 22), int), np.array([1.5, 2.0])
     blocks = [

@@ -15,7 +15,7 @@ from posetok.cli.main import cli
 from posetok.decoding.api import timeline
 from posetok.demo import DEMO_FLAGS
 from posetok.pose.synthetic import synthetic_motion
-from posetok.run.state.receipts import receipt_path
+from posetok.run.state import receipt_path
 
 ODD_ID = "-a/<script>it's $(x) 走"
 

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.cli.executor_options import executor_options, mapper_for
-from posetok.cli.options import debug_option
+from posetok.cli.options import debug_option, executor_options, mapper_for
 
 if TYPE_CHECKING:
     from posetok.export.corpus.options import CorpusOptions
-    from posetok.run.executor import Mapper
+    from posetok.run.plan import Mapper
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)

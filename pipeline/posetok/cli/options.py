@@ -1,6 +1,6 @@
 """Flags that stand for settings. The settings' models hold their types, defaults and help."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,6 +8,8 @@ import click
 
 if TYPE_CHECKING:
     from posetok.run.config import Config
+    from posetok.run.launch import Executor
+    from posetok.run.plan import Mapper
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -56,8 +58,6 @@ class _SettingOption(click.Option):
         from posetok.run.config import SETTINGS, describe_setting
 
         key = FLAGS[self.opts[0]][0]
-        if key not in SETTINGS:
-            return None
         default = SETTINGS[key].default
         self.help = describe_setting(key) + (f" [default: {default}]" if default else "")
         return super().get_help_record(ctx)
@@ -117,3 +117,56 @@ def config_from(options: dict[str, Any]) -> "Config":
 
 def _parameter(key: str) -> str:
     return key.replace(".", "_")
+
+
+def executor_options(command: Command) -> Command:
+    """For commands that work through a finished run.
+
+    The command gets `workers`, `executor` and `assignments`, to pass to `mapper_for`.
+    """
+    workers = click.option(
+        "--workers",
+        type=click.IntRange(1, 4096),
+        metavar="N",
+        help="worker processes; one per CPU that the process may use",
+    )
+    executor = click.option(
+        "--executor",
+        type=click.Choice(["local", "slurm"]),
+        default="local",
+        show_default=True,
+        help="where the work runs; slurm uses the run's [slurm] settings, and waits",
+    )
+    assignments = click.option(
+        "--set", "assignments", multiple=True, metavar="slurm.KEY=VALUE", help="a SLURM setting"
+    )
+    return workers(executor(assignments(command)))
+
+
+def mapper_for(
+    out: Path, workers: int | None, executor: str, assignments: Sequence[str]
+) -> "Mapper":
+    from posetok.run.config import load_config, parse_assignment
+    from posetok.run.state import load_plan
+
+    overrides = dict(map(parse_assignment, assignments))
+    if others := [key for key in overrides if not key.startswith("slurm.")]:
+        raise click.UsageError(f"--set takes only slurm settings here, not {others[0]}")
+    overrides |= {"run.workers": workers, "run.executor": executor}
+    asked = load_config(None, overrides)
+
+    def mapper(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
+        config = asked if executor == "local" else load_plan(out).config.changed(overrides)
+        return executor_for(config).map(config, out.resolve(), function, items)
+
+    return mapper
+
+
+def executor_for(config: "Config") -> "Executor":
+    if config.run.executor == "local":
+        from posetok.executors.local import Local
+
+        return Local()
+    from posetok.executors.slurm import Slurm  # It imports submitit.
+
+    return Slurm()

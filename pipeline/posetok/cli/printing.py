@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from posetok.run.audit.findings import CORRECTED
+from posetok.run.dependencies import CORRECTED
 from posetok.wording import counted
 
 _SHOWN = 20
@@ -23,10 +23,10 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     for label, text in _summary_rows(summary):
         yield f"{label:<9}{text}"
     joints = summary["always_missing_joints"]
-    if joints:
+    if joints and not summary["windows"]["kept"] and summary["command"] != "clean":
         yield (
             f"warning: {', '.join(joints)} missing from every frame, so no window is whole. "
-            "Check --skeleton, source.joints and clean.min_confidence"
+            "Check --skeleton, source.joints and clean.min_confidence, or use --method motion"
         )
     if summary["low_yield"]:
         yield f"warning: {summary['low_yield']}"
@@ -56,7 +56,9 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
             f"missing and run again, or go on without it: {retry} --prune"
         )
     elif not summary["whole"] and not busy:
-        first = "fix or remove the failed inputs, then " if summary["failures"] else ""
+        first = (
+            "mend what failed, or list it in input.exclude, then " if summary["failures"] else ""
+        )
         first += "complete the inputs, then " if summary["incomplete_inputs"] else ""
         yield f"Unfinished. Next: {first}{retry}"
 
@@ -71,11 +73,13 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     inputs, frames, windows = summary["inputs"], summary["frames"], summary["windows"]
     outcomes = {name: inputs[name] for name in ("done", "empty", "failed", "pending")}
     text = f"{inputs['total']:,}: {_listed(outcomes)}"
-    if inputs["unverified"]:
-        text += f" ({inputs['unverified']:,} unverified: kept as found; --overwrite redoes them)"
     yield "inputs", text
-    if any(count != outcomes[name] for name, count in summary["videos"].items()):
+    if any(count != outcomes.get(name) for name, count in summary["videos"].items()):
         yield "videos", _listed(summary["videos"])
+    for name, source in summary["sources"].items() if len(summary["sources"]) > 1 else ():
+        videos = {outcome: count for outcome, count in source["videos"].items() if count}
+        windows_of = f"; {counted(source['windows'], 'window')}" if source["windows"] else ""
+        yield "source", f"{name}: {_listed(videos)}{windows_of}"
     if unscreened := summary["videos_without_presence"]:
         yield "presence", f"{counted(unscreened, 'video')} with no scores, taken as present"
     if unscored := summary["videos_without_confidence"]:
@@ -83,6 +87,9 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if unmoving := summary["videos_without_travel"]:
         why = "whose pelvis is fixed or follows the camera"
         yield "travel", f"none in {counted(unmoving, 'video')}, {why}"
+    if (left_out := summary["travel_left_out"])["videos"]:
+        text = f"{left_out['metres']:,.1f} m in {counted(left_out['videos'], 'video')} left out"
+        yield "travel", f"{text}; --method motion keeps it"
     if shards := dict(summary.get("shards", {})):
         yield "shards", f"{shards.pop('total'):,}: {_listed(shards)}"
     for job, tasks in summary.get("jobs", {}).items():
@@ -90,8 +97,16 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if frames["read"]:
         kept = "{read:,} read; {clean:,} clean at 30 fps, {filled:,} filled".format(**frames)
         yield "frames", kept + _dropped(frames)
+    if frames["mended"]:
+        yield "mended", f"frames: {_listed(frames['mended'])}"
     if summary["command"] != "clean":
         yield "windows", f"{windows['kept']:,} kept{_dropped(windows)}"
+    if 10 * (frames["motion_would_keep"] - frames["kept"]) > frames["motion_would_keep"] > 0:
+        text = "{kept:,} frames are in the tokens; --method motion would keep {motion_would_keep:,}"
+        yield "kept", text.format(**frames)
+    if (joints := summary["joint_frames"])["unseen"]:
+        share = joints["unseen"] / (joints["seen"] + joints["unseen"])
+        yield "unseen", f"{share:.1%} of the joints in the kept frames, which the tokens say"
     if reshaped := windows["made_canonical"]:
         yield "bones", f"{counted(reshaped, 'window')} given the canonical bone lengths"
     if unordered := windows["out_of_order"]:
@@ -108,6 +123,16 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
             "missed",
             f"{counted(missed, 'window')} over the tolerance; {summary['tolerance_advice']}",
         )
+    if degrees := summary["rotation_error_deg"]:
+        yield "turns", f"mean error of the rotations {degrees['mean']:.1f} degrees"
+    for key, what in (
+        ("over_tolerance_deg", "--tolerance-deg"),
+        ("over_finger_tolerance", "the fingers' tolerance"),
+    ):
+        if windows[key]:
+            yield "missed", f"{counted(windows[key], 'window')} over {what}"
+    if angles := summary["clipped_hinge_angles"]:
+        yield "clipped", f"{counted(angles, 'hinge angle')} beyond the joint's limits"
     if clipped := summary["clipped"]["coordinates"]:
         where = counted(summary["clipped"]["windows"], "window")
         reach = summary["clipped_beyond_m"]
@@ -127,6 +152,8 @@ def _dropped(stage: dict[str, Any]) -> str:
 
 def _failure(failure: dict[str, Any]) -> str:
     log = f"\n  log: {failure['log']}" if failure["log"] else ""
+    kept = "\n  its earlier records are kept" if failure["records_kept"] else ""
     return (
-        f"failed: {failure['input']}: {failure['error']}{log}\n  reproduce: {failure['reproduce']}"
+        f"failed: {failure['input']}: {failure['error']}{kept}{log}\n"
+        f"  reproduce: {failure['reproduce']}"
     )

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.cli.options import config_from, out_argument, overrides_from, settings_options
+from posetok.cli.options import config_from, executor_for, out_argument, settings_options
 from posetok.cli.printing import summary_lines
 
 if TYPE_CHECKING:
-    from posetok.run.audit.survey import Survey
-    from posetok.run.executor import Submitted
+    from posetok.run.launch import Submitted
+    from posetok.run.survey import Survey
 
 
 def _processing_command(name: str, help_text: str) -> click.Command:
@@ -26,7 +26,6 @@ def _processing_command(name: str, help_text: str) -> click.Command:
     )
     @click.option("--dry-run", is_flag=True, help="Print the plan and batch script; do nothing.")
     def command(overwrite: bool, prune: bool, dry_run: bool, **options: Any) -> None:
-        from posetok.executors.choose import executor_for
         from posetok.run import launch
         from posetok.run.stages import STAGES
 
@@ -51,16 +50,15 @@ tokenize = _processing_command("tokenize", "Turn windows into token records.")
 @click.option("--prune", is_flag=True, help="Remove the records of inputs that are missing.")
 def retry(out: Path, prune: bool, **options: Any) -> None:
     """Redo what failed, is missing or is damaged."""
-    from posetok.executors.choose import executor_for
     from posetok.run import launch
 
-    config = launch.retry_config(out, options["config"], overrides_from(options))
+    config = launch.retry_config(out, config_from(options))
     _finish(launch.retry(out, config, executor_for(config), prune))
 
 
 def _finish(result: "Survey | Submitted") -> None:
-    from posetok.run.audit.summary import summarize
-    from posetok.run.audit.survey import Survey
+    from posetok.run.summary import summarize
+    from posetok.run.survey import Survey
 
     if isinstance(result, Survey):
         click.echo("\n".join(summary_lines(summarize(result))))

@@ -10,8 +10,7 @@ from typing import Any
 
 import click
 
-from posetok.cli.executor_options import executor_options, mapper_for
-from posetok.cli.options import out_argument
+from posetok.cli.options import executor_options, mapper_for, out_argument
 from posetok.cli.printing import capped, readable_size, summary_lines
 from posetok.wording import counted
 
@@ -24,7 +23,7 @@ _RETRY_LEAVES = {"unaccounted", "unverified", "in_flight", "missing_state", "inc
 @_json_option
 def status(out: Path, as_json: bool) -> None:
     """Show a run's progress, yield and failures. Exits 1 until it is finished."""
-    from posetok.executors.status import status
+    from posetok.executors.queue import status
 
     report = status(out)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(summary_lines(report)))
@@ -38,7 +37,7 @@ def status(out: Path, as_json: bool) -> None:
 @_json_option
 def check(out: Path, deep: bool, as_json: bool, **where: Any) -> None:
     """Prove the output whole, or list what is wrong. Changes nothing."""
-    from posetok.run.audit.check import check
+    from posetok.run.audit import check
 
     audit = check(out, deep, mapper_for(out, **where))
     if as_json:
@@ -61,7 +60,7 @@ def check(out: Path, deep: bool, as_json: bool, **where: Any) -> None:
 @out_argument
 def cancel(out: Path) -> None:
     """Stop a run's SLURM jobs. Finished shards are kept."""
-    from posetok.executors.slurm.submissions import cancel
+    from posetok.executors.queue import cancel
 
     jobs = cancel(out).job_ids()
     click.echo(f"Cancelled job {jobs}" if jobs else "No job of this run is alive")

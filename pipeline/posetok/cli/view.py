@@ -33,7 +33,7 @@ def inspect(
 
     FILE holds tracks, clean frames, windows or tokens. Nothing is written unless asked for.
     """
-    from posetok.run.state.plan import load_plan
+    from posetok.run.state import load_plan
     from posetok.view.inspect import inspect_file
 
     if run and (options.get("config") or "source.preset" in overrides_from(options)):
@@ -59,9 +59,8 @@ def report(out: Path, output: Path | None, as_json: bool) -> None:
     """Write a page on the yield and quality of the run in OUT."""
     import json
 
-    from posetok.run.audit.survey import Survey
-    from posetok.run.state.files import state_path
-    from posetok.run.state.plan import load_plan
+    from posetok.run.state import load_plan, state_path
+    from posetok.run.survey import Survey
     from posetok.store.atomic import replacing
     from posetok.view.report import notices, preview, report_figures, report_page
 

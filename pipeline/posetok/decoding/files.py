@@ -24,8 +24,7 @@ from posetok.decoding.timeline import Decoding, motions
 from posetok.errors import DataError, UsageError
 from posetok.pose.geometry import turned
 from posetok.pose.track import Axis
-from posetok.run.worker.sinks import check_file_name
-from posetok.store.blocks import record_stem
+from posetok.store.blocks import check_file_name, record_stem
 from posetok.store.output import Output
 from posetok.wording import counted
 

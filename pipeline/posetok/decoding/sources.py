@@ -11,8 +11,7 @@ from typing import Any
 
 from posetok.codec.text import Source
 from posetok.errors import DataError
-from posetok.run.state.files import STATE_FOLDER
-from posetok.store.blocks import record_stem
+from posetok.store.blocks import STATE_FOLDER, record_stem
 from posetok.store.json_text import json_lines, parse_record
 from posetok.store.read import read_tokens, record_kind
 
@@ -120,8 +119,8 @@ def _folder_records(folder: Path, strict: bool) -> Iterator[Record]:
 
 
 def _check_run(folder: Path, strict: bool) -> None:
-    from posetok.run.audit.survey import Survey
-    from posetok.run.state.plan import load_plan
+    from posetok.run.state import load_plan
+    from posetok.run.survey import Survey
 
     if not (folder / STATE_FOLDER).is_dir():
         return

@@ -7,7 +7,7 @@ import numpy as np
 from posetok.errors import PosetokError
 from posetok.pose.geometry import Floats, rotated_planes
 from posetok.pose.track import Axis
-from posetok.run.state.files import STATE_FOLDER
+from posetok.store.blocks import STATE_FOLDER
 
 _STAGES = 3  # tokenize, window, clean
 
@@ -19,7 +19,7 @@ def stated_up(path: Path) -> Axis | None:
         out = next((each for each in (path, *path.parents) if (each / STATE_FOLDER).is_dir()), None)
         if out is None:
             break
-        from posetok.run.state.plan import load_plan
+        from posetok.run.state import load_plan
 
         try:
             plan = load_plan(out)

@@ -12,9 +12,9 @@ from posetok.export.publish import (
     require_outside_runs,
 )
 from posetok.export.token_run import TokenRun
-from posetok.run.worker.sinks import check_file_name
-from posetok.store.blocks import JSONL_SUFFIXES
-from posetok.store.read import read_tokens, token_line
+from posetok.store.blocks import JSONL_SUFFIXES, check_file_name
+from posetok.store.jsonl import token_line
+from posetok.store.read import read_tokens
 
 SUFFIX = JSONL_SUFFIXES["tokens"]
 

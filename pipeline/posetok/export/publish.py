@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from posetok.errors import PosetokError, UsageError
-from posetok.run.state.files import file_checksum, state_path
-from posetok.store.atomic import sync
+from posetok.run.state import state_path
+from posetok.store.atomic import file_checksum, sync
 
 SIDECAR_VERSION = 1
 

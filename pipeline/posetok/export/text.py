@@ -22,7 +22,7 @@ from posetok.export.publish import (
 )
 from posetok.export.token_run import TokenRun
 from posetok.export.tokenizer_ids import TokenizerIds
-from posetok.run.executor import Mapper
+from posetok.run.plan import Mapper
 
 log = logging.getLogger(__name__)
 

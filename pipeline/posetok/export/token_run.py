@@ -15,7 +15,7 @@ from posetok.body.body import H36M17
 from posetok.errors import PosetokError, UsageError
 from posetok.export.layout import Layout
 from posetok.pose.track import TrackId
-from posetok.run.audit.survey import finished_run
+from posetok.run.bridges import finished_run
 
 
 class TokenShard(NamedTuple):

@@ -21,7 +21,7 @@ from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.settings import SourceSettings
 from posetok.readers.text import parse_numbers, text_lines
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 
 _CHANNEL = re.compile(r"[xyz](?:position|rotation|scale)")
 _KEYWORDS = re.compile(

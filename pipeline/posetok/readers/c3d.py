@@ -18,7 +18,7 @@ from posetok.pose.track import Units
 from posetok.readers import limits
 from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.settings import SourceSettings, stated_rate
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 
 _BLOCK = 512
 _INTEL, _DEC, _MIPS = 84, 85, 86  # processors, which differ in how they store numbers

@@ -25,7 +25,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 

@@ -13,7 +13,7 @@ from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.gather import Rows, gather
 from posetok.readers.text import parse_numbers, text_lines
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 
 _FPS = 30
 _JOINTS = 25

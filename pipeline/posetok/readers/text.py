@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.pose.track import Units
 from posetok.readers import limits
-from posetok.store.damage import NOT_UTF8
+from posetok.store.blocks import NOT_UTF8
 from posetok.store.json_text import parse_json
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "nan", "nat"}

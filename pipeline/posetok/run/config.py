@@ -1,20 +1,154 @@
-"""All the settings of a run, and how presets, a file and flags combine into them."""
+"""All the settings of a run, and how a preset, a stored run, a file and flags combine into them."""
 
 import difflib
+import os
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
-from pydantic import Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+)
 
-from posetok.body.body import BODIES, Body
+from posetok.body.body import BODIES, Body, find_body
 from posetok.codec.registry import TokenSettings
 from posetok.errors import UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
-from posetok.readers.settings import PRESETS, SourceSettings
-from posetok.run.settings import InputSettings, OutputSettings, RunSettings, SlurmSettings
+from posetok.readers.settings import SourceSettings, matched_source, preset_keys
 from posetok.section import Section
+from posetok.tokenizer import Tokenizer
+
+Tables = dict[str, Any]
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("a line break or control character cannot go in a batch script")
+    return text
+
+
+# Stored settings must mean the same from any folder.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+SbatchValue = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+    AfterValidator(_one_line),
+]
+
+
+class InputSettings(Section):
+    dir: AbsolutePath | None = Field(None, description="folder of inputs")
+    file_list: AbsolutePath | None = Field(None, description="text file with an input on each line")
+    files: tuple[AbsolutePath, ...] = Field((), description="inputs, as when named as arguments")
+    pattern: str = Field("*", description="take only the folder's files whose path matches this")
+    exclude: tuple[str, ...] = Field(
+        (), description="leave out the files and videos whose path or id matches one of these"
+    )
+    recursive: bool | None = Field(
+        None,
+        description="look in subfolders; on, but for `tokenize` only in posetok's own output",
+    )
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _one_or_many(cls, patterns: object) -> object:
+        return (patterns,) if isinstance(patterns, str) else patterns
+
+    def excludes(self, *names: str) -> bool:
+        return any(matches(name, pattern) for pattern in self.exclude for name in names)
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A name matches itself, even with brackets in it, and a folder matches all that it holds."""
+    pattern = pattern.removeprefix("./")
+    if name.startswith("/") != pattern.startswith("/"):
+        return False
+    is_inside = name.startswith(f"{pattern.removesuffix('/')}/")
+    return name == pattern or is_inside or fnmatchcase(name, pattern)
+
+
+class OutputSettings(Section):
+    dir: AbsolutePath | None = Field(None, description="folder for the output and the run's state")
+    format: Literal["jsonl", "parquet"] = Field(
+        "jsonl", description="jsonl is a file per video, parquet a file per shard"
+    )
+    shard_mb: float | None = Field(
+        None, gt=0, description="MiB of input in a shard; 32, or up to 1024 for Parquet"
+    )
+
+
+class RunSettings(Section):
+    executor: Literal["local", "slurm"] = Field("local", description="where shards run")
+    workers: int | None = Field(
+        None, ge=1, le=4096, description="worker processes; one per CPU that the process may use"
+    )
+    wait: bool = Field(False, description="with slurm, stay until the run ends")
+    array_share: bool = Field(
+        True, description="inside a SLURM array task, process only that task's share of the inputs"
+    )
+    error_sample: int = Field(
+        13, ge=1, description="with curvature, measure the error of one window in this many"
+    )
+
+
+class SlurmSettings(Section):
+    partition: SbatchValue | None = Field(None, description="partition")
+    account: SbatchValue | None = Field(None, description="account")
+    qos: SbatchValue | None = Field(None, description="quality of service")
+    time: int = Field(60, ge=1, description='limit per task: minutes, or as sbatch, "1-12:00:00"')
+    cpus_per_task: int = Field(4, ge=1, description="CPUs, and so workers, of a task")
+    mem: SbatchValue | None = Field(None, description='memory of a task, "8G"; 1 GB per CPU')
+    tasks: int | None = Field(
+        None, ge=1, description="tasks in the array; enough for a shard per CPU, at most 64"
+    )
+    throttle: int | None = Field(None, ge=1, description="most tasks running at once")
+    setup: tuple[str, ...] = Field((), description="shell lines to run first, like `module load`")
+    sbatch: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], bool | SbatchValue] = Field(
+        {}, description='more sbatch options: {constraint = "zen4", exclusive = true}'
+    )
+    srun: bool = Field(True, description="start the task through srun")
+    log_dir: AbsolutePath | None = Field(None, description="folder for logs; in the run's state")
+    max_requeues: int = Field(10, ge=0, description="times a task may requeue at its time limit")
+    max_resubmits: int = Field(2, ge=0, description="times that --wait resubmits lost shards")
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _minutes(cls, time: object) -> object:
+        match = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time))
+        if not match:
+            return time
+        days, parts = match[1], [int(part) for part in match[2].split(":")]
+        # As sbatch reads it: the first number is minutes, unless there are days or three numbers.
+        scales = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+        seconds = int(days or 0) * 86400 + sum(map(int.__mul__, parts, scales))
+        return -(-seconds // 60)
+
+
+class Source(NamedTuple):
+    """How some of a run's inputs are read."""
+
+    settings: SourceSettings
+    table: Tables  # its [[sources]] table; empty for the inputs that none matches
+
+    @property
+    def name(self) -> str | None:
+        return self.table.get("name") or self.table.get("pattern") or self.settings.preset
+
+    @property
+    def side_paths(self) -> dict[str, Path]:
+        """The settings that name a side file or a folder of them."""
+        return {key: value for key, value in self.settings if isinstance(value, Path)}
 
 
 class Config(Section):
@@ -26,36 +160,99 @@ class Config(Section):
     tokens: TokenSettings = Field(default_factory=TokenSettings)
     run: RunSettings = Field(default_factory=RunSettings)
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
+    sources: tuple[Tables, ...] = ()
+    body_table: Tables | None = None  # a run's own copy of the file that `tokens.body` names
+    _said: Tables = PrivateAttr({})
+
+    @field_validator("sources")
+    @classmethod
+    def _check_sources(cls, tables: tuple[Tables, ...]) -> tuple[Tables, ...]:
+        checked = []
+        for number, table in enumerate(tables, 1):
+            labels = {key: table[key] for key in ("pattern", "name") if key in table}
+            if not labels.get("pattern") or {type(label) for label in labels.values()} != {str}:
+                raise ValueError(f'table {number} needs a pattern in quotes: pattern = "mocap/*"')
+            keys = {key: value for key, value in table.items() if key not in labels}
+            try:
+                own = _with_absolute_paths(SourceSettings.model_validate(keys))
+            except ValidationError as error:
+                problem = error.errors()[0]
+                cause = _explain({**problem, "loc": ("source", *problem["loc"])})
+                raise ValueError(f"the table for {labels['pattern']!r}: {cause}") from None
+            checked.append(labels | own.model_dump(mode="json", include=set(keys)))
+        return tuple(checked)
+
+    @field_validator("source")
+    @classmethod
+    def _anchor_side_files(cls, source: SourceSettings) -> SourceSettings:
+        return _with_absolute_paths(source)
 
     @property
+    def said(self) -> Tables:
+        """What the file and the flags gave, without any preset or default."""
+        return self._said
+
+    @cached_property
     def body(self) -> Body:
-        return BODIES[self.tokens.body]
+        return Body.from_table(self.body_table) if self.body_table else find_body(self.tokens.body)
 
-    @property
-    def cleaning(self) -> CleanSettings:
-        """The [clean] table, with `travel` decided."""
-        travel = self.writes_travel if self.clean.travel is None else self.clean.travel
-        return self.clean.model_copy(update={"travel": travel})
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.of(self.tokens, self.window, self.clean, self.body)
 
-    @property
-    def writes_travel(self) -> bool:
-        return self.tokens.chosen.grammar.continues
+    @cached_property
+    def all_sources(self) -> list[Source]:
+        """In the order in which they are tried. The last is `[source]`, which takes the rest."""
+        sources = []
+        for table in self.sources:
+            keys = {key: value for key, value in table.items() if key not in ("pattern", "name")}
+            sources.append(Source(matched_source(self.source, keys), table))
+        return [*sources, Source(self.source, {})]
 
-    @property
-    def side_paths(self) -> dict[str, Path]:
-        """The [source] settings that name a side file or a folder of them."""
-        return {key: value for key, value in self.source if isinstance(value, Path)}
+    def source_for(self, *names: str) -> Source:
+        """Of a file with these names: its path inside the input folder, and its whole path."""
+        for source in self.all_sources[:-1]:
+            if any(matches(name, source.table["pattern"]) for name in names):
+                return source
+        return self.all_sources[-1]
 
     def changed(self, overrides: Mapping[str, object]) -> "Config":
         """A copy with these `table.key` settings replaced."""
-        return _validated(_merged(self.model_dump(), _nested(overrides)))
+        config = _validated(_merged(self.model_dump(), _nested(overrides)))
+        config._said = self.said
+        return config
+
+    def inheriting(self, stored: Tables) -> "Config":
+        """These settings, with whatever they leave unsaid taken from the stored ones."""
+        tables = _merged(stored, self.said)
+        said_patterns = [table["pattern"] for table in self.sources]
+        earlier = (t for t in stored.get("sources", ()) if t["pattern"] not in said_patterns)
+        tables["sources"] = [*self.sources, *earlier]
+        body = self.said.get("tokens", {}).get("body")
+        stored_name = os.path.basename(stored.get("tokens", {}).get("body", ""))
+        if body and (os.path.basename(body) != stored_name or os.path.exists(body)):
+            tables["body_table"] = None
+        config = _with_preset(tables)
+        config._said = self.said
+        return config
+
+    def self_contained(self) -> "Config":
+        """With the method's defaults and the body's table written in, as a run stores them."""
+        filled = {f"tokens.{key}": value for key, value in self.tokens.in_effect().items()}
+        table = None if self.tokens.body in BODIES else self.body.table()
+        return self.changed({**filled, "body_table": table})
 
 
 SETTINGS = {
     f"{name}.{key}": field
     for name, table in Config.__annotations__.items()
-    for key, field in table.model_fields.items()
+    for key, field in getattr(table, "model_fields", {}).items()
 }
+
+
+def _with_absolute_paths(source: SourceSettings) -> SourceSettings:
+    paths = {key: path.expanduser().absolute() for key, path in source if isinstance(path, Path)}
+    return source.model_copy(update=paths)
 
 
 def load_config(file: Path | None, overrides: Mapping[str, object]) -> Config:
@@ -64,10 +261,26 @@ def load_config(file: Path | None, overrides: Mapping[str, object]) -> Config:
     ways_in = ("dir", "file_list", "files")
     if any(f"input.{way}" in overrides for way in ways_in) and type(written.get("input")) is dict:
         written["input"] = {key: v for key, v in written["input"].items() if key not in ways_in}
-    tables = _merged(written, _nested(overrides))
+    said = _merged(written, _nested(overrides))
+    config = _with_preset(said, file)
+    config._said = said
+    return config
+
+
+def _with_preset(tables: Tables, file: Path | None = None) -> Config:
     source = tables.get("source")
-    preset = PRESETS.get(str(source.get("preset")), {}) if isinstance(source, dict) else {}
-    return _validated(_merged(preset, tables), file)
+    preset = preset_keys(str(source.get("preset"))) if isinstance(source, dict) else {}
+    return _validated(_merged({"source": preset}, tables), file)
+
+
+def dotted(tables: Tables) -> Iterable[tuple[str, Any]]:
+    """Each setting as `table.key`, with its value."""
+    return (
+        (f"{name}.{key}", value)
+        for name, table in tables.items()
+        if isinstance(table, dict)
+        for key, value in table.items()
+    )
 
 
 def parse_assignment(text: str) -> tuple[str, object]:

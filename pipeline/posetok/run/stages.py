@@ -1,24 +1,22 @@
 """The processing commands as a table: what each reads, does, writes and depends on."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from posetok.pose.cleaning import clean_track
-from posetok.pose.track import Frames, Tally, Track, Windows
-from posetok.pose.windows import cut_windows
+from posetok.errors import DataError
+from posetok.pose.track import Frames, Tally, Track, TrackId, Windows
+from posetok.pose.windows import stage_frames, stage_windows
 from posetok.readers.read import read_tracks
-from posetok.readers.registry import reader_for, track_suffix
-from posetok.run.config import Config
-from posetok.run.worker.tokenizing import prepared_windows
+from posetok.readers.settings import SourceSettings
+from posetok.run.config import Config, dotted
 from posetok.store.blocks import Kind
 from posetok.store.read import read_frames, read_windows
 
-Step = Callable[[Iterable[Any], Config, Tally], Iterator[Any]]
+Item = Track | Frames | Windows
+# Every setting that decides the output, by table.
+Recipe = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,8 @@ class Stage:
     reads: Kind | Literal["tracks"]
     writes: Kind
     settings: tuple[str, ...]  # the tables, or single `table.key`s, that decide its output
-    steps: tuple[Step, ...] = field(compare=False)
-    travel_settings: tuple[str, ...] = ()  # those that count too if the grammar writes travel
+    # From what it reads to its frames or windows, short of encoding and writing them.
+    apply: Callable[[Iterable[Any], Config, Tally], Iterator[Any]] = field(compare=False)
 
     def __str__(self) -> str:
         return self.name
@@ -40,40 +38,74 @@ class Stage:
         config: Config,
         tally: Tally,
         rows: tuple[int, int] | None = None,
-    ) -> Iterator[Track | Frames | Windows]:
-        span = range(*rows) if rows else None
+        source: SourceSettings | None = None,
+        wanted: Callable[[TrackId], bool] = lambda track: True,
+        failed: Callable[[TrackId, DataError], None] | None = None,
+    ) -> Iterator[Item]:
+        """`failed` hears of a bad clip in a file of many, whose other clips are still read."""
+        span, body = range(*rows) if rows else None, config.body
         if self.reads == "tracks":
-            return read_tracks(path, video_id, config.source, tally, config.body, rows=span)
+            relative = str(Path(video_id).parent / path.name)
+            source = source or config.source_for(relative, str(path)).settings
+            rotations = self.writes != "tokens" or config.tokenizer.grammar.continues
+            options: dict[str, Any] = {"rotations": rotations, "failed": failed, "wanted": wanted}
+            return read_tracks(path, video_id, source, tally, body, span, **options)
+        blocks: Iterator[Frames | Windows]
         if self.reads == "frames":
-            return read_frames(path, video_id, config.body, rows=span)
-        return read_windows(path, video_id, config.window, tally, config.body, rows=span)
+            blocks = read_frames(path, video_id, body, span)
+        else:
+            blocks = read_windows(path, video_id, config.window, tally, body, span)
+        return (block for block in blocks if wanted(TrackId(block.video_id)))
 
-    def reader_version(self, path: str) -> int:
-        is_track = self.reads == "tracks" and track_suffix(name := os.path.basename(path))
-        return reader_for(name).version if is_track else 1
+    def recipe(self, config: Config) -> Recipe:
+        """What side files and [[sources]] say of an input is in that input's receipt instead."""
+        apart = {"fps_json", "presence_dir", "confidence_dir", "require_presence"}
+        tables = {
+            "source": config.source.model_dump(mode="json", exclude=apart),
+            "clean": config.clean.model_dump(mode="json"),
+            "window": config.window.model_dump(mode="json"),
+            "tokens": config.tokens.in_effect() | {"body": _body_label(config)},
+        }
+        wanted = self.settings
+        if self.writes == "tokens" and config.tokenizer.grammar.continues:
+            wanted += ("source.up", "source.travel", "clean.travel")
+        recipe: Recipe = {"stage": self.name, "format": config.output.format}
+        for setting, value in dotted(tables):
+            table, _, key = setting.partition(".")
+            if table in wanted or setting in wanted:
+                recipe.setdefault(table, {})[key] = value
+        return recipe
 
-    def apply(self, items: Iterable[Any], config: Config, tally: Tally) -> Iterator[Any]:
-        """From what it reads to its Frames or Windows, short of encoding and writing them."""
-        for step in self.steps:
-            items = step(items, config, tally)
-        return iter(items)
+
+def _body_label(config: Config) -> str:
+    body = config.body
+    return body.name if body.is_built_in else f"{body.name} ({body.digest})"
 
 
-def _cleaned(
-    tracks: Iterable[Track], config: Config, tally: Tally, with_source: bool = False
-) -> Iterator[Frames]:
-    for track in tracks:
-        yield from clean_track(track, config.cleaning, tally, with_source=with_source)
-        del track  # before the next one is loaded
+def differences(stored: Recipe, asked: Recipe) -> list[str]:
+    if stored["stage"] != asked["stage"]:
+        return [f"command: {stored['stage']} -> {asked['stage']}"]
+    old, new = ({"output.format": each["format"], **dict(dotted(each))} for each in (stored, asked))
+    changed = (key for key in old | new if old.get(key) != new.get(key))
+    return [f"{key}: {old.get(key, 'unused')} -> {new.get(key, 'unused')}" for key in changed]
+
+
+def _cleaned(tracks: Iterable[Track], config: Config, tally: Tally) -> Iterator[Frames]:
+    return stage_frames(tracks, config.clean, tally)
 
 
 def _windowed(frames: Iterable[Frames], config: Config, tally: Tally) -> Iterator[Windows]:
-    for _, blocks in groupby(frames, lambda block: block.video_id):
-        yield from cut_windows(blocks, config.window, tally)
+    return _counted(stage_windows(frames, config.body, config.window, tally), tally)
 
 
-def _counted(windows: Iterable[Windows], config: Config, tally: Tally) -> Iterator[Windows]:
-    for batch in windows:
+def _prepared(items: Iterable[Item], config: Config, tally: Tally) -> Iterator[Windows]:
+    source, tokenizer = config.source, config.tokenizer
+    windows = tokenizer.windows(items, tally, source.up or "+y", source.travel)
+    return _counted(tokenizer.encoder().prepared(windows), tally)
+
+
+def _counted(batches: Iterable[Windows], tally: Tally) -> Iterator[Windows]:
+    for batch in batches:
         tally.counts["windows.kept"] += len(batch.poses)
         yield batch
 
@@ -81,27 +113,11 @@ def _counted(windows: Iterable[Windows], config: Config, tally: Tally) -> Iterat
 STAGES = {
     stage.name: stage
     for stage in (
+        Stage("run", "tracks", "tokens", ("source", "clean", "window", "tokens"), _prepared),
+        Stage("clean", "tracks", "frames", ("source", "clean", "tokens.body"), _cleaned),
+        Stage("window", "frames", "windows", ("window", "tokens.body"), _windowed),
         Stage(
-            "run",
-            "tracks",
-            "tokens",
-            ("source", "clean", "window", "tokens"),
-            (
-                partial(_cleaned, with_source=True),
-                _windowed,
-                partial(prepared_windows, stored=False),
-                _counted,
-            ),
-        ),
-        Stage("clean", "tracks", "frames", ("source", "clean", "tokens.body"), (_cleaned,)),
-        Stage("window", "frames", "windows", ("window", "tokens.body"), (_windowed, _counted)),
-        Stage(
-            "tokenize",
-            "windows",
-            "tokens",
-            ("window.frames", "window.stride", "tokens"),
-            (partial(prepared_windows, stored=True), _counted),
-            travel_settings=("source.up", "source.travel", "clean.travel"),
+            "tokenize", "windows", "tokens", ("window.frames", "window.stride", "tokens"), _prepared
         ),
     )
 }

@@ -2,12 +2,15 @@
 
 import errno
 import os
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
+
+import xxhash
 
 Result = TypeVar("Result")
 
@@ -57,3 +60,13 @@ def refresh(folder: Path) -> None:
     for each in (folder.parent, folder):  # The folder itself may be one of those names.
         with suppress(OSError):
             os.scandir(each).close()
+
+
+def file_checksum(path: str | Path, start: int = 0, end: int = sys.maxsize) -> str:
+    checksum = xxhash.xxh3_64()
+    with open(path, "rb", buffering=0) as file:
+        left = end - (start and file.seek(start))
+        while chunk := file.read(min(left, 2**18)):
+            checksum.update(chunk)
+            left -= len(chunk)
+    return checksum.hexdigest()

@@ -9,7 +9,7 @@ from typing import Any
 import pydantic_core
 
 from posetok.errors import DataError
-from posetok.store.damage import NOT_UTF8, damaged
+from posetok.store.blocks import NOT_UTF8, damaged
 
 MAX_LINE_BYTES = 16 << 20
 CODECS = {".gz": "gzip", ".zst": "zstd"}

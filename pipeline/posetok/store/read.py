@@ -11,12 +11,8 @@ from posetok.body.body import H36M17, Body
 from posetok.errors import DataError
 from posetok.pose.settings import WindowSettings
 from posetok.pose.track import Frames, Tally, Windows
-from posetok.store import jsonl_reader
-from posetok.store.blocks import Kind, record_stem
-from posetok.store.jsonl_writer import token_line
-from posetok.store.window_sieve import WindowSieve
-
-__all__ = ["read_frames", "read_tokens", "read_windows", "record_kind", "token_line"]
+from posetok.store import jsonl
+from posetok.store.blocks import Kind, WindowSieve, record_stem
 
 
 def read_frames(
@@ -28,7 +24,7 @@ def read_frames(
     """
     last_frames: dict[str, int] = {}
     current = None
-    for block in _reader(path).read_frames(path, video_id, body, *_piece(rows)):
+    for block in _reader(path).frame_blocks(path, video_id, body, *_piece(rows)):
         apart = block.video_id != current and block.video_id in last_frames
         steps = np.diff(block.frame_ids, prepend=last_frames.get(block.video_id, -1))
         if apart or (steps <= 0).any():
@@ -53,12 +49,13 @@ def read_windows(
 ) -> Iterator[Windows]:
     """Batches of the usable windows. A Parquet file's own `video_id` column wins."""
     sieve = WindowSieve(settings, body, tally)
-    yield from _reader(path).read_windows(path, video_id, sieve, *_piece(rows))
+    for block in _reader(path).window_blocks(path, video_id, sieve, *_piece(rows)):
+        yield from sieve.sift(block)
     sieve.finish()
 
 
 def read_tokens(path: Path) -> Iterator[list[dict[str, Any]]]:
-    yield from _reader(path).read_tokens(path)
+    yield from _reader(path).token_batches(path)
 
 
 def record_kind(path: Path) -> Kind | None:
@@ -88,7 +85,7 @@ def _piece(rows: range | None) -> list[range]:
 
 def _reader(path: Path) -> ModuleType:
     if path.suffix != ".parquet":
-        return jsonl_reader
-    from posetok.store import parquet_reader
+        return jsonl
+    from posetok.store import parquet
 
-    return parquet_reader
+    return parquet

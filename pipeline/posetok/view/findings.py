@@ -23,9 +23,9 @@ from posetok.pose.screening import REASONS, screen
 from posetok.pose.track import Axis, Frames, Tally, Track, Windows
 from posetok.pose.windows import cut_windows, window_starts
 from posetok.readers.read import read_tracks, track_stem
+from posetok.run.bridges import prepared_windows
 from posetok.run.config import Config
-from posetok.run.state.quality import ErrorMeter
-from posetok.run.worker.tokenizing import prepared_windows
+from posetok.run.quality import ErrorMeter
 from posetok.store.blocks import Kind, record_stem
 from posetok.store.read import read_frames, read_tokens, read_windows
 

@@ -10,13 +10,12 @@ from posetok.decoding.pictures import animate
 from posetok.errors import DataError, UsageError
 from posetok.readers.read import require_declarations
 from posetok.readers.suggest import describe, explain
+from posetok.run.bridges import check_token_settings
 from posetok.run.config import Config
-from posetok.run.defaults import complete
+from posetok.run.launch import complete
+from posetok.run.plan import Plan
 from posetok.run.stages import STAGES
-from posetok.run.state.plan import Plan
-from posetok.run.worker.sinks import check_file_name
-from posetok.run.worker.tokenizing import check_token_settings
-from posetok.store.blocks import JSONL_SUFFIXES, Kind
+from posetok.store.blocks import JSONL_SUFFIXES, Kind, check_file_name
 from posetok.store.read import record_kind
 from posetok.view.findings import (
     CLEAN_FRAMES,

@@ -17,11 +17,10 @@ from posetok.decoding.upright import stated_up, upright
 from posetok.errors import PosetokError
 from posetok.pose.geometry import Floats
 from posetok.pose.track import Tally
-from posetok.run.audit.advice import under
-from posetok.run.audit.summary import summarize
-from posetok.run.audit.survey import Survey
-from posetok.run.state.plan import PlannedInput
-from posetok.run.state.quality import ErrorMeter, Standout, WorstWindow
+from posetok.run.plan import PlannedInput
+from posetok.run.quality import ErrorMeter, Standout, WorstWindow
+from posetok.run.summary import summarize, under
+from posetok.run.survey import Survey
 from posetok.store.read import read_tokens
 
 

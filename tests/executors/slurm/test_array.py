@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from posetok.executors.slurm.array import Array, ArrayTask
-from posetok.run.settings import SlurmSettings
+from posetok.executors.array import Array, ArrayTask
+from posetok.run.config import SlurmSettings
 
 
 @pytest.mark.parametrize("tasks", [1, 3])

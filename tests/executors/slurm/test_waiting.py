@@ -2,19 +2,16 @@
 
 import errno
 import os
+import re
 from types import SimpleNamespace
 
 import pytest
 
-from posetok.executors import local
-from posetok.executors.slurm import submit, waiting, watching
-from posetok.executors.slurm.array import ENDED
-from posetok.executors.slurm.scheduler import LiveTask
-from posetok.executors.slurm.submissions import ACCEPTED, RECORD, Queue, Submission
-from posetok.run.job import Job
-from posetok.run.state.files import publish_numbered, seal, state_path
-from posetok.run.state.plan import load_plan
-from posetok.run.state.receipts import receipt_path
+from posetok.executors import array, local, slurm
+from posetok.executors.array import ENDED
+from posetok.executors.queue import ACCEPTED, RECORD, LiveTask, Queue, Submission
+from posetok.run.plan import Job
+from posetok.run.state import load_plan, publish_numbered, receipt_path, seal, state_path
 from posetok.store import atomic
 from support import posetok, write_windows
 
@@ -26,14 +23,14 @@ def clock(monkeypatch):
         clock.tick()
 
     clock = SimpleNamespace(now=0, sleep=sleep, monotonic=lambda: clock.now, tick=lambda: None)
-    monkeypatch.setattr(watching, "time", clock)
+    monkeypatch.setattr(array, "time", clock)
     monkeypatch.setattr(atomic, "time", clock)
     return clock
 
 
 def wait_on(clock, *reasons, seconds=3600):
     tasks = [LiveTask("name", i, f"7_{i}", "PENDING", why, "") for i, why in enumerate(reasons)]
-    watching.follow(lambda: tasks if clock.now < seconds else [], lambda: 0, 1)
+    array.follow(lambda: tasks if clock.now < seconds else [], lambda: 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -45,13 +42,15 @@ def wait_on(clock, *reasons, seconds=3600):
         "AssocMaxCpuPerJobLimit",
         "QOSMinGRES",
         "QOSNotAllowed",
+        "Job's QOS not permitted to use this partition (gpu allows normal not high)",
+        "Job's_account_not_permitted_to_use_this_partition_(gpu_allows_a_not_b)",
         "PartitionTimeLimit",
         "DependencyNeverSatisfied",
         "launch failed requeued held",
     ],
 )
 def test_a_reason_that_never_clears_ends_the_wait(clock, reason):
-    with pytest.raises(watching.StuckError, match=rf"job 7 cannot start \({reason}\)"):
+    with pytest.raises(array.StuckError, match=re.escape(f"job 7 cannot start ({reason})")):
         wait_on(clock, reason)
     assert clock.now < 5
 
@@ -71,11 +70,11 @@ def test_tasks_that_can_start_are_waited_for_beside_one_that_cannot(clock):
 
 
 def test_an_invalid_account_counts_only_if_it_lasts_and_accounts_are_enforced(clock, monkeypatch):
-    monkeypatch.setattr(watching, "enforces_accounts", lambda _: False)
+    monkeypatch.setattr(array, "enforces_accounts", lambda _: False)
     wait_on(clock, "InvalidAccount")
-    monkeypatch.setattr(watching, "enforces_accounts", lambda _: True)
+    monkeypatch.setattr(array, "enforces_accounts", lambda _: True)
     wait_on(clock, "InvalidAccount", seconds=clock.now + 600)
-    with pytest.raises(watching.StuckError, match=r"slurm\.account"):
+    with pytest.raises(array.StuckError, match=r"slurm\.account"):
         wait_on(clock, "InvalidAccount", seconds=clock.now + 3600)
 
 
@@ -94,8 +93,8 @@ def wait_with_a_hidden_file(out, hidden, seconds, task_log, clock, monkeypatch):
     away, resubmitted = hidden.rename(out.parent / "away"), []
     clock.tick = lambda: clock.now >= seconds and away.exists() and away.rename(hidden)
     monkeypatch.setattr(Queue, "look", lambda _: Queue([], []))
-    monkeypatch.setattr(submit, "submit", lambda *_: resubmitted.append(clock.now))
-    return waiting.wait_for(out, load_plan(out)), resubmitted
+    monkeypatch.setattr(slurm, "submit", lambda *_: resubmitted.append(clock.now))
+    return slurm.wait_for(out, load_plan(out)), resubmitted
 
 
 @pytest.mark.parametrize("name", [".posetok/receipts/00000.json", "v00_tokens.jsonl"])

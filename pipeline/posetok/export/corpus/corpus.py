@@ -16,7 +16,7 @@ from posetok.export.corpus.template import Template
 from posetok.export.publish import Figures, ValidationFailed
 from posetok.export.token_run import TokenRun
 from posetok.readers.captions import Caption, own_captions, read_captions
-from posetok.run.executor import Mapper
+from posetok.run.plan import Mapper
 from posetok.store.atomic import refresh
 from posetok.wording import counted
 

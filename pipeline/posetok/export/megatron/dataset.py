@@ -19,7 +19,7 @@ from posetok.export.megatron.tag_table import TagTable
 from posetok.export.publish import Figures, Published, ValidationFailed, publish
 from posetok.export.token_run import TokenRun
 from posetok.export.tokenizer_ids import TokenizerIds
-from posetok.run.executor import Mapper
+from posetok.run.plan import Mapper
 
 _BATCH_CHARS = 1 << 23  # Arrow hashes the vocabulary anew for each batch
 _SAMPLES = 100

@@ -18,7 +18,7 @@ from posetok.readers import limits
 from posetok.readers.tables.columns import COLUMNS, marks_frames
 from posetok.readers.tables.table import Stated, Table
 from posetok.readers.text import is_missing, is_text, simple_name, text_lines
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 
 HEADER_WITHIN_LINES = 50
 INDEX = "Unnamed: 0"  # pandas saves its index first, without a name, and reads it back as this

@@ -19,7 +19,7 @@ from posetok.readers.tables.columns import COLUMNS, marks_frames
 from posetok.readers.tables.rows import describe_table, table_clips
 from posetok.readers.tables.table import Table
 from posetok.readers.text import read_json, simple_name
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 from posetok.store.json_text import CODECS, line_batches, parse_json
 
 _BATCH_ROWS = 1024

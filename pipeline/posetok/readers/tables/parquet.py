@@ -14,7 +14,7 @@ from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.columns import column_choices
 from posetok.readers.tables.rows import describe_table, table_clips
 from posetok.readers.tables.table import Table
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 from posetok.store.parquet import checked_rows, open_parquet, overlap, row_batches, row_groups
 
 

@@ -42,7 +42,7 @@ from posetok.readers.tables.points import (
 )
 from posetok.readers.tables.table import Names, Table
 from posetok.readers.text import simple_name
-from posetok.store.own_text import unused_text_notes
+from posetok.store.blocks import unused_text_notes
 
 _POSE_NAME = re.compile("joint|keypoint|landmark|pose|position", re.IGNORECASE)
 _HAND_COLUMN = re.compile("(?:hand(l|r)(?:eft|ight)|(l|r)(?:eft|ight)?hand)(?!pose|rot).*")

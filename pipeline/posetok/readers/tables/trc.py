@@ -27,7 +27,7 @@ from posetok.readers.tables.gather import narrowed
 from posetok.readers.tables.points import subjects
 from posetok.readers.tables.table import Stated
 from posetok.readers.text import length_unit, simple_name
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 
 _FRAME_AND_TIME = re.compile(r'[\s"]*frame\W*?[\s"]+time(?: ?\(s\))?(?=[\s"]|$)', re.IGNORECASE)
 _SPACES_BETWEEN = re.compile(r"(?<=\S) +(?=\S)")

@@ -1,1 +1,0 @@
-"""Runs shards on SLURM. Nothing else imports submitit."""

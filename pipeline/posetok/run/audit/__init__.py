@@ -1,1 +1,0 @@
-"""Tells what is whole, for `status`, `check` and the closing summary."""

@@ -1,0 +1,221 @@
+"""The one way that output gets into place. It may be cut short at any line."""
+
+import os
+from collections import ChainMap, Counter
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import xxhash
+from msgspec.structs import replace
+
+from posetok.errors import DataError, PosetokError
+from posetok.pose.track import Frames
+from posetok.run.dependencies import is_same_file
+from posetok.run.plan import Job, Output, Receipt, Shard, digest
+from posetok.run.state import (
+    DRAFT,
+    attempt_folders,
+    claimed_outputs,
+    discard_attempts,
+    load_plan,
+    newest_generation,
+    read_receipt,
+    receipt_path,
+    remove_outputs,
+    seal,
+    shards_with_state,
+    withdraw,
+    withdrawn_path,
+)
+from posetok.store.atomic import file_checksum, sync
+from posetok.store.blocks import Block, part_name
+from posetok.store.jsonl import block_lines
+
+# Each temporary file, and what it is to become.
+Staged = dict[str, Output]
+_SYNC_THREADS = 16
+
+
+class JsonlSink:
+    """Writes a temporary file for each video, in the attempt's folder."""
+
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._folder, self._out, self._suffix = folder, job.out, job.suffix
+        self._is_folder: dict[str, bool] = {}  # of each name that the output is going to have
+        self._files: dict[str, tuple[str, xxhash.xxh3_64]] = {}
+        self._records: Counter[str] = Counter()
+
+    def reserve(self, video_id: str) -> None:
+        """Refuse an id whose file would have a folder's name, or whose folder a file's."""
+        wanted = ChainMap({}, self._is_folder)
+        name, as_folder = video_id + self._suffix, False
+        while name and wanted.get(name) is not as_folder:
+            path = f"{self._out}/{name}"
+            if name in wanted or (os.path.lexists(path) and os.path.isdir(path) != as_folder):
+                need, has = ("folder", "file") if as_folder else ("file", "folder")
+                raise DataError(
+                    f"the video id {video_id!r} needs the {need} {path}, which is the name "
+                    f"of a {has}. Rename one of them"
+                )
+            wanted[name] = as_folder
+            name, as_folder = os.path.dirname(name), True
+        self._is_folder |= wanted.maps[0]
+
+    def write(self, block: Block) -> None:
+        lines = block_lines(block, is_first=block.video_id not in self._files)
+        count = len(block.frame_ids if isinstance(block, Frames) else block.window_ids)
+        self._append(block.video_id, lines, count)
+
+    def keep(self, videos: Collection[str]) -> set[str]:
+        """Carry over these videos' earlier records. Returns those that have any."""
+        for video in videos:
+            with (
+                suppress(OSError, ValueError),
+                open(f"{self._out}/{video}{self._suffix}", "rb") as file,
+            ):
+                while chunk := file.read(2**20):
+                    self._append(video, chunk, chunk.count(b"\n"))
+        return self._files.keys() & videos
+
+    def _append(self, video_id: str, lines: bytes, count: int) -> None:
+        if video_id not in self._files:
+            self._files[video_id] = f"{self._folder}/{len(self._files)}.tmp", xxhash.xxh3_64()
+        path, checksum = self._files[video_id]
+        with open(path, "ab") as file:
+            file.write(lines)
+        checksum.update(lines)
+        self._records[video_id] += count
+
+    def close(self) -> Staged:
+        return {
+            path: _output(path, video + self._suffix, checksum.hexdigest(), self._records[video])
+            for video, (path, checksum) in sorted(self._files.items())
+        }
+
+
+class ParquetSink:
+    """Writes one temporary file for the shard."""
+
+    def __init__(self, job: Job, folder: Path, index: int) -> None:
+        from posetok.store.parquet import ParquetWriter
+
+        self._path, self._target = folder / "part.tmp", job.out / part_name(index)
+        self._writer = ParquetWriter(self._path)
+
+    def reserve(self, video_id: str) -> None:
+        """A part's name does not depend on it."""
+
+    def write(self, block: Block) -> None:
+        self._writer.write(block)
+
+    def keep(self, videos: Collection[str]) -> set[str]:
+        if videos and self._target.is_file():
+            with suppress(DataError):  # A damaged part has nothing left to keep.
+                return self._writer.copy(self._target, videos)
+        return set()
+
+    def close(self) -> Staged:
+        self._writer.close()
+        if not self._writer.rows:
+            return {}
+        path = str(self._path)
+        return {path: _output(path, self._target.name, file_checksum(path), self._writer.rows)}
+
+
+def _output(path: str, name: str, checksum: str, records: int) -> Output:
+    stat = os.stat(path)
+    return Output(name, stat.st_size, stat.st_mtime_ns, checksum, records)
+
+
+def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Receipt) -> None:
+    out = job.out
+    # The draft is on disk before any rename, so the next attempt can find whatever this one placed.
+    (attempt / DRAFT).write_bytes(seal(receipt))
+    _sync_all([*staged, str(attempt / DRAFT), str(attempt)])
+    if not _still_wanted(job, shard, receipt):
+        discard_attempts([attempt])
+        raise PosetokError("its inputs or settings changed while it ran. Run the command again")
+
+    if not _vouches_for_same(receipt_path(out, shard.index), receipt):
+        withdraw(out, shard.index)
+    names = {output.name for output in receipt.outputs}
+    remove_outputs(out, _stale_outputs(job, shard, receipt))
+    folders = {out} | {(out / name).parent for name in names if "/" in name}
+    try:
+        for folder in (*folders, receipt_path(out, shard.index).parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        for temporary, output in staged.items():
+            os.replace(temporary, f"{out}/{output.name}")
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        raise PosetokError(
+            f"a file and a folder would both be {error.filename2 or error.filename}. "
+            "Rename the video, or move what is in the way"
+        ) from error
+    for folder in folders:
+        sync(folder)
+
+    os.replace(attempt / DRAFT, receipt_path(out, shard.index))
+    sync(receipt_path(out, shard.index).parent)
+    withdrawn_path(out, shard.index).unlink(missing_ok=True)
+    discard_attempts(attempt_folders(out, shard.index))
+
+
+def spare_unchanged(out: Path, staged: Staged) -> list[Output]:
+    """All of the outputs. Those that are in place already are taken out of `staged`."""
+    outputs = []
+    for temporary, output in list(staged.items()):
+        with suppress(OSError):
+            stat = os.stat(path := f"{out}/{output.name}")
+            if stat.st_size == output.size and file_checksum(path) == output.checksum:
+                sync(path)  # Whoever wrote it may not have.
+                output = replace(output, mtime_ns=stat.st_mtime_ns)
+                del staged[temporary]
+        outputs.append(output)
+    return outputs
+
+
+def _sync_all(paths: list[str]) -> None:
+    """From several threads, since a file system serves simultaneous flushes together."""
+    shares = [paths[first::_SYNC_THREADS] for first in range(min(_SYNC_THREADS, len(paths)))]
+    with ThreadPoolExecutor(_SYNC_THREADS) as pool:
+        list(pool.map(lambda share: list(map(sync, share)), shares))
+
+
+def _stale_outputs(job: Job, shard: Shard, receipt: Receipt) -> set[str]:
+    stale = claimed_outputs(job.out, shard.index)
+    if job.config.output.format == "jsonl":
+        # A video with no record has no file, even if --overwrite found one that has no receipt.
+        videos = (name for result in receipt.inputs for name in result.named("empty", "excluded"))
+        stale |= {video + job.suffix for video in videos} - job.foreign
+    stale -= {output.name for output in receipt.outputs}
+    stale = {name for name in stale if os.path.isfile(job.out / name)}
+    if stale - {part_name(shard.index), *(member.id + job.suffix for member in shard.members)}:
+        # A video may have moved from one file of many videos to another shard's.
+        for other in shards_with_state(job.out) - {shard.index}:
+            stale -= claimed_outputs(job.out, other)
+    return stale
+
+
+def _still_wanted(job: Job, shard: Shard, receipt: Receipt) -> bool:
+    """An attempt on a lost node can wake up after the user has moved on."""
+    if newest_generation(job.out) != job.generation:
+        plan = load_plan(job.out)
+        if digest(plan.recipe) != job.recipe or shard not in plan.shards[shard.index :][:1]:
+            return False
+    with suppress(OSError):
+        return all(
+            is_same_file(need, member.path, member.portion)
+            for member, result in zip(shard.members, receipt.inputs, strict=True)
+            for need in result.needs
+            if need.kind == "input"
+        )
+    return False
+
+
+def _vouches_for_same(path: Path, receipt: Receipt) -> bool:
+    """If so, an overlapping attempt leaves the shard complete all through its own commit."""
+    old = read_receipt(path)
+    checksums = [(output.name, output.checksum) for output in receipt.outputs]
+    return old is not None and [(o.name, o.checksum) for o in old.outputs] == checksums

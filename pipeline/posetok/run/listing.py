@@ -1,0 +1,279 @@
+"""Finds a command's inputs, and the video id that each one's path gives."""
+
+import errno
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from posetok.errors import UsageError
+from posetok.readers.folder import choose_tracks
+from posetok.readers.read import track_stem
+from posetok.run.config import Config, InputSettings, Source, Tables
+from posetok.run.plan import Plan, PlannedInput, id_key
+from posetok.run.stages import Stage
+from posetok.run.survey import UPSTREAM_UNFINISHED, Survey, survey_upstreams, upstream_gaps
+from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
+
+log = logging.getLogger(__name__)
+
+STARTED_IN = "started_in"  # in a stored source: where its list's relative paths start
+
+
+class NoInputsError(UsageError):
+    """The folder or list is not there, or is empty."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    members: list[PlannedInput]
+    folders: tuple[str, ...] = ()  # those that were searched, each with a slash at its end
+    unreadable: dict[str, str] = field(default_factory=dict)  # their subfolders, and why
+    upstreams: tuple[Survey, ...] = ()
+    source: Tables | None = None  # how to list the command's folder or list again
+    from_command: bool = True  # rather than from the run's stored sources
+
+    def searched(self, path: str) -> bool:
+        return path.startswith(self.folders)
+
+    def is_awaited(self, path: str) -> bool:
+        """Whether it lies in an unfinished run, which may yet write it again."""
+        gaps = upstream_gaps(self.upstreams).items()
+        return any(path.startswith(f"{out}/") for out, why in gaps if why == UPSTREAM_UNFINISHED)
+
+    @property
+    def gaps(self) -> dict[str, str]:
+        """The places that may have more inputs than were found, and why."""
+        return {
+            path: f"it cannot be read ({why}). Make it readable, or leave it out with --prune"
+            for path, why in self.unreadable.items()
+        } | upstream_gaps(self.upstreams)
+
+    def without(self, pruned: Collection[str]) -> "Listing":
+        """What was pruned while out of reach stays out for as long as it is."""
+        if not (away := {path for path in pruned if not os.access(path, os.R_OK)}):
+            return self
+        unreadable = {path: why for path, why in self.unreadable.items() if path not in away}
+        members = [member for member in self.members if member.path not in away]
+        return replace(self, members=members, unreadable=unreadable)
+
+
+def named_paths(settings: InputSettings) -> list[str]:
+    """Those of a list may be relative to the working folder."""
+    listed = _read_list(settings.file_list) if settings.file_list else []
+    return [*map(str, settings.files), *listed]
+
+
+def _read_list(file_list: Path) -> list[str]:
+    try:
+        text = file_list.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise NoInputsError(f"{file_list}: {error.strerror}. Check --file-list") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{file_list}: not UTF-8 text. Save it as UTF-8") from error
+    if "\0" in text:
+        raise UsageError(f"{file_list}: not UTF-8 text. Save it as UTF-8")
+    lines = (line.strip() for line in text.split("\n"))
+    # Spreadsheets and "Copy as path" put quotes around a path.
+    paths = [line.strip('"') for line in lines if line]
+    paths = [path for path in paths if not path.startswith("# ") or os.path.exists(path)]
+    if not paths:
+        raise NoInputsError(f"{file_list} names no input. Write one path on each line")
+    return [os.path.expanduser(path) for path in paths]
+
+
+def list_inputs(stage: Stage, config: Config, named: list[str]) -> Listing:
+    """Arguments and a list win over the folder, which then only gives their ids."""
+    inputs = config.input
+    source = None if inputs.files else inputs.model_dump(mode="json", exclude={"exclude"})
+    if source and not all(map(os.path.isabs, named)):
+        source[STARTED_IN] = os.getcwd()
+    if named:
+        members = (_named_member(path, stage, config) for path in named)
+        listing = Listing(_unique(m for m in members if not is_left_out(m, config)))
+    elif inputs.dir:
+        listing = _list_folder(inputs.dir, stage, config)
+    else:
+        raise UsageError("no inputs. Give --input-dir, --file-list, or files as arguments")
+    upstreams = survey_upstreams(stage, (member.path for member in listing.members))
+    return replace(listing, upstreams=tuple(upstreams), source=source)
+
+
+def list_again(out: Path, plan: Plan, config: Config) -> Listing:
+    """What the run's folders and lists hold now. One that is gone or empty adds nothing."""
+    known, listings = {member.path: member for member in plan.inputs()}, []
+    for source in plan.sources:
+        settings = {f"input.{key}": value for key, value in source.items() if key != STARTED_IN}
+        own, start = config.changed(settings | {"output.dir": out}), source.get(STARTED_IN)
+        if own.input.file_list and not os.path.isfile(own.input.file_list):
+            continue  # A pipe can be read only once.
+        with suppress(NoInputsError):
+            paths = (path for path in named_paths(own.input) if start or os.path.isabs(path))
+            named = [os.path.join(start or "", path) for path in paths]
+            if named or not own.input.file_list:
+                listings.append(list_inputs(plan.stage, own, named))
+    members = _unique(known.get(m.path, m) for listing in listings for m in listing.members)
+    upstreams = [upstream for listing in listings for upstream in listing.upstreams]
+    # Inputs that were given as arguments are in no stored source.
+    seen = tuple(f"{upstream.job.out}/" for upstream in upstreams)
+    upstreams += survey_upstreams(plan.stage, (path for path in known if not path.startswith(seen)))
+    return Listing(
+        members,
+        tuple(folder for listing in listings for folder in listing.folders),
+        {path: why for listing in listings for path, why in listing.unreadable.items()},
+        tuple(upstreams),
+        from_command=False,
+    )
+
+
+def is_left_out(member: PlannedInput, config: Config) -> bool:
+    return bool(config.input.exclude) and config.input.excludes(member.id, *member.names)
+
+
+def by_source(
+    members: Iterable[PlannedInput], config: Config
+) -> Iterator[tuple[Source, list[PlannedInput]]]:
+    groups = defaultdict(list)
+    for member in members:
+        groups[id(config.source_for(*(member.names if config.sources else ())))].append(member)
+    return ((source, groups[id(source)]) for source in config.all_sources)
+
+
+def same_id_error(first: PlannedInput, second: PlannedInput, remedy: str) -> UsageError:
+    spelling = "" if first.id == second.id else " (spelt as Unicode's NFC and NFD)"
+    return UsageError(
+        f"two inputs have the video id {first.id!r}{spelling}: {first.path} and {second.path}. "
+        + remedy
+    )
+
+
+def _unique(members: Iterable[PlannedInput]) -> list[PlannedInput]:
+    by_id: dict[str, PlannedInput] = {}
+    for member in members:
+        if not member.path.isprintable() and any("\ud800" <= c <= "\udfff" for c in member.path):
+            raise UsageError(f"{member.path!r}: the name is not UTF-8. Rename the file")
+        if (first := by_id.setdefault(id_key(member.id), member)).path != member.path:
+            raise same_id_error(first, member, "Rename one, or leave one out with input.exclude")
+    return list(by_id.values())
+
+
+def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
+    if not os.path.isdir(folder):
+        raise NoInputsError(f"{folder} is not a folder. Check --input-dir")
+    root = os.path.realpath(folder)
+    sides = (path for source in config.all_sources for path in source.side_paths.values())
+    skip = frozenset(os.path.realpath(path) for path in (config.output.dir, *sides) if path)
+    if stage.reads != "windows" and os.path.realpath(config.output.dir or "/") == root:
+        raise UsageError(f"outputs in {folder} would be taken for inputs. Use another --output-dir")
+
+    found, passed_over, unreadable = [], [], dict[str, str]()
+    for relative in sorted(walk(folder, bool(config.input.recursive), skip, unreadable)):
+        path = os.path.join(root, relative)
+        if path in skip or not fnmatchcase(relative, config.input.pattern):
+            continue
+        if (video_id := _video_id(path, relative, stage)) is None:
+            passed_over += [] if config.input.excludes(relative) else [relative]
+        elif not is_left_out(member := PlannedInput(video_id, path), config):
+            found.append(member)
+
+    examples = ", ".join(passed_over[:3]) + (", ..." if len(passed_over) > 3 else "")
+    if any(name.endswith("/") for name in passed_over):
+        examples += "; --set input.recursive=true looks in subfolders"
+    for path, why in () if found else unreadable.items():
+        raise NoInputsError(f"{path} cannot be read ({why}). Check its permissions")
+    if not found:
+        kind = stage.reads
+        wanted = "pose track" if kind == "tracks" else f"*{JSONL_SUFFIXES[kind]} or part-*.parquet"
+        holds = f" It holds {examples}." if passed_over else ""
+        raise NoInputsError(
+            f"{folder} has no {wanted} file{' that is not excluded' * bool(config.input.exclude)}."
+            f"{holds} `posetok run` reads tracks, and `posetok tokenize` reads *_cleaned.jsonl "
+            "windows"
+        )
+    if passed_over:
+        log.info("not inputs of `%s`, so passed over (%d): %s", stage, len(passed_over), examples)
+    if stage.reads == "tracks":
+        found = _motion_files(found, root, config)
+    return Listing(_unique(found), (f"{root}/",), unreadable)
+
+
+def _motion_files(members: list[PlannedInput], root: str, config: Config) -> list[PlannedInput]:
+    """Without what tools leave beside their tracks, and with one copy of each take."""
+    taken, start = set(), len(os.path.join(root, ""))
+    for source, own in by_source(members, config):
+        paths, notes = choose_tracks([m.path[start:] for m in own], source.settings, Path(root))
+        taken.update(paths)
+        for note in notes:
+            log.info("%s", note)
+    return [member for member in members if member.path[start:] in taken]
+
+
+def _named_member(path: str, stage: Stage, config: Config) -> PlannedInput:
+    if os.path.isdir(path):
+        raise UsageError(f"{path} is a folder. Give it as --input-dir")
+    parent, name = os.path.split(path)
+    # The file itself may be a link whose name is the video id, so only its folder is resolved.
+    path = os.path.join(os.path.realpath(parent), name)
+    relative = name
+    if config.input.dir and config.input.recursive:
+        inside = os.path.relpath(path, os.path.realpath(config.input.dir))
+        relative = name if inside.startswith("../") else inside
+    video_id = _video_id(path, relative, stage)
+    return PlannedInput(os.path.splitext(relative)[0] if video_id is None else video_id, path)
+
+
+def _video_id(path: str, relative: str, stage: Stage) -> str | None:
+    folder, slash, name = relative.rpartition("/")
+    if PART_NAME.fullmatch(name) and not slash:
+        # Every run numbers its parts from 0, so the folder tells them apart.
+        folder, slash = os.path.basename(os.path.dirname(path)), "/"
+    if stage.reads != "tracks":
+        stem = record_stem(name, stage.reads)
+    elif name.endswith((JSONL_SUFFIXES["windows"], JSONL_SUFFIXES["tokens"])):
+        stem = None
+    else:
+        stem = track_stem(name)
+    return None if stem is None else folder + slash + stem
+
+
+def walk(
+    folder: Path,
+    recursive: bool = True,
+    skip: frozenset[str] = frozenset(),
+    unreadable: dict[str, str] | None = None,
+) -> Iterator[str]:
+    """Relative paths of the files, without hidden ones or those under `skip`.
+
+    A folder that cannot be read is put in `unreadable`, with the reason.
+    """
+    unreadable = {} if unreadable is None else unreadable
+    root = os.path.realpath(folder)
+    stack: list[tuple[str, tuple[str, ...]]] = [("", (root,))]
+    while stack:
+        prefix, ancestors = stack.pop()
+        try:
+            entries = os.scandir(ancestors[-1])
+        except OSError as error:
+            # A volume's own, which only root may read.
+            if os.path.basename(ancestors[-1]) != "lost+found":
+                unreadable[f"{root}/{prefix}".rstrip("/")] = str(error.strerror)
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "__MACOSX":
+                continue
+            try:
+                is_folder = entry.is_dir()
+            except OSError as error:
+                is_folder = False  # As an input, it fails with the reason.
+                if error.errno not in (errno.ELOOP, errno.ENOTDIR):
+                    unreadable[f"{root}/{prefix}{entry.name}"] = str(error.strerror)
+            if not is_folder:
+                yield prefix + entry.name
+            elif not recursive:
+                yield f"{prefix}{entry.name}/"
+            elif (real := os.path.realpath(entry.path)) not in skip and real not in ancestors:
+                stack.append((f"{prefix}{entry.name}/", (*ancestors, real)))

@@ -1,0 +1,225 @@
+"""What a run stores: a plan of its shards, and a receipt for each one that is complete."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import xxhash
+
+from posetok.pose.track import TrackId
+from posetok.run.config import Config, Source, Tables
+from posetok.run.stages import STAGES, Recipe, Stage
+from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME
+
+STATE_FORMAT = 2
+
+Stamp = tuple[int, int, int]
+# As the built-in `map`, which is one: the results in the items' order, or the first error.
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+
+def stamp_of(path: str) -> Stamp:
+    """`cp -p` and rsync can change a file and keep its size and mtime, but not its ctime."""
+    stat = os.stat(path)
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def id_key(video_id: str) -> str:
+    """Equal for one video's ids: macOS spells é as e and an accent, others as one sign."""
+    return unicodedata.normalize("NFC", video_id)
+
+
+def looks_purged(vanished: int, total: int) -> bool:
+    """Too many files have vanished to take it that the user deleted them."""
+    return vanished > 1 and 10 * vanished > total
+
+
+def digest(value: object) -> str:
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode(value, order="sorted"))
+
+
+class Portion(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The rows of some whole videos of a large Parquet file."""
+
+    start: int
+    stop: int
+    size: int  # their share of the file's bytes
+    first_byte: int  # of the row groups that they lie in
+    end_byte: int
+    cut_from: Stamp
+
+
+class PlannedInput(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    id: str  # the video id that the path gives; a file of many videos has its own inside
+    path: str
+    portion: Portion | None = None
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """What patterns are held against: its path inside the input folder, and its whole path."""
+        return self.id[: self.id.rfind("/") + 1] + os.path.basename(self.path), self.path
+
+    @property
+    def rows(self) -> tuple[int, int] | None:
+        return (self.portion.start, self.portion.stop) if self.portion else None
+
+    @property
+    def size(self) -> int:
+        try:
+            return self.portion.size if self.portion else os.stat(self.path).st_size
+        except OSError:
+            return 0  # The worker fails it, with the reason.
+
+
+class Shard(msgspec.Struct, frozen=True):
+    index: int
+    lane: int  # in a plain array of n tasks, it belongs to task lane % n
+    # Left as JSON, since a million inputs would take 300 MB as objects.
+    packed: msgspec.Raw = msgspec.field(name="members")
+
+    @classmethod
+    def of(cls, index: int, lane: int, members: list[PlannedInput]) -> "Shard":
+        rows = [member if member.portion else (member.id, member.path) for member in members]
+        return cls(index, lane, msgspec.Raw(msgspec.json.encode(rows)))
+
+    @property
+    def members(self) -> list[PlannedInput]:
+        return msgspec.json.decode(self.packed, type=list[PlannedInput])
+
+
+class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
+    generation: int
+    recipe: Recipe  # as the run began. Receipts hold its digest
+    settings: Tables  # the last command's, with every default written in
+    sources: list[Tables]  # the `input` settings of each folder and list so far
+    shards: list[Shard]
+    foreign: list[str]  # output files that were there before the run
+    gaps: dict[str, str] = {}  # places that may have had more inputs than were found, and why
+    pruned: list[str] = []  # paths that are left out for as long as they cannot be reached
+    people: dict[str, str] = {}  # from the run that wrote the inputs: the video of a track
+
+    @property
+    def stage(self) -> Stage:
+        return STAGES[self.recipe["stage"]]
+
+    @property
+    def config(self) -> Config:
+        return Config.model_validate(self.settings)
+
+    @property
+    def jsonl_suffix(self) -> str:
+        return JSONL_SUFFIXES[self.stage.writes]
+
+    def is_output_name(self, name: str) -> bool:
+        if self.recipe["format"] == "parquet":
+            return bool(PART_NAME.fullmatch(name))
+        return name.endswith(self.jsonl_suffix)
+
+    def members(self) -> Iterator[PlannedInput]:
+        return (member for shard in self.shards for member in shard.members)
+
+    def inputs(self) -> Iterator[PlannedInput]:
+        """The members, but a file that is split only once, and whole."""
+        for member in self.members():
+            if not member.portion:
+                yield member
+            elif member.portion.start == 0:
+                yield PlannedInput(member.id, member.path)
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs to know about the run, without the list of every input."""
+
+    out: Path
+    stage: Stage
+    config: Config
+    recipe: str  # its digest
+    generation: int  # of the plan
+    foreign: frozenset[str]
+    log: str = ""
+    inputs_here: bool = True  # False once the output has been copied away from them
+    deleted_sides: frozenset[str] = frozenset()  # side files whose videos are redone without them
+
+    @classmethod
+    def of(cls, out: Path, plan: Plan) -> "Job":
+        foreign = frozenset(plan.foreign)
+        return cls(out, plan.stage, plan.config, digest(plan.recipe), plan.generation, foreign)
+
+    @cached_property
+    def suffix(self) -> str:
+        return JSONL_SUFFIXES[self.stage.writes]
+
+    def source_of(self, member: PlannedInput) -> Source:
+        return self.config.source_for(*(member.names if self.config.sources else ()))
+
+
+class Dependency(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """One thing that an input's records were made from."""
+
+    kind: str  # "input", "reader", "source", "exclude", or a kind of side file
+    track: str  # that it bears on; "" for all of the input's
+    value: str  # a file's checksum, or the thing itself
+    stamp: Stamp | None = None  # a file's, which spares reading it again
+    path: str = ""  # a side file's
+
+
+class Video(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """What became of one track. One that is `kept` fails now, and has its earlier records."""
+
+    outcome: Literal["done", "empty", "failed", "kept", "excluded"]
+    source: str = ""  # the name under which reports and exports count it
+    suffix: str = ""  # as in its TrackId
+    error: str = ""
+
+
+class InputResult(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    needs: list[Dependency] = []  # its records are stale when an entry differs
+    videos: dict[str, Video] = {}
+    error: str = ""  # of the file as a whole
+    killed_worker: bool = False
+    warnings: list[str] = []
+    rows: tuple[int, int] | None = None  # if it is a portion of its file
+
+    @property
+    def errors(self) -> dict[str, str]:
+        """By track, or under "" for the file."""
+        if self.error:
+            return {"": self.error}
+        return {name: video.error for name, video in self.videos.items() if video.error}
+
+    def named(self, *outcomes: str) -> list[str]:
+        return [name for name, video in self.videos.items() if video.outcome in outcomes]
+
+    def tracks(self) -> list[TrackId]:
+        return [TrackId(n.removesuffix(v.suffix), v.suffix) for n, v in self.videos.items()]
+
+
+class Output(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    name: str  # relative to the output folder
+    size: int
+    mtime_ns: int
+    checksum: str
+    records: int
+
+
+class Receipt(msgspec.Struct):
+    """The only truth about what is complete."""
+
+    recipe: str
+    inputs: list[InputResult]
+    outputs: list[Output]
+    counts: dict[str, int]
+    quality: msgspec.Raw  # a quality.Quality; only reports pay for decoding it
+    log: str = ""  # absolute, or relative to the output folder
+    sources: dict[str, dict[str, int]] = {}  # the main counts again, for each source
+    format: int = STATE_FORMAT  # that it was written in
+
+    def covers(self, members: list[PlannedInput]) -> bool:
+        return [(r.id, r.rows) for r in self.inputs] == [(m.id, m.rows) for m in members]

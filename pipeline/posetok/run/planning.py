@@ -1,0 +1,310 @@
+"""Brings the stored plan up to date with a command's inputs and settings."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from posetok.errors import PosetokError, UsageError
+from posetok.readers.folder import take_of
+from posetok.run.config import Config, Tables
+from posetok.run.listing import STARTED_IN, Listing, is_left_out, same_id_error, walk
+from posetok.run.plan import Plan, PlannedInput, id_key, looks_purged
+from posetok.run.sharding import next_shards
+from posetok.run.stages import Stage, differences
+from posetok.run.state import (
+    DamagedStateError,
+    NoRunError,
+    claimed_outputs,
+    damaged_copies,
+    erase_shard,
+    load_plan,
+    newest_generation,
+    publish_plan,
+    remove_outputs,
+    shards_with_state,
+)
+from posetok.store.blocks import part_name
+from posetok.wording import counted
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    out: Path
+    stage: Stage
+    config: Config
+    listing: Listing
+    overwrite: bool = False
+    prune: bool = False
+    array_tasks: int = 0
+
+
+class _Case(NamedTuple):
+    keeps_shards: bool
+    keeps_unnamed_inputs: bool  # unless --prune is given
+    foreign: Literal["looked for", "kept but the named", "forgotten"]
+
+
+# Where a case of --overwrite keeps the shards, the caller clears those that are its own.
+_RESUME = _Case(True, True, "looked for")
+_OVERWRITE_NAMED_FILES = _Case(True, True, "kept but the named")
+_OVERWRITE_ARRAY_SHARE = _Case(True, False, "forgotten")  # Tasks cannot start afresh together.
+_OVERWRITE_ALL = _Case(False, False, "forgotten")
+
+
+def _case_of(request: Request, same_recipe: bool) -> _Case:
+    if not request.overwrite:
+        return _RESUME
+    if same_recipe and not request.listing.folders:
+        return _OVERWRITE_NAMED_FILES
+    return _OVERWRITE_ARRAY_SHARE if request.array_tasks else _OVERWRITE_ALL
+
+
+def update_plan(request: Request, store: bool = True) -> Plan:
+    """Many processes may do this at once: one stores its plan, and the others start from that."""
+    out, recipe = request.out, request.stage.recipe(request.config)
+    while True:
+        blank = Plan(newest_generation(out), recipe, _settings(request.config), [], [], [])
+        stored = stored_plan(out, request.overwrite)
+        changes = differences(stored.stage.recipe(stored.config), recipe) if stored else []
+        if stored and changes:
+            _refuse_change(out, stored, request.listing, [] if request.overwrite else changes)
+        case = _case_of(request, same_recipe=bool(stored and not changes))
+        base = stored if stored and case.keeps_shards else blank
+        if not changes:
+            blank = replace(blank, recipe=base.recipe)
+        plan, has_shrunk = _next_plan(request, case, base, blank)
+        if not store or (case.keeps_shards and plan == stored and not damaged_copies(out, plan)):
+            return plan
+        for index in () if case.keeps_shards else shards_with_state(out):
+            erase_shard(out, index)
+        plan = replace(plan, generation=plan.generation + 1)
+        if publish_plan(out, plan):
+            # The next commit would remove these too, unless the receipt that names them is lost.
+            if has_shrunk and not changes:
+                remove_outputs(out, _planned_names(base) - _planned_names(plan))
+            return plan
+
+
+def stored_plan(out: Path, overwrite: bool) -> Plan | None:
+    try:
+        return load_plan(out)
+    except NoRunError:
+        return None
+    except DamagedStateError:
+        if overwrite:
+            return None
+        raise
+
+
+def _next_plan(request: Request, case: _Case, base: Plan, blank: Plan) -> tuple[Plan, bool]:
+    """Also tells whether any input has left it."""
+    pruned = {*base.pruned, *(request.listing.unreadable if request.prune else ())}
+    listing, old = request.listing.without(pruned), list(base.inputs())
+    only_these = not case.keeps_unnamed_inputs or (request.prune and listing.from_command)
+    wanted = [member for member in old if not is_left_out(member, request.config)]
+    members = _reconcile(wanted, listing, drop_unnamed=only_these, drop_missing=request.prune)
+    if gone := [member for member in old if member.id not in members.staying]:
+        log.warning("removing the records of %s", _such_as(gone))
+    earlier = blank if only_these else base
+
+    foreign: set[str] = set()
+    if case.foreign == "looked for":
+        foreign = _found_foreign(request.out, base, bool(members.new))
+    elif case.foreign == "kept but the named":
+        foreign = set(base.foreign) - {m.id + base.jsonl_suffix for m in listing.members}
+    seen_again = {str(upstream.job.out) for upstream in listing.upstreams}
+    gaps = {
+        path: reason
+        for path, reason in earlier.gaps.items()
+        if path not in seen_again and not listing.searched(f"{path}/")
+    }
+    plan = Plan(
+        base.generation,
+        blank.recipe,
+        # A plan that only lacks later settings is left as it is.
+        base.settings if _settings(base.config) == blank.settings else blank.settings,
+        _with_source(earlier.sources, listing.source),
+        next_shards(request.stage, request.config, base.shards, *members[:2], request.array_tasks),
+        sorted(foreign),
+        gaps | listing.gaps,
+        sorted(path for path in pruned.union(members.pruned) if not os.access(path, os.R_OK)),
+        base.people | {k: v for upstream in listing.upstreams for k, v in upstream.people.items()},
+    )
+    return plan, bool(gone)
+
+
+def _settings(config: Config) -> Tables:
+    # The output folder may move, and the inputs are stored as sources and members.
+    apart = {"output": {"dir"}, "input": set(type(config.input).model_fields) - {"exclude"}}
+    return config.self_contained().model_dump(mode="json", exclude=apart)
+
+
+def _with_source(sources: list[Tables], new: Tables | None) -> list[Tables]:
+    anywhere = {STARTED_IN: None}
+    if new is None or any(anywhere | old == anywhere | new for old in sources):
+        return sources
+    return [*(old for old in sources if old | anywhere != new | anywhere), new]
+
+
+def _refuse_change(out: Path, stored: Plan, listing: Listing, changes: list[str]) -> None:
+    inside = (m.path for m in listing.members if m.path.startswith(f"{out}/"))
+    if path := next((p for p in inside if stored.is_output_name(os.path.basename(p))), None):
+        raise UsageError(
+            f"{path} is an output of the `{stored.stage}` run in {out}, and a folder holds one "
+            "run. Use a new --output-dir"
+        )
+    if changes:
+        lines = "".join(f"\n  {change}" for change in changes)
+        raise UsageError(
+            f"{out} was made with other settings:{lines}\n"
+            "Add --overwrite to redo it, or use a new --output-dir"
+        )
+
+
+def _found_foreign(out: Path, base: Plan, has_new_inputs: bool) -> set[str]:
+    """Output files that this run did not write. Later, any file under a member's name is ours."""
+    known = {name for name in base.foreign if (out / name).exists()}
+    if has_new_inputs and out.is_dir():
+        found = {name for name in walk(out) if base.is_output_name(name)} - known
+        found -= _planned_names(base)
+        for index in shards_with_state(out) if found else ():
+            found -= claimed_outputs(out, index)
+        known |= found
+    # A plan stored meanwhile may own these files; then this plan is never stored.
+    if known and base.recipe["format"] == "parquet" and newest_generation(out) == base.generation:
+        raise UsageError(
+            f"{out} already holds {min(known)}, which no receipt accounts for. "
+            "Add --overwrite to replace it, or use a new --output-dir"
+        )
+    return known
+
+
+def _planned_names(plan: Plan) -> set[str]:
+    if plan.recipe["format"] == "parquet":
+        return {part_name(shard.index) for shard in plan.shards}
+    suffix = plan.jsonl_suffix
+    return {member.id + suffix for member in plan.members()} - set(plan.foreign)
+
+
+class _Membership(NamedTuple):
+    staying: dict[str, PlannedInput]  # by id, at their present paths
+    new: list[PlannedInput]
+    pruned: list[str]  # the paths of listed inputs that leave because they are out of reach
+
+
+def _reconcile(
+    old: list[PlannedInput], listing: Listing, drop_unnamed: bool, drop_missing: bool
+) -> _Membership:
+    """Unless one is asked to drop, only an input whose file was plainly deleted leaves the run."""
+    staying, new = _match(old, listing, drop_unnamed)
+    unnamed = [] if drop_unnamed else [member for member in old if member.id not in staying]
+    present = [member for member in unnamed if os.path.exists(member.path)]
+    pruned = _out_of_reach(staying.values()) if drop_missing else []
+    staying |= {member.id: member for member in unnamed}
+    if drop_missing:
+        leaving = pruned + _out_of_reach(unnamed)
+    else:
+        vanished = set(unnamed) - set(present)
+        deleted = _deleted(vanished, [*staying.values(), *new], len(old))
+        leaving = [member for member in deleted if not listing.is_awaited(member.path)]
+    for member in leaving:
+        del staying[member.id]
+
+    new = without_later_copies(new, present) if listing.folders else new
+    if new and old:
+        log.info("adding %s", _such_as(new))
+    if present and listing.from_command:
+        log.warning(
+            "keeping the records of %s that this command does not name, such as %s; "
+            "--prune removes them",
+            counted(len(present), "input"),
+            present[0].path,
+        )
+    return _Membership(staying, new, [member.path for member in pruned])
+
+
+def without_later_copies(
+    new: list[PlannedInput], unlisted: list[PlannedInput]
+) -> list[PlannedInput]:
+    """A filtered copy of a take hides the raw one in a listing. A run that has it keeps it."""
+    takes = {take_of(member.id, member.path) for member in unlisted}
+    return [m for m in new if not takes or take_of(m.id, m.path) not in takes]
+
+
+def _match(
+    old: list[PlannedInput], listing: Listing, drop_unnamed: bool
+) -> tuple[dict[str, PlannedInput], list[PlannedInput]]:
+    by_path, by_id = {m.path: m for m in old}, {id_key(m.id): m for m in old}
+    staying, new = {}, []
+    for member in listing.members:
+        twin, namesake = by_path.get(member.path), by_id.get(id_key(member.id))
+        if twin and id_key(twin.id) == id_key(member.id):
+            staying[twin.id] = twin
+        elif twin and not drop_unnamed:
+            if listing.searched(member.path):
+                raise UsageError(
+                    f"{member.path} is in this run as {twin.id!r}, but this --input-dir makes it "
+                    f"{member.id!r}. Give the earlier folder, or add --prune to drop the old ids"
+                )
+            staying[twin.id] = twin
+        elif namesake:
+            moved = drop_unnamed or _has_moved(namesake, member, listing)
+            staying[namesake.id] = PlannedInput(namesake.id, member.path) if moved else namesake
+        else:
+            new.append(member)
+    return staying, new
+
+
+def _has_moved(old: PlannedInput, listed: PlannedInput, listing: Listing) -> bool:
+    """Whether the run's input is now at the listed path, which gives the same id."""
+    if not os.path.exists(listed.path):
+        if listing.from_command:
+            raise PosetokError(
+                f"{listed.path} is missing, and the run has the video {old.id!r} from {old.path}. "
+                "Nothing was changed. Correct the path, or add --prune to drop its records"
+            )
+        return False
+    if os.path.exists(old.path) and not os.path.samefile(old.path, listed.path):
+        remedy = "Rename one, or add --prune to keep only this command's inputs"
+        raise same_id_error(old, listed, remedy)
+    return True
+
+
+def _deleted(
+    vanished: set[PlannedInput], others: list[PlannedInput], total: int
+) -> list[PlannedInput]:
+    """A few files that are no longer in a folder that still has inputs. The rest are missing."""
+    if not vanished or looks_purged(len(vanished), total):
+        return []
+    lived_in: set[str] = set()
+    for other in others:
+        if os.path.dirname(other.path) not in lived_in and os.path.exists(other.path):
+            lived_in.update(map(str, Path(other.path).parents))
+    return [
+        member
+        for member in vanished
+        if os.path.dirname(member.path) in lived_in and _is_no_such_name(member.path)
+    ]
+
+
+def _is_no_such_name(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _out_of_reach(members: Iterable[PlannedInput]) -> list[PlannedInput]:
+    return [member for member in members if not os.access(member.path, os.R_OK)]
+
+
+def _such_as(members: list[PlannedInput]) -> str:
+    return f"{counted(len(members), 'input')}, such as {members[0].path}"

@@ -1,1 +1,0 @@
-"""Finds a command's inputs, and groups them into shards."""

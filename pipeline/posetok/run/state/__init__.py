@@ -1,1 +1,0 @@
-"""What a run keeps in `OUT/.posetok`."""

@@ -1,0 +1,190 @@
+"""A run's yield so far, as plain data, with the reason where it kept little."""
+
+import math
+import shlex
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from posetok.run.config import Config
+from posetok.run.dependencies import CORRECTED
+from posetok.run.survey import Failure, Survey
+from posetok.wording import counted
+
+_MAPPING = "--skeleton and source.joints"
+# A reason for dropping: what it means, and what to check.
+_FRAME_REASONS = {
+    "nan": ("a joint without a value", f"{_MAPPING}, or raise clean.max_gap_frames"),
+    "zero": ("a joint at 0, 0, 0", f"clean.drop_zero_frames, {_MAPPING}"),
+    "confidence": ("low confidence", "clean.min_confidence"),
+    "proportions": ("a bone of an unlikely length", f"clean.max_bone_error, {_MAPPING}"),
+    "zero_bone": (
+        "a bone of no length",
+        "source.joints, which can place that joint, or set clean.canonical_bones=false",
+    ),
+    "jump": ("jumps", "--fps, clean.max_jump, clean.max_joint_jump and clean.max_speed"),
+    "frozen": ("a tracker that repeats one pose", "source.animation, if the pose is really held"),
+}
+_GAPS = ("gaps between the rows", "source.frame_key, source.time_key and clean.max_gap_frames")
+_WINDOW_REASONS = {
+    "missing": ("a missing frame or joint", "clean.max_gap_frames and --window-frames"),
+    "absent": ("low presence scores", "window.min_presence and window.absent_share"),
+    "off_stride": ("a window_id that is no multiple of the stride", "--stride"),
+    "wrong_shape": ("another length or number of joints", "--window-frames and --body"),
+    "nan": ("null or NaN values", "the tool that wrote them"),
+    "zero_bone": ("a bone of no length", "the windows' joints, or use --method fit"),
+}
+
+
+def summarize(survey: Survey) -> dict[str, Any]:
+    counts, totals, config = survey.counts, survey.totals(), survey.job.config
+    meter = survey.errors
+    error, reach = meter.summary(), config.tokens.chosen.grammar.reach_m
+    return {
+        "output_dir": str(survey.job.out),
+        "command": survey.plan.stage.name,
+        "inputs": survey.inputs(),
+        "videos": survey.videos(),
+        "sources": {name: _source(survey, name) for name in survey.sources},
+        "videos_without_presence": counts["videos.without_presence"],
+        "videos_without_confidence": counts["videos.without_confidence"],
+        "videos_without_travel": counts["videos.without_travel"],
+        "travel_left_out": {
+            "videos": counts["videos.travel_left_out"],
+            "metres": counts["travel.left_out_mm"] / 1000,
+        },
+        "frames": {
+            "read": counts["frames.read"],
+            "clean": counts["frames.clean"],
+            "filled": counts["frames.filled"],
+            "mended": under(counts, "frames.mended"),
+            "dropped": under(counts, "frames.dropped"),
+            "kept": counts["frames.kept"],
+            "motion_would_keep": counts["frames.motion_would_keep"],
+        },
+        "joint_frames": {key: counts[f"joint_frames.{key}"] for key in ("seen", "unseen")},
+        "windows": {
+            "kept": counts["windows.kept"],
+            "dropped": under(counts, "windows.dropped"),
+            "over_tolerance": counts["windows.over_tolerance"],
+            "over_tolerance_deg": counts["windows.over_tolerance_deg"],
+            "over_finger_tolerance": counts["windows.over_finger_tolerance"],
+            "made_canonical": counts["windows.made_canonical"],
+            "out_of_order": counts["windows.out_of_order"],
+        },
+        "tokens": counts["tokens"],
+        "knot_tiers": dict(sorted(under(counts, "knot_tier").items(), key=lambda t: int(t[0]))),
+        "clipped": {key: counts[f"clipped.{key}"] for key in ("coordinates", "windows")},
+        "clipped_hinge_angles": counts["clipped.hinge_angles"],
+        "rotation_error_deg": {"mean": counts["rotations.error_millidegrees"] / 1000 / turns}
+        if (turns := counts["rotations.measured"])
+        else None,
+        "clipped_beyond_m": reach if math.isfinite(reach) else None,
+        "error_mm": error
+        and asdict(error) | {"sampled": meter.measured_windows < counts["windows.kept"]},
+        "always_missing_joints": [
+            joint
+            for joint in config.body.joints
+            if counts[f"joint_missing.{joint}"] >= counts["frames.timeline"] > 0
+        ],
+        "output": {
+            "files": sum(each.output_files for each in totals),
+            "bytes": sum(each.output_bytes for each in totals),
+        },
+        "whole": survey.whole,
+        "inputs_here": survey.job.inputs_here,
+        "failures": [_failure(survey, failure) for failure in survey.failures],
+        "warnings": [
+            {"input": path, "warning": text} for each in totals for path, text in each.warnings
+        ],
+        "low_yield": low_yield(counts),
+        "tolerance_advice": tolerance_advice(counts, config),
+        "missing": [{"path": each.subject, "detail": each.detail} for each in survey.missing],
+        "incomplete_inputs": [{"path": path, "detail": why} for path, why in survey.gaps.items()],
+        "misread": [
+            finding.subject
+            for state in survey.states
+            for finding in state.inputs.changed
+            if finding.detail == CORRECTED
+        ],
+    }
+
+
+def _source(survey: Survey, name: str) -> dict[str, Any]:
+    counts, error = survey.sources[name], survey.errors.sources.get(name)
+    return {
+        "videos": {key: counts[f"videos.{key}"] for key in ("done", "empty", "failed", "excluded")},
+        "videos_without_travel": counts["videos.without_travel"],
+        "frames": {key: counts[f"frames.{key}"] for key in ("read", "clean")},
+        "windows": counts["windows.kept"],
+        "tokens": counts["tokens"],
+        "error_mm": error and {"mean_mm": error.sum_mm / error.count, "worst_mm": error.worst_mm},
+    }
+
+
+def _failure(survey: Survey, failure: Failure) -> dict[str, Any]:
+    words = ["posetok", "inspect", failure.member.path, "--run", str(survey.job.out)]
+    words += [f"--video={failure.video}"] if failure.video not in ("", failure.member.id) else []
+    return {
+        "input": failure.member.path,
+        "video": failure.video or None,
+        "error": failure.message,
+        "records_kept": bool(failure.kept),
+        "log": failure.log or None,
+        "reproduce": shlex.join([*words, "--debug"]),
+    }
+
+
+def under(counts: Counter[str], prefix: str) -> dict[str, int]:
+    """The counts named `prefix.*`, largest first."""
+    start = f"{prefix}."
+    return {
+        name.removeprefix(start): n for name, n in counts.most_common() if name.startswith(start)
+    }
+
+
+def low_yield(counts: Counter[str]) -> str | None:
+    """A warning, if under half of the frames or of the windows were kept."""
+    frames, clean = counts["frames.timeline"], counts["frames.clean"]
+    dropped = under(counts, "windows.dropped")
+    kept, windows = counts["windows.kept"], counts["windows.kept"] + sum(dropped.values())
+    clean = max(clean, counts["frames.kept"])  # which may be half seen
+    if 2 * clean < frames:
+        return f"only {_share(clean, frames, 'frame')} are clean. {_frame_cause(counts)}"
+    if 2 * kept >= windows:
+        return None
+    reason = next(iter(dropped))
+    cause, check = _WINDOW_REASONS.get(reason, (f"{reason} values", "`posetok inspect`"))
+    why = f"The main reason is {cause} ({reason}). Check {check}"
+    if reason == "missing" and frames:
+        why = _frame_cause(counts)
+    return f"only {_share(kept, windows, 'window')} were kept. {why}"
+
+
+def _share(part: int, total: int, noun: str) -> str:
+    return f"{part:,} of {counted(total, noun)} ({part / total:.1%})"
+
+
+def _frame_cause(counts: Counter[str]) -> str:
+    reason, dropped = next(iter(under(counts, "frames.dropped").items()), ("", 0))
+    unclean = 1 - counts["frames.clean"] / counts["frames.timeline"]
+    # Frames that no row describes are dropped for no reason.
+    if 10 * dropped < unclean * counts["frames.read"] and reason != "jump":
+        return "The main reason is {}. Check {}".format(*_GAPS)
+    cause, check = _FRAME_REASONS.get(reason, (reason, "`posetok inspect`"))
+    lacking = list(under(counts, "joint_missing").items())
+    worst = [joint for joint, count in lacking if count >= 0.9 * lacking[0][1]]
+    where = f", most often at {', '.join(worst)}" if 0 < len(worst) <= 6 else ", all over the body"
+    return f"The main reason is {cause} ({reason}){where}. Check {check}"
+
+
+def tolerance_advice(counts: Counter[str], config: Config) -> str | None:
+    """What can be done about the windows that miss the tolerance."""
+    if not (missed := counts["windows.over_tolerance"]):
+        return None
+    clipped, cures = counts["clipped.windows"], []
+    if clipped:
+        cures.append("no knot can reach a clipped joint, so check --units and clean.center")
+    if missed > clipped and config.tokens.most_knots < config.window.frames:
+        cures.append("raise --max-cps" + (" for the other windows" if clipped else ""))
+    return "; ".join(cures) or "every frame may already be a knot, so raise --tolerance-mm"

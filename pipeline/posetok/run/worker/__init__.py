@@ -1,1 +1,0 @@
-"""Processes a shard and commits its output."""
