@@ -14,6 +14,7 @@ from posetok.body.retarget import retargeted, unretargeted
 from posetok.body.rig import Rig
 from posetok.body.rotations import (
     UNTURNED,
+    aligning,
     angle_between,
     from_rotvec,
     inverse,
@@ -21,7 +22,6 @@ from posetok.body.rotations import (
     norm,
     normalized,
     rotate,
-    swing_between,
 )
 from posetok.errors import DataError
 
@@ -117,8 +117,9 @@ def bones_along_x(rig, world):
         bone = rig.offsets[
             max(rig.children(joint) or [joint], key=lambda c: abs(rig.offsets[c]).max())
         ]
+        across = np.eye(3)[1 if abs(bone[0]) == abs(bone).max() else 0]
         turns.append(
-            multiply(from_rotvec((np.pi / 2 * joint, 0, 0)), swing_between(bone, (1, 0, 0)))
+            aligning(bone, across, (1, 0, 0), [(0, 1, 0), (0, 0, -1), (0, 0, 1)][joint % 3])
         )
     return reposed(rig, world, np.array(turns))
 

@@ -34,7 +34,7 @@ _HUMAN_MISFIT = 0.2
 # Limbs are plainly no human's beyond the first misfit, which a lifter can reach for a moment. In a
 # full sample they are beyond the second, or beyond a human's if their lengths also waver this much.
 _WILD_MISFIT, _LASTING_MISFIT, _WAVERING, _FULL_SAMPLE = 0.45, 0.33, 0.3, 32
-_FEWEST_SEGMENTS = 3
+_FEWEST_SEGMENTS, _FEWEST_POSES = 3, 8
 _CLEAR_BEND = 0.3  # a knee's sine
 _SKIP = "; --set source.checks=false reads it as declared"
 
@@ -134,7 +134,10 @@ def check_declarations(points: NDArray, joint_map: JointMap, units: Units, mirro
             + f"Give --units {fits or 'relative'}{_SKIP}"
         )
     most = _HUMAN_MISFIT if physique.wavering() > _WAVERING else _LASTING_MISFIT
-    if physique.misfit > (most if len(physique.lengths) >= _FULL_SAMPLE else _WILD_MISFIT):
+    poses = len(physique.lengths)
+    if poses >= _FEWEST_POSES and physique.misfit > (
+        most if poses >= _FULL_SAMPLE else _WILD_MISFIT
+    ):
         raise DataError(
             "the limbs have no human proportions. Check --skeleton, and that the file holds joint "
             "positions and not rotations. For a creature that is no person, give --body a table "
