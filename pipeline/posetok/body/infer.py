@@ -246,7 +246,9 @@ class _Figure:
 
     def roles(self) -> dict[str, Any]:
         pose, tree = self.pose(), self.tree
-        ground = pose[:, 1].min() + _ON_GROUND * self.extent
+        # A long body that is low, or long by its tail, moves as a smaller one does.
+        metres = np.sqrt(self.extent * np.clip(np.ptp(pose[:, 1]), self.extent / 4, self.extent))
+        ground = pose[:, 1].min() + _ON_GROUND * metres
         # A leg is a chain of pairs that reaches the ground. Its foot is where it first does.
         paired = [joint for pair in self.pairs for joint in pair]
         low = [joint for joint in paired if pose[joint, 1] < ground and pose[joint, 1] < 0]
@@ -261,10 +263,8 @@ class _Figure:
         def named(joints: Sequence[int]) -> list[str]:
             return [self.names[joint] for joint in joints]
 
-        # A long body that is low, or long by its tail, moves as a smaller one does.
-        height = np.clip(np.ptp(pose[:, 1]), self.extent / 4, self.extent)
         return {
-            "size": float(f"{np.sqrt(self.extent * height) / ADULT_METRES:.3g}"),
+            "size": float(f"{metres / ADULT_METRES:.3g}"),
             "top": self.names[top],
             **({"ahead": named(self.ahead)} if self.ahead else {}),
             "heading": [named(pair) for pair in self.heading],
