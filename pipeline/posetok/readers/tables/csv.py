@@ -67,7 +67,7 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
 
 
 def contents(path: Path) -> list[str]:
-    rows = number_rows(first_lines(numbered_lines(path)))
+    rows = _number_rows(first_lines(numbered_lines(path)))
     fits = _fitting_skeletons(rows) if rows else []
     settings = SourceSettings(skeleton=fits[0] if fits else None)
     header = _header(path, settings)
@@ -114,7 +114,7 @@ def _header(path: Path, settings: SourceSettings) -> Header:
     if header := header or _bare_header(lines, settings.skeleton):
         return header
     # Rows of many numbers may well be motion under a header that is not understood.
-    is_motion = number_rows(lines, 3 * FEWEST_NAMED) or not any(line.filled for line in lines)
+    is_motion = _number_rows(lines, 3 * FEWEST_NAMED) or not any(line.filled for line in lines)
     has_axes = any({"x", "y"} <= set(map(simple_name, line.cells)) for line in lines)
     raise (DataError if is_motion or has_axes else NoMotionError)(no_header(path, _EXPECTED))
 
@@ -262,7 +262,7 @@ def _stated_above(lines: Sequence[Line]) -> Stated:
     )
 
 
-def number_rows(lines: Sequence[Line], fewest: int = 3 * FEWEST_POINTS) -> list[Line]:
+def _number_rows(lines: Sequence[Line], fewest: int = 3 * FEWEST_POINTS) -> list[Line]:
     """The lines from the first that is a long row of numbers."""
     for at, line in enumerate(lines):
         if len(line.filled) >= fewest and sum(map(is_text, line.cells)) < fewest / 4:
@@ -275,7 +275,20 @@ def number_rows(lines: Sequence[Line], fewest: int = 3 * FEWEST_POINTS) -> list[
     return []
 
 
-def counts_columns(line: Line) -> bool:
+def numeric_header(path: Path, fewest: int) -> Header:
+    """For a table that is all numbers, whatever they mean. Without names, columns are numbered."""
+    lines = first_lines(numbered_lines(path))
+    named = (n for n in lines if len({cell for cell in n.cells if is_text(cell)}) >= fewest)
+    if line := next(named, None):
+        return Header.of(line._replace(cells=(line.cells[0].lstrip("# "), *line.cells[1:])))
+    if not (rows := _number_rows(lines, fewest)):
+        raise DataError(no_header(path, f"at least {fewest} columns, or as many numbers"))
+    first, counted = rows[0], _counts_columns(rows[0])
+    names = [f"joint_{n}" if c or not counted else "" for n, c in enumerate(first.cells)]
+    return Header(first.number - 1 + counted, first.delimiter, tuple(names[: _width(rows)]))
+
+
+def _counts_columns(line: Line) -> bool:
     """Whether this is the 0, 1, 2 that pandas writes for columns without names."""
     cells = line.cells if line.cells[0] else line.cells[1:]
     return cells == tuple(map(str, range(len(cells))))
@@ -287,7 +300,7 @@ def _fitting_skeletons(rows: Sequence[Line]) -> list[Skeleton]:
 
 def _bare_header(lines: Sequence[Line], skeleton: Skeleton | None) -> Header | None:
     """For a table of numbers alone, whose columns follow from the skeleton."""
-    if not (rows := number_rows(lines)):
+    if not (rows := _number_rows(lines)):
         return None
     first, width = rows[0], _width(rows)
     above = [line for line in lines if line.number < first.number]
@@ -306,7 +319,7 @@ def _bare_header(lines: Sequence[Line], skeleton: Skeleton | None) -> Header | N
             + (f"Give {fits}" if fits else "Add a header such as frame,x0,y0,z0,x1,…")
             + ". For a robot's joint angles, give --source qpos"
         )
-    counted = counts_columns(first)
+    counted = _counts_columns(first)
     leading = [
         INDEX if counted and not first.cells[index] else _leading(rows[counted:], index)
         for index in range(width - len(parts) * len(points))

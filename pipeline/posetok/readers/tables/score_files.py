@@ -21,19 +21,17 @@ from posetok.readers.tables.columns import (
     marks_frames,
     ticks_per_second,
 )
-from posetok.readers.tables.csv import counts_columns, number_rows
+from posetok.readers.tables.csv import numeric_header
 from posetok.readers.tables.delimited import (
     INDEX,
-    Header,
     csv_tables,
-    first_lines,
     named_header,
     no_header,
     numbered_lines,
 )
 from posetok.readers.tables.points import body_points, numbered_order, point_and_part
 from posetok.readers.tables.table import Table
-from posetok.readers.text import is_text, parse_numbers, read_json, simple_name, text_lines
+from posetok.readers.text import parse_numbers, read_json, simple_name, text_lines
 
 _PRESENCE_KEYS = ("presence", "score", "scores", "confidence", "conf")
 _SCORE_KEYS = (*COLUMNS["confidence"], "keypointscore")
@@ -181,13 +179,7 @@ def _of_json(document: Any, settings: SourceSettings) -> JointScores:
 
 def _of_csv(path: Path, settings: SourceSettings) -> JointScores:
     """A column for each joint: under its name, beside its x and y, or under no header."""
-    header = named_header(path, lambda cells: sum(map(is_text, cells)) >= FEWEST_POINTS)
-    if header is None:
-        if not (rows := number_rows(first_lines(numbered_lines(path)), FEWEST_POINTS)):
-            raise DataError(no_header(path, "a column for each joint"))
-        first, counted = rows[0], counts_columns(rows[0])
-        names = [f"joint_{n}" if c or not counted else "" for n, c in enumerate(first.cells)]
-        header = Header(first.number - 1 + counted, first.delimiter, tuple(names))
+    header = numeric_header(path, FEWEST_POINTS)
     spelled = {name: point_and_part(name) for name in header.names}
     columns = {s[0]: name for name, s in spelled.items() if s and s[1] in CONFIDENCE_NAMES}
     if len(columns) < FEWEST_POINTS:
