@@ -13,7 +13,7 @@ from posetok.errors import import_extra
 from posetok.readers.clip import Clip
 from posetok.readers.scenes.scene import Animation, Scene, Trs, matrix, product
 from posetok.readers.settings import SourceSettings
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 
 _AXES = ("+x", "-x", "+y", "-y", "+z", "-z", "+y")  # as ufbx numbers them; the last is unknown
 

@@ -20,7 +20,7 @@ from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.scenes.scene import Animation, Scene, Trs, inverted, product
 from posetok.readers.settings import SourceSettings
-from posetok.store.damage import damaged
+from posetok.store.blocks import damaged
 from posetok.store.json_text import parse_json
 
 _NUMBERS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
