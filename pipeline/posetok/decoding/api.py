@@ -24,6 +24,8 @@ from posetok.tokenizer import Tokenizer, naming_arguments, warn
 Tokens = Sources | os.PathLike[str]
 FilePath = str | os.PathLike[str]
 
+_FAR_METRES = 8000  # beyond which float32 loses millimetres
+
 
 def known_bodies(path: object, tokenizer: Tokenizer | FilePath | None) -> tuple[Body, ...]:
     """That of the tokenizer, or else of the run in which the tokens lie."""
@@ -128,7 +130,7 @@ def save_motion(
 
 def _motion(poses: ArrayLike, rotations: ArrayLike | None, fps: float, body: Body | None) -> Motion:
     try:
-        places = np.asarray(poses, np.float32)
+        places = np.asarray(poses, np.float64)
         turns = None if rotations is None else np.asarray(rotations, np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(f"poses and rotations must be arrays of numbers: {error}") from None
@@ -140,4 +142,6 @@ def _motion(poses: ArrayLike, rotations: ArrayLike | None, fps: float, body: Bod
         raise DataError(f"expected rotations of shape {shape}, got {turns.shape}")
     if not np.isfinite(places).all(axis=2).any():
         raise DataError("no frame has a pose")
+    if not np.nanmax(np.abs(places)) > _FAR_METRES:
+        places = places.astype(np.float32)
     return Motion.of(body, fps, places, None if turns is None else normalized(turns))

@@ -104,14 +104,14 @@ class Destination:
             write(path, motion, *options)
 
 
-def _write_npy_header(file: BinaryIO, shape: tuple[int, ...]) -> None:
-    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+def _write_npy_header(file: BinaryIO, rows: int, like: Array) -> None:
+    header = {"descr": like.dtype.str, "fortran_order": False, "shape": (rows, *like.shape[1:])}
     np.lib.format.write_array_header_1_0(file, header)
 
 
 def _write_npy(path: Path, motion: Motion) -> None:
     with path.open("wb") as file:
-        _write_npy_header(file, (motion.frames, *motion.places.shape[1:]))
+        _write_npy_header(file, motion.frames, motion.places)
         file.writelines(motion.at(ids).data for ids in motion.blocks())
 
 
@@ -283,7 +283,7 @@ def write_stack(
     path: Path, how: Decoding, array: Path | None, gif: Path | None, **safety: Any
 ) -> Summary:
     """Every window in one `.npy`, a batch at a time. Nothing appears unless all can be decoded."""
-    summary, opening, npy = Summary(), [], None
+    summary, opening, npy, kinds = Summary(), [], None, set[object]()
 
     def staged(file: Path) -> Path:
         output = stack.enter_context(Output(file.parent, "decode", **safety))
@@ -298,8 +298,10 @@ def write_stack(
                 opening.append(batch.poses[np.arange(batch.shape[1]) < batch.real_frames[:, None]])
             summary.add(batch)
             if npy:
+                if len(kinds := kinds | {batch.dtype}) > 1:
+                    raise DataError("only some of it is too far away for float32. Give --timeline")
                 npy.seek(0)  # numpy pads the header so that the first axis can grow in place.
-                _write_npy_header(npy, (summary.windows, *batch.shape[1:]))
+                _write_npy_header(npy, summary.windows, batch)
                 npy.seek(0, io.SEEK_END)
                 npy.write(batch.poses.data)
         summary.require_a_pose()

@@ -3,7 +3,8 @@
 import copy
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from posetok.body.body import Body
 from posetok.body.kinematics import local_offsets, to_local
+from posetok.body.rig import Rig
 from posetok.body.rotations import (
     Array,
     continuous,
@@ -31,7 +33,9 @@ _KINDS = {(): "SCALAR", (3,): "VEC3", (4,): "VEC4", (4, 4): "MAT4"}
 _VERTICES, _INDICES = 34962, 34963
 _STILL = 2e-6
 _SIDES, _RINGS = 12, 8  # of each rounded part
-_COLOURS = ((0.62, 0.45, 0.26), (0.02, 0.2, 0.5), (0.7, 0.13, 0.01))  # middle, left, right
+_COLOURS = {0: (0.62, 0.45, 0.26), 1: (0.02, 0.2, 0.5), -1: (0.7, 0.13, 0.01)}  # by side
+
+_Part = tuple[int, Array, Array, float]  # the node that carries it, its two ends, and its radius
 
 
 class _Glb:
@@ -90,70 +94,58 @@ class _Glb:
 
 
 def write_figure(path: Path, motion: Motion) -> None:
-    body, (rig, places, world, _) = motion.body, on_own_rig(motion, with_pivots=False)
-    rest = rig.rest - (0, rig.rest[:, 1].min(), 0)
+    body, (rig, places, world, _) = motion.body, on_own_rig(motion)
+    rest, count = rig.rest - (0, rig.rest[:, 1].min(), 0), len(rig.names)
     nodes: list[dict[str, Any]] = [
-        {"name": name, "translation": (offset if joint else rest[0]).tolist()}
-        | ({"children": list(body.children[joint])} if body.children[joint] else {})
-        for joint, (name, offset) in enumerate(zip(rig.names, rig.offsets, strict=True))
+        {"name": name, "translation": (offset if node else rest[0]).tolist()}
+        | ({"children": rig.children(node)} if node in rig.parents else {})
+        for node, (name, offset) in enumerate(zip(rig.names, rig.offsets, strict=True))
     ]
     nodes += [{"name": body.name, "children": [0]}, {"name": "figure", "mesh": 0, "skin": 0}]
-    glb = _Glb(
-        {
-            "asset": {"version": "2.0", "generator": "posetok"},
-            "scene": 0,
-            "scenes": [{"nodes": [len(rest), len(rest) + 1]}],
-            "nodes": nodes,
-        }
-    )
-    unbind = np.tile(np.eye(4), (len(rest), 1, 1))
+    glb = _Glb({"asset": {"version": "2.0", "generator": "posetok"}, "scene": 0, "nodes": nodes})
+    glb.add("scenes", {"nodes": [count, count + 1]})
+    unbind = np.tile(np.eye(4), (count, 1, 1))
     unbind[:, 3, :3] = -rest  # glTF stores matrices by column
-    glb.add("skins", {"joints": [*range(len(rest))], "inverseBindMatrices": glb.accessor(unbind)})
-    parts = _parts(body, rest)
+    glb.add("skins", {"joints": [*range(count)], "inverseBindMatrices": glb.accessor(unbind)})
     primitives = [
-        _primitive(glb, own, colour)
-        for side, colour in zip((0, 1, -1), _COLOURS, strict=True)
-        if (own := [part for part in parts if body.sides[part[0]] == side])
+        _primitive(glb, parts, colour)
+        for side, colour in _COLOURS.items()
+        if (parts := list(_parts(body, replace(rig, rest=rest), side)))
     ]
     glb.add("meshes", {"name": "figure", "primitives": primitives})
     turns, moves = to_local(rig.parents, world), local_offsets(rig.parents, places, world)
-    curves = {(joint, "rotation"): turns[:, joint] for joint in range(len(rest))}
-    for joint, offset in enumerate(rig.offsets):
-        if not joint or np.abs(moves[:, joint] - offset).max() > 1e-4 * body.size:
-            curves[joint, "translation"] = moves[:, joint]
+    curves = {(node, "rotation"): turns[:, node] for node in range(count)}
+    for node, offset in enumerate(rig.offsets):
+        if not node or np.abs(moves[:, node] - offset).max() > 1e-4 * body.size:
+            curves[node, "translation"] = moves[:, node]
     glb.animate(motion, curves)
     glb.save(path)
 
 
-_Part = tuple[int, Array, Array, float]  # the joint that carries it, its two ends, and its radius
-
-
-def _parts(body: Body, rest: Array) -> list[_Part]:
-    """A rounded piece for each bone and a ball at each joint. A human gets a face, palms and soles."""
-    size, parts = body.size * (1 if body.is_human else 0.8), list[_Part]()
-    for joint, parent in enumerate(body.parents):
-        is_finger, length = body.kinds[joint] == "finger", float(norm(rest[joint] - rest[parent]))
-        radius = size * (0.008 if is_finger else 0.045 if body.is_human else 0.025)
-        radius = radius if is_finger or body.is_human else min(radius, length / 3 + radius / 4)
-        is_trunk = body.is_human and joint in body.trunk[1:-2]
+def _parts(body: Body, rig: Rig, side: int) -> Iterator[_Part]:
+    """A rounded piece for each bone, and a ball at each joint. A human gets a face and hands."""
+    _, up, ahead = np.eye(3)
+    for joint in (joint for joint, its in enumerate(body.sides) if its == side):
+        node = rig.names.index(body.source_names[joint])
+        carrier, length, size = max(rig.parents[node], 0), rig.lengths[node], body.size
+        start, end, is_finger = rig.rest[carrier], rig.rest[node], body.kinds[joint] == "finger"
+        radius = size * (0.009 if is_finger else 0.045)
+        radius = radius if body.is_human else min(radius / 2, length / 3 + radius / 8)
+        yield node, end - 0.8 * radius * up, end + 0.8 * radius * up, 0.8 * radius
         if length > 1e-6 and body.kinds[joint] != "slide":
-            parts.append((parent, rest[parent], rest[joint], radius * (2.2 if is_trunk else 1)))
-        reach, ball = normalized(rest[joint] - rest[parent]), 0.8 * radius
-        parts.append((joint, rest[joint] - (0, ball, 0), rest[joint] + (0, ball, 0), ball))
-        if body.is_human and not body.children[joint] and joint != body.trunk[-1] and length:
-            reach = np.array([0, 0, 1.0]) if joint in body.feet else reach
-            tip = size * (0.025 if is_finger else 0.06 if length < 0.2 * size else 0.16)
-            parts.append((joint, rest[joint], rest[joint] + tip * reach, 0.8 * radius))
-    if body.is_human:
-        neck, head = body.trunk[-2:]
-        is_crown = body.lengths[head] > 0.12 * size  # the last joint tops the head, or is its base
-        head, centre = (
-            (neck, rest[head] - (0, 0.08, 0)) if is_crown else (head, rest[head] + (0, 0.05, 0))
-        )
-        up, ahead = size * np.array([(0, 0.12, 0), (0, 0, 0.125)])
-        parts.append((head, centre - up, centre + up, 0.09 * size))
-        parts.append((head, centre + ahead / 2, centre + ahead, 0.02 * size))
-    return parts
+            is_trunk = body.is_human and joint in body.trunk[:-2]
+            yield carrier, start, end, radius * (2.2 if is_trunk else 1)
+        if not body.is_human or body.children[joint] or not length:
+            continue
+        if joint == body.trunk[-1]:
+            # The last joint is the head's crown if its bone is long, and else the head's base.
+            node, lift = (carrier, -0.09) if length > 0.12 * size else (node, 0.05)
+            centre = end + lift * size * up
+            yield node, centre - 0.12 * size * up, centre + 0.12 * size * up, 0.095 * size
+            yield node, centre, centre + 0.125 * size * ahead, 0.025 * size
+        else:
+            reach = ahead if joint in body.feet else (end - start) / length
+            yield node, end, end + reach * min(0.6 * length, 0.17 * size), 0.8 * radius
 
 
 def _primitive(glb: _Glb, parts: list[_Part], colour: Sequence[float]) -> dict[str, Any]:

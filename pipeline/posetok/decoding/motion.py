@@ -60,14 +60,15 @@ class Motion:
     def at(self, frame_ids: Array) -> Array:
         """(T, J, 3), NaN for all that was not seen."""
         rows = self.rows_at(frame_ids)
-        poses, stored = np.full((len(rows), *self.places.shape[1:]), np.nan, "f4"), rows[rows >= 0]
+        poses = np.full((len(rows), *self.places.shape[1:]), np.nan, self.places.dtype)
+        stored = rows[rows >= 0]
         poses[rows >= 0] = self.places[stored]
         if not self.seen[stored].all():
             poses[~self.seen[rows]] = np.nan
         return poses
 
     def array(self) -> Array:
-        poses = np.empty((self.frames, *self.places.shape[1:]), np.float32)
+        poses = np.empty((self.frames, *self.places.shape[1:]), self.places.dtype)
         for ids in self.blocks():
             poses[ids] = self.at(ids)
         return poses
@@ -139,7 +140,7 @@ def resampled(motion: Motion, fps: float) -> Motion:
     times = ids / ratio
     times = np.where(np.abs(times - times.round()) < _SLACK * motion.fps, times.round(), times)
     low, high = (motion.rows_at(side(times).astype(np.int64)) for side in (np.floor, np.ceil))
-    places = np.empty((len(ids), *motion.places.shape[1:]), np.float32)
+    places = np.empty((len(ids), *motion.places.shape[1:]), motion.places.dtype)
     rotations = None if motion.rotations is None else motion.rotations[low]
     for start in range(0, len(ids), BLOCK_FRAMES):
         rows = slice(start, start + BLOCK_FRAMES)

@@ -52,10 +52,10 @@ class Animation(NamedTuple):
     unmatched: tuple[str, ...] = ()  # the body's joints whose motion the rig cannot show
 
 
-def on_own_rig(motion: Motion, with_pivots: bool) -> Animation:
+def on_own_rig(motion: Motion) -> Animation:
     """On the body's joints, in metres.
 
-    One rotation cannot aim several bones. So `with_pivots`, each bone that leaves a fork such as
+    One rotation cannot aim several bones. So each bone that leaves a fork such as
     the pelvis hangs from a node of its own at the same place, as in the CMU library's files.
     """
     body, (places, world, offsets) = motion.body, completed(motion)
@@ -66,7 +66,7 @@ def on_own_rig(motion: Motion, with_pivots: bool) -> Animation:
         above, siblings = node_of[parent], body.children[parent] if joint else ()
         if body.kinds[joint] == "finger" and len(siblings) > 1:
             offsets[joint] = np.median(bones[:, joint], axis=0)
-        elif with_pivots and siblings and body.kinds[joint] != "slide":
+        elif siblings and body.kinds[joint] != "slide":
             # Aiming from where the parent has come to lie keeps wrong lengths from adding up.
             bone = rotate(world[:, parent], offsets[joint])
             aim = swing_between(bone, places[:, joint] - places[:, parent])
@@ -205,7 +205,7 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
         metres = body.source.metres if metres == facts.get("metres") else metres
         rig, places, world = _on_source_rig(body, motion)
     else:
-        rig, places, world, _ = on_own_rig(motion, with_pivots=True)
+        rig, places, world, _ = on_own_rig(motion)
     if facts.get("source") == "bvh":
         places, world = _with_up(facts["up"], places, world)
     root = rig.line(rig.names.index(body.source_names[0]))[0]
