@@ -14,6 +14,7 @@ import numpy as np
 
 from posetok.body.body import FPS
 from posetok.body.rig import METRES_PER_UNIT
+from posetok.body.rotations import Array
 from posetok.codec.decoder import Decoded
 from posetok.decoding.glb import Character, write_figure
 from posetok.decoding.motion import Motion
