@@ -159,7 +159,8 @@ def test_smpl22_has_bones_of_some_length(read, rig):
     [
         ("", "begins with HIERARCHY"),
         (PLAIN[:500].rpartition("\n")[0], "ends before MOTION"),
-        (PLAIN[:-200], r"line \d+ has \d+ values"),
+        (PLAIN[:-4], "ends inside a number"),
+        (PLAIN[:-200], r"cut short \(line \d+"),
         (PLAIN.replace("Frames: 12", "Frames: 20"), "states 20 frames, but it holds 12"),
         (PLAIN.replace("Frames: 12", "Frames: 99999999999"), "the limit"),
         (PLAIN.replace("0.033333\n", "0\n", 1), "Give --fps"),
@@ -168,7 +169,7 @@ def test_smpl22_has_bones_of_some_length(read, rig):
         (PLAIN.replace("Foot", "Paw"), "found no .*ankle"),
         ("HIERARCHY\n" + "ROOT a\n{\n" * 3000, "the limit"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_files_name_the_cause(read, text, message):
     with pytest.raises(DataError, match=message):
@@ -199,7 +200,7 @@ def test_real_files_agree_with_other_readers(shared):
         ours = dict(
             zip(
                 clip.rig.names,
-                np.concatenate(list(clip.blocks))[..., :3].swapaxes(0, 1),
+                np.concatenate(list(clip.read()))[..., :3].swapaxes(0, 1),
                 strict=True,
             )
         )

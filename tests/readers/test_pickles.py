@@ -158,8 +158,8 @@ def test_bare_tensors_batches_and_numpy_inside(torch, save):
 
 def test_torch_is_not_imported(torch, save):
     code = (
-        "import sys, pathlib; from posetok.readers.suggest import describe;"
-        "print(next(describe(pathlib.Path(sys.argv[1]), None)), 'torch' in sys.modules)"
+        "import sys, pathlib; from posetok.readers.suggest import describe, SourceSettings;"
+        "print(next(describe(pathlib.Path(sys.argv[1]), SourceSettings())), 'torch' in sys.modules)"
     )
     command = [sys.executable, "-c", code, save(torch.tensor(MOTION))]
     assert subprocess.check_output(command, text=True) == "array: (40, 17, 3) float32 False\n"

@@ -46,7 +46,7 @@ def tracks(shared):
 
 
 def documented(tracks, row):
-    (flags,) = re.findall(rf"^\| {re.escape(row)}[^|]*\|[^|]*\|(.*)\|", DOCS.read_text(), re.M)
+    flags = re.findall(rf"^\| {re.escape(row)}[^|]*\|[^|]*\|(.*)\|", DOCS.read_text(), re.M)[0]
     words = flags.replace("`", "").replace("fps.json", str(tracks / "motionbert_fps.json")).split()
     return {
         flag[2:].replace("-", "_"): value
@@ -54,6 +54,7 @@ def documented(tracks, row):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*windows dropped")
 @pytest.mark.parametrize("files", READ)
 def test_every_file_gives_upright_tokens(tracks, files):
     paths = list(tracks.glob(files))

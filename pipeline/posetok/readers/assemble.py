@@ -1,7 +1,7 @@
 """From a clip and the user's declarations to a validated Track."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,23 +19,16 @@ from posetok.readers import limits
 from posetok.readers.clip import WITH_CONFIDENCE, WITH_ROTATION, Clip
 from posetok.readers.scores import track_confidence, track_presence
 from posetok.readers.settings import SMOOTH_PRESETS, SourceSettings
-from posetok.readers.timing import clip_timing
+from posetok.readers.timing import NO_RATE, clip_timing
 
-NO_UNITS = "the units are not declared. Give --units m, cm, mm or relative"
-NO_UP = "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x"
+UNDECLARED = {
+    "units": "the units are not declared. Give --units m, cm, mm or relative",
+    "up": "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x",
+    "fps": NO_RATE,
+}
 _SAMPLE_FRAMES = 48
 _PROBES = 6  # points that tell whether somebody is in a frame
 _SAME_RATE = 0.05  # by which timestamps may miss a rate and still be those of that rate
-
-
-@dataclass(frozen=True)
-class _Joints:
-    """The body's joints, in the order of the file's rows."""
-
-    positions: NDArray[np.float32]
-    channels: dict[str, NDArray[np.float32]]
-    facts: dict[str, object]
-    sample: NDArray  # of the source's points, as they were saved
 
 
 def assemble(
@@ -52,15 +45,14 @@ def assemble(
     clip, joint_map = mapped(_overruled(clip, settings), settings, body)
     units, up = clip.units or settings.units, settings.up or clip.up
     if units is None or up is None:
-        missing = [problem for value, problem in ((units, NO_UNITS), (up, NO_UP)) if not value]
-        raise DataError("; and ".join(missing))
+        raise DataError("; and ".join(UNDECLARED[key] for key in clip.lacks(settings)))
     mirror = (1 if up[1] == "x" else 0) if settings.mirrored else None
-    joints = _joints(clip, joint_map, mirror, rotations)
+    positions, channels, facts, sample = _joints(clip, joint_map, mirror, rotations)
     if settings.units and settings.units != units:
-        physique = Physique.of(joints.sample, joint_map) if settings.checks else None
+        physique = Physique.of(sample, joint_map) if settings.checks else None
         units = _likelier_unit(units, settings.units, physique, tally)
     if settings.checks:
-        check_declarations(joints.sample, joint_map, units, settings.mirrored)
+        check_declarations(sample, joint_map, units, up, mirrored=settings.mirrored)
     if (clip.stated_frames or 0) > clip.shape[0]:
         tally.warnings.append(
             f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}"
@@ -70,14 +62,13 @@ def assemble(
     tally.warnings += clip.warnings
 
     timing = clip_timing(clip, video_id, settings, tally)
-    positions, channels = joints.positions, joints.channels
     if timing.places is not None:
         order = np.argsort(timing.places)
         positions, channels = positions[order], {n: each[order] for n, each in channels.items()}
     track_id = TrackId(video_id, clip.suffix)
     own_scores = channels.pop("confidence", None)
     scores = track_confidence(own_scores, clip, track_id, joint_map, timing, settings, tally)
-    facts = {"smooth": settings.preset in SMOOTH_PRESETS or None, **joints.facts, **clip.facts}
+    facts |= {"smooth": settings.preset in SMOOTH_PRESETS or None, **clip.facts}
     facts |= {} if settings.animation is None else {"animation": settings.animation}
     track = Track(
         track_id,
@@ -128,24 +119,18 @@ def _likelier_unit(own: Units, declared: Units, physique: Physique | None, tally
 
 def mapped(clip: Clip, settings: SourceSettings, body: Body = H36M17) -> tuple[Clip, JointMap]:
     """The clip, with its frames still to be read, and how its points become the body's joints."""
-    joint_map = joint_map_for(clip, settings, body)
+    joint_map = _joint_map(clip, settings, body)
     if joint_map.pelvis is None:
         return clip, joint_map
     # Which markers are used depends on how often each was seen.
     if isinstance(clip.blocks, Iterator):
         clip = replace(clip, blocks=list(clip.blocks))
-    seen = sum((np.isfinite(b[..., 0]).sum(axis=0) for b in clip.blocks), np.zeros(clip.shape[1]))
-    if not seen.any():
-        return clip, joint_map
-    shares = (seen / clip.shape[0]).tolist()
-    try:
-        return clip, joint_map_for(clip, settings, body, shares)
-    except DataError as error:
-        unseen = [joint_map.names[index] for index in joint_map.used() if not shares[index]]
-        raise DataError(f"no frame has {', '.join(unseen)}, so it {error}") from error
+    seen = sum((np.isfinite(b[..., 0]).sum(axis=0) for b in clip.read()), np.zeros(clip.shape[1]))
+    shares = (seen / clip.shape[0]).tolist() if seen.any() else None
+    return clip, _joint_map(clip, settings, body, shares)
 
 
-def joint_map_for(
+def _joint_map(
     clip: Clip, settings: SourceSettings, body: Body = H36M17, seen: list[float] | None = None
 ) -> JointMap:
     count, skeleton = clip.shape[1], clip.skeleton or settings.skeleton
@@ -173,7 +158,7 @@ def joint_map_for(
 
 def _small_blocks(clip: Clip, joint_map: JointMap | None, rotations: bool) -> Iterator[NDArray]:
     step = max(1, limits.BLOCK_VALUES // (3 * clip.shape[1]))
-    blocks = clip.select(joint_map.used(), rotations) if clip.select and joint_map else clip.blocks
+    blocks = clip.read(joint_map.used() if joint_map else (), rotations)
     return (block[at : at + step] for block in blocks for at in range(0, len(block), step))
 
 
@@ -192,30 +177,35 @@ def sample_of(points: NDArray, joint_map: JointMap | None = None) -> NDArray:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _joints(clip: Clip, joint_map: JointMap, mirror: int | None, rotations: bool) -> _Joints:
-    """`mirror` is the coordinate to negate, and `rotations` is as in `read_tracks`."""
-    frames, count, width = clip.shape
-    shape = frames, len(joint_map.body.joints)
-    is_needed = rotations or getattr(joint_map, "wants_rotations", True)
-    has_rotations = width == WITH_ROTATION and is_needed
+def _joints(
+    clip: Clip, joint_map: JointMap, mirror: int | None, rotations: bool
+) -> tuple[NDArray, dict[str, NDArray], dict[str, object], NDArray]:
+    """Positions, channels and facts in the order of the file's rows, and a sample of its points.
+
+    `mirror` is the coordinate to negate, and `rotations` is as in `read_tracks`.
+    """
+    (frames, count, width), rig, pelvis = clip.shape, joint_map.rig, joint_map.pelvis
     signs = np.array([-1 if axis == mirror else 1 for axis in range(3)], np.float32)
-    joint_map = joint_map if mirror is None else _unmirrored(joint_map, signs)
-    positions = np.empty((*shape, 3), np.float32)
-    channels = (
-        {"rotations": np.empty((*shape, 4), np.float32)} if rotations and has_rotations else {}
-    )
-    if clip.confidence is not None:
-        channels["confidence"] = joint_map.confidence(clip.confidence).astype(np.float32)
-    elif width == WITH_CONFIDENCE:
-        channels["confidence"] = np.empty(shape, np.float32)
-    if joint_map.pelvis and (
-        rotations or joint_map.pelvis.has_one_arm
-    ):  # these blocks can be gone through twice
+    if mirror is not None:
+        rig, pelvis = (
+            rig and replace(rig, rest=rig.rest * signs),
+            pelvis and replace(pelvis, mirrored=False),
+        )
+        joint_map = replace(joint_map, rig=rig, pelvis=pelvis)
+    if is_calibrated := bool(pelvis and pelvis.has_one_arm):  # its blocks can be read twice
         joint_map = calibrated(joint_map, clip_sample(clip, joint_map) * signs)
-    is_calibrated = bool(joint_map.pelvis)
+    is_turned = width == WITH_ROTATION and (
+        rotations or getattr(joint_map, "wants_rotations", True)
+    )
+    positions = np.empty((frames, len(joint_map.body.joints), 3), np.float32)
+    channels = {}
+    if is_turned and rotations:
+        channels["rotations"] = np.empty((*positions.shape[:2], 4), np.float32)
+    if clip.confidence is not None or width == WITH_CONFIDENCE:
+        channels["confidence"] = np.empty(positions.shape[:2], np.float32)
 
     samples, done, origin = [np.empty((0, count, 3), np.float32)], 0, None
-    for block in _small_blocks(clip, joint_map, has_rotations):
+    for block in _small_blocks(clip, joint_map, is_turned):
         rows = slice(done, done := done + len(block))
         points = block[..., :3] if mirror is None else block[..., :3] * signs
         if origin is None:
@@ -223,20 +213,20 @@ def _joints(clip: Clip, joint_map: JointMap, mirror: int | None, rotations: bool
         if origin is not None and origin.any():
             points = np.where(points.any(axis=2, keepdims=True), points - origin, np.nan)
         points, turns = points.astype(np.float32, copy=False), None
-        if has_rotations:
+        if is_turned:
             turns = block[..., 3:] if mirror is None else reflected(block[..., 3:], mirror)
-            if not is_calibrated and origin is not None:
+            if not is_calibrated and (is_calibrated := origin is not None):
                 sample = sample_of(np.concatenate([points, turns], axis=2), joint_map)
                 joint_map = calibrated(joint_map, sample[..., :3], sample[..., 3:])
-                is_calibrated = True
             if rotations:
                 channels["rotations"][rows] = joint_map.rotations(points, turns)
         joints = points if joint_map is IDENTITY else joint_map.positions(points, turns)
         if not (finite := np.isfinite(joints)).all():
             joints = np.where(finite.all(axis=2, keepdims=True), joints, np.nan)
         positions[rows] = joints
-        if clip.confidence is None and width == WITH_CONFIDENCE:
-            channels["confidence"][rows] = joint_map.confidence(block[..., 3])
+        if "confidence" in channels:
+            scores = block[..., 3] if clip.confidence is None else clip.confidence[rows]
+            channels["confidence"][rows] = joint_map.confidence(scores)
         samples.append(sample_of(points, joint_map))
 
     sample = sample_of(np.concatenate(samples), joint_map)
@@ -247,19 +237,8 @@ def _joints(clip: Clip, joint_map: JointMap, mirror: int | None, rotations: bool
         "rest": None if joint_map.rest is None else joint_map.rest.tolist(),
         "lacks": joint_map.lacks or None,
         "rigged": width == WITH_ROTATION or None,
-        "form": "root_above_hips" if clip.rig and len(joint_map.weights[0]) > 1 else None,
     }
-    return _Joints(positions, channels, facts, sample * signs)
-
-
-def _unmirrored(joint_map: JointMap, signs: NDArray) -> JointMap:
-    """For points whose mirroring has been undone."""
-    rig, pelvis = joint_map.rig, joint_map.pelvis
-    return replace(
-        joint_map,
-        rig=rig and replace(rig, rest=rig.rest * signs),
-        pelvis=pelvis and replace(pelvis, mirrored=False),
-    )
+    return positions, channels, facts, sample * signs
 
 
 def _origin(poses: NDArray) -> NDArray[np.float64] | None:

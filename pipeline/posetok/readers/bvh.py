@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from posetok.body.body import Body
-from posetok.body.hierarchy import rig_people, rig_units, rig_up
+from posetok.body.hierarchy import hierarchy_points, rig_people, rig_units, rig_up
 from posetok.body.rig import METRES_PER_UNIT, Rig
 from posetok.errors import DataError
 from posetok.readers import limits
@@ -57,35 +58,6 @@ class Header:
     lines: int  # that it takes up
 
 
-@dataclass(frozen=True)
-class _Frames:
-    """The frames of the joints under one root, to be gone through any number of times."""
-
-    path: Path
-    header: Header
-    is_added: bool  # position channels hold only the change of the offset
-    skips_first: bool
-    dtype: type
-
-    def __iter__(self) -> Iterator[NDArray]:
-        return self.select(range(len(self.header.joints)), True)
-
-    def select(self, points: Collection[int], with_rotations: bool) -> Iterator[NDArray]:
-        """Fingers and the like are most of a rig, so only what is asked for is worked out."""
-        joints, wanted = self.header.joints, set(points)
-        for index in reversed(range(len(joints))):
-            wanted |= {joints[index].parent} if index in wanted else set()
-        order = sorted(wanted - {-1})
-        columns = [column for index in order for column in joints[index].channels.values()]
-        lines = (line for line in _lines(self.path) if line[0] > self.header.lines)
-        blocks = _value_blocks(lines, self.header.columns, columns or [0], self.dtype)
-        for number, values in enumerate(blocks):
-            block = _forward_kinematics(joints, order, values, self.is_added, with_rotations)
-            if self.skips_first and number == 0:
-                block[0] = np.nan  # and not removed, so that the frames keep their times
-            yield block
-
-
 def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Iterator[Clip]:
     header, frames, sample = _survey(path)
     if frames < header.frames - 1:  # some writers count one too many
@@ -93,12 +65,12 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
     if not (header.fps or settings.fps or settings.fps_json):
         raise DataError("its Frame Time is 0. Give --fps")
     is_added = _positions_are_added(header.joints, sample)
-    reaches = sorted(_length(_translation(joint, sample, is_added)) for joint in header.joints)
-    is_far = reaches[-1] > limits.FAR_SIZES * sum(reaches[:-2])  # in map coordinates
     extra = f"its header states {header.frames:,} frames; all {frames:,} that it holds are read"
 
-    figures = _figures(header.joints, sample)
-    for index, joints in enumerate(figures):
+    figures = rig_people(_rig(header.joints, sample))
+    for index, span in enumerate(figures):
+        own = header.joints[span.start : span.stop]
+        joints = [replace(joint, parent=max(-1, joint.parent - span.start)) for joint in own]
         joints = _with_tips(joints) if body and body.is_built_in else joints
         rig = _rig(joints, sample)
         poses = _forward_kinematics(joints, range(len(joints)), sample, is_added, False)
@@ -112,18 +84,16 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
         if settings.units is None:
             taken = "the body's own" if units == "relative" else f"being in {units}"
             notes.append(f"BVH states no unit. The skeleton's size is taken as {taken}")
-        dtype = np.float64 if is_far else np.float32
-        blocks = _Frames(path, replace(header, joints=joints), is_added, skips_first, dtype)
+        is_torso = len(hierarchy_points(rig, range(len(joints))).get("pelvis", ())) > 1
         yield Clip(
             (frames, len(joints), WITH_ROTATION),
-            blocks,
+            partial(_blocks, path, replace(header, joints=joints), is_added, skips_first),
             suffix=f"_{index}" if len(figures) > 1 else "",
             rig=rig,
-            select=blocks.select,
             units=settings.units or units,
             up=up,
             fps=header.fps,
-            facts={"smooth": True, "animation": True},
+            facts={"smooth": True, "animation": True, "form": "torso_root" if is_torso else None},
             notes=tuple(notes),
             warnings=(extra,) if frames > header.frames + 1 else (),
         )
@@ -149,8 +119,7 @@ def _survey(path: Path) -> tuple[Header, int, Values]:
     frames = len(first) + sum(1 for _ in islice(lines, limits.MAX_FRAMES))
     limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
     rows = first or [(0, "0 " * header.columns)]
-    columns = range(header.columns)
-    return header, frames, next(_value_blocks(iter(rows), len(columns), columns, np.float32))
+    return header, frames, _values(rows, header.columns, range(header.columns))
 
 
 def _header(lines: Lines) -> Header:
@@ -246,61 +215,65 @@ def _rate(frame_time: str) -> float | None:
     return next((rate for rate in rates if abs(1 / rate - seconds) < slack), 1 / seconds)
 
 
-def _value_blocks(
-    lines: Lines, width: int, columns: Sequence[int], dtype: type
-) -> Iterator[Values]:
-    """These columns of the frames, a block at a time."""
-    while batch := list(islice(lines, max(3, 4 * limits.BLOCK_VALUES // width))):
-        yield _evenly_spaced(batch, width, columns, dtype) or _one_by_one(
-            batch, width, columns, dtype
-        )
+def _blocks(
+    path: Path,
+    header: Header,
+    is_added: bool,
+    skips_first: bool,
+    points: Collection[int],
+    turn: bool,
+) -> Iterator[NDArray]:
+    """Fingers and the like are most of a rig, so only what is asked for is worked out."""
+    joints, wanted = header.joints, set(points)
+    for index in reversed(range(len(joints))):
+        wanted |= {joints[index].parent} if index in wanted else set()
+    order = sorted(wanted - {-1})
+    columns = [column for index in order for column in joints[index].channels.values()] or [0]
+    lines = (line for line in _lines(path) if line[0] > header.lines)
+    while batch := list(islice(lines, max(3, 4 * limits.BLOCK_VALUES // header.columns))):
+        values = _values(batch, header.columns, columns)
+        block = _forward_kinematics(joints, order, values, is_added, turn)
+        if skips_first:
+            block[0], skips_first = np.nan, False  # not removed, so the frames keep their times
+        yield block
 
 
-def _evenly_spaced(
-    batch: list[tuple[int, str]], width: int, columns: Sequence[int], dtype: type
-) -> Values:
-    """Arrow is the fastest parser, but wants one separator between numbers. Empty if it fails."""
+def _values(batch: list[tuple[int, str]], width: int, columns: Sequence[int]) -> Values:
+    """Arrow is the fastest parser, but wants one separator between numbers, and plain ones."""
+    line, last = batch[-1]
+    decimals = [len(word.partition(".")[2]) for word in last.split()]
+    if not last.endswith("\n") and len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]:
+        raise damaged(f"line {line} ends inside a number")
     first = batch[0][1].strip()
     separator = "\t" if "\t" in first else " "
     if len(first.split(separator)) == width:
         text = "\n".join([line.strip() for _, line in batch])
     else:
         text = "\n".join([separator.join(line.split()) for _, line in batch])
-    data = (text + "\n").encode()
-    types = dict.fromkeys(map(str, columns), pa.from_numpy_dtype(dtype))
+    types = dict.fromkeys(map(str, columns), pa.float64())
     try:
         table = csv.read_csv(
-            pa.BufferReader(data),
+            pa.BufferReader(f"{text}\n".encode()),
             csv.ReadOptions(column_names=list(map(str, range(width))), use_threads=False),
             csv.ParseOptions(delimiter=separator, quote_char=False),
             csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
         )
+        return {column: np.from_dlpack(table[str(column)].combine_chunks()) for column in columns}
     except pa.ArrowInvalid:
-        return {}
-    arrays = (np.from_dlpack(table[str(column)].combine_chunks()) for column in columns)
-    return {c: a.astype(dtype, copy=False) for c, a in zip(columns, arrays, strict=True)}
-
-
-def _one_by_one(
-    batch: list[tuple[int, str]], width: int, columns: Sequence[int], dtype: type
-) -> Values:
-    cells = []
-    for number, line in batch:
-        if len(row := _WINDOWS_NAN.sub("nan", line).split()) != width:
-            problem = f"line {number} has {len(row)} values, and the joints have {width} channels"
-            if len(row) < width and not line.endswith("\n"):
-                raise damaged(problem)
-            raise DataError(f"{problem}. Each frame must be one line")
+        cells = []
+    for number, text in batch:
+        if len(row := _WINDOWS_NAN.sub("nan", text).split()) != width:
+            raise damaged(f"line {number} has {len(row)} values for the joints' {width} channels")
         cells += row
     values = parse_numbers(cells, lambda index: f"line {batch[index // width][0]}")
-    with np.errstate(over="ignore"):
-        return {column: values[column::width].astype(dtype) for column in columns}
+    return {column: values[column::width] for column in columns}
 
 
 def _translation(joint: Joint, values: Values, is_added: bool) -> NDArray:
-    """(3, frames) from the parent. Position channels replace the offset, unless they are added."""
-    first = next(iter(values.values()))
-    shift = np.repeat(np.array(joint.offset, first.dtype)[:, None], len(first), axis=1)
+    """(3, frames or 1) from the parent. Position channels replace the offset, unless they are added."""
+    if not any(name.endswith("position") for name in joint.channels):
+        return np.array(joint.offset, np.float32)[:, None]
+    shift = np.repeat(np.array(joint.offset, float)[:, None], len(next(iter(values.values()))), 1)
     for axis, letter in enumerate("xyz"):
         if (column := joint.channels.get(f"{letter}position")) is not None:
             shift[axis] = values[column] + (shift[axis] if is_added and joint.parent >= 0 else 0)
@@ -312,11 +285,11 @@ def _forward_kinematics(
     joints: list[Joint], wanted: Sequence[int], values: Values, is_added: bool, with_rotations: bool
 ) -> NDArray:
     """(frames, joints, 3 or 7). `wanted` rises, and holds the parent of each of its joints."""
-    first = next(iter(values.values()))
-    block = np.zeros((len(joints), WITH_ROTATION if with_rotations else 3, len(first)), first.dtype)
+    frames = len(next(iter(values.values())))
+    block = np.zeros((len(joints), WITH_ROTATION if with_rotations else 3, frames))
     # A joint's own x, y and z axes in the world, and the parts of its quaternion.
-    axes = {-1: list(np.eye(3, dtype=first.dtype)[..., None])}
-    turns = {-1: list(np.array([0, 0, 0, 1], first.dtype)[:, None])}
+    axes = {-1: list(np.eye(3, dtype=np.float32)[..., None])}
+    turns = {-1: list(np.array([0, 0, 0, 1], np.float32)[:, None])}
     for index in wanted:
         joint = joints[index]
         own, q = list(axes[joint.parent]), list(turns[joint.parent])
@@ -343,7 +316,7 @@ def _forward_kinematics(
 
 def _half_sine_cosine(degrees: NDArray) -> tuple[NDArray, NDArray]:
     """To float32's precision, from sums and products alone: numpy's own differ between CPUs."""
-    half = (degrees - 360 * np.rint(degrees / 360)) * (math.pi / 360)
+    half = (degrees - 360 * np.rint(degrees / 360)).astype(np.float32) * (math.pi / 360)
     square, sin, cos = half * half, np.zeros_like(half), np.zeros_like(half)
     for total, terms in ((sin, _SINE_SERIES[1::2]), (cos, _SINE_SERIES[::2])):
         for term in reversed(terms):
@@ -366,14 +339,6 @@ def _positions_are_added(joints: list[Joint], sample: Values) -> bool:
         if joint.parent >= 0 and "yposition" in joint.channels and any(joint.offset)
     ]
     return len(are_shorter) > 2 and sum(are_shorter) > len(are_shorter) / 2
-
-
-def _figures(joints: list[Joint], sample: Values) -> list[list[Joint]]:
-    """What hangs from each root that is a person; without one, from the likeliest root."""
-    return [
-        [replace(joints[j], parent=max(-1, joints[j].parent - span.start)) for j in span]
-        for span in rig_people(_rig(joints, sample))
-    ]
 
 
 def _rig(joints: list[Joint], sample: Values) -> Rig:

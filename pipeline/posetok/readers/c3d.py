@@ -5,8 +5,8 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import count
+from functools import lru_cache, partial
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -14,22 +14,15 @@ from numpy.typing import NDArray
 
 from posetok.body.mapping import people
 from posetok.errors import DataError
-from posetok.pose.track import Units
 from posetok.readers import limits
 from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.settings import SourceSettings, stated_rate
+from posetok.readers.text import length_unit
 from posetok.store.blocks import damaged
 
 _BLOCK = 512
 _INTEL, _DEC, _MIPS = 84, 85, 86  # processors, which differ in how they store numbers
 _MOST_IN_A_WORD = 65535
-# What the header may say, to a unit of ours and the factor that leads there.
-_UNITS: dict[str, tuple[Units, float]] = {
-    **dict.fromkeys(("mm", "millimeter", "millimetre"), ("mm", 1)),
-    **dict.fromkeys(("cm", "centimeter", "centimetre"), ("cm", 1)),
-    **dict.fromkeys(("m", "meter", "metre"), ("m", 1)),
-    **dict.fromkeys(("in", "inch", "inche"), ("mm", 25.4)),
-}
 # Vicon saves a model's results as points, and lists them in these parameters.
 _RESULTS = ("ANGLES", "FORCES", "MOMENTS", "POWERS", "SCALARS", "REACTIONS")
 _CUT_LABEL = 4  # letters, in the format's first version
@@ -46,9 +39,12 @@ class Numbers:
     def order(self) -> str:
         return ">" if self.processor == _MIPS else "<"
 
+    def words(self, data: bytes, kind: str) -> NDArray:
+        return np.frombuffer(data, self.order + kind)
+
     def floats(self, data: bytes) -> NDArray[np.float32]:
         if self.processor != _DEC:
-            return np.frombuffer(data, f"{self.order}f4")
+            return self.words(data, "f4")
         # DEC's floats have their two words swapped, and an exponent that is higher by 2.
         swapped = np.frombuffer(data, "<u2").reshape(-1, 2)[:, ::-1].copy()
         with np.errstate(invalid="ignore"):
@@ -71,64 +67,45 @@ class C3dFile:
 
     def strings(self, name: str) -> list[str]:
         """A list of over 255 goes on in NAME2, NAME3 and so on."""
-        strings = list(self.texts.get(name, ()))
-        for number in count(2):
-            if f"{name}{number}" not in self.texts:
-                break
-            strings += self.texts[f"{name}{number}"]
-        return strings
+        names = (f"{name}{number if number > 1 else ''}" for number in count(1))
+        return [
+            text for key in takewhile(self.texts.__contains__, names) for text in self.texts[key]
+        ]
 
-    def blocks(self, points: list[int]) -> Iterator[NDArray[np.float32]]:
+    def blocks(self, points: list[int], factor: float = 1, *_: object) -> Iterator[NDArray]:
         """(frames, points, 3), with NaN where a marker was not seen."""
-        step = max(1, 16 * limits.BLOCK_VALUES // self.frame_bytes)
+        step, numbers = max(1, 16 * limits.BLOCK_VALUES // self.frame_bytes), self.numbers
+        scale = np.float32(factor if self.scale < 0 else factor * self.scale)
         with self.path.open("rb") as file:
             file.seek(self.start)
             for done in range(0, self.frames, step):
                 frames = min(step, self.frames - done)
                 if len(data := file.read(frames * self.frame_bytes)) < frames * self.frame_bytes:
                     raise damaged("it shrank while it was read")
-                words = (
-                    self.numbers.floats(data)
-                    if self.scale < 0
-                    else np.frombuffer(data, f"{self.numbers.order}i2")
-                )
+                words = numbers.floats(data) if self.scale < 0 else numbers.words(data, "i2")
                 rows = words.reshape(frames, -1)[:, : 4 * self.points].reshape(frames, -1, 4)
                 with np.errstate(over="ignore", invalid="ignore"):
                     values = rows[:, points].astype(np.float32)
-                    block = values[..., :3] * np.float32(1 if self.scale < 0 else self.scale)
+                    block = values[..., :3] * scale
                     block[(values[..., 3] < 0) | ~block.any(axis=2)] = np.nan
                 yield block
 
 
-@dataclass(frozen=True)
-class _Markers:
-    """Blocks that can be gone through twice, without being held."""
-
-    file: C3dFile
-    points: list[int]
-    factor: float
-
-    def __iter__(self) -> Iterator[NDArray]:
-        for block in self.file.blocks(self.points):
-            with np.errstate(over="ignore", invalid="ignore"):
-                block *= self.factor
-            yield block
-
-
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     file = open_c3d(path)
-    units, factor = _UNITS.get(_unit_text(file).lower().removesuffix("s"), (None, 1))
+    unit = _unit_text(file)
+    in_inches = re.match("in(ch|$)", unit.lower())
     labels = _labels(file)
     subjects = {"": dict(enumerate(labels))} if settings.joints else _subjects(tuple(labels))
     for subject, points in subjects.items():
         is_unusual = file.header_is_wrong or ("" in subjects and len(subjects) > 1)
         yield Clip(
             (file.frames, len(points), 3),
-            _Markers(file, list(points), factor),
+            partial(file.blocks, list(points), 25.4 if in_inches else 1),
             suffix="_" + re.sub(r"[^\w-]+", "_", subject).strip("_") if subject else "",
             names=tuple(points.values()),
             frames=np.arange(file.frames) + max(0, file.first_frame - 1),
-            units=units,
+            units="mm" if in_inches else length_unit(unit),
             fps=stated_rate(file.fps or None, "the header's frame rate", settings),
             facts={"smooth": True} | ({"form": "unusual_c3d"} if is_unusual else {}),
         )
@@ -145,7 +122,7 @@ def contents(path: Path) -> list[str]:
 
 @lru_cache(maxsize=8)
 def _subjects(labels: tuple[str, ...]) -> dict[str, dict[int, str]]:
-    """Each person's labels by index, under what sets them apart: a prefix, a number, or a repeat."""
+    """Each person's labels by index, under the prefix, number or repeat that sets them apart."""
     prefixes = sorted(people(labels), key=len, reverse=True)
     groups: dict[str, dict[str, int]] = {}
     for index, label in enumerate(labels):
@@ -153,15 +130,12 @@ def _subjects(labels: tuple[str, ...]) -> dict[str, dict[int, str]]:
         if not subject and (numbered := _NUMBERED.fullmatch(label)):
             label, subject = numbered.groups()
         copies = (f"{subject}_{n}" if n else subject for n in count())
-        groups.setdefault(next(c for c in copies if label not in groups.get(c, ())), {})[label] = (
-            index
-        )
-    if len(groups) == 1:
-        return {"": dict(enumerate(labels))}
+        subject = next(copy for copy in copies if label not in groups.get(copy, ()))
+        groups.setdefault(subject, {})[label] = index
     whole = {
         subject: {index: label for label, index in group.items()}
         for subject, group in groups.items()
-        if people(list(group))
+        if len(groups) > 1 and people(list(group))
     }
     return whole if len(whole) > 1 else {"": dict(enumerate(labels))}
 
@@ -238,7 +212,7 @@ def _value(values: Values, name: str) -> float:
 def _layout(
     sizes: list[int], first: int, last: int, values: Values, data_bytes: int
 ) -> tuple[int, int, int]:
-    """Of what the file says in several places, the frame size, first frame and count that fill it."""
+    """Of the frame sizes, first frames and counts that the file states, those that fill it."""
     for start, frames in (spans := _spans(first, last, values)):
         if fits := [size for size in sizes if 0 <= data_bytes - frames * size < _BLOCK]:
             return max(fits), start, frames
@@ -303,6 +277,6 @@ def _parameters(section: bytes, numbers: Numbers) -> tuple[dict[str, list[str]],
             cells = (data[i : i + width] for i in range(0, len(data), width))
             texts[key] = [cell.decode(errors="replace").strip(" \0") for cell in cells]
         elif size in (2, 4):
-            array = numbers.floats(data) if size == 4 else np.frombuffer(data, f"{numbers.order}u2")
+            array = numbers.floats(data) if size == 4 else numbers.words(data, "u2")
             values[key] = [value for value in array.tolist() if math.isfinite(value)]
     return texts, values

@@ -10,6 +10,7 @@ from posetok.body.names import Skeleton
 from posetok.body.rig import Rig
 from posetok.errors import DataError
 from posetok.pose.track import Axis, Units
+from posetok.readers.settings import SourceSettings
 
 # The numbers that follow a point's x, y and z decide how wide it is.
 WITH_CONFIDENCE = 4
@@ -23,15 +24,14 @@ class NoMotionError(DataError):
 @dataclass(frozen=True)
 class Clip:
     shape: tuple[int, ...]  # (frames, points, 3), or one of the widths above
-    blocks: Iterable[NDArray]  # the frames in order; use them up before asking for the next clip
+    # The frames in order; use them up before asking for the next clip. Or a function that gives
+    # them anew each time, and need only work out the points and rotations that it is asked for.
+    blocks: Iterable[NDArray] | Callable[[Collection[int], bool], Iterable[NDArray]]
     video_id: str | None = None  # if the file states one
     suffix: str = ""  # tells apart the people, samples or animations of one video
     names: tuple[str, ...] | None = None  # of the points
     skeleton: Skeleton | None = None  # the order of unnamed points; comes before --skeleton
     rig: Rig | None = None  # whose joints the points are
-    # The same blocks for less work: only the given points are right, and rotations are left off
-    # unless the second argument asks for them.
-    select: Callable[[Collection[int], bool], Iterable[NDArray]] | None = None
     frames: NDArray | None = None  # (frames,) numbers, counted from 0
     times: NDArray | None = None  # (frames,) seconds
     confidence: NDArray | None = None  # (frames, points), if it is not in the blocks
@@ -46,6 +46,21 @@ class Clip:
     warnings: tuple[str, ...] = ()  # what a run's summary must show
     error: DataError | None = None  # why this clip fails, though its file's others may not
     since: int = 1
+
+    def read(self, points: Collection[int] = (), rotations: bool = True) -> Iterable[NDArray]:
+        if callable(self.blocks):
+            return self.blocks(points or range(self.shape[1]), rotations)
+        return self.blocks
+
+    def lacks(self, settings: SourceSettings) -> list[str]:
+        """What neither it nor the user has said."""
+        has_rate = self.fps or self.times is not None or settings.fps or settings.fps_json
+        said = {
+            "units": self.units or settings.units,
+            "up": self.up or settings.up,
+            "fps": has_rate,
+        }
+        return [key for key, value in said.items() if not value]
 
     @classmethod
     def failed(cls, cause: object, video_id: str | None = None, suffix: str = "") -> "Clip":

@@ -1,5 +1,6 @@
 """NTU RGB+D's .skeleton files: for each frame, the bodies that a Kinect v2 tracked."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -28,16 +29,15 @@ Body = tuple[int, str, list[tuple[int, list[str]]]]  # frame, id, a line for eac
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     fps = None if settings.fps or settings.fps_json else _FPS
-    for clip in gather(_batches(_bodies(path)), settings):
+    bodies, step = _bodies(path), limits.BLOCK_VALUES // (_JOINTS * _JOINT_VALUES) + 1
+    for clip in gather(map(_rows, iter(lambda: list(islice(bodies, step)), [])), settings):
         if clip.shape[1] != _JOINTS:  # nobody was seen
             clip = Clip((0, _JOINTS, 3), [], suffix=clip.suffix)
         yield replace(clip, skeleton="kinect25", units="m", up="+y", fps=fps)
 
 
 def contents(path: Path) -> list[str]:
-    frames: dict[str, int] = {}
-    for _, body_id, _ in _bodies(path):
-        frames[body_id] = frames.get(body_id, 0) + 1
+    frames = Counter(body_id for _, body_id, _ in _bodies(path))
     return [
         f"NTU RGB+D skeleton: {_JOINTS} Kinect v2 joints",
         *(f"body {body_id}: {count:,} frames" for body_id, count in frames.items()),
@@ -77,11 +77,6 @@ def _count(lines: Lines, what: str, most: int) -> int:
     return int(cell)
 
 
-def _batches(bodies: Iterator[Body]) -> Iterator[Rows]:
-    while batch := list(islice(bodies, limits.BLOCK_VALUES // (_JOINTS * _JOINT_VALUES) + 1)):
-        yield _rows(batch)
-
-
 def _rows(bodies: list[Body]) -> Rows:
     joints = [line for _, _, lines in bodies for line in lines]
     cells = [cell for _, line in joints for cell in (*line[:3], line[-1])]
@@ -90,6 +85,5 @@ def _rows(bodies: list[Body]) -> Rows:
         poses = values.astype(np.float32).reshape(len(bodies), _JOINTS, 4)
     poses[..., 3] /= _TRACKED
     poses[~poses[..., :3].any(axis=2), :3] = np.nan
-    marks = np.full((len(bodies), 3), np.nan)
-    marks[:, 0] = [frame for frame, _, _ in bodies]
+    marks = {("frame", "frame"): np.array([frame for frame, _, _ in bodies], float)}
     return Rows([(None, body_id, None) for _, body_id, _ in bodies], marks, poses)

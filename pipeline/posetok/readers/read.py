@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -15,18 +14,16 @@ from posetok.body.body import H36M17, Body
 from posetok.body.rig import Rig
 from posetok.errors import DataError, UsageError
 from posetok.pose.track import Axis, Tally, Track, TrackId, Units
-from posetok.readers.assemble import NO_UNITS, NO_UP, assemble
+from posetok.readers.assemble import UNDECLARED, assemble
 from posetok.readers.clip import Clip
 from posetok.readers.keys import check_pose_shape
-from posetok.readers.registry import READERS, kind_of, open_clips, settings_for, track_suffix
+from posetok.readers.registry import kind_of, open_clips, reader_for, settings_for, track_suffix
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import check_rate_table, side_folders
-from posetok.readers.timing import NO_RATE
 
 log = logging.getLogger(__name__)
 
 _FOLDER_FLAGS = {"presence": "--presence-dir", "confidence": "source.confidence_dir"}
-_PROBLEMS = {"units": NO_UNITS, "up": NO_UP, "fps": NO_RATE}
 _FILES_ASKED = 5  # of each kind, about what they state
 
 
@@ -68,8 +65,9 @@ def read_tracks(
     """
     settings, seen = settings_for(path.name, settings), set[TrackId]()
     kind, names = kind_of(path.name, settings.preset), set[str]()
-    parts = READERS[kind].rows_of(path, settings, videos) if videos else None
-    for clip in chain.from_iterable(open_clips(path, settings, body, p) for p in parts or [rows]):
+    find_rows = getattr(reader_for(path.name, settings.preset).load(), "video_rows", None)
+    parts = (videos and find_rows and find_rows(path, settings, videos)) or [rows]
+    for clip in chain.from_iterable(open_clips(path, settings, body, part) for part in parts):
         track_id = TrackId(clip.video_id or video_id, clip.suffix)
         if (name := track_id.name) in names:
             raise DataError(f"two of its tracks would both have the id {name!r}. Rename one")
@@ -106,7 +104,7 @@ def read_rigs(path: Path, settings: SourceSettings) -> Iterator[RigMotion]:
             raise clip.error
         if clip.rig is None:
             raise DataError("it has no skeleton of its own. Give a BVH, glTF, FBX or URDF file")
-        points = np.concatenate([np.empty((0, *clip.shape[1:]), np.float32), *clip.blocks])
+        points = np.concatenate([np.empty((0, *clip.shape[1:]), np.float32), *clip.read()])
         fps, units, up = clip.fps or settings.fps, clip.units or settings.units, settings.up
         yield RigMotion(clip.rig, points[..., :3], points[..., 3:], fps, units, up or clip.up)
 
@@ -147,23 +145,16 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
         if track_suffix(path.name):
             files = kinds.setdefault(kind_of(path.name, settings.preset), [])
             files += [path] * (len(files) < _FILES_ASKED)
-    lacks = {files[0]: undeclared(files, settings) for files in kinds.values()}
+    lacks = {files[0]: _undeclared(files, settings) for files in kinds.values()}
     if lacks and all(lacks.values()):
-        problems = [text for key, text in _PROBLEMS.items() if key in chain(*lacks.values())]
-        problems.append(
-            "`posetok inspect FILE` suggests the flags"
-            if settings.preset
-            else "--source sets what a known tool fixes; `posetok inspect` suggests one"
+        problems = [text for key, text in UNDECLARED.items() if key in chain(*lacks.values())]
+        advice = "--source sets what a known tool fixes; `posetok inspect FILE` suggests the flags"
+        raise UsageError("\n".join([*problems, advice]))
+    for path in filter(lacks.get, lacks):
+        log.warning(
+            f"warning: {path} does not state its {' or '.join(lacks[path])}, so files like it will "
+            "fail. `posetok inspect DIR` writes a config with a [[sources]] table for each kind"
         )
-        raise UsageError("\n".join(problems))
-    for path, keys in lacks.items():
-        if keys:
-            log.warning(
-                "warning: %s does not state its %s, so files like it will fail. "
-                "`posetok inspect DIR` writes a config with a [[sources]] table for each kind",
-                path,
-                " or ".join(keys),
-            )
     if settings.fps_json is not None:
         check_rate_table(settings.fps_json)
     for folder in side_folders(settings):
@@ -171,29 +162,14 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
             raise UsageError(f"{_FOLDER_FLAGS[folder.kind]} {folder.path} is not a folder")
 
 
-def undeclared(files: list[Path], settings: SourceSettings) -> list[str]:
+def _undeclared(files: list[Path], settings: SourceSettings) -> list[str]:
     """What is neither declared nor stated by any of these files, which are of one kind."""
-    reader = READERS[kind_of(files[0].name, settings.preset)]
-    declared = {
-        "units": settings.units,
-        "up": settings.up,
-        "fps": settings.fps or settings.fps_json,
-    }
-    keys = [key for key, value in declared.items() if not value and key not in reader.states]
-    if not (keys and reader.may_state):
-        return keys
-    answers, lacking = [], keys
-    for path in files:
-        with suppress(OSError):
-            try:
-                clip = next(open_clips(path, settings), None)
-            except DataError:
-                lacking = []  # reading it gives the deeper cause
-                continue
-            if clip and not clip.error:
-                stated = {"units": clip.units, "up": clip.up, "fps": clip.fps}
-                stated["fps"] = clip.fps or clip.times is not None
-                answers.append([key for key in keys if not stated[key]])
-            else:
-                lacking = []
-    return min(answers, key=len, default=lacking)
+    reader = reader_for(files[0].name, settings.preset)
+    keys = [key for key in Clip((), []).lacks(settings) if key not in reader.states]
+    for path in files if reader.may_state else ():
+        try:
+            clip = next(open_clips(path, settings), None) if keys else None
+        except (DataError, OSError):
+            return []  # reading it gives the deeper cause
+        keys = min(keys, clip.lacks(settings) if clip and not clip.error else [], key=len)
+    return keys

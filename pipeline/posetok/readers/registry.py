@@ -1,7 +1,7 @@
 """The kinds of file that hold tracks. A new kind is a module and a line in READERS."""
 
 import importlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +17,8 @@ _ALL: tuple[Declaration, ...] = ("units", "up", "fps")
 
 @dataclass(frozen=True)
 class Reader:
-    # Imported on first use; a leading dot means this package. It has `read_clips` and `contents`.
+    # Imported on first use; a leading dot means this package. It has `read_clips` and `contents`,
+    # and `video_rows` if it can find videos without reading the whole file.
     module: str
     suffixes: tuple[str, ...]
     states: tuple[Declaration, ...] = ()  # what such a file can say itself
@@ -30,20 +31,13 @@ class Reader:
     def clips(
         self,
         path: Path,
-        settings: SourceSettings,
+        source: SourceSettings,
         rows: range | None = None,
         body: Body | None = None,
     ) -> Iterator[Clip]:
         """`rows` is a part of the file, for a reader that can split one."""
         more = [body] if self.takes_body else [] if rows is None else [rows]
-        return self.load().read_clips(path, settings, *more)
-
-    def rows_of(
-        self, path: Path, settings: SourceSettings, videos: Collection[str]
-    ) -> list[range] | None:
-        """The parts of the file that hold these videos, if it can tell without reading it all."""
-        find = getattr(self.load(), "video_rows", None)
-        return find(path, settings, videos) if find else None
+        return self.load().read_clips(path, source, *more)
 
     def contents(self, path: Path) -> list[str]:
         """Lines that say what the file holds."""
@@ -60,7 +54,6 @@ READERS = {
     "npz": Reader(".arrays", (".npz",), version=3, may_state=True),
     "torch": Reader(".arrays", (".pt", ".pth"), version=3, may_state=True),
     "pickle": Reader(".arrays", (".pkl",), version=2, may_state=True),
-    #
     "jsonl": Reader(".tables.json", (".jsonl", ".jsonl.gz", ".jsonl.zst"), ("fps",), version=3),
     "parquet": Reader(".tables.parquet", (".parquet",), ("fps",), version=3),
     "json": Reader(".tables.json", (".json",), ("fps",), version=3),
@@ -69,7 +62,6 @@ READERS = {
     "gltf": Reader(".scenes.gltf", (".glb", ".gltf"), _ALL, presets=("gltf",)),
     "fbx": Reader(".scenes.fbx", (".fbx",), _ALL, presets=("fbx",)),
     "qpos": Reader(".scenes.qpos", (".csv", ".npy"), presets=("qpos",), takes_body=True),
-    #
     "ntu": Reader(".ntu", (".skeleton",), _ALL, presets=("ntu",)),
     "bvh": Reader(".bvh", (".bvh",), _ALL, 2, ("bvh",), takes_body=True),
     "c3d": Reader(".c3d", (".c3d",), ("units", "fps"), 2, ("c3d",)),
@@ -81,16 +73,15 @@ READERS = {
 def track_suffix(file_name: str) -> str:
     """The end of the name that a reader knows, in lower case, or "" if none does."""
     lower = file_name.lower()
-    return next((s for s in _suffixes() if lower.endswith(s) and lower != s), "")
+    suffixes = (suffix for reader in READERS.values() for suffix in reader.suffixes)
+    return next((s for s in suffixes if lower.endswith(s) and lower != s), "")
 
 
 def kind_of(file_name: str, preset: str | None = None) -> str:
-    """The name of the file's reader. Of several for one suffix, the preset picks; else the first."""
+    """The name of the file's reader: the first for its suffix, unless the preset picks another."""
     if not (suffix := track_suffix(file_name)):
-        known = ", ".join(
-            dict.fromkeys(s for r in READERS.values() if r.module for s in r.suffixes)
-        )
-        raise DataError(f"not a track file: expected a name ending in {known}")
+        known = dict.fromkeys(s for r in READERS.values() if r.module for s in r.suffixes)
+        raise DataError(f"not a track file: expected a name ending in {', '.join(known)}")
     kinds = [kind for kind, reader in READERS.items() if suffix in reader.suffixes]
     return next((kind for kind in kinds if preset in READERS[kind].presets), kinds[0])
 
@@ -111,7 +102,3 @@ def open_clips(
 ) -> Iterator[Clip]:
     settings = settings_for(path.name, settings)
     return reader_for(path.name, settings.preset).clips(path, settings, rows, body)
-
-
-def _suffixes() -> Iterator[str]:
-    return (suffix for reader in READERS.values() for suffix in reader.suffixes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
@@ -12,34 +12,10 @@ from posetok.errors import DataError
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
 from posetok.section import Section
 
-Preset = Literal[
-    "motionbert",
-    "videopose3d",
-    "mhformer",
-    "mmpose",
-    "mediapipe",
-    "pose2sim",
-    "opencap",
-    "mdm",
-    "humanml3d",
-    "bvh",
-    "c3d",
-    "amass",
-    "aist",
-    "gvhmr",
-    "wham",
-    "freemocap",
-    "ntu",
-    "trc",
-    "gltf",
-    "fbx",
-    "qpos",
-]
-
 # A lifter's pelvis is fixed or follows the camera, so its path is not the person's.
 _CAMERA_SPACE = {"skeleton": "h36m17", "units": "m", "up": "-y", "travel": False}
 _HUMANML3D = {"skeleton": "smpl22", "units": "m", "up": "+y", "fps": 20}
-# The keys of [source] that each tool fixes. The others' files say all that they can themselves.
+# The keys of [source] that each tool fixes.
 _FIXED: dict[str, dict[str, Any]] = {
     "motionbert": {**_CAMERA_SPACE, "units": "relative"},
     "videopose3d": _CAMERA_SPACE,
@@ -58,20 +34,12 @@ _FIXED: dict[str, dict[str, Any]] = {
     "freemocap": {"skeleton": "mediapipe33", "units": "mm", "up": "+z"},
     "ntu": {"units": "m", "up": "+y", "fps": 30},
     "qpos": {"units": "m", "up": "+z"},
+    **{kind: {} for kind in ("bvh", "c3d", "trc", "gltf", "fbx")},
 }
-PRESETS = {name: {"source": _FIXED.get(name, {})} for name in get_args(Preset)}
-# Their output is already smooth, so cleaning does not smooth it again.
-SMOOTH_PRESETS = (
-    "pose2sim",
-    "opencap",
-    "mdm",
-    "humanml3d",
-    "amass",
-    "aist",
-    "gvhmr",
-    "wham",
-    "qpos",
-)
+PRESETS = {name: {"source": keys} for name, keys in _FIXED.items()}
+Preset = Literal[tuple(_FIXED)]  # type: ignore[valid-type]
+# These tools' positions are already smooth, so cleaning does not smooth them again.
+SMOOTH_PRESETS = ("pose2sim", "opencap", "mdm", "humanml3d", "amass", "aist", "gvhmr", "wham")
 
 
 def preset_keys(preset: object) -> dict[str, Any]:
@@ -95,7 +63,7 @@ def parse_rate(value: object) -> float:
 
 
 class SourceSettings(Section):
-    preset: Preset | None = Field(None, description="the tool that wrote the tracks")
+    preset: Preset | None = Field(None, description="the tool that wrote the tracks")  # type: ignore[valid-type]
     skeleton: Skeleton | None = Field(
         None, description="order of the joints where the file does not name them; h36m17 if unset"
     )

@@ -80,16 +80,14 @@ def parameter_clips(found: list[Parameters], settings: SourceSettings) -> Iterat
         if not each.layout.rows_are_people or clip.error:
             yield clip
             continue
-        for index, pose in enumerate(pose for block in clip.blocks for pose in block):
+        for index, pose in enumerate(pose for block in clip.read() for pose in block):
             own = f"{suffix}_{index}" if each.frames > 1 else suffix
-            yield replace(
-                clip, shape=(1, *pose.shape), blocks=[pose[None]], suffix=own, select=None
-            )
+            yield replace(clip, shape=(1, *pose.shape), blocks=[pose[None]], suffix=own)
 
 
 @dataclass(frozen=True)
 class _Person:
-    """What one set of parameters means. Going through it gives blocks of its frames."""
+    """What one set of parameters means."""
 
     found: Parameters
     settings: SourceSettings
@@ -110,10 +108,9 @@ class _Person:
         rig = self.rig
         clip = Clip(
             (frames, len(rig.names), WITH_ROTATION),
-            self,
+            self.blocks,
             suffix=suffix,
             rig=rig,
-            select=self.select,
             units="m",
             up=layout.up or self._amass_up(),
             fps=self._rate(),
@@ -128,10 +125,7 @@ class _Person:
         beside = {role: beside[role] for role in ("frame", "time", "presence") if role in beside}
         return marked(clip, beside, (), self.settings)
 
-    def __iter__(self) -> Iterator[NDArray]:
-        return self.select(range(len(self.rig.names)), True)
-
-    def select(self, points: Collection[int], with_rotations: bool) -> Iterator[NDArray]:
+    def blocks(self, points: Collection[int], with_rotations: bool) -> Iterator[NDArray]:
         layout, near, frames = self.found.layout, self.found.near, self.found.frames
         with_fingers = max(points, default=0) >= BODY_JOINTS
         rig = smpl_rig(self.model, with_fingers)
@@ -338,7 +332,7 @@ class _Person:
         """Other data sets borrow AMASS's keys with y up, so the body must bear AMASS's +z out."""
         if self.settings.up or self.found.layout.tool != "AMASS" or not self.found.frames:
             return None
-        return "+z" if stands_on_floor(next(self.select([], False)), axis=2) else None
+        return "+z" if stands_on_floor(next(self.blocks([], False)), axis=2) else None
 
     def _facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"source": "smpl", "model": self.model, "smooth": True}

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, Body
 from posetok.body.mapping import JointMap, map_joints
@@ -82,7 +81,7 @@ class Guess:
 
 def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Iterator[str]:
     """What the file holds; then the flags that would read it, or the error that stops that."""
-    contents = reader_for(path.name, settings and settings.preset).contents(path)
+    contents = reader_for(path.name, settings.preset).contents(path)
     yield from contents[:_MOST_LINES]
     if len(contents) > _MOST_LINES:
         yield f"and {len(contents) - _MOST_LINES:,} more"
@@ -186,63 +185,50 @@ def _guess(
     path: Path, contents: list[str], given: SourceSettings, body: Body, lines: list[str]
 ) -> Guess:
     """It adds to `lines` how the file's first track is understood, as far as it gets."""
-    text = "\n".join(contents)
-    tool = next((name for name, fits in _SIGNS.items() if fits(path.name, text)), None)
-    tool = None if given.preset else tool
-    own = given.model_dump(exclude_defaults=True)
-    settings = SourceSettings().for_tool(tool).model_copy(update=own)
+    text, own = "\n".join(contents), given.model_dump(exclude_defaults=True)
+    signs = (name for name, fits in _SIGNS.items() if fits(path.name, text) and not given.preset)
+    tool, likely = next(signs, None), dict[str, str | None]()
     if headerless := re.match(r"CSV with no header, which fits --skeleton (\w+)", text):
-        settings = settings.model_copy(update={"skeleton": settings.skeleton or headerless[1]})
+        likely["skeleton"] = own.setdefault("skeleton", headerless[1])
+    settings = SourceSettings().for_tool(tool).model_copy(update=own)
     clips = open_clips(path, settings, body)
-    if (clip := next(clips, None)) is None or clip.error:
-        raise clip.error if clip and clip.error else DataError("it holds no track")
+    if (clip := next(clips, Clip.failed("it holds no track"))).error:
+        raise clip.error
     frames, points, _ = clip.shape
     lines.append(f"first track: {frames:,} frames of {points} points")
 
-    is_told = clip.names or clip.skeleton or clip.rig or settings.joints or not skeletons_of(points)
-    is_told = is_told or not body.is_built_in
-    clip, joint_map = mapped(clip, settings, body) if is_told else (clip, None)
-    sample = clip_sample(clip, joint_map)
-    skeleton = None
+    is_told = clip.names or clip.skeleton or clip.rig or settings.joints or not body.is_built_in
+    clip, joint_map = (
+        mapped(clip, settings, body) if is_told or not skeletons_of(points) else (clip, None)
+    )
+    sample, skeleton = clip_sample(clip, joint_map), None
     if joint_map is None:
         skeleton, _ = best_skeleton(sample) or (None, None)
+        likely |= {} if skeleton and skeleton == settings.skeleton else {"skeleton": skeleton}
         # 2D keypoints have human proportions in no joint order, and any order shows them as flat.
         joint_map = map_joints(SKELETONS[skeleton or skeletons_of(points)[0]], body=body)
     if physique := Physique.of(sample, joint_map):
         check_not_in_image(sample, joint_map, physique, has_unit=True)
         check_three_dimensional(sample, physique)
-    if is_told or skeleton:
-        lines += _explanation(clip, joint_map)
-    else:
-        physique = None
+    lines += _explanation(clip, joint_map) if is_told or skeleton else []
+    if not (physique and (is_told or skeleton)):
+        return Guess(tool, tuple((likely | dict.fromkeys(clip.lacks(settings))).items()))
 
-    likely: dict[str, str | None] = {"units": None, "up": None}
-    if physique:
-        upright = physique.uprightness()
-        likely = {
-            "units": physique.units() or "relative",
-            "up": max(upright, key=upright.__getitem__),
-        }
-        is_mediapipe = "lfootindex" in map(plain_name, clip.names or ())
-        traits = "mediapipe33" if is_mediapipe else skeleton, clip.units or likely["units"]
-        alike = None if settings.preset else _PRESET_BY_BODY.get((*traits, likely["up"]))
-        if alike and (
-            preset_keys(alike).get("travel", True) or not _travels(sample, joint_map, physique)
-        ):
-            settings = settings.for_tool(alike).model_copy(update=own)
-            likely["preset"] = alike
-    needs = {
-        "preset": "preset" in likely,
-        "skeleton": (not is_told and (not skeleton or skeleton != settings.skeleton)) or headerless,
-        "units": not clip.units
-        and not (settings.units and (not physique or physique.fits(settings.units))),
-        "up": not (settings.up or clip.up),
-        "fps": not (clip.fps or clip.times is not None or settings.fps or settings.fps_json),
-    }
-    if physique and settings.up:  # a tool's axis is doubted only if the trunk hardly ever has it
-        needs["up"] = upright[settings.up] < min(0.1, max(upright.values()))
-    likely["skeleton"] = headerless[1] if headerless else skeleton
-    return Guess(tool, tuple((key, likely.get(key)) for key, is_open in needs.items() if is_open))
+    upright = physique.uprightness()
+    units, up = clip.units or physique.units() or "relative", max(upright, key=upright.__getitem__)
+    skeleton = "mediapipe33" if "lfootindex" in map(plain_name, clip.names or ()) else skeleton
+    if not settings.preset and (alike := _PRESET_BY_BODY.get((skeleton, units, up))):
+        root = np.nan_to_num(np.ptp(joint_map.positions(sample)[:, 0], axis=0))
+        if preset_keys(alike).get("travel", True) or max(root) < _CLEAR_TRAVEL * physique.size:
+            settings, likely = settings.for_tool(alike).model_copy(update=own), {"preset": alike}
+    asked = clip.lacks(settings)
+    asked += (
+        ["units"] if settings.units and not (clip.units or physique.fits(settings.units)) else []
+    )
+    # A tool's axis is doubted only if the trunk hardly ever points along it.
+    asked += ["up"] if settings.up and upright[settings.up] < min(0.1, upright[up]) else []
+    answers = {"units": units, "up": up, "fps": None}
+    return Guess(tool, (*likely.items(), *((k, v) for k, v in answers.items() if k in asked)))
 
 
 def _explanation(clip: Clip, joint_map: JointMap) -> list[str]:
@@ -253,14 +239,6 @@ def _explanation(clip: Clip, joint_map: JointMap) -> list[str]:
     if clip.names is None and all(joint == origin for joint, origin in origins.items()):
         return [*lines, f"joints: those of {joint_map.body.name}, in its order"]
     return [*lines, "joints:", *(f"  {j:{width}} <- {origin}" for j, origin in origins.items())]
-
-
-def _travels(sample: NDArray, joint_map: JointMap, physique: Physique) -> bool:
-    root = joint_map.positions(sample)[:, 0]
-    root = root[np.isfinite(root).all(axis=1)]
-    return len(root) > 0 and bool(
-        np.linalg.norm(np.ptp(root, axis=0)) > _CLEAR_TRAVEL * physique.size
-    )
 
 
 def _as_flags(name: str, value: object) -> Iterator[str]:
