@@ -52,7 +52,7 @@ def assemble(
         physique = Physique.of(sample, joint_map) if settings.checks else None
         units = _likelier_unit(units, settings.units, physique, tally)
     if settings.checks:
-        check_declarations(sample, joint_map, units, up, mirrored=settings.mirrored)
+        check_declarations(sample, joint_map, units, mirrored=settings.mirrored)
     if (clip.stated_frames or 0) > clip.shape[0]:
         tally.warnings.append(
             f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}"

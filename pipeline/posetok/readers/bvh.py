@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from posetok.body.body import Body
-from posetok.body.hierarchy import hierarchy_points, rig_people, rig_units, rig_up
+from posetok.body.hierarchy import rig_people, rig_units, rig_up
 from posetok.body.rig import METRES_PER_UNIT, Rig
 from posetok.errors import DataError
 from posetok.readers import limits
@@ -84,7 +84,6 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
         if settings.units is None:
             taken = "the body's own" if units == "relative" else f"being in {units}"
             notes.append(f"BVH states no unit. The skeleton's size is taken as {taken}")
-        is_torso = len(hierarchy_points(rig, range(len(joints))).get("pelvis", ())) > 1
         yield Clip(
             (frames, len(joints), WITH_ROTATION),
             partial(_blocks, path, replace(header, joints=joints), is_added, skips_first),
@@ -93,7 +92,7 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
             units=settings.units or units,
             up=up,
             fps=header.fps,
-            facts={"smooth": True, "animation": True, "form": "torso_root" if is_torso else None},
+            facts={"smooth": True, "animation": True},
             notes=tuple(notes),
             warnings=(extra,) if frames > header.frames + 1 else (),
         )
@@ -270,7 +269,7 @@ def _values(batch: list[tuple[int, str]], width: int, columns: Sequence[int]) ->
 
 
 def _translation(joint: Joint, values: Values, is_added: bool) -> NDArray:
-    """(3, frames or 1) from the parent. Position channels replace the offset, unless they are added."""
+    """(3, frames or 1) from the parent. Position channels replace the offset, or add to it."""
     if not any(name.endswith("position") for name in joint.channels):
         return np.array(joint.offset, np.float32)[:, None]
     shift = np.repeat(np.array(joint.offset, float)[:, None], len(next(iter(values.values()))), 1)

@@ -45,7 +45,6 @@ class Clip:
     notes: tuple[str, ...] = ()  # how the file was understood, for `inspect`
     warnings: tuple[str, ...] = ()  # what a run's summary must show
     error: DataError | None = None  # why this clip fails, though its file's others may not
-    since: int = 1
 
     def read(self, points: Collection[int] = (), rotations: bool = True) -> Iterable[NDArray]:
         if callable(self.blocks):

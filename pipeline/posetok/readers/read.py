@@ -128,13 +128,6 @@ def array_track(
     return assemble(Clip(array.shape, [array]), video_id, settings, tally, body)
 
 
-def reads_differently(path: Path, video_id: str, settings: SourceSettings, version: int) -> bool:
-    try:
-        return any(clip.since > version for clip in open_clips(path, settings))
-    except DataError:
-        return True
-
-
 def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> None:
     """Refuse to start when none of these files can be read without more being declared.
 
