@@ -10,7 +10,7 @@ import numpy as np
 
 from posetok.body.rig import METRES_PER_UNIT
 from posetok.decoding.api import timeline
-from posetok.decoding.upright import upright
+from posetok.pose.geometry import turned
 from posetok.pose.track import Tally, Track
 from posetok.run.state import load_plan
 from posetok.store.read import read_tokens
@@ -32,7 +32,7 @@ def main(run_arguments: tuple[str, ...]) -> None:
                 if (tokens := Path(out, f"{track.video_id}_tokens.jsonl")).exists():
                     records = (record for batch in read_tokens(tokens) for record in batch)
                     poses = timeline(records, fps=track.fps, restore=True)
-                    source = upright(track.positions, track.up) * METRES_PER_UNIT[track.units]
+                    source = turned(track.positions, track.up) * METRES_PER_UNIT[track.units]
                     errors.append(1000 * np.linalg.norm(poses - source[: len(poses)], axis=2))
     mm = np.concatenate(errors)
     click.echo(

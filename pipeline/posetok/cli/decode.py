@@ -78,7 +78,7 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
     from posetok.decoding.api import known_bodies
     from posetok.decoding.files import Destination, write_stack, write_timelines
     from posetok.decoding.timeline import Decoding, person_in
-    from posetok.decoding.upright import stated_up
+    from posetok.run.audit import source_files, stated_up
 
     settings, quaternion = _source_settings(flags)
     destinations = []
@@ -104,6 +104,7 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
     strict, up, fps = not flags["lenient"], flags["up"] or stated or "+y", _rate(flags["fps"])
     how = Decoding(strict, flags["window_frames"], flags["restore"], up, fps, person, bodies)
     sources = {path.resolve() for path in (file, flags["onto"], flags["restore_from"]) if path}
+    sources |= source_files(file) if destinations else set()
     safety = {"overwrite": flags["overwrite"], "job": f"{file} {output}", "sources": sources}
     if timeline:
         summary = write_timelines(file, how, destinations, **safety)

@@ -16,9 +16,9 @@ from posetok.decoding.files import SUFFIXES, Destination, Files, Gaps
 from posetok.decoding.motion import Motion
 from posetok.decoding.sources import token_sources
 from posetok.decoding.timeline import Decoding, motions, person_in
-from posetok.decoding.upright import stated_up
 from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.track import Axis, Track
+from posetok.run.audit import stated_up
 from posetok.tokenizer import Tokenizer, naming_arguments, warn
 
 Tokens = Sources | os.PathLike[str]
@@ -32,9 +32,7 @@ def known_bodies(path: object, tokenizer: Tokenizer | FilePath | None) -> tuple[
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = Tokenizer.load(tokenizer)
     if tokenizer is None and isinstance(path, os.PathLike):
-        with suppress(
-            PosetokError, AttributeError
-        ):  # Built-in bodies decode whatever became of the run's state.
+        with suppress(PosetokError):  # Built-in bodies decode whatever became of the run's state.
             tokenizer = Tokenizer.near(Path(path))
     return (tokenizer.body,) if tokenizer else ()
 

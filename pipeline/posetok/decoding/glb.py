@@ -27,6 +27,7 @@ from posetok.decoding.motion import Motion
 from posetok.decoding.rigs import Animation, driven, on_own_rig, standing
 from posetok.decoding.sources import named
 from posetok.errors import DataError
+from posetok.readers.scenes.gltf import load_gltf
 
 _COMPONENTS = {"float32": 5126, "uint16": 5123, "uint32": 5125}
 _KINDS = {(): "SCALAR", (3,): "VEC3", (4,): "VEC4", (4, 4): "MAT4"}
@@ -132,7 +133,7 @@ def _parts(body: Body, rig: Rig, side: int) -> Iterator[_Part]:
         radius = size * (0.009 if is_finger else 0.045)
         radius = radius if body.is_human else min(radius / 2, length / 3 + radius / 8)
         yield node, end - 0.8 * radius * up, end + 0.8 * radius * up, 0.8 * radius
-        if length > 1e-6 and body.kinds[joint] != "slide":
+        if norm(end - start) > 1e-6 and body.kinds[joint] != "slide":
             is_trunk = body.is_human and joint in body.trunk[:-2]
             yield carrier, start, end, radius * (2.2 if is_trunk else 1)
         if not body.is_human or body.children[joint] or not length:
@@ -187,10 +188,6 @@ class Character:
     """A user's rigged .glb. Only its animations are replaced."""
 
     def __init__(self, path: Path) -> None:
-        import pkgutil
-
-        load_gltf = pkgutil.resolve_name("posetok.readers.scenes.gltf:load_gltf")
-
         self.path = path
         with named(f"--onto {path}"):
             self._gltf = load_gltf(path)

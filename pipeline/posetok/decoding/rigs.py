@@ -30,6 +30,7 @@ from posetok.body.rotations import (
     inverse,
     multiply,
     norm,
+    normalized,
     rotate,
     swing_between,
     to_rotvec,
@@ -52,7 +53,7 @@ class Animation(NamedTuple):
     unmatched: tuple[str, ...] = ()  # the body's joints whose motion the rig cannot show
 
 
-def on_own_rig(motion: Motion) -> Animation:
+def on_own_rig(motion: Motion, as_source: bool = False) -> Animation:
     """On the body's joints, in metres.
 
     One rotation cannot aim several bones. So each bone that leaves a fork such as
@@ -80,8 +81,12 @@ def on_own_rig(motion: Motion) -> Animation:
         node_of[joint] = len(nodes)
         nodes.append((body.source_names[joint], above, offsets[joint], joint, world[:, joint]))
     names, parents, node_offsets, joints, rotations = zip(*nodes, strict=True)
-    rig = Rig.from_offsets(names, parents, node_offsets)
-    return Animation(rig, places[:, joints], np.stack(rotations, axis=1))
+    # These take the T-pose back to the rest pose that the source's own file has.
+    turns = np.tile(UNTURNED, (len(nodes), 1))
+    if as_source and motion.rotations is not None and "turns" in motion.facts:
+        turns = normalized(motion.facts["turns"])[list(joints)]
+    rig = Rig.from_offsets(names, parents, rotate(turns[list(parents)], np.array(node_offsets)))
+    return Animation(rig, places[:, joints], multiply(np.stack(rotations, axis=1), inverse(turns)))
 
 
 def driven(motion: Motion, rig: Rig, fits_steps: bool = True) -> Animation:
@@ -205,7 +210,7 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
         metres = body.source.metres if metres == facts.get("metres") else metres
         rig, places, world = _on_source_rig(body, motion)
     else:
-        rig, places, world, _ = on_own_rig(motion)
+        rig, places, world, _ = on_own_rig(motion, as_source=facts.get("source") == "bvh")
     if facts.get("source") == "bvh":
         places, world = _with_up(facts["up"], places, world)
     root = rig.line(rig.names.index(body.source_names[0]))[0]

@@ -4,13 +4,14 @@ import io
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from posetok.codec.text import Source
 from posetok.errors import DataError
+from posetok.run.audit import outdated
 from posetok.store.blocks import STATE_FOLDER, record_stem
 from posetok.store.json_text import json_lines, parse_record
 from posetok.store.read import read_tokens, record_kind
@@ -29,10 +30,13 @@ def token_sources(path: Path, strict: bool = True) -> Iterator[Source | Iterable
     Unless `strict`, an unfinished, damaged or outdated run gives the records that can be read.
     """
     with named("standard input" if path == STANDARD_INPUT else path):
+        if path != STANDARD_INPUT:
+            with _survived(path, strict):
+                if fault := outdated(path):
+                    raise DataError(fault)
         if path == STANDARD_INPUT:
             yield _text(sys.stdin.buffer)
         elif path.is_dir():
-            _check_run(path, strict)
             yield _folder_records(path, strict)
         elif record_kind(path) or path.suffix == ".parquet":
             yield _records(path, strict)
@@ -108,25 +112,7 @@ def _folder_records(folder: Path, strict: bool) -> Iterator[Record]:
         raise DataError("it has no token files. Give the output of `posetok run` or `tokenize`")
     for file in files:
         name = file.relative_to(folder).as_posix()
-        try:
+        with nullcontext() if strict else _survived(folder, strict), named(name):
             for record in _records(file, strict):
                 record.setdefault("video_id", record_stem(name, "tokens") or name)
                 yield record
-        except DataError as error:
-            if strict:
-                raise DataError(f"{name}: {error}") from error
-            log.warning("warning: %s: %s", file, error)
-
-
-def _check_run(folder: Path, strict: bool) -> None:
-    from posetok.run.state import load_plan
-    from posetok.run.survey import Survey
-
-    if not (folder / STATE_FOLDER).is_dir():
-        return
-    plan = load_plan(folder)
-    if plan.stage.writes != "tokens":
-        raise DataError(f"it holds {plan.stage.writes}, not tokens")
-    with _survived(folder, strict):
-        if Survey.take(folder, plan).inputs()["pending"]:
-            raise DataError("it has unfinished, damaged or outdated tokens")
