@@ -14,11 +14,12 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from posetok.body.body import Body
 from posetok.body.rotations import UNTURNED, Array, cross, dot, from_matrix, norm, normalized, slerp
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import Clip
-from posetok.readers.scenes.scene import Animation, Scene, Trs, inverted, product
+from posetok.readers.scenes.scene import Animation, Scene, Trs, frame_times, inverted, product
 from posetok.readers.settings import SourceSettings
 from posetok.store.blocks import damaged
 from posetok.store.json_text import parse_json
@@ -104,16 +105,13 @@ class Gltf(Scene):
             return None
         steps = np.diff(np.unique(max(keys, key=len)))
         fps = 1 / steps[steps < 1.5 * np.median(steps)].mean() if len(steps) else 0
-        return Animation(
-            str(entry.get("name", "")),
-            min(times[0] for times in keys),
-            max(times[-1] for times in keys),
-            round(fps) if abs(fps - round(fps)) < 0.01 else round(float(fps), 3),
-            {node for node, _ in curves},
-            partial(self._moved, curves),
-        )
+        fps = round(fps) if abs(fps - round(fps)) < 0.01 else round(float(fps), 3)
+        start, end = min(times[0] for times in keys), max(times[-1] for times in keys)
+        name, nodes = str(entry.get("name", "")), {node for node, _ in curves}
+        fps, times = frame_times(start, end, fps, len(nodes))
+        return Animation(name, fps, times, nodes, partial(self._moved, curves, times))
 
-    def _moved(self, curves: dict[tuple[int, str], Curve], node: int, times: Array) -> Trs:
+    def _moved(self, curves: dict[tuple[int, str], Curve], times: Array, node: int) -> Trs:
         translation, rotation, scale = (
             _sampled(*curves[node, path], times) if (node, path) in curves else default
             for path, default in zip(_DEFAULTS, self.defaults[node], strict=True)
@@ -182,8 +180,8 @@ def _buffer(path: Path, uri: str) -> bytes:
     return (path.parent / name).read_bytes()
 
 
-def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
-    return load_gltf(path).clips()
+def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Iterator[Clip]:
+    return load_gltf(path).clips(settings, body)
 
 
 def contents(path: Path) -> list[str]:

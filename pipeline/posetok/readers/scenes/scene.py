@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posetok.body.body import Body
+from posetok.body.hierarchy import rig_units
 from posetok.body.rig import Axis, Rig, Units
 from posetok.body.rotations import Array, aligning, cross, dot, norm, normalized, to_matrix
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
+from posetok.readers.settings import SourceSettings
 
 _LEAST_FPS = 30  # sparser keys are evaluated at this rate, so that their own curves count
 _MOST_FPS = 240
@@ -22,11 +25,18 @@ Trs = tuple[Array, Array, Array]  # translation, quaternion xyzw and scale, agai
 
 class Animation(NamedTuple):
     name: str
-    start: float  # seconds
-    end: float
-    fps: float  # of its keys
+    fps: float
+    times: Array  # of its frames, in seconds
     nodes: set[int]  # that it moves
-    trs: Callable[[int, Array], Trs]  # of one of those, at these times
+    trs: Callable[[int], Trs]  # of one of those, in each frame
+
+
+def frame_times(start: float, end: float, key_rate: float, nodes: int) -> tuple[float, Array]:
+    """The rate at which an animation is evaluated, and the times."""
+    fps = float(min(max(_LEAST_FPS, key_rate), _MOST_FPS))
+    limits.check_limit((end - start) * fps, limits.MAX_FRAMES, "frames in one video")
+    limits.check_limit((end - start) * fps * nodes, limits.MAX_ELEMENTS // 40, "poses of joints")
+    return fps, start + np.arange(int((end - start) * fps + 1.01)) / fps
 
 
 @dataclass
@@ -122,44 +132,48 @@ class Scene:
             line.append(self.parents[line[-1]])
         return line
 
-    def clips(self) -> Iterator[Clip]:
+    def clips(self, settings: SourceSettings, body: Body | None) -> Iterator[Clip]:
         """One for each character and animation. Without any, one of no frames gives the rig."""
         skeletons = self.skeletons()
         for person, nodes in enumerate(skeletons):
             rig, needed = self.rig(nodes), {n for node in nodes for n in self._line(node)}
+            # Exporters often state a unit that the numbers are not in. A person's legs show it.
+            is_person = body is not None and body.is_built_in and settings.units is None
+            units = rig_units(rig) if is_person else self.units
+            note = (
+                f"it states {self.units}, which fits no person, so its units are taken as {units}"
+            )
             own = [each for each in self.animations if each.nodes & needed]
             names = [re.sub(r'[\\/|:*?"<>\0-\x1f]', "_", each.name).strip() for each in own]
             for number, animation in enumerate(own or [None]):
-                frames, fps, suffix = 0, float(_LEAST_FPS), f"_{person}" * (len(skeletons) > 1)
+                suffix = f"_{person}" * (len(skeletons) > 1)
                 if animation:
-                    fps = min(max(fps, animation.fps), _MOST_FPS)
-                    span = (animation.end - animation.start) * fps
-                    limits.check_limit(span, limits.MAX_FRAMES, "frames in one video")
-                    frames, name = int(span + 1.01), names[number]
+                    name = names[number]
                     is_unique = name and [n.lower() for n in names].count(name.lower()) == 1
                     suffix += f"_{name}" if is_unique else f"_{number}_{name}".rstrip("_")
                 yield Clip(
-                    (frames, len(nodes), WITH_ROTATION),
-                    self._blocks(animation, nodes, needed, frames, fps) if animation else [],
+                    (len(animation.times) if animation else 0, len(nodes), WITH_ROTATION),
+                    self._blocks(animation, nodes, needed) if animation else [],
                     suffix=suffix,
                     rig=rig,
-                    units=self.units,
+                    units=units,
+                    notes=(note,) * (units != self.units),
                     up=self.up,
-                    fps=fps,
+                    fps=animation.fps if animation else _LEAST_FPS,
                     facts={"smooth": True, "animation": True},
                 )
 
-    def _blocks(
-        self, animation: Animation, nodes: list[int], needed: set[int], frames: int, fps: float
-    ) -> Iterator[Array]:
+    def _blocks(self, animation: Animation, nodes: list[int], needed: set[int]) -> Iterator[Array]:
         rest, step = self.rest[nodes], limits.BLOCK_VALUES // (4 * len(needed)) + 1
-        for first in range(0, frames, step):
-            times = animation.start + np.arange(first, min(frames, first + step)) / fps
-            world = {-1: np.tile(np.eye(4), (len(times), 1, 1))}
+        with np.errstate(all="ignore"):
+            moved = {node: animation.trs(node) for node in needed & animation.nodes}
+        for first in range(0, len(animation.times), step):
+            rows = slice(first, first + step)
+            world = {-1: np.tile(np.eye(4), (len(animation.times[rows]), 1, 1))}
             with np.errstate(all="ignore"):
                 for node in filter(needed.__contains__, self.order):
-                    is_moved = node in animation.nodes
-                    own = animation.trs(node, times) if is_moved else self.defaults[node]
+                    parts = moved.get(node, self.defaults[node])
+                    own = (part[rows] if part.ndim > 1 else part for part in parts)
                     world[node] = product(world[self.parents[node]], matrix(*own))
                 pose = np.stack([world[node] for node in nodes], axis=1)
                 # Two of a joint's axes give its rotation, however it is scaled or mirrored.
@@ -171,7 +185,10 @@ class Scene:
         return [
             f"{kind}: {len(self.animations)} animations, in {self.units} with {self.up} up",
             *(f"{len(rig.names)} joints: {', '.join(rig.names)}" for rig in rigs),
-            *(f"animation {a.name!r}: {a.end - a.start:.2f} s" for a in self.animations),
+            *(
+                f"animation {a.name!r}: {len(a.times):,} frames at {a.fps:g} fps"
+                for a in self.animations
+            ),
         ]
 
 
