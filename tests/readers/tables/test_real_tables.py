@@ -6,11 +6,11 @@ import pytest
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks
-from posetok.readers.settings import PRESETS, SourceSettings
+from posetok.readers.settings import SourceSettings, preset_keys
 
 
 def read(shared, name, preset=None, **declared):
-    settings = SourceSettings(**(PRESETS[preset]["source"] if preset else {}) | declared)
+    settings = SourceSettings(**(preset_keys(preset) if preset else {}) | declared)
     return list(read_tracks(shared / "data/tracks" / name, "clip", settings, Tally()))
 
 

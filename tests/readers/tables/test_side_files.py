@@ -1,16 +1,18 @@
 """Which entry of a side file is a track's, and presence files that do not fit it."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from posetok.errors import DataError, UsageError
-from posetok.pose.track import TrackId
+from posetok.pose.track import Tally, TrackId
+from posetok.readers.read import require_declarations
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import check_side_names, side_sources
-from track_files import MOTION, npy, read_one, text, trc_text
+from track_files import MOTION, OTHER, npy, read_all, read_one, text, trc_text
 
 
 def with_rates(tmp_path, table):
@@ -77,4 +79,50 @@ def test_a_video_without_presence_scores_fails(tmp_path):
     (folder := tmp_path / "seen").mkdir()
     with pytest.raises(DataError, match="no presence file"):
         read_one(npy(tmp_path, MOTION), presence_dir=folder)
-    assert read_one(npy(tmp_path, MOTION), presence_dir=folder, require_presence=False).presence is None
+    assert (
+        read_one(npy(tmp_path, MOTION), presence_dir=folder, require_presence=False).presence
+        is None
+    )
+
+
+def test_the_fps_table(tmp_path):
+    path, table = npy(tmp_path, np.stack([MOTION, OTHER])), tmp_path / "fps.json"
+    text(table, '\ufeff{"clip": "24000/1001", "clip_1": 50, "broken": 0}')
+    rates = [track.fps for track in read_all(path, fps=None, fps_json=table).values()]
+    assert rates == [24000 / 1001, 50]
+    text(table, '{"other": 25}')
+    with pytest.raises(DataError, match=r"'clip' is missing from the fps table.*'other'"):
+        read_all(path, fps=None, fps_json=table)
+    tally = Tally()
+    assert read_all(path, tally, fps=12, fps_json=table)["clip_0"].fps == 12
+    assert "using --fps 12" in tally.warnings[0]
+
+
+@pytest.mark.parametrize("content", ["", "[25]", "{}", '{"a": 25, "a": 30}', '{"a": "fast"}'])
+def test_a_bad_fps_table_stops_the_run(tmp_path, content):
+    settings = SourceSettings(units="m", up="y", fps_json=text(tmp_path / "fps.json", content))
+    with pytest.raises(UsageError, match="--fps-json"):
+        require_declarations(settings, [Path("a.npy")])
+
+
+SCORES = [0.0 if 10 <= n < 14 or n == 39 else 0.875 for n in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("clip.npy", None),
+        ("clip.json", json.dumps([score or None for score in SCORES])),
+        ("clip.txt", "\r\n".join(map(str, SCORES))),
+        ("clip.csv", "score\n" + "\n".join(map(str, SCORES))),
+        ("clip.csv", "Frame;Score\n" + "".join(f"{n};0,875\n" for n, s in enumerate(SCORES) if s)),
+    ],
+    ids=range(5),
+)
+def test_presence_files(tmp_path, name, content):
+    folder, tally = tmp_path / "presence", Tally()
+    folder.mkdir()
+    npy(folder, SCORES) if content is None else text(folder / name, content)
+    track = read_one(npy(tmp_path, MOTION), tally, presence_dir=folder)
+    assert_array_equal(track.presence, SCORES)
+    assert not tally.warnings
