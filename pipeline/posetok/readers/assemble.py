@@ -232,7 +232,11 @@ def _joints(
     sample = sample_of(np.concatenate(samples), joint_map)
     if rotations and not is_calibrated and len(sample):
         joint_map = calibrated(joint_map, sample)
+    turns = joint_map.turns if rotations and joint_map.body.is_built_in else None
     facts: dict[str, object] = {
+        "turns": None
+        if turns is None or abs(turns[:, :3]).max() < 1e-4
+        else turns.round(5).tolist(),
         "origin": origin.tolist() if origin is not None and origin.any() else None,
         "rest": None if joint_map.rest is None else joint_map.rest.tolist(),
         "lacks": joint_map.lacks or None,
