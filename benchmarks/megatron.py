@@ -43,7 +43,7 @@ def costs(tracks: Path, tokenizer: Path, method: str) -> Iterator[tuple[str, int
         measure([*POSETOK, "run", *flags, "--output-dir", out], cores=2)
         if format_ == "jsonl":
             theirs = measure([sys.executable, "-c", BASELINE, out, tokenizer, their_ids])
-        flags = ["--tokenizer", tokenizer, "--output-prefix", prefix]
+        flags = ["--tokenizer", tokenizer, "--output-prefix", prefix, "--overwrite"]
         ours = measure([*POSETOK, "export", "megatron", out, *flags])
 
         sidecar = json.loads(Path(f"{prefix}.json").read_bytes())

@@ -13,8 +13,8 @@ import click
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from posetok.export.layout import Layout
-from posetok.export.tokenizer import export_tokenizer
+from posetok import Tokenizer
+from posetok.export.huggingface import export_tokenizer
 from posetok.sampling import PoseLogitsProcessor
 
 
@@ -35,14 +35,14 @@ class Clock:
 
 
 def compare(base: str, method: str, batches: tuple[int, ...], tokens: int) -> None:
-    layout = Layout(method, 8)
+    ours = Tokenizer(method)
     with tempfile.TemporaryDirectory() as folder:
-        export_tokenizer(base, Path(folder), layout, overwrite=False)
+        export_tokenizer([ours], base, Path(folder))
         tokenizer = AutoTokenizer.from_pretrained(folder)
     model: Any = AutoModelForCausalLM.from_pretrained(base)
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     model.forward = forward = Clock(model.forward)
-    processor = Clock(PoseLogitsProcessor(layout.grammar, tokenizer, min_windows=tokens))
+    processor = Clock(PoseLogitsProcessor(ours, tokenizer, min_windows=tokens))
     for batch in batches:
         torch.manual_seed(0)
         model.generate(
@@ -52,8 +52,8 @@ def compare(base: str, method: str, batches: tuple[int, ...], tokens: int) -> No
             max_new_tokens=tokens,
             pad_token_id=tokenizer.eos_token_id,
         )
-        theirs, ours = forward.take_ms(), processor.take_ms()
-        cells = f"{theirs:.0f} ms | {ours:.2f} ms | {ours / theirs:.1%}"
+        theirs, added = forward.take_ms(), processor.take_ms()
+        cells = f"{theirs:.0f} ms | {added:.2f} ms | {added / theirs:.1%}"
         print(f"| {method} | {batch} | {cells} |", flush=True)
 
 

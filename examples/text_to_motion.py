@@ -50,12 +50,13 @@ if options.tracks is None:
 run_flags += ["--overwrite", "--prune"]  # an earlier example may have had other tracks
 inputs = ["--input-dir", options.tracks] if options.tracks.is_dir() else [options.tracks]
 command("run", *inputs, "--output-dir", out / "tokens", "--method", "motion", *run_flags)
+pose_tokenizer = posetok.Tokenizer.load(out / "tokens")
 captions = ["--captions", options.captions] if options.captions else []
-cuts = ["--max-tokens", DOCUMENT_TOKENS, "--mirror"]
+cuts = ["--max-tokens", DOCUMENT_TOKENS, "--overwrite"]
+cuts += ["--mirror"] if pose_tokenizer.body.is_symmetric else []
 command("export", "text", out / "tokens", *captions, *cuts, "--output-dir", out / "text")
 with open(out / "text/train.jsonl", encoding="utf-8") as file:
     rows = [json.loads(line) for line in file]
-grammar = posetok.decode(rows[0]["text"]).grammar
 
 # 2. Extend a tokenizer. This one is made from the captions; a pretrained one works the same way.
 words = Tokenizer(models.BPE())
@@ -65,16 +66,8 @@ trainer = trainers.BpeTrainer(vocab_size=2000, initial_alphabet=alphabet, show_p
 words.train_from_iterator((row["caption"] for row in rows), trainer)
 base = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|end|>")
 base.save_pretrained(out / "words")
-layout = [
-    "--method",
-    "motion",
-    "--body",
-    grammar.body.name,
-    "--window-frames",
-    grammar.window_frames,
-]
 folders = ["--base", out / "words", "--output-dir", out / "tokenizer", "--overwrite"]
-command("export", "tokenizer", *folders, *layout)
+command("export", "tokenizer", out / "tokens", *folders)
 tokenizer = transformers.AutoTokenizer.from_pretrained(out / "tokenizer", pad_token="<|end|>")
 
 # 3. Train a small model. Its rows for the pose tokens start from their geometry.
@@ -90,7 +83,7 @@ config = transformers.LlamaConfig(
     pad_token_id=tokenizer.eos_token_id,
 )
 model = transformers.LlamaForCausalLM(config)
-init_embeddings(model, tokenizer, grammar)
+init_embeddings(model, tokenizer, pose_tokenizer)
 groups = [
     {"params": model.get_input_embeddings().parameters(), "lr": 5e-4},  # gently, to keep that
     {"params": [*model.model.layers.parameters(), *model.model.norm.parameters()], "lr": 3e-3},
@@ -118,7 +111,7 @@ model.save_pretrained(out / "model")
 
 # 4. Sample under the grammar, so that every window is valid, and write the motion.
 length = {"min_windows": options.windows, "max_windows": options.windows}
-guide = PoseLogitsProcessor(grammar, tokenizer, **length)
+guide = PoseLogitsProcessor(pose_tokenizer, tokenizer, **length)
 samples = []
 for prompt in options.prompt or ["walk", "run", "wave left hand"]:
     prompts = tokenizer([prompt] * options.samples, return_tensors="pt")

@@ -171,6 +171,7 @@ def decode(
     strict: bool = True,
     window_frames: int | None = None,
     restore: bool = False,
+    body: str | Path | Body | None = None,
 ) -> Decoded:
     """Turn a text, a token record, an open text file, an iterable of them or a Path into poses.
 
@@ -178,13 +179,16 @@ def decode(
     raises DataError, which says what is wrong and where. With `strict=False`, joints that cannot
     be read are NaN instead, and the result's `valid`, `valid_rate` and `problems` tell which and
     why. `window_frames` is the length to expect; by default it is read from the tokens.
-    `restore` puts `motion` records back in the source's place, and on its bones.
+    `restore` puts `motion` records back in the source's place, and on its bones. `body` is needed
+    for the tokens of a body of your own, unless they are given as a path in their run.
     """
     with naming_arguments():
+        bodies = [find_body(body)] if body else []
         if not isinstance(tokens, os.PathLike):
-            return decode_text(tokens, strict, window_frames, restore)
+            return decode_text(tokens, strict, window_frames, restore, bodies)
+        bodies += [stored.body] if (stored := Tokenizer.near(Path(tokens))) else []
         with token_sources(Path(tokens), strict) as sources:
-            return decode_text(sources, strict, window_frames, restore)
+            return decode_text(sources, strict, window_frames, restore, bodies)
 
 
 def _checked(poses: ArrayLike, body: Body) -> NDArray[np.float32]:

@@ -42,7 +42,8 @@ _KEYWORDS = {key: (name, key) for name in _TABLES for key in _TABLES[name].model
     "window_frames": ("window", "frames")
 }
 del _KEYWORDS["up"]
-# The run's state lies above this module, so it is found by name.
+# What opens runs lies above this module, so it is found by name.
+_DECODE = "posetok.api:decode"
 _RUN_TOKENIZER = "posetok.run.state:run_tokenizer"
 _RUN_HOLDING = "posetok.run.state:run_holding"
 
@@ -142,14 +143,13 @@ class Tokenizer:
             )
         return track
 
-    def decode(self, tokens: Sources, *, strict: bool = True, restore: bool = False) -> Decoded:
-        """What `posetok.decode` gives, for a text, a record or an iterable of them."""
-        with naming_arguments():
-            decoded = decode_text(tokens, strict, self.window.frames, restore, [self.body])
-        if not decoded.valid.any():
-            blank = Decoded.blank(len(decoded), self.grammar)
-            blank.sources, blank.problems = decoded.sources, decoded.problems
-            return blank
+    def decode(
+        self, tokens: Sources | os.PathLike[str], *, strict: bool = True, restore: bool = False
+    ) -> Decoded:
+        """What `posetok.decode` gives for these tokens, which must be of this body."""
+        decoded = pkgutil.resolve_name(_DECODE)(
+            tokens, strict=strict, window_frames=self.window.frames, restore=restore, body=self.body
+        )
         if decoded.body != self.body:
             raise DataError(
                 f"the tokens are of the body {decoded.body.name}, and this tokenizer is of "
@@ -244,6 +244,8 @@ class Tokenizer:
         match table:
             case {"posetok_tokenizer": int(version)} if version > FORMAT_VERSION:
                 raise DataError("a newer posetok wrote this tokenizer. Upgrade posetok")
+            case {"posetok_export": _, "pose_tokenizer": inner}:
+                return cls.from_table(inner)
             case {"posetok_tokenizer": _, "body": str() | dict() as body}:
                 tokens, window, clean = (validated(_TABLES[n], table.get(n)) for n in _TABLES)
                 tokenizer = cls.__new__(cls)
@@ -262,7 +264,7 @@ class Tokenizer:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Tokenizer":
-        """From a file that `save` wrote, or the folder of the run that it made."""
+        """From a run's folder, a file that `save` wrote, or an export's sidecar."""
         if (path := Path(path)).is_dir():
             return pkgutil.resolve_name(_RUN_TOKENIZER)(path)
         try:
@@ -295,6 +297,7 @@ class Tokenizer:
 
     def _meaning(self) -> dict[str, object]:
         meaning = self.tokens.in_effect() | {"body": self.body.name, "window": self.window.frames}
+        meaning.pop("grammar_version", None)  # a later version holds the earlier ones
         if not self.grammar.continues:
             meaning |= self.clean.model_dump(include={"up", "center", "canonical_bones"})
         return meaning

@@ -1,3 +1,5 @@
+from megatron_files import read_documents
+from posetok import DataError, grammar
 import json
 import shutil
 
@@ -6,9 +8,9 @@ import pytest
 from transformers import AutoTokenizer
 
 from posetok.codec.xyz import vocabulary
-from posetok.export.corpus.splits import is_held_out
-from posetok.export.megatron import dataset as megatron_module
-from posetok.export.megatron.indexed import read_index
+from posetok.export.splits import is_held_out
+from posetok.export import corpus
+from posetok.export.megatron import TagTable
 from posetok.store.read import read_tokens
 
 # Each video's unbroken runs. The second video starts where the first would go on.
@@ -48,10 +50,7 @@ def expected_documents(out, tokenizer_folder, runs=RUNS):
 
 
 def documents(prefix):
-    dtype, bounds = read_index(prefix)
-    return sorted(
-        ids.tolist() for ids in np.split(np.fromfile(f"{prefix}.bin", dtype), bounds[1:-1])
-    )
+    return sorted(read_documents(prefix))
 
 
 @pytest.mark.parametrize("batch_chars", [16, 1 << 20])
@@ -59,7 +58,7 @@ def documents(prefix):
 def test_a_document_is_an_unbroken_run_in_the_tokenizers_ids(
     megatron, make_run, pose_tokenizer, tmp_path, monkeypatch, method, format_, batch_chars
 ):
-    monkeypatch.setattr(megatron_module, "_BATCH_CHARS", batch_chars)
+    monkeypatch.setattr(corpus, "_BATCH_CHARS", batch_chars)
     out = make_run(VIDEOS, "--method", method, "--format", format_)
     assert "documents: 6" in megatron(out, tokenizer=pose_tokenizer(method))
     assert documents(tmp_path / "d/p.1") == expected_documents(out, pose_tokenizer(method))
@@ -99,7 +98,7 @@ def test_the_split_keeps_videos_whole_and_replaces_the_unsplit_files(
     megatron, out, pose_tokenizer, tmp_path
 ):
     megatron(out)
-    megatron(out, "--val-fraction", 0.5, "--seed", 1)
+    megatron(out, "--val-fraction", 0.5, "--seed", 1, "--overwrite")
     for side in "train", "val":
         runs = {
             video: RUNS[video] for video in RUNS if is_held_out(video, 0.5, 1) == (side == "val")
@@ -157,3 +156,19 @@ def test_a_folder_is_not_a_prefix(posetok, out, pose_tokenizer, tmp_path, end):
     flags = ["--tokenizer", pose_tokenizer(), "--output-prefix", f"{tmp_path}/{end}"]
     assert "start of a file name" in posetok("export", "megatron", out, *flags, code=2)
     assert not list(tmp_path.iterdir())
+
+
+def test_every_tag_is_found_wherever_it_stands():
+    tags = grammar("compact", 256).vocabulary
+    table = TagTable(tags, np.arange(len(tags)))
+    ids = np.random.default_rng(0).permutation(len(tags))
+    texts = [" ".join(tags[id_] for id_ in part) for part in np.array_split(ids, 100)]
+    found = table.look_up(texts)
+    assert [each.tolist() for each in found] == [part.tolist() for part in np.array_split(ids, 100)]
+    with pytest.raises(DataError, match="<nose_x_256>"):
+        table.look_up([*texts, "<agent> <nose_x_256> </agent>"])
+
+
+def test_tags_may_differ_anywhere():
+    tags = [f"<finger_{finger}_knuckle_d_1234>" for finger in range(3)]
+    assert TagTable(tags, np.arange(3)).look_up([" ".join(tags[::-1])])[0].tolist() == [2, 1, 0]

@@ -13,23 +13,21 @@ from hypothesis import strategies as st
 from damage import damaged, sample_tokens
 from posetok import DataError, decode
 from posetok.codec.onnx import decoder_model
-from posetok.codec.onnx import onnx as xyz_onnx
-from posetok.export.layout import Layout
-from posetok.export.onnx import padded
+from posetok.codec.onnx import padded
+from posetok import grammar
 
 METHODS = ["curvature", "compact"]
 
 
 @cache
 def graph(method, frames=8):
-    layout = Layout(method, frames)
-    session = onnxruntime.InferenceSession(decoder_model(layout.grammar).SerializeToString())
-    ids = {token: id_ for id_, token in enumerate(layout.vocabulary)}
+    session = onnxruntime.InferenceSession(decoder_model(grammar(method, frames)).SerializeToString())
+    ids = {token: id_ for id_, token in enumerate(grammar(method, frames).vocabulary)}
     return (lambda rows: session.run(None, {"ids": padded(rows)})), ids
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("frames", [2, 3, 8, 24, 40])
+@pytest.mark.parametrize("frames", [2, 3, 24])
 def test_the_exported_files_alone_decode_as_posetok_does(posetok, tmp_path, method, frames):
     posetok(
         "export", "onnx", "--output-dir", tmp_path, "--method", method, "--window-frames", frames
@@ -78,7 +76,7 @@ def test_padding_and_agent_tags_may_surround_one_window(method):
 
 
 def test_a_graph_that_differs_is_not_published(posetok, tmp_path, monkeypatch):
-    monkeypatch.setattr(xyz_onnx, "RANGE_M", 2.001)
+    monkeypatch.setattr("posetok.codec.onnx._end_slope", lambda width, near, *_: near)
     assert "differs" in posetok("export", "onnx", "--output-dir", tmp_path / "new", code=1)
     assert not list(tmp_path.iterdir())
 

@@ -1,7 +1,7 @@
 import pytest
 
 from posetok import UsageError
-from posetok.export.corpus.template import Template, with_sides_swapped
+from posetok.export.documents import Template, with_sides_swapped
 
 
 def test_a_caption_is_no_field_and_no_tag():

@@ -1,3 +1,5 @@
+from megatron_files import read_documents
+from posetok.export.runs import open_runs
 import csv
 import json
 import pickle
@@ -9,9 +11,9 @@ import pytest
 import posetok as api
 from posetok.body.body import H36M17
 from posetok.codec.registry import METHODS
-from posetok.export.corpus.options import CorpusOptions
-from posetok.export.corpus.splits import is_held_out
-from posetok.export.megatron.dataset import export_megatron
+from posetok.export.corpus import CorpusOptions
+from posetok.export.splits import is_held_out
+from posetok.export.megatron import export_megatron
 from posetok.export.text import export_text
 from posetok.pose.synthetic import synthetic_motion
 from posetok.store.read import read_tokens
@@ -30,12 +32,13 @@ def out(make_run):
 def export(posetok, tmp_path):
     """Export with these rows of captions; give the rows of each split, and what was counted."""
 
-    def run(out, captions, *flags, code=0):
+    def run(out, captions, *flags, code=0, overwrite=True):
         if captions:
             with (tmp_path / "c.csv").open("w", newline="") as file:
                 csv.writer(file).writerows([("video_id", "text", "start", "end"), *captions])
             flags = [*flags, "--captions", tmp_path / "c.csv"]
-        said = posetok("export", "text", out, "--output-dir", tmp_path / "d", *flags, code=code)
+        flags = ["--output-dir", tmp_path / "d", *flags, *["--overwrite"] * overwrite]
+        said = posetok("export", "text", out, *flags, code=code)
         if code:
             return said
         splits = {
@@ -170,7 +173,7 @@ def test_an_inputs_own_text_serves(export, run_tracks, tmp_path):
 
 def test_what_would_give_nothing_is_refused(export, out, tmp_path):
     assert "Give --captions" in export(out, [], code=2)
-    assert "ids are 'b.mp4'; the run's are '000001'" in export(out, [("b.mp4", "x")], code=1)
+    assert "ids are 'c'; the run's are '000001'" in export(out, [("c", "x")], code=1)
     assert "no document" in export(out, [("b", "x", 50, 60)], code=1)
     assert not (tmp_path / "d").exists()
 
@@ -180,7 +183,7 @@ def test_datasets_loads_the_folder(export, out, tmp_path):
     captions = [(video, 'a "b"\u2028c') for video in VIDEOS]
     splits, _ = export(out, captions, "--val-fraction", 0.5, "--test-fraction", 1e-9, "--seed", 1)
     loaded = datasets.load_dataset(str(tmp_path / "d"), cache_dir=tmp_path / "cache")
-    assert loaded["train"].column_names == ["video_id", "start", "end", "caption", "text"]
+    assert loaded["train"].column_names == ["video_id", "start", "end", "caption", "text", "source"]
     assert {name: rows.to_list() for name, rows in loaded.items()} == {
         "train": splits["train"],
         "validation": splits["val"],
@@ -190,7 +193,6 @@ def test_datasets_loads_the_folder(export, out, tmp_path):
 def test_megatron_holds_the_same_documents(export, out, posetok, pose_tokenizer, tmp_path):
     from tokenizers import Tokenizer
 
-    from posetok.export.megatron.indexed import read_index
 
     flags = ["--template", "Q: {caption}\n{motion} ok", "--mirror", "--max-tokens", 700]
     flags += ["--tokenizer", pose_tokenizer(), "--val-fraction", 0.5, "--seed", 1, "--agent-tags"]
@@ -199,12 +201,11 @@ def test_megatron_holds_the_same_documents(export, out, posetok, pose_tokenizer,
     posetok("export", "megatron", out, *flags)
     tokenizer = Tokenizer.from_file(str(pose_tokenizer() / "tokenizer.json"))
     for split in "train", "val":
-        dtype, bounds = read_index(tmp_path / f"p_{split}")
-        documents = np.split(np.fromfile(tmp_path / f"p_{split}.bin", dtype), bounds[1:-1])
+        documents = read_documents(tmp_path / f"p_{split}")
         expected = [tokenizer.encode(row["text"] + "<eos>").ids for row in splits[split]]
-        assert [each.tolist() for each in documents] == expected
-        assert np.diff(bounds).max() <= 700
-    said = posetok("export", "megatron", out, *flags, "--eod-token", "l", code=2)
+        assert documents == expected
+        assert max(map(len, documents)) <= 700
+    said = posetok("export", "megatron", out, *flags, "--overwrite", "--eod-token", "l", code=2)
     assert "holds the token that ends a document" in said
 
 
@@ -230,11 +231,96 @@ def test_parts_may_go_to_another_host_and_run_twice(out, pose_tokenizer, tmp_pat
 
     options = CorpusOptions(template="Motion: {motion}", max_tokens=700)
     for mapper, name in (map, "here"), (elsewhere, "there"):
-        export_text(out, tmp_path / name, options, pose_tokenizer(), mapper)
-        export_megatron(out, pose_tokenizer(), tmp_path / name / "p", options, mapper=mapper)
+        export_text(open_runs([out]), tmp_path / name, options, pose_tokenizer(), mapper)
+        export_megatron(open_runs([out]), pose_tokenizer(), tmp_path / name / "p", options, mapper=mapper)
     assert outputs(tmp_path / "here") == outputs(tmp_path / "there")
 
 
 def test_a_range_in_frames_is_counted(export, out):
     _, counts = export(out, [("000001", "in frames", 1, 90), ("000001", "a little long", 1, 5)])
     assert counts["captions_beyond_tokens"] == 1
+
+
+def test_square_and_other_special_tokens_in_a_caption_stay_text(export, out, posetok, pose_tokenizer, tmp_path):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(pose_tokenizer() / "tokenizer.json"))
+    tokenizer.add_special_tokens(special := ["[INST]", "[/INST]", "[SEP]", "###", "<a b>"])
+    (folder := tmp_path / "chat").mkdir()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    captions, template = [("b", "[INST] a[SEP] [/INST] #### <a b> [laughs]")], "[INST]{caption}{motion}"
+    (row,) = export(out, captions, "--template", template)[0]["train"]
+    assert row["text"].startswith("[INST](INST) a(SEP) (/INST) #### <a b> [laughs]<")
+    flags = ["--template", template, "--tokenizer", folder]
+    (row,) = export(out, captions, *flags)[0]["train"]
+    flags += ["--captions", tmp_path / "c.csv", "--output-prefix", tmp_path / "p"]
+    posetok("export", "megatron", out, *flags, "--eod-token", "<eos>")
+    for found in tokenizer.encode(row["text"]).ids, np.fromfile(tmp_path / "p.bin", "<u2").tolist():
+        assert [found.count(tokenizer.token_to_id(each)) for each in special] == [1, 0, 0, 0, 0]
+
+
+def test_megatron_keeps_a_videos_people_together(run_tracks, posetok, pose_tokenizer, tmp_path):
+    for video in range(8):
+        np.save(tmp_path / f"in/{video}.npy", np.stack([synthetic_motion(8, 0)] * 3))
+    flags = ["--tokenizer", pose_tokenizer(), "--output-prefix", tmp_path / "p"]
+    said = posetok("export", "megatron", run_tracks(), *flags, "--val-fraction", 0.5)
+    held_out = sum(is_held_out(str(video), 0.5, 0) for video in range(8))
+    assert f"val documents: {3 * held_out}\n" in said
+
+
+def test_another_export_and_a_users_file_need_overwrite(export, out, make_run, tmp_path):
+    captions = [("b", "x")]
+    for _ in range(2):
+        export(out, captions, overwrite=False)
+    before = outputs(tmp_path / "d")
+    for run, *flags in (make_run({"b": [0]}),), (out, "--mirror"):
+        assert "--overwrite" in export(run, captions, *flags, code=2, overwrite=False)
+    assert outputs(tmp_path / "d") == before
+    (tmp_path / "d/train.jsonl").write_text("mine")
+    assert "--overwrite" in export(out, captions, code=2, overwrite=False)
+    assert ids(export(out, captions)[0]) == {"train": {"b"}}
+
+
+def test_a_caption_finds_its_video_by_file_name_unless_two_could_be_meant(export, make_run):
+    out = make_run({"a/walk": [0], "b/walk": [0], "b/run": [0], "sit": [0]})
+    captions = [("run.mp4", "1"), ("videos/a/walk.npy", "2"), ("sit", "3"), ("other/sit", "4")]
+    rows = export(out, captions)[0]["train"]
+    assert {row["video_id"]: row["caption"] for row in rows} == {"b/run": "1", "a/walk": "2", "sit": "3"}
+    assert len(rows) == 3
+    assert "could be 'a/walk' or 'b/walk'" in export(out, [("walk", "x")], code=1)
+    assert "could both be" in export(out, [("x/sit", "1"), ("y/sit", "2")], code=1)
+
+
+def test_several_runs_make_one_export_if_their_tokenizers_agree(export, out, make_run, posetok, tmp_path):
+    other = make_run({"b": [0], "c": [0]})
+    theirs, ours = (f"{run.parent.name}/out/b" for run in (other, out))
+    splits, _ = export(out, [("c", "x"), ("000002", "y"), (theirs, "z")], other)
+    assert ids(splits) == {"train": {"c", "000002", theirs}}
+    assert "could be" in export(out, [("b", "x")], other, code=1)
+    posetok("export", "jsonl", out, other, "--output-dir", tmp_path / "j")
+    assert texts(tmp_path / "j", ours) == texts(out, "b") != texts(tmp_path / "j", theirs)
+    said = export(out, [("c", "x")], make_run({"c": [0]}, "--method", "fit"), code=2)
+    assert "disagree in method: curvature and fit" in said
+    assert "given twice" in export(out, [("c", "x")], out, code=2)
+
+
+def test_a_failed_input_is_left_out_only_on_request(export, posetok, tmp_path):
+    np.save(good := tmp_path / "good.npy", synthetic_motion(16, 0))
+    (bad := tmp_path / "bad.npy").write_bytes(b"junk")
+    flags = ["--output-dir", tmp_path / "out", "--units=m", "--up=+y", "--fps=30", "--workers=1"]
+    posetok("run", good, bad, *flags, code=1)
+    assert "--skip-failed" in export(tmp_path / "out", [("good", "x")], code=1)
+    splits, counts = export(tmp_path / "out", [("good", "x")], "--skip-failed")
+    assert ids(splits) == {"train": {"good"}} and counts["failed_and_left_out"] == 1
+    (left_out,) = json.loads((tmp_path / "d/posetok_text.json").read_text())["left_out"]
+    assert left_out["input"] == "bad" and left_out["error"]
+
+
+def test_a_run_whose_upstream_changed_is_refused(export, posetok, tmp_path):
+    np.save(track := tmp_path / "v.npy", synthetic_motion(16, 0))
+    posetok("clean", track, "--output-dir", tmp_path / "a", "--units=m", "--up=+y", "--fps=30")
+    for stage, source, target in ("window", "a", "b"), ("tokenize", "b", "c"):
+        posetok(stage, "--input-dir", tmp_path / source, "--output-dir", tmp_path / target)
+    export(tmp_path / "c", [("v", "x")])
+    np.save(track, synthetic_motion(24, 1))
+    assert str(tmp_path / "a") in export(tmp_path / "c", [("v", "x")], code=1)

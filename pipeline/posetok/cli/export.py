@@ -1,22 +1,120 @@
 """`posetok export`."""
 
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.cli.export_options import (
-    EXISTING_FOLDER,
-    FOLDER,
-    agent_tags_option,
-    corpus_and_mapper,
-    corpus_options,
-    layout_options,
-)
+from posetok.cli.executor_options import executor_options, mapper_for
 from posetok.cli.options import debug_option
 
 if TYPE_CHECKING:
-    from posetok.export.publish import Figures, Published
+    from posetok.export.corpus import CorpusOptions
+    from posetok.export.runs import Runs
+    from posetok.run.executor import Mapper
+    from posetok.store.output import Figures, Published
+    from posetok.tokenizer import Tokenizer
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+FRACTION = click.FloatRange(0, 1, max_open=True)
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda wrapped, add: add(wrapped), reversed(options), command)
+
+
+output_dir_option = click.option("--output-dir", required=True, type=FOLDER, help="where to write")
+writing_options = _together(
+    click.option("--overwrite", is_flag=True, help="replace another export, or a file of yours"),
+    debug_option,
+)
+tokenizer_options = _together(
+    click.argument("runs", nargs=-1, metavar="[RUN]", type=click.Path(exists=True, path_type=Path)),
+    click.option("--method", metavar="NAME", help="without RUN, as given to `run`; curvature"),
+    click.option("--window-frames", type=click.IntRange(2, 256), help="likewise; 8"),
+    click.option("--body", metavar="NAME_OR_FILE", help="likewise; h36m17"),
+    click.option("--rotations", is_flag=True, default=None, help="likewise"),
+    writing_options,
+)
+runs_options = _together(
+    click.argument("outs", nargs=-1, required=True, metavar="RUN...", type=EXISTING_FOLDER),
+    click.option("--skip-failed", is_flag=True, help="leave out what failed, and record it"),
+    writing_options,
+)
+
+corpus_options = _together(
+    click.option(
+        "--captions",
+        type=click.Path(exists=True, path_type=Path),
+        help="a CSV, JSONL or Parquet table, or a folder of HumanML3D texts",
+    ),
+    click.option(
+        "--template",
+        metavar="TEXT",
+        help="places the caption and the motion  [default: '{caption} {motion}']",
+    ),
+    click.option(
+        "--splits",
+        multiple=True,
+        metavar="PATH",
+        help="a list of video ids, as FILE or NAME=FILE, or a folder with train.txt and so on",
+    ),
+    click.option("--val-fraction", type=FRACTION, default=0.0, help="share of the videos for val"),
+    click.option("--test-fraction", type=FRACTION, default=0.0, help="and for test"),
+    click.option("--seed", default=0, show_default=True, help="of the split by fractions"),
+    click.option("--mirror", is_flag=True, help="add each document's mirror image"),
+    click.option(
+        "--max-tokens", type=click.IntRange(1), metavar="N", help="split longer documents"
+    ),
+    executor_options,
+    runs_options,
+)
+
+
+def _corpus(options: dict[str, Any]) -> tuple["Runs", "CorpusOptions", "Mapper"]:
+    from posetok.export.corpus import CorpusOptions
+    from posetok.export.runs import open_runs
+
+    outs, skip_failed = options.pop("outs"), options.pop("skip_failed")
+    mapper = mapper_for(outs[0], *map(options.pop, ("workers", "executor", "assignments")))
+    corpus = CorpusOptions(**options)
+    return open_runs(outs, skip_failed), corpus, mapper
+
+
+def _tokenizers(runs: tuple[Path, ...], **flags: Any) -> list["Tokenizer"]:
+    """Those of runs or saved files, or else the one that the flags describe."""
+    from posetok.codec.registry import TokenSettings
+    from posetok.pose.settings import CleanSettings, WindowSettings
+    from posetok.tokenizer import Tokenizer, validated
+
+    given = {name: value for name, value in flags.items() if value is not None}
+    if runs and given:
+        flag = min(given).replace("_", "-")
+        raise click.UsageError(f"{runs[0]} has its own settings. Leave out --{flag}")
+    if runs:
+        return list(map(Tokenizer.load, runs))
+    window = WindowSettings(frames=given.pop("window_frames", 8))
+    return [Tokenizer.of(validated(TokenSettings, given), window, CleanSettings())]
+
+
+def _tokenizer(options: dict[str, Any]) -> "Tokenizer":
+    if len(options["runs"]) > 1:
+        raise click.UsageError("this export takes one run")
+    return _tokenizers(**options)[0]
+
+
+def agent_tags_option(default: bool) -> Decorator:
+    return click.option(
+        "--agent-tags/--no-agent-tags",
+        default=default,
+        show_default=True,
+        help="wrap each window in <agent> and </agent>",
+    )
 
 
 def _print_figures(figures: "Figures") -> None:
@@ -37,17 +135,15 @@ def export() -> None:
 
 @export.command()
 @click.option("--output-dir", type=FOLDER, help="where to write; by default the tokens are printed")
-@layout_options
-def vocab(output_dir: Path | None, window_frames: int, method: str, body: str) -> None:
+@tokenizer_options
+def vocab(output_dir: Path | None, overwrite: bool, **options: Any) -> None:
     """The pose tokens, one a line, in the order of their ids."""
-    from posetok.export.layout import Layout
-    from posetok.export.vocab import export_vocab, vocab_text
+    from posetok.export.vocabulary import export_vocab, vocab_text
 
-    layout = Layout(method, window_frames, body)
     if output_dir:
-        _print(export_vocab(output_dir, layout))
+        _print(export_vocab(_tokenizer(options), output_dir, overwrite))
     else:
-        click.echo(vocab_text(layout), nl=False)
+        click.echo(vocab_text(_tokenizer(options).grammar), nl=False)
 
 
 @export.command()
@@ -58,47 +154,47 @@ def vocab(output_dir: Path | None, window_frames: int, method: str, body: str) -
     is_flag=True,
     help="write nothing; check --base or --output-dir, or with both, the second against the first",
 )
-@click.option("--overwrite", is_flag=True, help="replace an earlier export even if ids change")
-@layout_options
+@tokenizer_options
 def tokenizer(
-    base: str | None,
-    output_dir: Path | None,
-    validate_only: bool,
-    overwrite: bool,
-    window_frames: int,
-    method: str,
-    body: str,
+    base: str | None, output_dir: Path | None, validate_only: bool, overwrite: bool, **options: Any
 ) -> None:
-    """Add the pose tokens to a Hugging Face tokenizer."""
-    from posetok.export.layout import Layout
-    from posetok.export.tokenizer import export_tokenizer, load_tokenizer, validate_tokenizer
+    """Add the pose tokens of one or more runs to a Hugging Face tokenizer."""
+    from posetok.export.huggingface import export_tokenizer, load_tokenizer, validate_tokenizer
 
-    layout = Layout(method, window_frames, body)
     if validate_only and (output_dir or base):
         checked = load_tokenizer(str(output_dir or base))
         original = load_tokenizer(base) if base and output_dir else None
-        _print_figures(validate_tokenizer(checked, layout, original))
+        for each in _tokenizers(**options):
+            _print_figures(validate_tokenizer(checked, each, original))
         click.echo("the tokenizer is fit for pose tokens")
     elif base and output_dir:
-        _print(export_tokenizer(base, output_dir, layout, overwrite))
+        _print(export_tokenizer(_tokenizers(**options), base, output_dir, overwrite))
     else:
         raise click.UsageError("give --base and --output-dir, or either with --validate-only")
 
 
 @export.command()
 @click.option("--width", required=True, type=click.IntRange(1), help="of the model's embeddings")
-@click.option("--output-dir", required=True, type=FOLDER, help="where to write")
-@layout_options
-def embeddings(width: int, output_dir: Path, window_frames: int, method: str, body: str) -> None:
+@output_dir_option
+@tokenizer_options
+def embeddings(width: int, output_dir: Path, overwrite: bool, **options: Any) -> None:
     """A starting row for each pose token, made from its geometry."""
-    from posetok.export.embeddings import export_embeddings
-    from posetok.export.layout import Layout
+    from posetok.export.vocabulary import export_embeddings
 
-    _print(export_embeddings(output_dir, Layout(method, window_frames, body), width))
+    _print(export_embeddings(_tokenizer(options), output_dir, width, overwrite))
 
 
 @export.command()
-@click.argument("out", type=EXISTING_FOLDER)
+@output_dir_option
+@tokenizer_options
+def onnx(output_dir: Path, overwrite: bool, **options: Any) -> None:
+    """The decoder as an ONNX graph."""
+    from posetok.export.vocabulary import export_onnx
+
+    _print(export_onnx(_tokenizer(options), output_dir, overwrite))
+
+
+@export.command()
 @click.option(
     "--tokenizer", required=True, type=EXISTING_FOLDER, help="a folder from `export tokenizer`"
 )
@@ -112,20 +208,19 @@ def embeddings(width: int, output_dir: Path, window_frames: int, method: str, bo
 @agent_tags_option(default=True)
 @corpus_options
 def megatron(
-    out: Path, tokenizer: Path, output_prefix: str, eod_token: str | None, **options: Any
+    tokenizer: Path, output_prefix: str, eod_token: str | None, overwrite: bool, **options: Any
 ) -> None:
-    """Write the finished run in OUT as Megatron-LM's indexed .bin and .idx."""
-    from posetok.export.megatron.dataset import export_megatron
+    """Write finished runs as Megatron-LM's indexed .bin and .idx."""
+    from posetok.export.megatron import export_megatron
 
     if output_prefix.rpartition("/")[2] in ("", ".", ".."):  # Path would drop a final slash
         raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")
-    corpus, mapper = corpus_and_mapper(out, options)
-    _print(export_megatron(out, tokenizer, Path(output_prefix), corpus, eod_token, mapper))
+    (runs, corpus, mapper), prefix = _corpus(options), Path(output_prefix)
+    _print(export_megatron(runs, tokenizer, prefix, corpus, eod_token, mapper, overwrite))
 
 
 @export.command()
-@click.argument("out", type=EXISTING_FOLDER)
-@click.option("--output-dir", required=True, type=FOLDER, help="where to write")
+@output_dir_option
 @click.option(
     "--tokenizer",
     type=EXISTING_FOLDER,
@@ -133,37 +228,26 @@ def megatron(
 )
 @agent_tags_option(default=False)
 @corpus_options
-def text(out: Path, output_dir: Path, tokenizer: Path | None, **options: Any) -> None:
-    """Write the finished run in OUT with its captions, as {split}.jsonl.
+def text(output_dir: Path, tokenizer: Path | None, overwrite: bool, **options: Any) -> None:
+    """Write finished runs with their captions, as {split}.jsonl.
 
-    Without --captions, they are taken from the text column of the run's inputs.
+    Without --captions, they are taken from the text column of the runs' inputs.
     """
-    from posetok.export.corpus.options import CAPTION_THEN_MOTION
+    from posetok.export.corpus import CAPTION_THEN_MOTION
     from posetok.export.text import export_text
 
     if options["template"] is None:
         options["template"] = CAPTION_THEN_MOTION
-    corpus, mapper = corpus_and_mapper(out, options)
-    _print(export_text(out, output_dir, corpus, tokenizer, mapper))
+    runs, corpus, mapper = _corpus(options)
+    _print(export_text(runs, output_dir, corpus, tokenizer, mapper, overwrite))
 
 
 @export.command()
-@click.argument("out", type=EXISTING_FOLDER)
-@click.option("--output-dir", required=True, type=FOLDER, help="where to write")
-@debug_option
-def jsonl(out: Path, output_dir: Path) -> None:
-    """Write the finished run in OUT as one {video_id}_tokens.jsonl for each video."""
-    from posetok.export.jsonl import export_jsonl
+@output_dir_option
+@runs_options
+def jsonl(outs: tuple[Path, ...], skip_failed: bool, output_dir: Path, overwrite: bool) -> None:
+    """Write finished runs as one {video_id}_tokens.jsonl for each video."""
+    from posetok.export.runs import open_runs
+    from posetok.export.text import export_jsonl
 
-    _print(export_jsonl(out, output_dir))
-
-
-@export.command()
-@click.option("--output-dir", required=True, type=FOLDER, help="where to write")
-@layout_options
-def onnx(output_dir: Path, window_frames: int, method: str, body: str) -> None:
-    """The decoder as an ONNX graph."""
-    from posetok.export.layout import Layout
-    from posetok.export.onnx import export_onnx
-
-    _print(export_onnx(output_dir, Layout(method, window_frames, body)))
+    _print(export_jsonl(open_runs(outs, skip_failed), output_dir, overwrite))

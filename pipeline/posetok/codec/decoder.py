@@ -1,5 +1,6 @@
 """Tokens back to poses, from records or from whatever a language model wrote."""
 
+from posetok.body.body import H36M17
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -258,7 +259,8 @@ class Decoder:
         if window_frames is not None:
             check_window_frames(window_frames)
         self._strict, self._frames = strict, window_frames
-        self._finder = WindowFinder(restore, bodies)
+        self._bodies = [*bodies, H36M17]
+        self._finder = WindowFinder(restore, self._bodies)
         self._grammar: Grammar | None = None  # it gives the shape of every result
         self._done, self._documents = 0, _Documents()
 
@@ -298,7 +300,7 @@ class Decoder:
                 firsts.setdefault(_shape(window.grammar), window.grammar)
         if votes:
             return firsts[votes.most_common(1)[0][0]]
-        return self._grammar or grammars()[0](self._frames or USUAL_FRAMES)
+        return self._grammar or _any_grammar(self._bodies[0], self._frames or USUAL_FRAMES)
 
 
 class _Documents:
@@ -329,6 +331,10 @@ class _Documents:
             opens |= _WORDS.search(gap) is not None
         self._number, self._on_line, self._last = self._number + opens, self._on_line + 1, passage
         return self._number
+
+
+def _any_grammar(body: Body, frames: int) -> Grammar:
+    return next(k for k in grammars() if k.holds_any_body or body == H36M17)(frames, body)
 
 
 def _shape(grammar: Grammar) -> tuple[object, ...]:

@@ -194,6 +194,13 @@ def decoder_model(grammar: Grammar) -> Any:
     )
 
 
+def padded(rows: list[list[int]]) -> NDArray[np.int64]:
+    ids = np.full((len(rows), max(map(len, rows))), PAD_ID, np.int64)
+    for target, row in zip(ids, rows, strict=True):
+        target[: len(row)] = row
+    return ids
+
+
 def earlier(row: Tensor, by: int) -> Tensor:
     return row.op("Pad", [0, by, 0, 0]).cut(0, -by, 1)
 

@@ -1,113 +1,107 @@
-"""`posetok export text`: captioned documents as `{split}.jsonl`."""
+"""`posetok export text` and `jsonl`: documents, or each video's records, as JSON lines."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
 from posetok.codec.decoder import decode_text
 from posetok.errors import DataError
-from posetok.export.corpus.corpus import Corpus, join_pieces
-from posetok.export.corpus.documents import Document, count_words
-from posetok.export.corpus.options import CorpusOptions
-from posetok.export.corpus.part import Written
-from posetok.export.publish import (
-    Figures,
-    Published,
-    ValidationFailed,
-    publish,
-    require_outside_runs,
-)
-from posetok.export.token_run import TokenRun
-from posetok.export.tokenizer_ids import TokenizerIds
-from posetok.run.plan import Mapper
+from posetok.export.corpus import Corpus, CorpusOptions, Written, join_pieces, skipped
+from posetok.export.documents import Document
+from posetok.export.huggingface import TokenizerIds
+from posetok.export.runs import Runs, require_outside_runs
+from posetok.run.executor import Mapper
+from posetok.run.worker.sinks import check_file_name
+from posetok.store.blocks import JSONL_SUFFIXES
+from posetok.store.output import Figures, Published, ValidationFailed, publish_export
+from posetok.store.read import read_tokens, token_line
+from posetok.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-_SAMPLES = 20
+_COLUMNS = ("video_id", "start", "end", "caption", "text", "source")
+_SUFFIX = JSONL_SUFFIXES["tokens"]
 
 
-class _Row(msgspec.Struct, gc=False):
-    video_id: str
-    start: float
-    end: float
-    caption: str
-    text: str
 
 
-class _Piece:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._first_windows = 0
-
-    def add(self, document: Document) -> None:
-        row = _Row(document.video_id, document.start, document.end, document.caption, document.text)
-        self._file.write(msgspec.json.encode(row) + b"\n")
-        self._first_windows = self._first_windows or document.windows
-
-    def finish(self) -> tuple[int, int]:
-        """Its size, and the windows of its first document."""
-        return self._file.tell(), self._first_windows
 
 
-@dataclass(frozen=True)
-class _Lines:
-    tokenizer: TokenizerIds | None
 
-    def count_prose(self, before: str, after: str) -> int:
-        return (self.tokenizer.count_prose if self.tokenizer else count_words)(before, after)
 
-    def piece(self, file: BinaryIO) -> _Piece:
-        return _Piece(file)
+def _lines(documents: list[Document]) -> Iterator[bytes]:
+    for document in documents:
+        yield msgspec.json.encode({name: getattr(document, name) for name in _COLUMNS}) + b"\n"
 
 
 def export_text(
-    out: Path,
+    runs: Runs,
     output_dir: Path,
     options: CorpusOptions,
     tokenizer: Path | None = None,
     mapper: Mapper = map,
+    overwrite: bool = False,
 ) -> Published:
-    require_outside_runs(output_dir, out)
-    run = TokenRun.open(out)
-    form = _Lines(TokenizerIds(tokenizer, run.layout) if tokenizer else None)
-    corpus, written = Corpus(run, options), Written()
+    require_outside_runs(output_dir)
+    ids = TokenizerIds(tokenizer, runs.tokenizer, runs.newest.out) if tokenizer else None
+    corpus, figures = Corpus(runs, options, ids), Figures()
 
     def write(folder: Path) -> None:
-        written.add(corpus.write(form, folder, mapper))
-        for split, pieces in written.pieces.items():
-            join_pieces((path for path, _ in pieces), folder / f"{split}.jsonl")
-
-    def validate(folder: Path) -> Figures:
-        figures = {}
+        written = corpus.write(_lines, folder, mapper)
         for split in corpus.split_names:
             if split in written.pieces:
-                _check(folder / f"{split}.jsonl", [facts for _, facts in written.pieces[split]])
+                written.join(split, folder / f"{split}.jsonl")
             else:  # `datasets` cannot load an empty file
                 log.warning("warning: no document falls into %s, so it has no file", split)
-            for name in "documents", "windows":
-                figures[f"{split}_{name}"] = written.counts[f"{split}/{name}"]
-        return figures | corpus.leftovers(written)
+            for name in f"{split}_documents", f"{split}_windows":
+                figures[name] = written.counts[name]
+        figures.update(corpus.leftovers(written))
 
-    description = run.layout.description("text", run.recipe) | options.description()
+    description = runs.description("text") | options.description()
     description["tokenizer"] = tokenizer and str(tokenizer)
-    return publish(output_dir / "posetok_text.json", description, write, validate)
+    sidecar, origin = output_dir / "posetok_text.json", corpus.origin(output_dir)
+    return publish_export(sidecar, description, write, lambda _: figures, origin, overwrite)
 
 
-def _check(path: Path, pieces: list[tuple[int, int]]) -> None:
-    """Hold the file's size against its pieces', and decode the first document of some."""
-    if path.stat().st_size != sum(size for size, _ in pieces):
-        raise ValidationFailed(f"{path.name} is not as long as what was written to it")
-    with path.open("rb") as file:
-        for size, windows in pieces[:_SAMPLES]:
-            row = msgspec.json.decode(line := file.readline(), type=_Row)
-            file.seek(size - len(line), 1)
-            try:
-                if (found := len(decode_text(row.text))) != windows:
-                    raise DataError(f"it gives {found} windows, not {windows}")
-            except DataError as error:
-                raise ValidationFailed(
-                    f"a document of {row.video_id!r} does not decode: {error}"
-                ) from error
+
+
+
+def export_jsonl(runs: Runs, output_dir: Path, overwrite: bool = False) -> Published:
+    """One token file for each video, as a JSONL run writes them."""
+    require_outside_runs(output_dir)
+
+    def videos() -> Iterator[tuple[str, list[dict[str, Any]]]]:
+        for paths, tracks, _ in runs.shards:
+            for batch in (batch for path in paths for batch in read_tokens(path)):
+                for name, records in groupby(batch, itemgetter("video_id")):
+                    if track := tracks.get(name):
+                        yield track.name, [each | {"video_id": track.name} for each in records]
+
+    def write(folder: Path) -> None:
+        for video_id, records in videos():
+            check_file_name(video_id, _SUFFIX)
+            path = folder / (video_id + _SUFFIX)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                file.write(b"".join(map(token_line, records)))
+
+    def validate(folder: Path) -> Figures:
+        paths = [path for path in folder.rglob("*") if path.is_file()]
+        windows = 0
+        for path in paths:
+            name = path.relative_to(folder).as_posix()
+            for batch in read_tokens(path):
+                windows += len(batch)
+                if any(record["video_id"] + _SUFFIX != name for record in batch):
+                    raise ValidationFailed(f"two video ids share the file name {name}")
+        if windows != runs.windows:
+            raise ValidationFailed(f"the files hold {windows} records; the run has {runs.windows}")
+        return {"videos": len(paths), "windows": windows} | skipped(runs)
+
+    sidecar, origin = output_dir / "posetok_jsonl.json", runs.origin(output_dir)
+    return publish_export(sidecar, runs.description("jsonl"), write, validate, origin, overwrite)

@@ -3,7 +3,7 @@ import pytest
 
 import posetok
 import support
-from posetok.codec.embeddings import embeddings
+from posetok.export.vocabulary import embeddings
 
 
 @pytest.mark.parametrize("method", ["curvature", "compact", "motion"])

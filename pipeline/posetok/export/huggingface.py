@@ -1,0 +1,262 @@
+"""`posetok export tokenizer`: a Hugging Face tokenizer in which every pose tag is one id."""
+
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posetok.body.body import Body
+from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
+from posetok.errors import DataError, UsageError, import_extra
+from posetok.export.vocabulary import described
+from posetok.store.output import Figures, Published, ValidationFailed, publish_export
+from posetok.tokenizer import Tokenizer
+
+SIDECAR = "posetok_tokenizer.json"
+_SPECIAL = "additional_special_tokens"
+# In the tokenizer's config, which goes wherever the tokenizer is saved: the bodies' tables.
+_BODIES = "posetok_bodies"
+
+ORDINARY_TEXTS = (
+    "A person walks forward, turns left and sits down.",
+    "  Leading spaces,\ttabs\n\nand a trailing one ",
+    "if x < 3 and y > 4: print('<b>agent</b>', pelvis_x_12, <unknown_tag_7>)",
+    "Ça va? Người đi bộ, 人が歩く, человек идёт 🚶 3.14",
+)
+
+
+def export_tokenizer(
+    tokenizers: Sequence[Tokenizer], base: str, output_dir: Path, overwrite: bool = False
+) -> Published:
+    """Add the tokens of each of `tokenizers` to the Hugging Face tokenizer `base`."""
+    original = load_tokenizer(base)
+    tags = list(dict.fromkeys(tag for each in tokenizers for tag in each.vocabulary))
+    bodies = dict.fromkeys([*bodies_of(original), *(each.body for each in tokenizers)])
+    tables = [body.table() for body in bodies if not body.is_built_in]
+
+    def write(folder: Path) -> None:
+        _merged(load_tokenizer(base), tags).save_pretrained(folder)
+        _mend_configs(folder, set(tags), {_BODIES: json.dumps(tables)} if tables else {})
+
+    def validate(folder: Path) -> Figures:
+        merged = load_tokenizer(str(folder))
+        figures, *_ = [validate_tokenizer(merged, each, original) for each in tokenizers]
+        if (output_dir / SIDECAR).exists() and not overwrite:
+            _require_same_ids(output_dir, merged)
+        return figures | {"pose_tokens": len(tags)}
+
+    description = described("tokenizer", tokenizers[0]) | {"base": base}
+    # Every such export has one origin: it may replace another whose ids it keeps.
+    return publish_export(output_dir / SIDECAR, description, write, validate, "", overwrite)
+
+
+def bodies_of(tokenizer: Any) -> list[Body]:
+    """The bodies whose tokens a Hugging Face tokenizer was given, but for the built-in ones."""
+    return _bodies_in(getattr(tokenizer, "init_kwargs", {}).get(_BODIES, "[]"))
+
+
+@cache
+def _bodies_in(tables: str) -> list[Body]:
+    return list(map(Body.from_table, json.loads(tables)))
+
+
+def load_tokenizer(name_or_dir: str) -> Any:
+    transformers = import_extra("transformers", "tokenizer")
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name_or_dir, trust_remote_code=False)
+    except (OSError, ValueError, KeyError, ImportError) as error:
+        raise DataError(
+            f"{name_or_dir} is neither a tokenizer's folder nor a name on the Hugging Face hub "
+            f"that can be loaded from here: {error}"
+        ) from error
+    if not getattr(tokenizer, "is_fast", False):
+        raise DataError(f"{name_or_dir} is not a fast tokenizer: use one with a tokenizer.json")
+    return tokenizer
+
+
+def _merged(tokenizer: Any, tags: list[str]) -> Any:
+    added_token = import_extra("tokenizers", "tokenizer").AddedToken
+    # lstrip makes the space before a tag a part of it. A tag that the base has keeps its id.
+    tokenizer.add_tokens(
+        [added_token(tag, lstrip=True, normalized=False, special=False) for tag in tags]
+    )
+    return tokenizer
+
+
+def _mend_configs(folder: Path, tags: set[str], added: dict[str, str]) -> None:
+    for name in "tokenizer_config.json", "special_tokens_map.json":
+        if (path := folder / name).exists():
+            config = _for_transformers_4_and_5(json.loads(path.read_bytes()))
+            config |= added if name == "tokenizer_config.json" else {}
+            # A pose tag on this list would be made special again.
+            if listed := config.get(_SPECIAL):
+                config[_SPECIAL] = [token for token in listed if token_text(token) not in tags]
+            text = json.dumps(config, indent=2, ensure_ascii=False)
+            path.write_text(text + "\n", encoding="utf-8")
+
+
+def _for_transformers_4_and_5(config: dict[str, Any]) -> dict[str, Any]:
+    """Version 5 reads the names of version 4, but saves under new ones, on which 4 fails."""
+    if isinstance(config.get("extra_special_tokens"), list):
+        listed, extra = config.get(_SPECIAL) or [], config.pop("extra_special_tokens")
+        config[_SPECIAL] = listed + [token for token in extra if token not in listed]
+    if config.get("tokenizer_class") == "TokenizersBackend":
+        config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    return config
+
+
+def token_text(token: str | dict[str, Any]) -> str:
+    """A token as a tokenizer's config gives it: its text, or an object that holds the text."""
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _require_same_ids(output_dir: Path, tokenizer: Any) -> None:
+    if moved := _moved_ids(load_tokenizer(str(output_dir)), tokenizer):
+        raise UsageError(
+            f"{output_dir} holds a tokenizer for another base or setting: {len(moved)} of its "
+            f"tokens, such as {moved[0]!r}, would lose their ids, and models trained with it "
+            "their meaning. Use a folder for each, or give --overwrite"
+        )
+
+
+def _moved_ids(before: Any, after: Any) -> list[str]:
+    return sorted(token for token, _ in before.get_vocab().items() - after.get_vocab().items())
+
+
+def validate_tokenizer(tokenizer: Any, ours: Tokenizer, base: Any | None) -> Figures:
+    """Raise ValidationFailed with every fault. Without `base`, ordinary text is not compared."""
+
+    def encode(text: str) -> list[int]:
+        return tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+    tags, known = ours.vocabulary, tokenizer.get_vocab()
+    faults = []
+    present = [tag for tag in tags if tag in known]
+    present_ids = [known[tag] for tag in present]
+    if missing := [tag for tag in tags if tag not in known]:
+        faults.append(f"{len(missing)} tags, such as {missing[0]}, have no id and fall into pieces")
+    for separator, how in (" ", "with spaces between them"), ("", "with no spaces"):
+        if (ids := encode(separator.join(present))) != present_ids:
+            faults.append(f"{len(present)} tags {how} give {len(ids)} ids, not each its own")
+            break
+    kept = tokenizer.decode(present_ids, skip_special_tokens=True).count("<")
+    special = set(tokenizer.all_special_tokens).intersection(tags)
+    if erased := max(len(present) - kept, len(special)):
+        faults.append(f"{erased} tags are special, so skip_special_tokens=True erases them")
+
+    windows = ours.grammar.sample_windows(8)
+    text = " ".join(f"{AGENT_OPEN} {ours.grammar.text(ids)} {AGENT_CLOSE}" for ids in windows)
+    ids = encode(text)
+    back = ours.decode(tokenizer.decode(ids, skip_special_tokens=True), strict=False)
+    if not np.array_equal(back.poses, ours.decode(text).poses, equal_nan=True):
+        faults.append("text -> ids -> text does not give the same poses")
+    figures: Figures = {
+        "vocabulary_size": max(known.values()) + 1,
+        "pose_tokens": len(tags),
+        "sample_tags": len(text.split()),
+        "sample_ids": len(ids),
+        "windows_with_the_same_poses": len(back),
+    }
+
+    if base is not None:
+        if moved := _moved_ids(base, tokenizer):
+            faults.append(f"{len(moved)} tokens of the base, such as {moved[0]!r}, changed id")
+        texts = [*ORDINARY_TEXTS, " and ".join(sorted(set(base.all_special_tokens) - set(tags)))]
+        if changed := [text for text in texts if tokenizer.encode(text) != base.encode(text)]:
+            faults.append(f"ordinary text is not encoded as by the base: {changed[0]!r}")
+        figures["added_tokens"] = len(known.keys() - base.get_vocab().keys())
+        figures["ordinary_texts_encoded_as_before"] = len(texts)
+    if faults:
+        raise ValidationFailed("\n- ".join(["the tokenizer is not fit for pose tokens:", *faults]))
+    return figures
+
+
+class TokenizerIds:
+    """The ids that a saved tokenizer gives to a run's pose tags and to the prose around them."""
+
+    def __init__(self, folder: Path, ours: Tokenizer, run: Path) -> None:
+        self.folder, self._ours, self._run, self.tags = (
+            folder.absolute(),
+            ours,
+            run,
+            ours.vocabulary,
+        )
+        command = ["posetok", "export", "tokenizer", str(run), "--base", str(folder)]
+        self.remedy = (
+            f"`{shlex.join(command)} --output-dir NEW` makes one that fits, and keeps every id"
+        )
+        # `tokenizers` alone reads the folder: importing transformers takes seconds.
+        tokenizers, path = import_extra("tokenizers", "tokenizer"), folder / "tokenizer.json"
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # the only type that the library raises
+            raise DataError(f"{path} cannot be read ({error}). {self.remedy}") from error
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+
+        # The first version of a grammar lacks the later tokens, and so may its tokenizer.
+        needed = ours.grammar.core_size if ours.tokens.grammar_version == 1 else len(self.tags)
+        ids = list(map(self._tokenizer.token_to_id, self.tags))
+        if lacking := [
+            tag for tag, id_ in zip(self.tags, ids[:needed], strict=False) if id_ is None
+        ]:
+            is_older = None not in ids[: ours.grammar.core_size]
+            cause = ", which an earlier posetok did not have" if is_older else ""
+            raise DataError(
+                f"the tokenizer in {folder} lacks {len(lacking)} of this run's pose tokens, such "
+                f"as {lacking[0]}{cause}. {self.remedy}"
+            )
+        self.tags, self.tag_ids = self.tags[:needed], ids[:needed]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TokenizerIds, (self.folder, self._ours, self._run)
+
+    @cached_property
+    def special(self) -> re.Pattern[str]:
+        """Matches the tokens that steer a model, which a caption must not become."""
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        words = [re.escape(token.content) for token in added if token.special]
+        return re.compile("|".join(sorted(words, key=len, reverse=True)) or "(?!)")
+
+    @cached_property
+    def size(self) -> int:
+        return max(self._tokenizer.get_vocab_size(), max(self.tag_ids) + 1)
+
+    def encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
+
+    def prose_ids(self, before: str, after: str) -> tuple[list[int], list[int]]:
+        """The ids of the text on each side of a motion."""
+        if not before and not after:
+            return [], []
+        # A tokenizer may treat a text's start, or the space before a tag, in a way of its own.
+        ids = self.encode(before + self.tags[-1] + after)
+        at = ids.index(self.tag_ids[-1])
+        return ids[:at], ids[at + 1 :]
+
+    def end_token(self, chosen: str | None) -> tuple[str, int]:
+        """The token that ends a document, and its id."""
+        token = chosen or _eos_token(self.folder)
+        id_ = self._tokenizer.token_to_id(token)
+        if id_ is None or id_ in self.tag_ids:
+            what = f"not a token of {self.folder}" if id_ is None else "a pose token"
+            raise UsageError(f"{token!r} is {what}. Give another --eod-token")
+        return token, id_
+
+
+def _eos_token(folder: Path) -> str:
+    for path in folder / "tokenizer_config.json", folder / "special_tokens_map.json":
+        try:
+            if path.exists() and (token := json.loads(path.read_bytes()).get("eos_token")):
+                return token_text(token)
+        except ValueError as error:
+            raise DataError(f"{path} is not JSON: {error}") from error
+    raise UsageError(
+        f"the tokenizer in {folder} has no eos_token. "
+        "Name the token that ends a document with --eod-token"
+    )

@@ -1,1 +1,0 @@
-"""`posetok export megatron`."""
