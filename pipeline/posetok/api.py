@@ -1,7 +1,7 @@
 """`posetok.read`, `tokenize`, `encode` and `decode`: what the commands do, in memory."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
@@ -32,24 +32,26 @@ JOINTS = H36M17.joints
 
 @dataclass(frozen=True)
 class ReadTrack(Track):
-    """It remembers its settings, since a preset also says how to clean."""
+    """It remembers the settings that it was read with."""
 
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
-def read(path: str | os.PathLike[str], **settings: Any) -> list[Track]:
+def read(path: str | os.PathLike[str], *, videos: Collection[str] | None = None, **settings: Any) -> list[Track]:
     """A track for each video and person in a file, with `video_id`, `positions` and `fps`.
 
     `settings` are the flags and keys of `posetok run`, such as `source="bvh"`, `units="mm"`,
-    `up="+z"`, `fps=25` and `body="smpl22"`; or `config`, the path of a TOML file.
+    `up="+z"`, `fps=25` and `body="smpl22"`; or `config`, the path of a TOML file. `videos`
+    picks some by their ids.
     """
     file, tally, given = Path(path), Tally(), _dotted(settings)
     video_id = track_stem(file.name) or file.stem
+    videos = [videos] if isinstance(videos, str) else videos
     with naming_arguments():
         config, body = _config(given)
         require_declarations(config.source, [file])
         try:
-            tracks = list(read_tracks(file, video_id, config.source, tally, body))
+            tracks = list(read_tracks(file, video_id, config.source, tally, body, videos=videos))
         except DataError as error:
             raise DataError(f"{file}: {error}") from error
         except OSError as error:
@@ -105,8 +107,8 @@ def encode(
     `settings` are those of the config's [tokens] table, such as `tau_low`, `tau_high`, `max_cps`
     and `tolerance_mm`. Clipped coordinates and missed tolerances give a warning.
 
-    For `motion`, the windows lie end to end, a pelvis that moves is their travel, and `up` is their
-    up axis.
+    For `motion`, the windows lie end to end, a pelvis that moves is their travel, `up` is their up
+    axis, and a joint may be NaN.
     """
     tally, body = Tally(), settings.pop("body", H36M17)
     with naming_arguments():
@@ -114,7 +116,7 @@ def encode(
         if up not in get_args(Axis):
             raise UsageError(f"up: expected one of {', '.join(get_args(Axis))}, got {up!r}")
         body = find_body(body)
-        array = _checked(poses, body)
+        array = _checked(poses, body, chosen.chosen.grammar.holds_unseen)
         windows = array.reshape(-1, *array.shape[-3:])
         frames = windows.shape[1]
         # Only a method with travel reshapes its input. The others refuse what they cannot hold.
@@ -134,7 +136,7 @@ def encode(
         ]
     texts = [text.decode() for encoded in results for text in encoded.texts]
     if len(texts) < len(windows):
-        raise DataError("a bone has no length, and so no direction. Leave out that window")
+        raise DataError("a window shows too little of the body, or has a bone without length. Leave it out")
     if clipped := sum(int(encoded.clipped.sum()) for encoded in results):
         tally.warnings.append(
             f"{clipped} coordinates lie beyond ±{tokenizer.grammar.reach_m:g} m and were clipped. "
@@ -191,7 +193,7 @@ def decode(
             return decode_text(sources, strict, window_frames, restore, bodies)
 
 
-def _checked(poses: ArrayLike, body: Body) -> NDArray[np.float32]:
+def _checked(poses: ArrayLike, body: Body, holds_unseen: bool) -> NDArray[np.float32]:
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(poses, np.float32, order="C")
@@ -208,7 +210,7 @@ def _checked(poses: ArrayLike, body: Body) -> NDArray[np.float32]:
             f"{array.shape[-3]}. Cut a long track into windows first: "
             "track[: len(track) // 8 * 8].reshape(-1, 8, 17, 3)"
         )
-    if not (finite := np.isfinite(array)).all():
+    if not (finite := np.isfinite(array) | (holds_unseen & np.isnan(array))).all():
         *window, frame, joint, _ = np.unravel_index(finite.argmin(), array.shape)
         where = "".join(f"window {index}, " for index in window)
         raise DataError(

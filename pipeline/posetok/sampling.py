@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from posetok.export.huggingface import bodies_of
 from posetok.export.vocabulary import embeddings
 from posetok.tokenizer import Tokenizer, naming_arguments
 
-__all__ = ["LiveDecoder", "PoseLogitsProcessor", "decode_ids", "init_embeddings"]  # noqa: F822
+__all__ = ["LiveDecoder", "PoseLogitsProcessor", "decode_ids", "init_embeddings"]
 
 LABEL_PADDING = -100
 
@@ -247,6 +247,10 @@ class _Guide:
         state = copy.copy(place.state)
         state.push(ids.to_grammar[model_id])
         return replace(place, state=state, window_due=False)
+
+
+if TYPE_CHECKING:
+    PoseLogitsProcessor = _Guide
 
 
 @cache

@@ -1,5 +1,6 @@
 """The `Tokenizer`: a body, a method and their settings, as one value."""
 
+from posetok.readers.settings import preset_keys
 import difflib
 import json
 import os
@@ -17,7 +18,7 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from posetok.body.body import FPS, Body, find_body
-from posetok.codec.decoder import Decoded, Sources, decode_text
+from posetok.codec.decoder import Decoded, Sources
 from posetok.codec.encoder import Encoded, Encoder
 from posetok.codec.registry import TokenSettings, grammar
 from posetok.errors import DataError, PosetokError, UsageError
@@ -131,7 +132,7 @@ class Tokenizer:
             raise UsageError("posetok.read gives a list of tracks. Tokenize each of them")
         if not isinstance(track, Track):
             preset = source.pop("source", None) or source.get("preset")
-            declared = {**PRESETS.get(preset, {}).get("source", {}), **source, "preset": preset}
+            declared = {**preset_keys(preset), **source, "preset": preset}
             settings = validated(SourceSettings, declared)
             return array_track(track, video_id, settings, tally, self.body)
         if source:
@@ -161,37 +162,19 @@ class Tokenizer:
         """`records[start:stop]` of one track, rewritten so that they decode without the others."""
         if len({record.get("video_id") for record in records}) > 1:
             raise UsageError("the records are of several videos. Crop each video's records alone")
-        start, stop, _ = slice(start, stop).indices(len(records))
-        # After a gap the tokens start afresh, so only the windows before the first one change.
-        places = [record["window_id"] // self.window.frames for record in records[start:stop]]
-        end = start + sum(place - row == places[0] for row, place in enumerate(places))
         with naming_arguments():
-            texts = self.grammar.excerpt([each["token_str"] for each in records], start, end)
-        cropped = [dict(record) for record in records[start:stop]]
-        for record, text in zip(cropped, texts, strict=False):
-            if text != record["token_str"]:
-                record["token_str"] = text
-                for column in ("cp_counts", "max_error_mm"):
-                    record.pop(column, None)
-        return cropped
+            return self.grammar.cropped(records, start, len(records) if stop is None else stop)
 
     def mirror(self, records: Sequence[Record]) -> list[Record]:
         """The records with left and right swapped."""
         with naming_arguments():
-            texts = self.mirrored([record["token_str"] for record in records])
-        kept = ("video_id", "window_id", "fps")  # the others describe the source as it was
-        return [
-            {key: record[key] for key in kept if key in record} | {"token_str": text}
-            for record, text in zip(records, texts, strict=True)
-        ]
+            self.require_mirror()
+            return self.grammar.mirrored_records(records)
 
-    def mirrored(self, texts: Sequence[str]) -> list[str]:
-        if not self.grammar.continues and self.clean.up in ("+x", "-x", False):
-            raise UsageError(
-                "mirroring reflects the x axis, which may be up in these tokens. Tokenize with "
-                "another clean.up, or leave out --mirror"
-            )
-        return self.grammar.mirrored(texts)
+    def require_mirror(self) -> None:
+        self.grammar.mirrored([])
+        if not self.grammar.continues and self.clean.up in ("+x", "-x"):
+            raise UsageError("mirroring reflects x, which is up here. Tokenize with another clean.up")
 
     def windows(
         self,
@@ -199,12 +182,13 @@ class Tokenizer:
         tally: Tally,
         up: Axis = "+y",
         travels: bool = True,
+        checks: bool = True,
     ) -> Iterator[Windows]:
-        """One input's items, ready to encode. `up` and `travels` describe other tools' files."""
+        """One input's items, ready to encode. The last three are about other tools' files."""
         kind = self.grammar
         unseen = kind.holds_unseen and self.tokens.grammar_version > 1
         holds = Holds(kind.needs_canonical_bones, kind.continues, unseen, kind.rotations)
-        preparation = Preparation(self.body, self.clean, self.window, holds, up, travels)
+        preparation = Preparation(self.body, self.clean, self.window, holds, up, travels, checks)
         return codec_windows(items, preparation, tally)
 
     def encoder(self) -> Encoder:

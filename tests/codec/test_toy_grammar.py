@@ -1,5 +1,6 @@
 """A grammar that lives wholly in this file works in every command that handles tokens."""
 
+from posetok.codec.grammar import Evaluated
 import json
 import re
 
@@ -31,7 +32,7 @@ def evaluate(levels, grammar):
     poses[:, :, 10, 1] = np.array(levels)[:, None] / 100
     is_knot = np.zeros((len(levels), 17, grammar.window_frames), bool)
     is_knot[:, 10, 0] = True
-    return poses, is_knot
+    return Evaluated(poses, is_knot)
 
 
 class ToyReader(TextReader):
@@ -59,7 +60,7 @@ class ToyGrammar(Grammar):
 class ToySearch(Search):
     def fit(self, batches):
         levels = (100 * poses_of(batches)[:, 0, 10, 1]).round().clip(0, 99).astype(np.int32)
-        poses, is_knot = evaluate(levels, self.grammar)
+        poses, is_knot, _ = evaluate(levels, self.grammar)
         offsets = np.arange(len(levels) + 1)
         return Fitted(levels + 2, offsets, is_knot, lambda: measure_windows(poses, batches))
 

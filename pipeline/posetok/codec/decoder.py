@@ -1,6 +1,5 @@
 """Tokens back to poses, from records or from whatever a language model wrote."""
 
-from posetok.body.body import H36M17
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.body import BODIES, Body
+from posetok.body.body import BODIES, H36M17, Body
 from posetok.codec.grammar import (
     AGENT_CLOSE,
     AGENT_OPEN,
@@ -54,6 +53,7 @@ class Problem:
 class Decoded(np.ndarray):
     """Float32 poses (N, W, J, 3) in metres, NaN where a joint is not `valid` or was not seen.
 
+    Poses that are restored to a place kilometres from the origin are float64.
     The attributes describe these N windows, so slices and results of arithmetic are plain arrays.
     """
 
@@ -63,7 +63,7 @@ class Decoded(np.ndarray):
     sources: NDArray[np.int64]  # (N,), the index of the text or record that held the window
     documents: NDArray[np.int64]  # (N,), equal for the windows of one motion
     real_frames: NDArray[np.int64]  # (N,); the other frames pad the end of a clip
-    channels: dict[str, NDArray[np.float32]]  # `seen` (N, W, J), `rotations` (N, W, J, 4)
+    channels: dict[str, NDArray[np.floating]]  # `seen` (N, W, J), `rotations` (N, W, J, 4)
     facts: list[Mapping[str, Any]]  # for each window, what restoring told of its source
     problems: list[Problem]
     grammar: Grammar  # of the first window of this shape
@@ -81,8 +81,8 @@ class Decoded(np.ndarray):
         return blank
 
     @classmethod
-    def joined(cls, parts: Sequence["Decoded"]) -> "Decoded":
-        whole = np.concatenate([part.poses for part in parts]).view(cls)
+    def joined(cls, parts: Sequence["Decoded"], dtype: Any = None) -> "Decoded":
+        whole = np.concatenate([part.poses for part in parts], dtype=dtype).view(cls)
         for name in ("valid", "is_knot", "fps", "sources", "documents", "real_frames"):
             setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
         whole.problems = [problem for part in parts for problem in part.problems]
@@ -98,6 +98,8 @@ class Decoded(np.ndarray):
             if name not in self.channels:
                 shape, absent = (len(self), *values.shape[1:]), 1 if name == "seen" else np.nan
                 self.channels[name] = np.full(shape, absent, np.float32)
+            if values.dtype == np.float64 == self.dtype:
+                self.channels[name] = self.channels[name].astype(np.float64, copy=False)
             self.channels[name][rows] = values
 
     @property
@@ -373,7 +375,10 @@ def _decode(windows: list[Window], grammar: Grammar) -> Decoded:
             rows = all_rows[start : start + step]
             knots = [windows[row].parsed.knots for row in rows]
             own = windows[rows[0]].parsed.grammar
-            decoded.poses[rows], decoded.is_knot[rows], channels = Evaluated(*evaluate(knots, own))
+            poses, decoded.is_knot[rows], channels = evaluate(knots, own)
+            if poses.itemsize > decoded.itemsize:  # as for places on a map
+                decoded = Decoded.joined([decoded], poses.dtype)
+            decoded.poses[rows] = poses
             decoded.fill(rows, channels)
     decoded.poses.swapaxes(1, 2)[~decoded.valid] = np.nan
     decoded.is_knot[~decoded.valid] = False

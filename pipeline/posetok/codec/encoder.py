@@ -43,11 +43,8 @@ class Encoder:
         self._search: Search = search(self.grammar, settings.limits)
 
     def prepared(self, batches: Iterable[Windows]) -> Iterator[Windows]:
-        """One input's windows as `encode` takes them. Raises DataError if the method cannot."""
-        for batch in self._search.regrouped(batches):
-            if self.grammar.needs_canonical_bones and not self.grammar.holds_unseen:
-                require_canonical(batch.poses, self.grammar.body, self.settings.method)
-            yield batch
+        """One input's windows, in the batches that `encode` takes."""
+        return iter(self._search.regrouped(batches))
 
     def encode(self, batches: list[Windows], measure: bool = False) -> Encoded:
         """The errors of a method that bounds them are measured even without `measure`."""

@@ -80,7 +80,7 @@ class Grammar(ABC):
 
     def __post_init__(self) -> None:
         check_window_frames(self.window_frames)
-        if self.body != H36M17 and not (self.holds_any_body or hasattr(self, "bodies")):
+        if self.body != H36M17 and not self.holds_any_body:
             raise UsageError(
                 f"the {self.name} grammar holds the body {H36M17.name}, not {self.body.name}. "
                 "Give --method motion, or leave out --body"
@@ -135,6 +135,19 @@ class Grammar(ABC):
     def excerpt(self, texts: Sequence[str], start: int, stop: int) -> list[str]:
         """Some of the windows of an unbroken run, as a document that decodes alone."""
         return list(texts[start:stop])
+
+    def cropped(self, records: Sequence[Mapping[str, Any]], start: int, stop: int) -> list[dict[str, Any]]:
+        """The same for one track's records."""
+        return list(map(dict, records[start:stop]))
+
+    def mirrored_records(self, records: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        mirrored, names = list(map(dict, records)), self.body.joints
+        for record in mirrored:
+            [record["token_str"]] = self.mirrored([record["token_str"]])
+            if counts := record.get("cp_counts"):
+                twins = zip(names, self.body.mirror, strict=True)
+                record["cp_counts"] = {name: counts[names[twin]] for name, twin in twins}
+        return mirrored
 
     def unseen_ends(self, texts: Sequence[str]) -> tuple[int, int]:
         """How many frames at the start and at the end of an unbroken run show nothing."""

@@ -74,13 +74,15 @@ class TokenSettings(Section):
         return name
 
     @model_validator(mode="after")
-    def _tolerance_can_be_met(self) -> Self:
+    def _can_be_met(self) -> Self:
         floor, reason = self.chosen.floor
         if self.bound_mm is not None and self.bound_mm <= floor:
             raise ValueError(
                 f"a tolerance of {self.bound_mm:g} mm is too small for {self.method}: "
                 f"{reason}. Give --tolerance-mm above {floor:g}"
             )
+        if self.rotations and self.grammar_version == 1:
+            raise ValueError("version 1 of the grammar has no rotations. Leave out grammar_version")
         return self
 
     @property

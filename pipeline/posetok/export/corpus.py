@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,7 @@ from posetok.export.documents import Cutter, Document, Span, Template
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs, Shard, TrackTokens, read_tracks_tokens
 from posetok.export.splits import TrackNames, hashed_split, listed_splits, original_of, split_lists
-from posetok.readers.captions.caption import Caption
-from posetok.readers.captions.read import naming, own_captions, read_captions
+from posetok.readers.captions import Caption, naming, own_captions, read_captions
 from posetok.run.executor import Mapper
 from posetok.store.atomic import refresh, replacing
 from posetok.store.output import Figures, ValidationFailed
@@ -62,9 +61,6 @@ class CorpusOptions:
         return asdict(self) | {"captions": captions, "template": self.template_in_effect}
 
 
-
-
-
 # From documents to the bytes of each. It is pickled for the workers.
 Form = Callable[[list[Document]], Iterable[bytes]]
 _BATCH_CHARS = 1 << 23  # Arrow hashes the vocabulary anew for each batch
@@ -75,7 +71,9 @@ class Written:
     """What one part did, or several together."""
 
     # A split's file is its pieces in a row. Each comes with the sizes of its documents, in bytes.
-    pieces: dict[str, list[tuple[Path, list[int]]]] = field(default_factory=lambda: defaultdict(list))
+    pieces: dict[str, list[tuple[Path, list[int]]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     counts: Counter[str] = field(default_factory=Counter)
     captions_used: set[Caption] = field(default_factory=set)
     captions_overlong: set[Caption] = field(default_factory=set)
@@ -122,7 +120,8 @@ class Part:
             for split, documents in self._batches(written):
                 if split not in files:
                     written.pieces[split] = [(path := Path(f"{self.prefix}.{split}"), [])]
-                    temporary = stack.enter_context(replacing(path))  # A part may run twice at once.
+                    # A requeued part may run twice at once.
+                    temporary = stack.enter_context(replacing(path))
                     files[split] = stack.enter_context(temporary.open("wb", buffering=1 << 20))
                 written.pieces[split][0][1].extend(map(files[split].write, self.form(documents)))
                 written.counts[f"{split}_documents"] += len(documents)
@@ -169,8 +168,6 @@ class Part:
             written.left_out["without_captions"].append(name)
 
 
-
-
 class Corpus:
     """Runs, their captions and their splits."""
 
@@ -209,7 +206,7 @@ class Corpus:
         """Write the pieces beside an export's staging folder, where they will not be published."""
         options, scratch = self._options, staged.absolute().with_name("pieces")
         how = options.agent_tags, options.mirror, options.max_tokens
-        cutter = Cutter(self._grammar, self._template, *how, self._ids)
+        cutter = Cutter(self._grammar, self._runs.tokenizer.tokens.keyframe_every, self._template, *how, self._ids)
         captions = self._captions_by_track()
         parts = []
         for index, shard in enumerate(self._runs.shards):
@@ -278,7 +275,8 @@ class Corpus:
     def _own_captions(self) -> list[Caption]:
         captions = []
         for run, lead in zip(self._runs.runs, self._runs.labels, strict=True):
-            for each in own_captions(run.inputs):
+            failed = {Path(each.member.path) for each in run.left_out if not each.video}
+            for each in own_captions(file for file in run.inputs if file[0] not in failed):
                 is_shared = self._names.has(lead + each.video_id)
                 captions.append(each._replace(video_id=lead * is_shared + each.video_id))
         return captions
@@ -304,7 +302,7 @@ class Corpus:
         return by_track
 
     def _check_mirror(self) -> None:
-        self._runs.tokenizer.mirrored([])  # refuses early if it cannot
+        self._runs.tokenizer.require_mirror()
         if mirrored := [t.video for t in self._tracks if original_of(t.video) != t.video]:
             log.warning(
                 "warning: the run holds mirror images already (%s), so --mirror repeats them",
@@ -317,9 +315,6 @@ def skipped(runs: Runs) -> Figures:
         return {}
     log.warning("warning: left out, since they failed: %s", _some(names))
     return {"failed_and_left_out": len(names)}
-
-
-
 
 
 def _some(names: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Grammar
 from posetok.errors import UsageError
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Listed, TrackTokens
-from posetok.readers.captions.caption import Caption
+from posetok.readers.captions import Caption
 
 _ANGLES = str.maketrans("<>", "\u2039\u203a")
 # The special tokens of BERT, Mistral and GLM, such as [SEP] and [/INST].
@@ -113,6 +113,7 @@ class Document(NamedTuple):
 @dataclass(frozen=True)
 class Cutter:
     grammar: Grammar
+    keyframe_every: int
     template: Template
     agent_tags: bool
     mirror: bool
@@ -190,7 +191,8 @@ class Cutter:
             end, size = start + 1, self._size(texts[start])
             while end < stop and (size := size + self._size(texts[end])) <= room:
                 end += 1
-            windows = self.grammar.excerpt(texts, start, end)
+            first = max(start - self.keyframe_every, 0)
+            windows = self.grammar.excerpt(texts[first:end], start - first, end - first)
             size = sum(map(self._size, windows))  # more, if the first became a keyframe
             while size > room and len(windows) > 1:
                 size -= self._size(windows.pop())

@@ -1,12 +1,11 @@
 """`posetok export megatron`: for each split, ids in a `.bin` and their bounds in an `.idx`."""
 
-from collections.abc import Iterator
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posetok.errors import DataError, UsageError
-from posetok.export.corpus import Corpus, CorpusOptions, Written, join_pieces
+from posetok.export.corpus import Corpus, CorpusOptions
 from posetok.export.documents import Document, without_tags
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs
 from posetok.run.executor import Mapper
-from posetok.store.output import Figures, Published, ValidationFailed, publish_export
-
+from posetok.store.output import Figures, Published, publish_export
 
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _HEADER = struct.Struct("<9sQBQQ")

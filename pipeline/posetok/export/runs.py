@@ -90,7 +90,7 @@ def open_runs(folders: Sequence[Path], skip_failed: bool = False) -> Runs:
     places = [folder.resolve() for folder in folders]
     if len(set(places)) < len(places):
         raise UsageError(f"the run in {max(places, key=places.count)} is given twice. Give it once")
-    runs = [_token_run(folder, skip_failed) for folder in folders]
+    runs = [open_run(folder, skip_failed) for folder in folders]
     for run in runs[1:]:
         if found := runs[0].tokenizer.disagreements(run.tokenizer):
             raise UsageError(
@@ -114,14 +114,7 @@ def open_runs(folders: Sequence[Path], skip_failed: bool = False) -> Runs:
     return Runs(runs, labels, shards)
 
 
-def _token_run(out: Path, skip_failed: bool) -> FinishedRun:
-    run = open_run(out, skip_failed)
-    if run.stage.writes != "tokens":
-        raise UsageError(
-            f"{out} holds the output of `posetok {run.stage.name}`, not tokens. "
-            "Give the folder of `posetok run` or `posetok tokenize`"
-        )
-    return run
+
 
 
 def _ids(run: FinishedRun) -> set[str]:

@@ -10,7 +10,7 @@ from posixpath import dirname
 
 from posetok.errors import DataError, UsageError
 from posetok.export.runs import Listed
-from posetok.readers.captions.read import naming
+from posetok.readers.captions import naming
 from posetok.readers.side_files import FileNames
 from posetok.readers.text import text_lines
 

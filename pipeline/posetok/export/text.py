@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
-from posetok.codec.decoder import decode_text
-from posetok.errors import DataError
-from posetok.export.corpus import Corpus, CorpusOptions, Written, join_pieces, skipped
+from posetok.export.corpus import Corpus, CorpusOptions, skipped
 from posetok.export.documents import Document
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs, require_outside_runs
@@ -20,7 +18,6 @@ from posetok.run.worker.sinks import check_file_name
 from posetok.store.blocks import JSONL_SUFFIXES
 from posetok.store.output import Figures, Published, ValidationFailed, publish_export
 from posetok.store.read import read_tokens, token_line
-from posetok.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
