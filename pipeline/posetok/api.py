@@ -37,7 +37,9 @@ class ReadTrack(Track):
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
-def read(path: str | os.PathLike[str], *, videos: Collection[str] | None = None, **settings: Any) -> list[Track]:
+def read(
+    path: str | os.PathLike[str], *, videos: Collection[str] | None = None, **settings: Any
+) -> list[Track]:
     """A track for each video and person in a file, with `video_id`, `positions` and `fps`.
 
     `settings` are the flags and keys of `posetok run`, such as `source="bvh"`, `units="mm"`,
@@ -49,9 +51,11 @@ def read(path: str | os.PathLike[str], *, videos: Collection[str] | None = None,
     videos = [videos] if isinstance(videos, str) else videos
     with naming_arguments():
         config, body = _config(given)
-        require_declarations(config.source, [file])
+        inside = os.path.relpath(file, config.input.dir or ".")
+        source = config.source_for(inside, file.name, str(file.absolute())).settings
+        require_declarations(source, [file])
         try:
-            tracks = list(read_tracks(file, video_id, config.source, tally, body, videos=videos))
+            tracks = list(read_tracks(file, video_id, source, tally, body, videos=videos))
         except DataError as error:
             raise DataError(f"{file}: {error}") from error
         except OSError as error:
@@ -136,7 +140,9 @@ def encode(
         ]
     texts = [text.decode() for encoded in results for text in encoded.texts]
     if len(texts) < len(windows):
-        raise DataError("a window shows too little of the body, or has a bone without length. Leave it out")
+        raise DataError(
+            "a window shows too little of the body, or has a bone without length. Leave it out"
+        )
     if clipped := sum(int(encoded.clipped.sum()) for encoded in results):
         tally.warnings.append(
             f"{clipped} coordinates lie beyond ±{tokenizer.grammar.reach_m:g} m and were clipped. "

@@ -1,6 +1,5 @@
 """The `Tokenizer`: a body, a method and their settings, as one value."""
 
-from posetok.readers.settings import preset_keys
 import difflib
 import json
 import os
@@ -26,7 +25,7 @@ from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Axis, Frames, Tally, Track, Windows
 from posetok.pose.windows import Holds, Preparation, codec_windows
 from posetok.readers.read import array_track
-from posetok.readers.settings import PRESETS, SourceSettings
+from posetok.readers.settings import SourceSettings, preset_keys
 from posetok.store.blocks import Tokens
 from posetok.store.output import writing
 
@@ -174,7 +173,9 @@ class Tokenizer:
     def require_mirror(self) -> None:
         self.grammar.mirrored([])
         if not self.grammar.continues and self.clean.up in ("+x", "-x"):
-            raise UsageError("mirroring reflects x, which is up here. Tokenize with another clean.up")
+            raise UsageError(
+                "mirroring reflects x, which is up here. Tokenize with another clean.up"
+            )
 
     def windows(
         self,

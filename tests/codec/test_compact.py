@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial import ConvexHull
 
 from motion import acted, body, shaken
+from posetok import encode
 from posetok.body.body import H36M17
 from posetok.codec.compact import (
     GRID_SIZES,
@@ -136,9 +137,9 @@ def test_the_bound_holds_with_every_bone_in_a_deep_hole_of_its_grid():
 
 def test_other_bodies_are_refused_with_the_setting_that_fixes_them():
     poses = acted(2, 8)
-    encode_windows(poses.round(4), COMPACT)
-    encode_windows(1.1 * poses, TokenSettings(method="fit"))
+    encode(poses.round(4), method="compact")
+    encode(1.1 * poses, method="fit")
     with pytest.raises(DataError, match=r"r_hip is 220.0 mm long, not 200.*canonical_bones=true"):
-        encode_windows(1.1 * poses, COMPACT)
+        encode(1.1 * poses, method="compact")
     with pytest.raises(DataError, match=r"pelvis is up to 17 mm.*with --set clean.center=true,"):
-        encode_windows(poses + 0.01, COMPACT)
+        encode(poses + 0.01, method="compact")

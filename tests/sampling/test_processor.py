@@ -9,6 +9,7 @@ from posetok.codec.registry import METHODS
 from posetok.sampling import decode_ids
 
 torch = pytest.importorskip("torch")
+torch.set_num_threads(1)
 
 from posetok.sampling import PoseLogitsProcessor  # noqa: E402
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.cli.executor_options import executor_options, mapper_for
-from posetok.cli.options import debug_option
+from posetok.cli.options import debug_option, executor_options, mapper_for
 
 if TYPE_CHECKING:
     from posetok.export.corpus import CorpusOptions
     from posetok.export.runs import Runs
-    from posetok.run.executor import Mapper
+    from posetok.run.plan import Mapper
     from posetok.store.output import Figures, Published
     from posetok.tokenizer import Tokenizer
 

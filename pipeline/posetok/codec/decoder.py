@@ -15,7 +15,6 @@ from posetok.body.body import BODIES, H36M17, Body
 from posetok.codec.grammar import (
     AGENT_CLOSE,
     AGENT_OPEN,
-    Evaluated,
     Evaluator,
     Grammar,
     Parsed,

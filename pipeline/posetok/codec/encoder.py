@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.body import MIN_WINDOW_FRAMES
 from posetok.codec.grammar import Errors, Floats, Grammar, Search
 from posetok.codec.jit import entry, share_between_hosts
 from posetok.codec.registry import TokenSettings
 from posetok.pose.track import Windows
-from posetok.pose.windows import require_canonical
 
 
 @dataclass(frozen=True)
@@ -77,20 +75,18 @@ class Encoder:
 def encode_windows(poses: Floats, settings: TokenSettings, measure: bool = False) -> Encoded:
     """Tokenize (N, W, J, 3) clean windows that lie end to end, of which there is at least one."""
     count, frames = poses.shape[:2]
-    encoder = Encoder(settings, frames)
+    encoder = Encoder(settings, settings.grammar(frames))
     windows = Windows("", np.arange(count) * frames, poses)
     return encoder.encode(list(encoder.prepared([windows])), measure)
 
 
-def prepare(encoder: Encoder | TokenSettings, shared_folder: Path | None = None) -> None:
+def prepare(encoder: Encoder, shared_folder: Path | None = None) -> None:
     """Load, or compile and store, what the method needs, before workers fork or tasks start.
 
     Compiled code goes to `shared_folder` if the user's cache folder cannot be written.
     This sets numba's target for the whole process, so it is for commands, not for library calls.
     """
     share_between_hosts(shared_folder)
-    if isinstance(encoder, TokenSettings):
-        encoder = Encoder(encoder, MIN_WINDOW_FRAMES)
     rest = [encoder.grammar.body.rest_pose] * encoder.grammar.window_frames
     windows = Windows("", np.zeros(1, np.int64), np.array([rest], np.float32))
     encoder.encode(list(encoder.prepared([windows])), measure=True)

@@ -19,7 +19,7 @@ from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs, Shard, TrackTokens, read_tracks_tokens
 from posetok.export.splits import TrackNames, hashed_split, listed_splits, original_of, split_lists
 from posetok.readers.captions import Caption, naming, own_captions, read_captions
-from posetok.run.executor import Mapper
+from posetok.run.plan import Mapper
 from posetok.store.atomic import refresh, replacing
 from posetok.store.output import Figures, ValidationFailed
 from posetok.wording import counted
@@ -206,7 +206,13 @@ class Corpus:
         """Write the pieces beside an export's staging folder, where they will not be published."""
         options, scratch = self._options, staged.absolute().with_name("pieces")
         how = options.agent_tags, options.mirror, options.max_tokens
-        cutter = Cutter(self._grammar, self._runs.tokenizer.tokens.keyframe_every, self._template, *how, self._ids)
+        cutter = Cutter(
+            self._grammar,
+            self._runs.tokenizer.tokens.keyframe_every,
+            self._template,
+            *how,
+            self._ids,
+        )
         captions = self._captions_by_track()
         parts = []
         for index, shard in enumerate(self._runs.shards):

@@ -17,15 +17,12 @@ from posetok.export.corpus import Corpus, CorpusOptions
 from posetok.export.documents import Document, without_tags
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs
-from posetok.run.executor import Mapper
+from posetok.run.plan import Mapper
 from posetok.store.output import Figures, Published, publish_export
 
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPE_CODES = {"uint16": 8, "int32": 4}
-
-
-
 
 
 def write_index(prefix: Path, dtype: np.dtype[Any], lengths: NDArray[np.int64]) -> None:
@@ -36,9 +33,6 @@ def write_index(prefix: Path, dtype: np.dtype[Any], lengths: NDArray[np.int64]) 
         file.write(lengths.astype("<i4").data)
         file.write(((lengths.cumsum() - lengths) * dtype.itemsize).astype("<i8").data)
         file.write(np.arange(count + 1, dtype="<i8").data)
-
-
-
 
 
 class TagTable:
@@ -92,15 +86,6 @@ class _Ids:
             yield b"".join([np.asarray(ids, self.dtype).data for ids in parts])
 
 
-
-
-
-
-
-
-
-
-
 def export_megatron(
     runs: Runs,
     folder: Path,
@@ -151,6 +136,3 @@ def export_megatron(
     }
     sidecar, origin = Path(f"{output_prefix}.json"), corpus.origin(output_prefix.parent, eod_id)
     return publish_export(sidecar, description, write, lambda _: figures, origin, overwrite)
-
-
-

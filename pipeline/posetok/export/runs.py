@@ -68,7 +68,7 @@ class Runs:
                 "run": run.out.resolve().name,
                 "input": each.member.id,
                 "video_id": each.video,
-                "error": each.error,
+                "error": each.message,
             }
             for run in self.runs
             for each in run.left_out
@@ -112,9 +112,6 @@ def open_runs(folders: Sequence[Path], skip_failed: bool = False) -> Runs:
                 tracks[name] = Listed(lead + name, lead + video, source, video)
             shards.append(Shard(list(shard.paths), tracks, _unbroken_steps(run)))
     return Runs(runs, labels, shards)
-
-
-
 
 
 def _ids(run: FinishedRun) -> set[str]:

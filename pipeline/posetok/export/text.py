@@ -13,22 +13,16 @@ from posetok.export.corpus import Corpus, CorpusOptions, skipped
 from posetok.export.documents import Document
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs, require_outside_runs
-from posetok.run.executor import Mapper
-from posetok.run.worker.sinks import check_file_name
-from posetok.store.blocks import JSONL_SUFFIXES
+from posetok.run.plan import Mapper
+from posetok.store.blocks import JSONL_SUFFIXES, check_file_name
+from posetok.store.jsonl import token_line
 from posetok.store.output import Figures, Published, ValidationFailed, publish_export
-from posetok.store.read import read_tokens, token_line
+from posetok.store.read import read_tokens
 
 log = logging.getLogger(__name__)
 
 _COLUMNS = ("video_id", "start", "end", "caption", "text", "source")
 _SUFFIX = JSONL_SUFFIXES["tokens"]
-
-
-
-
-
-
 
 
 def _lines(documents: list[Document]) -> Iterator[bytes]:
@@ -63,9 +57,6 @@ def export_text(
     description["tokenizer"] = tokenizer and str(tokenizer)
     sidecar, origin = output_dir / "posetok_text.json", corpus.origin(output_dir)
     return publish_export(sidecar, description, write, lambda _: figures, origin, overwrite)
-
-
-
 
 
 def export_jsonl(runs: Runs, output_dir: Path, overwrite: bool = False) -> Published:
