@@ -40,6 +40,7 @@ _MIRROR = np.array([-1, 1, 1])
 _NO_LENGTH, _ON_PLANE, _APART, _ON_GROUND = 1e-4, 0.02, 0.05, 0.08
 _SLIDING = BODY_TOLERANCE_MM / 1000 / ADULT_METRES / 4  # a joint that strays further slides
 _FARTHEST_SLIDE = 1.0
+_ADULTS = (0.75, 1.2)  # sizes that count as 1, as they do on the built-in bodies
 _REAL_POSE = 0.75  # the mean distance between a bone's rest direction and its usual one
 _NARROWEST_SPREAD, _WIDEST_SPREAD = 30, 110
 _CARRIER = re.compile(r"root|armature|reference|world|origin|master|global|trajectory")
@@ -248,6 +249,7 @@ class _Figure:
         pose, tree = self.pose(), self.tree
         # A long body that is low, or long by its tail, moves as a smaller one does.
         metres = np.sqrt(self.extent * np.clip(np.ptp(pose[:, 1]), self.extent / 4, self.extent))
+        size = float(f"{metres / ADULT_METRES:.3g}")
         ground = pose[:, 1].min() + _ON_GROUND * metres
         # A leg is a chain of pairs that reaches the ground. Its foot is where it first does.
         paired = [joint for pair in self.pairs for joint in pair]
@@ -264,7 +266,7 @@ class _Figure:
             return [self.names[joint] for joint in joints]
 
         return {
-            "size": float(f"{metres / ADULT_METRES:.3g}"),
+            "size": 1.0 if _ADULTS[0] < size < _ADULTS[1] else size,
             "top": self.names[top],
             **({"ahead": named(self.ahead)} if self.ahead else {}),
             "heading": [named(pair) for pair in self.heading],
