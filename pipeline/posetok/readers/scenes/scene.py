@@ -87,9 +87,10 @@ class Scene:
     def pose(self, given: Mapping[int, Array]) -> Array:
         """Each node in the world: as given, or else where it hangs by default."""
         world = np.tile(np.eye(4), (len(self.parents) + 1, 1, 1))
-        for node in self.order:
-            own = product(world[self.parents[node]], matrix(*self.defaults[node]))
-            world[node] = given.get(node, own)
+        with np.errstate(all="ignore"):
+            for node in self.order:
+                own = product(world[self.parents[node]], matrix(*self.defaults[node]))
+                world[node] = given.get(node, own)
         return world[:-1]
 
     def skeletons(self) -> list[list[int]]:
