@@ -34,18 +34,11 @@ from posetok.pose.settings import SMOOTH_FRAMES, CleanSettings, full_score
 from posetok.pose.skeleton import bridge, conformed, with_carriers
 from posetok.pose.track import Axis, Facts, Frames, Tally, Track
 
-# Part of the recipe: raise it whenever the output changes.
-CLEAN_VERSION = 1
-
 Ids = NDArray[np.int64]
 
 
 def clean_track(
-    track: Track,
-    settings: CleanSettings,
-    tally: Tally,
-    block_frames: int = BLOCK_FRAMES,
-    with_source: bool = False,
+    track: Track, settings: CleanSettings, tally: Tally, block_frames: int = BLOCK_FRAMES
 ) -> Iterator[Frames]:
     """The track's clean frames, which do not depend on `block_frames`."""
     if len(track):

@@ -53,8 +53,6 @@ class CleanSettings(Section):
     max_speed: float = Field(
         20.0, ge=0, description="body lengths a second that a joint may move; 0 is off"
     )
-    drop_frozen: bool = Field(False, description="unused")
-    drop_swapped: bool = Field(False, description="unused")
     max_gap_frames: int = Field(
         5, ge=0, le=300, description="longest gap to fill, in frames at 30 fps; 0 is off"
     )

@@ -68,7 +68,6 @@ class Track:
     up: Axis
     fps: float
     times: NDArray[np.float64] | None = None  # (T,) rising seconds; None means row / fps
-    confidence: NDArray[np.float32] | None = None  # (T, J)
     presence: NDArray[np.float32] | None = None  # detector score of video frame i, at i / fps
     body: Body = H36M17
     travels: bool = True  # False if the pelvis is fixed or follows the camera, as a lifter's does
@@ -78,6 +77,10 @@ class Track:
     @property
     def video_id(self) -> str:
         return self.id.name
+
+    @property
+    def confidence(self) -> NDArray[np.float32] | None:
+        return self.channels.get("confidence")
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -95,15 +98,11 @@ class Track:
             positions=self.positions[rows],
             fps=self.fps / (rows.step or 1),
             times=times[rows],
-            confidence=None,
             presence=None if self.presence is None else self.presence[:: rows.step],
             channels=_rows(self.channels, rows),
         )
 
     def __post_init__(self) -> None:
-        if self.confidence is not None:
-            object.__setattr__(self, "channels", {**self.channels, "confidence": self.confidence})
-        object.__setattr__(self, "confidence", self.channels.get("confidence"))
         shape, joints = self.positions.shape, len(self.body.joints)
         if shape[1:] != (joints, 3):
             raise DataError(f"expected positions of shape (T, {joints}, 3), got {shape}")

@@ -33,9 +33,6 @@ from posetok.pose.settings import CleanSettings, WindowSettings, as_share
 from posetok.pose.skeleton import bridge, conformed
 from posetok.pose.track import Axis, Frames, Tally, Track, TrackId, Windows
 
-# Part of the recipe: raise it whenever the output changes.
-WINDOW_VERSION = 1
-
 BATCH_FRAMES = 8192
 # Room for poses that were saved with few digits. The searches allow for what it lets through.
 SLACK_MM = 1.0
@@ -384,13 +381,3 @@ def _lengths(poses: Floats, body: Body) -> tuple[Floats, Flags]:
 
 def cut_windows(blocks: Any, settings: WindowSettings, tally: Tally) -> Iterator[Windows]:
     return _only_whole(_video_windows(blocks, settings, tally), tally)
-
-
-def with_travel(batches: Any, body: Body, up: Axis, travels: bool, tally: Tally) -> Any:
-    holds = Holds(True, True)
-    how = Preparation(body, CleanSettings(), WindowSettings(), holds, up, travels)
-    return codec_windows(batches, how, tally)
-
-
-def made_canonical(batches: Any, body: Body, settings: CleanSettings, tally: Tally) -> Any:
-    return codec_windows(batches, Preparation(body, settings, WindowSettings(), Holds(True)), tally)
