@@ -143,7 +143,7 @@ def folder_config(root: Path, paths: Sequence[str], body: Body = H36M17) -> str:
             files.remove(path)
         tables += [_table(pattern, files, usual)] if usual else []
     lines = [
-        "# Answer each QUESTION: check the line below it, and take away its #.",
+        "# To answer a question, check the line below it and take away its #.",
         *(_comment(f"A run has {note}.") for note in notes),
         *("", "[input]", f"dir = {_toml(str(root))}", "recursive = true"),
     ]
