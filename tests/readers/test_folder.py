@@ -24,7 +24,9 @@ from track_files import MOTION, csv_text, npy, read_one
     ],
 )
 def test_only_by_products_and_copies_are_passed_over(preset, taken, left):
-    chosen, notes = choose_tracks(f"{taken} {left}".split(), SourceSettings(preset=preset))
+    chosen, notes = choose_tracks(
+        f"{taken} {left}".split(), lambda _: SourceSettings(preset=preset)
+    )
     assert (chosen, len(notes)) == (taken.split(), bool(left))
 
 
@@ -39,14 +41,14 @@ def test_only_by_products_and_copies_are_passed_over(preset, taken, left):
 )
 def test_the_last_copy_of_each_take_is_read(copies):
     paths = [copy.format(trial) for trial in ("walk", "run") for copy in copies.split()]
-    chosen, _ = choose_tracks(paths, SourceSettings())
+    chosen, _ = choose_tracks(paths, lambda _: SourceSettings())
     assert chosen == [copies.split()[-1].format(trial) for trial in ("walk", "run")]
     assert len({take_of(path[:-4], path) for path in paths if path.endswith("trc")}) == 2
 
 
 def test_the_people_of_a_take_are_all_read_and_share_it():
     paths = ["duet_P1_0-99_filt_butterworth.trc", "duet_P2_0-99.trc"]
-    assert choose_tracks(paths, SourceSettings())[0] == paths
+    assert choose_tracks(paths, lambda _: SourceSettings())[0] == paths
     assert {take_of(path[:-4], path) for path in paths} == {"duet_0-99"}
 
 
@@ -62,7 +64,7 @@ def test_other_files_are_told_from_motion_that_cannot_be_read(tmp_path, key):
     for name, data in (motion | others).items():
         (tmp_path / name).write_bytes(data)
     taken, (note,) = choose_tracks(
-        ["clip.npy", *motion, *others], SourceSettings(key=key), tmp_path
+        ["clip.npy", *motion, *others], lambda _: SourceSettings(key=key), tmp_path
     )
     assert taken == ["clip.npy", *motion]
     assert "hold no motion (3)" in note

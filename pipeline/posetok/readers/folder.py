@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from posetok.errors import PosetokError
@@ -10,13 +11,14 @@ from posetok.readers.clip import NoMotionError
 from posetok.readers.registry import open_clips, reader_for, track_suffix
 from posetok.readers.settings import SourceSettings
 
-# What a tool leaves beside its results. HumanML3D's and FreeMoCap's depend on what else is there.
+# A tool's results, and what it leaves beside them.
 _BY_PRODUCTS = {
-    "gvhmr": r"(^|/)preprocess/[^/]+\.pt$",
-    "wham": r"(^|/)(slam|tracking)_results\.pth$",
-    "amass": r"(^|/)shape\.npz$|_stagei\.npz$",
-    "humanml3d": r"(^|/)(Mean|Std)\.npy$",
+    "gvhmr": (r"hmr4d_results\.pt$", r"(^|/)preprocess/[^/]+\.pt$"),
+    "wham": (r"wham_output\.pkl$", r"(^|/)(slam|tracking)_results\.pth$"),
+    "amass": (r"_(poses|stageii)\.npz$", r"(^|/)shape\.npz$|_stagei\.npz$"),
+    "humanml3d": (r"new_joint", r"(^|/)(Mean|Std)\.npy$"),
 }
+_FREEMOCAP_PART = re.compile(r"mediapipe|_3d_xyz")
 _FREEMOCAP_BODY = re.compile(r"body_3d_xyz\.(?:csv|npy)$")
 # What Pose2Sim's filtering and Pose2Sim's or OpenCap's marker augmentation add to a trial's path.
 _STEPS = re.compile(r"(?:_filt(?:_[a-z_]+?)?)?(?:_LSTM)?$")
@@ -25,20 +27,25 @@ _PERSON = re.compile(r"_P\d+(?=(?:_\d+-\d+)?$)")  # Pose2Sim saves a file for ea
 _PROOF = 20  # motion files in a row, after which the rest with their suffix are not opened
 
 
+SettingsOf = Callable[[str], SourceSettings]  # by a file's path
+
+
 def choose_tracks(
-    paths: Sequence[str], settings: SourceSettings, root: Path = Path()
+    paths: Sequence[str], settings_of: SettingsOf, root: Path = Path()
 ) -> tuple[list[str], list[str]]:
     """Of these files' paths below `root`, those to read, and notes on what is passed over.
 
     A file that may hold motion is always read, if only to fail.
     """
+    if isinstance(settings := settings_of, SourceSettings):
+        settings_of = lambda _: settings  # noqa: E731
     taken, notes = list(paths), []
     for find, what in (
         (_by_products, "what a tool saves beside its tracks"),
         (_earlier_copies, "further copies of takes that are read"),
-        (lambda paths, _: _without_motion(paths, settings, root), "files that hold no motion"),
+        (partial(_without_motion, root), "files that hold no motion"),
     ):
-        if left := find(taken, settings):
+        if left := find(taken, settings_of):
             notes.append(f"passed over {what} ({len(left):,}), such as {min(left)}")
             taken = [path for path in taken if path not in left]
     return taken, notes
@@ -59,31 +66,27 @@ def _is_trial(path: str) -> bool:
     return track_suffix(path) == ".trc" or bool(re.search(r"_\d+-\d+(_filt.*)?\.c3d$", path))
 
 
-def _by_products(paths: Sequence[str], settings: SourceSettings) -> set[str]:
+def _by_products(paths: Sequence[str], settings_of: SettingsOf) -> set[str]:
     """A preset names the tool. Without one, its results beside them do."""
-    names = {path.rpartition("/")[2] for path in paths}
-    signs = {
-        "gvhmr": "hmr4d_results.pt" in names,
-        "wham": "wham_output.pkl" in names,
-        "amass": any(name.endswith(("_poses.npz", "_stageii.npz")) for name in names),
-        "humanml3d": any("new_joint" in path for path in paths),
-    }
-    patterns = [
-        _BY_PRODUCTS[tool] for tool, sign in signs.items() if sign or tool == settings.preset
-    ]
-    left = set(filter(re.compile("|".join(patterns) or "(?!)").search, paths))
+    left: set[str] = set()
+    for tool, (results, others) in _BY_PRODUCTS.items():
+        if found := list(filter(re.compile(others).search, paths)):
+            is_there = any(map(re.compile(results).search, paths))
+            left |= {path for path in found if is_there or settings_of(path).preset == tool}
     # HumanML3D's features hold the same motion as its joints.
     left |= {p.replace("new_joints/", "new_joint_vecs/") for p in paths if "new_joints/" in p}
     # The rest of a FreeMoCap recording is its hands, its face, or the body again.
     bodies = sorted(filter(_FREEMOCAP_BODY.search, paths), key=track_suffix)
     if chosen := {PurePosixPath(path).parent: path for path in bodies}:
         near = (p for p in paths if not chosen.keys().isdisjoint(PurePosixPath(p).parents))
-        is_own = re.compile("" if settings.preset == "freemocap" else "mediapipe|_3d_xyz").search
-        left |= set(filter(is_own, near)) - set(chosen.values())
+        is_own = (
+            p for p in near if _FREEMOCAP_PART.search(p) or settings_of(p).preset == "freemocap"
+        )
+        left |= set(is_own) - set(chosen.values())
     return left.intersection(paths)
 
 
-def _earlier_copies(paths: Sequence[str], settings: SourceSettings) -> set[str]:
+def _earlier_copies(paths: Sequence[str], settings_of: SettingsOf) -> set[str]:
     """Of a trial's TRC files, all but the one made last; and that trial in other formats."""
     if len({track_suffix(path) for path in paths}) == 1 and track_suffix(paths[0]) != ".trc":
         return set()
@@ -94,7 +97,7 @@ def _earlier_copies(paths: Sequence[str], settings: SourceSettings) -> set[str]:
         trials[_trial(stem) if _is_trial(path) else stem].append(path)
     left: set[str] = set()
     for copies in (copies for copies in trials.values() if len(copies) > 1):
-        own = [path for path in copies if settings.preset in reader_for(path).presets]
+        own = [path for path in copies if settings_of(path).preset in reader_for(path).presets]
         markers = [path for path in copies if track_suffix(path) == ".trc"]
         last = max(own or markers or [""], key=lambda p: ("PostAug" in p, "_LSTM" in p, len(p)))
         others = copies if own else filter(_is_trial, copies)
@@ -105,21 +108,21 @@ def _earlier_copies(paths: Sequence[str], settings: SourceSettings) -> set[str]:
     return left
 
 
-def _without_motion(paths: Sequence[str], settings: SourceSettings, root: Path) -> set[str]:
+def _without_motion(root: Path, paths: Sequence[str], settings_of: SettingsOf) -> set[str]:
     """Tables and arrays may hold anything, so they are opened where they lie among other kinds."""
     left, in_a_row = set(), Counter[str]()
     if len({track_suffix(path) for path in paths}) > 1:
         for path in paths:
             suffix = track_suffix(path)
-            if in_a_row[suffix] < _PROOF and not reader_for(path, settings.preset).presets:
+            if in_a_row[suffix] < _PROOF and not reader_for(path, settings_of(path).preset).presets:
                 in_a_row[suffix] += 1
-                if not holds_motion(root / path, settings):
+                if not _holds_motion(root / path, settings_of(path)):
                     left.add(path)
                     in_a_row[suffix] = 0
     return left if len(left) < len(paths) else set()
 
 
-def holds_motion(path: Path, settings: SourceSettings) -> bool:
+def _holds_motion(path: Path, settings: SourceSettings) -> bool:
     """False only for a sound file that plainly holds something else."""
     # A key that the file lacks would hide what it does hold.
     keys = {name: None for name in SourceSettings.model_fields if name.endswith("key")}

@@ -116,7 +116,8 @@ def folder_config(root: Path, paths: Sequence[str], body: Body = H36M17) -> str:
 
     What the files do not state is a comment that begins with QUESTION, above a likely answer.
     """
-    taken, notes = choose_tracks(sorted(filter(track_suffix, paths)), SourceSettings(), root)
+    nothing = SourceSettings()
+    taken, notes = choose_tracks(sorted(filter(track_suffix, paths)), lambda _: nothing, root)
     if not taken:
         raise DataError("it holds no file that could be motion")
     tops = {path.partition("/")[0] for path in taken if "/" in path}
