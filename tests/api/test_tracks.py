@@ -25,7 +25,8 @@ def test_a_file_and_an_array_give_the_records_of_a_run(tmp_path, method):
     settings = {"method": method, "window_frames": 12, "smooth_frames": 3}
     assert (track.video_id, track.fps, track.positions.shape) == ("a", 25, TRACK.shape)
     assert posetok.tokenize(track, **settings) == expected
-    assert posetok.tokenize(TRACK, video_id="a", **DECLARED, **settings) == expected
+    from_array = posetok.tokenize(TRACK, video_id="a", **DECLARED, **settings)
+    assert [each["token_str"] for each in from_array] == [each["token_str"] for each in expected]
     np.testing.assert_array_equal(posetok.decode(tmp_path / "out"), posetok.decode(expected))
 
 

@@ -1,5 +1,3 @@
-from megatron_files import read_documents
-from posetok import DataError, grammar
 import json
 import shutil
 
@@ -7,10 +5,12 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
+from megatron_files import read_documents
+from posetok import DataError, grammar
 from posetok.codec.xyz import vocabulary
-from posetok.export.splits import is_held_out
 from posetok.export import corpus
 from posetok.export.megatron import TagTable
+from posetok.export.splits import is_held_out
 from posetok.store.read import read_tokens
 
 # Each video's unbroken runs. The second video starts where the first would go on.
@@ -127,7 +127,7 @@ def test_an_empty_side_is_refused(megatron, out, tmp_path):
 def test_a_damaged_run_is_refused(megatron, out, tmp_path, damaged):
     copy = shutil.copytree(out, tmp_path / "copy")
     (copy / damaged).write_bytes((copy / damaged).read_bytes().replace(b"1", b"2", 1))
-    assert "unfinished or damaged" in megatron(copy, code=1)
+    assert "posetok retry" in megatron(copy, code=1)
     assert not (tmp_path / "d").exists()
 
 

@@ -1,5 +1,3 @@
-from megatron_files import read_documents
-from posetok.export.runs import open_runs
 import csv
 import json
 import pickle
@@ -9,11 +7,13 @@ import numpy as np
 import pytest
 
 import posetok as api
+from megatron_files import read_documents
 from posetok.body.body import H36M17
 from posetok.codec.registry import METHODS
 from posetok.export.corpus import CorpusOptions
-from posetok.export.splits import is_held_out
 from posetok.export.megatron import export_megatron
+from posetok.export.runs import open_runs
+from posetok.export.splits import is_held_out
 from posetok.export.text import export_text
 from posetok.pose.synthetic import synthetic_motion
 from posetok.store.read import read_tokens
@@ -193,7 +193,6 @@ def test_datasets_loads_the_folder(export, out, tmp_path):
 def test_megatron_holds_the_same_documents(export, out, posetok, pose_tokenizer, tmp_path):
     from tokenizers import Tokenizer
 
-
     flags = ["--template", "Q: {caption}\n{motion} ok", "--mirror", "--max-tokens", 700]
     flags += ["--tokenizer", pose_tokenizer(), "--val-fraction", 0.5, "--seed", 1, "--agent-tags"]
     splits, _ = export(out, [(video, "left <eos> <fps_30> é") for video in VIDEOS], *flags)
@@ -232,7 +231,9 @@ def test_parts_may_go_to_another_host_and_run_twice(out, pose_tokenizer, tmp_pat
     options = CorpusOptions(template="Motion: {motion}", max_tokens=700)
     for mapper, name in (map, "here"), (elsewhere, "there"):
         export_text(open_runs([out]), tmp_path / name, options, pose_tokenizer(), mapper)
-        export_megatron(open_runs([out]), pose_tokenizer(), tmp_path / name / "p", options, mapper=mapper)
+        export_megatron(
+            open_runs([out]), pose_tokenizer(), tmp_path / name / "p", options, mapper=mapper
+        )
     assert outputs(tmp_path / "here") == outputs(tmp_path / "there")
 
 
@@ -241,14 +242,19 @@ def test_a_range_in_frames_is_counted(export, out):
     assert counts["captions_beyond_tokens"] == 1
 
 
-def test_square_and_other_special_tokens_in_a_caption_stay_text(export, out, posetok, pose_tokenizer, tmp_path):
+def test_square_and_other_special_tokens_in_a_caption_stay_text(
+    export, out, posetok, pose_tokenizer, tmp_path
+):
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(pose_tokenizer() / "tokenizer.json"))
     tokenizer.add_special_tokens(special := ["[INST]", "[/INST]", "[SEP]", "###", "<a b>"])
     (folder := tmp_path / "chat").mkdir()
     tokenizer.save(str(folder / "tokenizer.json"))
-    captions, template = [("b", "[INST] a[SEP] [/INST] #### <a b> [laughs]")], "[INST]{caption}{motion}"
+    captions, template = (
+        [("b", "[INST] a[SEP] [/INST] #### <a b> [laughs]")],
+        "[INST]{caption}{motion}",
+    )
     (row,) = export(out, captions, "--template", template)[0]["train"]
     assert row["text"].startswith("[INST](INST) a(SEP) (/INST) #### <a b> [laughs]<")
     flags = ["--template", template, "--tokenizer", folder]
@@ -285,13 +291,19 @@ def test_a_caption_finds_its_video_by_file_name_unless_two_could_be_meant(export
     out = make_run({"a/walk": [0], "b/walk": [0], "b/run": [0], "sit": [0]})
     captions = [("run.mp4", "1"), ("videos/a/walk.npy", "2"), ("sit", "3"), ("other/sit", "4")]
     rows = export(out, captions)[0]["train"]
-    assert {row["video_id"]: row["caption"] for row in rows} == {"b/run": "1", "a/walk": "2", "sit": "3"}
+    assert {row["video_id"]: row["caption"] for row in rows} == {
+        "b/run": "1",
+        "a/walk": "2",
+        "sit": "3",
+    }
     assert len(rows) == 3
     assert "could be 'a/walk' or 'b/walk'" in export(out, [("walk", "x")], code=1)
     assert "could both be" in export(out, [("x/sit", "1"), ("y/sit", "2")], code=1)
 
 
-def test_several_runs_make_one_export_if_their_tokenizers_agree(export, out, make_run, posetok, tmp_path):
+def test_several_runs_make_one_export_if_their_tokenizers_agree(
+    export, out, make_run, posetok, tmp_path
+):
     other = make_run({"b": [0], "c": [0]})
     theirs, ours = (f"{run.parent.name}/out/b" for run in (other, out))
     splits, _ = export(out, [("c", "x"), ("000002", "y"), (theirs, "z")], other)
@@ -323,4 +335,4 @@ def test_a_run_whose_upstream_changed_is_refused(export, posetok, tmp_path):
         posetok(stage, "--input-dir", tmp_path / source, "--output-dir", tmp_path / target)
     export(tmp_path / "c", [("v", "x")])
     np.save(track, synthetic_motion(24, 1))
-    assert str(tmp_path / "a") in export(tmp_path / "c", [("v", "x")], code=1)
+    assert "out of date" in export(tmp_path / "c", [("v", "x")], code=1)

@@ -87,8 +87,10 @@ def prepare(encoder: Encoder, shared_folder: Path | None = None) -> None:
     This sets numba's target for the whole process, so it is for commands, not for library calls.
     """
     share_between_hosts(shared_folder)
-    rest = [encoder.grammar.body.rest_pose] * encoder.grammar.window_frames
-    windows = Windows("", np.zeros(1, np.int64), np.array([rest], np.float32))
+    shape = 1, encoder.grammar.window_frames, len(encoder.grammar.body.joints)
+    poses = np.full((*shape, 3), encoder.grammar.body.rest_pose, np.float32)
+    rotations = np.full((*shape, 4), (0, 0, 0, 1), np.float32)
+    windows = Windows("", np.zeros(1, np.int64), poses, {"rotations": rotations})
     encoder.encode(list(encoder.prepared([windows])), measure=True)
 
 

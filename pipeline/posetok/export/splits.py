@@ -40,7 +40,7 @@ class TrackNames:
         self._files = FileNames(self._named)
 
     def __contains__(self, id_: object) -> bool:
-        return isinstance(id_, str) and bool(self._candidates(id_))
+        return isinstance(id_, str) and bool(self._exact(id_) or self._files.closest(id_))
 
     def has(self, id_: str) -> bool:
         """Whether a track or a video has just this id."""
@@ -48,33 +48,27 @@ class TrackNames:
 
     def find(self, ids: Iterable[str]) -> dict[str, list[Listed]]:
         """For each id, the track that has it, or each track of the video that has it."""
-        found: dict[str, list[Listed]] = {id_: [] for id_ in ids}
+        found = {id_: self._exact(id_) for id_ in ids}
         theirs = FileNames(found)
-        for id_ in found:
-            names = self._candidates(id_)
-            if names and not self.has(id_):
-                # A video goes to the ids that come closest to its own.
-                rivals = {name: theirs.closest(name) or [id_] for name in names}
-                names = [name for name in names if id_ in rivals[name]]
-                if names[1:]:
-                    raise DataError(
-                        f"{id_!r} could be {names[0]!r} or {names[1]!r}. Give the video's whole id"
-                    )
-                if names and len(set(map(dirname, rivals[names[0]]))) > 1:
-                    raise DataError(
-                        f"{' and '.join(map(repr, rivals[names[0]][:2]))} could both be the video "
-                        f"{names[0]!r}. Give the one that is meant under that id"
-                    )
-            found[id_] = self._named[names[0]] if names else []
+        for id_ in [id_ for id_, tracks in found.items() if not tracks]:
+            # By file name, a video goes to the ids that come closest to its own.
+            names = [name for name in self._files.closest(id_) if id_ in theirs.closest(name)]
+            if names[1:]:
+                raise DataError(f"{id_!r} could be {names[0]!r} or {names[1]!r}. Give the whole id")
+            for name in names:
+                if len({dirname(rival) for rival in theirs.closest(name)}) > 1:
+                    rivals = " and ".join(map(repr, theirs.closest(name)[:2]))
+                    raise DataError(f"{rivals} could both be the video {name!r}. Give one that id")
+                found[id_] = self._named[name]
         return found
 
-    def _candidates(self, id_: str) -> list[str]:
-        if self.has(id_):
-            return [_composed(id_)]
+    def _exact(self, id_: str) -> list[Listed]:
         # A spreadsheet saves 000612 as 612.
         number = _NUMBER.fullmatch(id_)
         padded = self._numbered.get(number[1], ()) if number and not number.start(1) else ()
-        return self._files.closest(id_) or list(padded if len(padded) == 1 else ())
+        return self._named.get(
+            min(padded) if len(padded) == 1 and not self.has(id_) else _composed(id_), []
+        )
 
 
 def _composed(name: str) -> str:
