@@ -108,7 +108,8 @@ def _moving_part(rig: Rig, places: Array, rotations: Array) -> tuple[list[int], 
         child = max(children, key=lambda node: len(rig.below(node)))
         part, extent = rig.below(child), _extent(places[:, rig.below(child)])
         words = "".join(side_and_words(rig.names[root])[1][-1:])
-        is_carrier = _CARRIER.search(words) or strays[child] > _SLIDING * extent
+        is_still = np.ptp(places[:, root], axis=0).max() < _SLIDING * extent
+        is_carrier = (is_still and _CARRIER.search(words)) or strays[child] > _SLIDING * extent
         others = [node for node in children if node != child and len(rig.below(node)) > 2]
         is_needed = any(strays[node] <= _SLIDING * extent < norm(usual[node]) for node in others)
         if len(part) < 2 or is_needed or not is_carrier:
@@ -254,6 +255,7 @@ class _Figure:
         # A leg is a chain of pairs that reaches the ground. Its foot is where it first does.
         paired = [joint for pair in self.pairs for joint in pair]
         low = [joint for joint in paired if pose[joint, 1] < ground and pose[joint, 1] < 0]
+        low = [joint for joint in low if not {*self._named_head()} & {*tree.line(joint)}]
         feet = [j for j in low if not set(tree.line(j)[:-1]) & set(low)]
         feet = list({self.parents[foot]: foot for foot in reversed(feet)}.values())[::-1]
         legs = [[j for j in tree.line(foot) if j in paired][1:] for foot in feet]
