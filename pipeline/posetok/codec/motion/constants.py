@@ -11,7 +11,7 @@ VERSION = 1
 # What a curve says. The root's height and its path over the ground are also curves 0 and 1.
 HEIGHT, GROUND, BONE, AIM, TWIST, HINGE, SLIDE, FINGER = range(8)
 PATH_CURVES = 2
-NO_CURVE = NO_JOINT = NO_TOKEN = -1
+NO_CURVE = NO_JOINT = NO_PLACE = NO_TOKEN = -1
 
 # Where a curve's places lie.
 LADDER, PLANE, SPHERE, CIRCLE, LINE, GRID = range(6)

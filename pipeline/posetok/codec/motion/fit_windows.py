@@ -294,6 +294,7 @@ class Spelling(NamedTuple):
     """The ids of places and of marks. A numbered mark's is that of its number 0."""
 
     places: Ids
+    rests: Ints  # by curve, the place that a keyframe leaves out
     header: int
     start: int
     no_travel: int
@@ -323,7 +324,7 @@ def write_ids(
             for step in range(window.leap_count if window.kind == c.RESUME else 0):
                 at = _add_place(spelling, ids, at, window.leap[step])
             for curve in range(c.PATH_CURVES, len(counts)):
-                if counts[curve] >= 0:
+                if counts[curve] >= 0 and places[curve, 0] != spelling.rests[curve]:
                     at = _add_place(spelling, ids, at, places[curve, 0])
             height = spelling.places[places[c.HEIGHT, 0], 0]
             at = _add(ids, at, height if window.travels else spelling.no_travel)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from posetok.body.body import Body
 from posetok.body.rotations import Array, cross, dot, normalized
 from posetok.codec.motion import constants as c
-from posetok.codec.motion.constants import NO_CURVE, NO_JOINT, sin_cos
+from posetok.codec.motion.constants import NO_CURVE, NO_JOINT, NO_PLACE, sin_cos
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
@@ -23,7 +23,8 @@ Ints = NDArray[np.int64]
 _FEWEST_RINGS = 24  # so that even the shortest bone turns in small steps
 _MOST_RINGS, _MOST_AIM_RINGS = 400, 180
 _USUAL_RINGS, _USUAL_AIM_RINGS, _USUAL_AIM_DEGREES = 32, 20, 70
-_GROUND_MM, _GROUND_RINGS = 20.0, 66
+# The spacing and the rings of steps. A table's root must leave room for its other joints' errors.
+_GROUND, _TABLE_GROUND = (20.0, 66), (14.0, 94)
 # The usual steps fill an ellipse: how far ahead its centre lies, and its half length and width.
 _USUAL_STEPS_MM = 400, 760, 200
 _HELD_MM = 16.0  # how far one step of a rotation may move the joints that it holds
@@ -87,7 +88,8 @@ class Layout:
         self.leads = [self._lead(joint) for joint in joints]
         self.axes = np.array([self._axis(joint) for joint in joints])
 
-        self.curves = [Curve(c.HEIGHT, 0, _height_chart()), Curve(c.GROUND, 0, _ground_chart())]
+        ground = _ground_chart(*(_GROUND if body.is_built_in else _TABLE_GROUND))
+        self.curves = [Curve(c.HEIGHT, 0, _height_chart()), Curve(c.GROUND, 0, ground)]
         self.curves += [
             Curve(c.BONE, joint, self._bone_chart(joint))
             for joint in joints
@@ -109,6 +111,11 @@ class Layout:
         self.slide_counts = [self._slide_count(joint) for joint in joints]
         self.lattice = _joined([curve.chart for curve in self.curves])
         self.first_places = self.lattice.ring_starts[self.lattice.curve_rings].tolist()
+        # A keyframe leaves out an aim or a twist that is at this place, as it is at rest.
+        self.rests = [
+            {c.AIM: first, c.TWIST: first + len(chart.places) // 2}.get(role, NO_PLACE)
+            for first, (role, _, chart) in zip(self.first_places, self.curves, strict=False)
+        ]
         # Sets of joints are the bits of a number.
         self.limbs = [bits(body.below(joint)) for joint in joints]
         self.awake = lru_cache(4096)(self._awake)
@@ -302,14 +309,14 @@ def _height_chart() -> Chart:
     return Chart(c.LADDER, np.eye(3), c.HEIGHT_MM, sizes, places, sizes > 0)
 
 
-def _ground_chart() -> Chart:
-    sizes = _ring_sizes(np.arange(_GROUND_RINGS))
+def _ground_chart(spacing: float, count: int) -> Chart:
+    sizes = _ring_sizes(np.arange(count))
     rings, ahead, left = _on_rings(sizes)
-    ahead, left = _GROUND_MM * rings * ahead, _GROUND_MM * rings * left
+    ahead, left = spacing * rings * ahead, spacing * rings * left
     centre, length, width = _USUAL_STEPS_MM
     is_usual = _in_ellipse(ahead - centre, left, length, width)
     axes = np.array([(0, 0, 1), (1, 0, 0), (0, 1, 0)], float)
-    return Chart(c.PLANE, axes, _GROUND_MM, sizes, np.stack([left, 0 * left, ahead], 1), is_usual)
+    return Chart(c.PLANE, axes, spacing, sizes, np.stack([left, 0 * left, ahead], 1), is_usual)
 
 
 def _sphere(radius: float, last: int, usual: Any, spread: Any, side: int) -> Chart:

@@ -7,7 +7,7 @@ from itertools import compress, pairwise
 
 from posetok.body.body import Body
 from posetok.codec.motion import constants as c
-from posetok.codec.motion.constants import GROUND, HEIGHT, NO_CURVE, PATH_CURVES
+from posetok.codec.motion.constants import GROUND, HEIGHT, NO_CURVE, NO_PLACE, PATH_CURVES
 from posetok.codec.motion.frames import Curves, Resolved, Restore, Sight
 from posetok.codec.motion.layout import Mode
 from posetok.codec.motion.vocabulary import SIGHT, Meaning, Role, vocabulary_of
@@ -175,7 +175,8 @@ class Playhead:
         height = meanings[stop].value if self._travels else c.HEIGHTS_BELOW_FLOOR
         self._ends = [[height], [self._no_step]]
         for curve, is_awake in list(enumerate(self._awake(sight)))[PATH_CURVES:]:
-            places = knots.places[curve]
+            places, rest = knots.places[curve], self._layout.rests[curve]
+            places = [rest] if is_awake and not places and rest != NO_PLACE else places
             if len(places) != is_awake and curve not in knots.spoiled:
                 wanted = "not once" if is_awake else "though it has no use for it"
                 times = f"{len(places)} times, {wanted}"

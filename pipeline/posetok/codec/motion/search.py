@@ -44,7 +44,7 @@ from posetok.pose.track import Windows
 LEAST_DEGREES = 7.0
 _ROUNDING_MM, _ROUNDING_DEGREES = 0.02, 0.05  # of a tolerance are left for float32 and for angle_of
 _ROOM_MM = 14.5  # what a child's own places may add to its parent's error along it
-_PATH_SHARE = 0.72  # of the bound, for a root whose error counts in the other joints' too
+_PATH_SHARE = 0.58  # of the bound, for a root whose error counts in the other joints' too
 _HINGE_ROOM = 0.03  # of the squared bound, for each hinge between a joint and one that it holds
 _LEAP_MM = 500.0  # across frames that show nothing, beyond which the path resumes with a keyframe
 # An excerpt's first window lacks the slopes with which it arrived. Where that moves a joint by more
@@ -62,7 +62,7 @@ class Fitter:
         self._skeleton = _skeleton(self.layout, mm, degrees)
         # The built-in bodies' bound is on the pose about the root, and on the root's path.
         in_world, body = not grammar.body.is_built_in, grammar.body
-        path_bound = max(_PATH_SHARE * mm, 17) if in_world else mm - _ROUNDING_MM
+        path_bound = max(_PATH_SHARE * mm, 13.5) if in_world else mm - _ROUNDING_MM
         # A token's price keeps the mean error a little over a third of the tolerance.
         prices = {"price": 1.3 * mm * mm, "miss": MISS * mm * mm}
         joints = (np.zeros((len(body.joints), frames, size)) for size in (3, 3, 4, 4))
@@ -116,7 +116,9 @@ class Fitter:
         said_starts = np.cumsum([0, *map(len, said)])
         marks = (words.id_of(role) for role in (Role.START, Role.NO_TRAVEL, Role.RESUME, Role.TURN))
         header, lift = words.id_of(Role.HEADER, frames), words.id_of(Role.LIFT, 1) - 1
-        spelling = Spelling._make([words.spellings, header, *marks, lift])
+        spelling = Spelling._make(
+            [words.spellings, np.array(self.layout.rests), header, *marks, lift]
+        )
         most = 2 * (batch.counts + 1).sum() + len(said) * (2 * c.MAX_LEAP_STEPS + 8)
         ids, starts = np.empty(most + said_starts[-1], np.int32), np.zeros_like(said_starts)
         write_ids(spelling, batch, np.fromiter(chain(*said), np.int32), said_starts, ids, starts)

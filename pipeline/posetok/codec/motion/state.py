@@ -6,13 +6,19 @@ import numpy as np
 
 from posetok.body.body import Body
 from posetok.codec.grammar import Grammar, State
-from posetok.codec.motion.constants import GROUND, HEIGHT, MAX_LEAP_STEPS, NO_TOKEN, PATH_CURVES
+from posetok.codec.motion.constants import (
+    GROUND,
+    HEIGHT,
+    MAX_LEAP_STEPS,
+    NO_PLACE,
+    NO_TOKEN,
+    PATH_CURVES,
+)
 from posetok.codec.motion.layout import Mask, Mode
 from posetok.codec.motion.vocabulary import SIGHT, Role, vocabulary_of
 
 # The parts of a window, in order. Only a keyframe has the first three.
 _MARK, _ROTATIONS, _FINGERS, _SIGHT, _KNOTS = range(5)
-_NO_VALUE = -1
 
 
 class _Masks:
@@ -42,6 +48,7 @@ class MotionState(State):
         self._words, self._layout = self._masks.words, self._masks.words.layout
         self._header = self._words.id_of(Role.HEADER, grammar.window_frames)
         self._last: tuple[int, ...] = ()  # each curve's last place, once a keyframe has begun
+        self._no_places = (0, 0, *[NO_PLACE] * (len(self._layout.curves) - PATH_CURVES))
         self._travels = self._in_keyframe = self._restates = self._leaps = False
         self._said: tuple[Role, ...] = ()  # the keyframe's modes
         self._to_say: tuple[Role, ...] = ()  # those that a restating one has yet to repeat
@@ -75,7 +82,9 @@ class MotionState(State):
         if self._mask is None:
             self._mask = mask = np.zeros(len(self._words.tokens), np.bool_)
             mask[self._header] = self.between_windows
-            if self._last and self._allow_opening(mask):
+            if self._ring != NO_TOKEN:
+                self._allow_position(mask)
+            elif self._last and self._allow_opening(mask):
                 (self._allow_in_keyframe if self._in_keyframe else self._allow_in_window)(mask)
         return self._mask
 
@@ -98,15 +107,12 @@ class MotionState(State):
         return self._previous != Role.FRAME
 
     def _allow_in_window(self, mask: Mask) -> None:
-        if self._ring != NO_TOKEN:
-            mask[self._masks.after_ring(self._ring)] = True
-            return
         spans, awake = self._masks.spans, self._awake
         may_lift = self._travels and self._curve == HEIGHT and self._previous != Role.LIFT
         mask[spans[Role.LIFT]] = may_lift
         # A curve that is seen again needs a place to start from, so none after it may come yet.
-        unplaced = (at for at, is_on in enumerate(awake) if is_on and self._last[at] == _NO_VALUE)
-        waiting = next(unplaced, None) if _NO_VALUE in self._last else None
+        unplaced = (at for at, is_on in enumerate(awake) if is_on and self._last[at] == NO_PLACE)
+        waiting = next(unplaced, None) if NO_PLACE in self._last else None
         mask[spans[Role.TURN]] = waiting is None
         first = self._curve + (self._count == self._grammar.window_frames)
         last = len(awake) - 1 if waiting is None else waiting
@@ -116,18 +122,30 @@ class MotionState(State):
         spans, awake = self._masks.spans, self._awake
         may_travel = self._travels or not self._restates
         mask[spans[Role.LIFT]] = may_travel and self._part < _KNOTS
-        later = range(max(self._curve + 1, PATH_CURVES), len(awake))
-        curve = next((curve for curve in later if awake[curve]), None)
-        if self._restates and curve and self._last[curve] != _NO_VALUE:
-            mask[self._words.spellings[self._last[curve], int(self._ring != NO_TOKEN)]] = True
-        elif self._ring != NO_TOKEN:
-            mask[self._masks.after_ring(self._ring)] = True
+        if self._leaps and self._curve <= GROUND and self._count < MAX_LEAP_STEPS:
+            self._allow_knots(mask, GROUND, GROUND)
+        for curve in range(max(self._curve + 1, PATH_CURVES), len(awake)):
+            last, rest = (
+                self._last[curve] if self._restates else NO_PLACE,
+                self._layout.rests[curve],
+            )
+            if awake[curve] and last == NO_PLACE:
+                self._allow_knots(mask, curve, curve)
+                if rest == NO_PLACE:
+                    return
+            elif awake[curve] and last != rest:
+                mask[self._words.spellings[last, 0]] = True
+                return
+        if may_travel:
+            self._allow_knots(mask, HEIGHT, HEIGHT)
+        mask[spans[Role.NO_TRAVEL]] = not (self._travels and self._restates)
+
+    def _allow_position(self, mask: Mask) -> None:
+        last = self._last[self._words.meanings[self._ring].curve]
+        if self._in_keyframe and self._restates and last != NO_PLACE:
+            mask[self._words.spellings[last, 1]] = True
         else:
-            if self._leaps and self._curve <= GROUND and self._count < MAX_LEAP_STEPS:
-                self._allow_knots(mask, GROUND, GROUND)
-            if curve or may_travel:
-                self._allow_knots(mask, curve or HEIGHT, curve or HEIGHT)
-            mask[spans[Role.NO_TRAVEL]] = not curve and not (self._travels and self._restates)
+            mask[self._masks.after_ring(self._ring)] = True
 
     def _allow_knots(self, mask: Mask, first: int, last: int) -> None:
         if first <= last:
@@ -142,10 +160,11 @@ class MotionState(State):
         self._part = _SIGHT if role == Role.FRAME or role in SIGHT else _KNOTS
         if role == Role.HEADER:
             self._in_keyframe, self._restates, self._leaps = True, bool(self._last), False
-            self._last = self._last or (0, 0, *[_NO_VALUE] * (len(self._layout.curves) - 2))
+            self._last = self._last or self._no_places
             self._part, self._hidden, self._said, self._to_say = _MARK, 0, (), self._said
         elif role in (Role.START, Role.RESUME):
             self._part, self._restates, self._leaps = _ROTATIONS, False, role == Role.RESUME
+            self._last = self._no_places
         elif role >= Role.NO_FINGERS:
             self._part = _SIGHT if role == Role.NO_FINGERS else _FINGERS
             self._said, self._to_say = (*self._said, role), self._to_say[1:]
@@ -161,18 +180,20 @@ class MotionState(State):
         elif self._in_keyframe and (role == Role.NO_TRAVEL or curve == HEIGHT):
             self._in_keyframe, self._travels = False, role != Role.NO_TRAVEL
             self._curve = self._count = 0
+            pairs = zip(self._last, self._layout.rests, strict=True)
+            self._last = tuple(rest if last == NO_PLACE else last for last, rest in pairs)
         elif role != Role.LIFT:
             if role == Role.AROUND:
                 ring = self._words.meanings[self._ring].value
                 value = self._words.rare_places(curve, ring)[value]
             self._count = self._count if curve == self._curve else 0
-            self._count += self._last[curve] != _NO_VALUE
+            self._count += self._last[curve] != NO_PLACE
             self._last = (*self._last[:curve], value, *self._last[curve + 1 :])
             self._curve, self._ring = curve, NO_TOKEN
 
     def _end_window(self) -> None:
         awake = self._awake + (False,) * len(self._last)
-        self._last = tuple(place if awake[at] else _NO_VALUE for at, place in enumerate(self._last))
+        self._last = tuple(place if awake[at] else NO_PLACE for at, place in enumerate(self._last))
         self.windows, self.between_windows, self._part = self.windows + 1, True, _SIGHT
         self._curve = self._count = self._frame = 0
         self._always_hidden = self._rank = -1
