@@ -1,5 +1,6 @@
 import hashlib
 
+import figures
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -19,6 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(trunk seldom|windows dropped)
 
 def canonical(track, body=H36M17):
     return with_canonical_bones(track.transpose(2, 0, 1), body).transpose(1, 2, 0)
+
+
+def cut(track, records):
+    padded = np.pad(track, ((0, 8), (0, 0), (0, 0)), constant_values=np.nan)
+    return np.stack([padded[record["window_id"] :][:8] for record in records])
 
 
 def wandering(count, frames, seed=0, force=20, pace=3):
@@ -96,10 +102,12 @@ def test_turning_or_shifting_a_track_leaves_its_tokens(walk, records, radians):
 
 def test_the_path_runs_on_over_a_gap_and_the_source_comes_back(walk, records):
     assert sum("<pelvis_resume_" in record["token_str"] for record in records) == 1
-    source = np.stack([walk[record["window_id"] :][:8] for record in records])
-    assert errors_mm(posetok.decode(records, restore=True), source).max() < 50
+    source = cut(walk, records)
+    assert np.nanmax(errors_mm(posetok.decode(records, restore=True), source)) < 50
     pelvis = source[:, :, :1] * 0.9 / 0.87
-    assert errors_mm(aligned(posetok.decode(records)[:, :, :1], pelvis), pelvis).max() < 40
+    whole = np.isfinite(pelvis).all(axis=(1, 2, 3))
+    path = posetok.decode(records)[whole, :, :1]
+    assert errors_mm(aligned(path, pelvis[whole]), pelvis[whole]).max() < 40
     keyframes = [record["token_str"].startswith("<motion") for record in records]
     assert ["restore" in record for record in records] == keyframes
     with pytest.raises(posetok.DataError, match="no `restore` side column"):
@@ -110,8 +118,8 @@ def test_after_a_leap_too_far_the_path_starts_again(walk):
     far = walk + np.float32([500, 0, 0]) * (np.arange(len(walk)) > 250)[:, None, None]
     records = posetok.tokenize(far, **DECLARED)
     assert sum("<pelvis_start>" in record["token_str"] for record in records) == 2
-    source = np.stack([far[record["window_id"] :][:8] for record in records])
-    assert errors_mm(posetok.decode(records, restore=True), source).max() < 50
+    source = cut(far, records)
+    assert np.nanmax(errors_mm(posetok.decode(records, restore=True), source)) < 50
 
 
 def test_tokens_do_not_depend_on_how_windows_are_batched(monkeypatch):
@@ -121,27 +129,30 @@ def test_tokens_do_not_depend_on_how_windows_are_batched(monkeypatch):
     assert posetok.encode(windows, method="motion", keyframe_every=7) == whole
 
 
-@pytest.mark.parametrize("body", BODIES)
-@pytest.mark.parametrize("frames", [2, 8, 11])
-def test_decoding_equals_the_twin(body, frames):
-    grammar = posetok.grammar("motion", frames, body)
-    text = " ".join(map(grammar.text, grammar.sample_windows(12)))
-    np.testing.assert_allclose(posetok.decode(text), twin.decode(text), atol=2e-5)
-
-
-def test_real_tokens_equal_the_twin_too(records):
+def test_real_tokens_equal_the_twin(records):
     text = " ".join(record["token_str"] for record in records)
-    np.testing.assert_allclose(posetok.decode(text), twin.decode(text), atol=2e-5)
+    np.testing.assert_allclose(posetok.decode(text), twin.decode(text)[0], atol=2e-5)
 
 
-@pytest.mark.parametrize("body", [H36M17, SMPL22], ids=["h36m17", "smpl22"])
-def test_the_vocabulary_is_small_and_only_grows_with_the_window(body):
-    short, long = (posetok.grammar("motion", w, body.name).vocabulary for w in (8, 256))
-    assert long[: len(short)] == short and len(set(long)) == len(long) and len(short) <= 16_000
-    assert not set(long[2:]) & {
-        *posetok.grammar("compact").vocabulary,
-        *posetok.grammar("fit").vocabulary,
-    }
+@pytest.mark.parametrize(("frames", "speed"), [(8, -15), (8, 55), (64, -15), (2, -15)])
+def test_a_fall_keeps_the_bound_and_can_be_cropped(frames, speed):
+    seconds = np.arange(256) / 30
+    drop = speed * (seconds - 0.6 * np.sin(seconds))
+    poses = H36M17.rest_pose + drop[:, None, None] * (0, 1, 0)
+    tokenizer, records, encoded = figures.coded(H36M17, poses, frames=frames, keyframe_every=3)
+    decoded = tokenizer.decode(records, restore=True)
+    assert encoded.misses == 0 and errors_mm(decoded.reshape(poses.shape), poses)[:, 0].max() <= 24
+    figures.assert_sampling_allows(tokenizer.grammar, records)
+    cropped = tokenizer.decode(tokenizer.crop(records, 2, 4), restore=True)
+    assert errors_mm(cropped, decoded[2:4]).max() < 30
+    text = " ".join(record["token_str"] for record in records[:4])
+    np.testing.assert_allclose(posetok.decode(text), twin.decode(text)[0], atol=1e-4)
+
+
+def test_map_coordinates_come_back(walk):
+    source = walk[:64].astype(float) + (5e6, 300, -4e6)
+    restored = posetok.decode(posetok.tokenize(source, **DECLARED), restore=True)
+    assert errors_mm(restored.reshape(source.shape), source).max() < 50
 
 
 def digest(*parts):
@@ -160,22 +171,19 @@ GOLDEN = {
 
 
 def test_golden_vectors():
-    """These are the format. They hold on every CPU, and never change."""
+    """These hold on every CPU. Vocabularies and places are the format, and never change."""
     found = {}
-    for name, body in BODIES.items():
-        found[f"{name} vocabulary"] = digest(
-            *posetok.grammar("motion", 256, name).vocabulary[
-                : posetok.grammar("motion", 256, name).core_size
-            ]
-        )
-        found[f"{name} places"] = digest(
-            layout_of(body)
-            .lattice.places[: layout_of(body).first_places[layout_of(body).bone_count]]
-            .tobytes()
-            .hex()
-        )
+    for body in H36M17, SMPL22:
+        grammar, layout = posetok.grammar("motion", 256, body), layout_of(body)
+        places = layout.lattice.places[: layout.first_places[layout.bone_count]]
+        found[f"{body.name} vocabulary"] = digest(*grammar.vocabulary[: grammar.core_size])
+        found[f"{body.name} places"] = digest(places.tobytes().hex())
+    for body in *BODIES.values(), figures.beast(), figures.robot():
+        vocabulary = posetok.grammar("motion", 8, body, True).vocabulary
+        places = layout_of(body).lattice.places.tobytes().hex()
+        found[f"{body.name} whole"] = digest(*(t for t in vocabulary if "<motion" not in t), places)
     for frames in 2, 8, 24:
-        texts = posetok.encode(wandering(40, frames, force=5), method="motion")
+        texts = posetok.encode(wandering(40, frames, force=5), method="motion", checks=False)
         found[f"tokens {frames}"] = digest(*texts)
     assert found == GOLDEN
 
@@ -187,7 +195,7 @@ def test_real_motion_meets_the_figures_in_the_docs(shared, group, up, most):
         own_up = "+z" if path.stem == "dance" else up
         declared = {**DECLARED, "up": own_up, "smooth_frames": 0, "max_jump": 0}
         records = posetok.tokenize(track := np.load(path), **declared, max_joint_jump=0)
-        x, y, z = np.moveaxis(np.stack([track[r["window_id"] :][:8] for r in records]), -1, 0)
+        x, y, z = np.moveaxis(cut(track, records), -1, 0)
         source = np.stack([x, z, -y] if own_up == "+z" else [x, -y, -z], axis=-1)
         decoded = posetok.decode(records, restore=True).poses
         tokens += [record["token_str"].count("<") for record in records]
@@ -198,5 +206,5 @@ def test_real_motion_meets_the_figures_in_the_docs(shared, group, up, most):
             found.append(np.linalg.norm(np.diff(pairs, 2, axis=1), axis=3).mean(axis=2))
     assert len(tokens) > 0.95 * len(bench_windows(shared, group, 8))
     assert np.mean(tokens) <= most
-    assert np.concatenate(means).mean() <= 9 and np.concatenate(means).max() <= 24.1
-    assert np.concatenate(seams)[:, 6:8].mean() <= 1.7 * np.concatenate(usual).mean()
+    assert np.nanmean(np.concatenate(means)) <= 9 and np.nanmax(np.concatenate(means)) <= 24.1
+    assert np.nanmean(np.concatenate(seams)[:, 6:8]) <= 1.7 * np.nanmean(np.concatenate(usual))

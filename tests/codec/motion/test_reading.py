@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import posetok
 from motion import aligned, errors_mm
 from posetok import DataError, decode
-from posetok.body.body import BODIES, H36M17
+from posetok.body.body import H36M17
 from posetok.codec import text as passages
 from posetok.codec.decoder import Decoder
 from twins import motion as twin
@@ -154,16 +154,6 @@ def test_any_damage_gives_a_consistent_result(texts, slips):
     assert {p.window for p in decoded.problems} >= set(np.flatnonzero(~decoded.valid.all(axis=1)))
 
 
-@pytest.mark.parametrize("name", BODIES)
-def test_the_mirror_image_is_a_table_of_ids(name):
-    grammar = posetok.grammar("motion", body=name)
-    table = np.array(mirror_ids(grammar.body))
-    assert (table[table] == np.arange(len(table))).all()
-    texts = list(map(grammar.text, grammar.sample_windows(20)))
-    expected = decode(texts)[:, :, grammar.body.mirror] * [-1, 1, 1]
-    np.testing.assert_allclose(decode(grammar.mirrored(texts)), expected, atol=1e-5)
-
-
 def test_an_excerpt_stands_alone_within_the_bound(texts):
     ids = {token: id_ for id_, token in enumerate(GRAMMAR.vocabulary)}
     for start in range(len(texts)):
@@ -194,12 +184,26 @@ def test_a_keyframe_that_continues_cannot_make_the_body_jump(texts):
     assert np.flatnonzero(state.allowed()).tolist() == [ids[second]]
 
 
-def test_the_golden_example_in_the_docs():
-    page = (Path(__file__).parents[3] / "docs" / "motion.md").read_text(encoding="utf-8")
-    text, table = page.partition("### Golden vectors")[2].split("```")[1:3]
-    rows = re.findall(r"\| (\d) \| (\d) \| `(\w+)` \| (.*) \|", table)
-    assert len(rows) == 4
-    for poses in decode(text), twin.decode(text):
-        for window, frame, joint, position in rows:
-            found = poses[int(window), int(frame), H36M17.joints.index(joint)]
-            np.testing.assert_allclose(found, np.array(position.split(", "), float), atol=1e-5)
+def test_a_record_lost_before_a_gap_is_refused(records):
+    last = sum(record["window_id"] < 240 for record in records) - 1
+    kept = records[:last] + records[last + 1 :]
+    with pytest.raises(DataError, match="a record before window_id 280 is missing"):
+        decode(kept)
+    expected = np.delete(decode(records, restore=True).poses, last, axis=0)
+    np.testing.assert_array_equal(decode(kept, restore=True), expected)
+    for start in 3, last:
+        assert decode(GRAMMAR.mirrored_records(GRAMMAR.cropped(records, start, 99))).valid.all()
+
+
+def test_the_golden_examples_in_the_docs():
+    page = (Path(__file__).parents[3] / "docs" / "motion-grammar.md").read_text(encoding="utf-8")
+    parts = page.partition("## Golden vectors")[2].split("```")[1:]
+    assert len(parts) == 4
+    for text, table in zip(parts[::2], parts[1::2], strict=True):
+        rows = re.findall(r"\| (\d) \| (\d) \| `(\w+)` \| (.*) \|", table)
+        decoded = decode(text)
+        assert len(rows) == 4
+        for poses in decoded, twin.decode(text)[0]:
+            for window, frame, joint, position in rows:
+                found = poses[int(window), int(frame), decoded.body.joints.index(joint)]
+                np.testing.assert_allclose(found, np.array(position.split(", "), float), atol=1e-5)

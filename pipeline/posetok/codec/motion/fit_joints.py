@@ -32,7 +32,7 @@ RETRIES = 5  # each with more room
 TIGHTER = 0.75  # a retry's bound for the joints above one that missed
 SWING_SHARE = 0.8  # of the bound on a rotation; the twist has the rest
 HINGE_SHARE = 0.49  # of that bound, for a hinge's own angle
-TURN_WEIGHT = 0.7  # of a rotation's error, against a place's
+TURN_WEIGHT = 0.85  # of a rotation's error, against a place's
 FINGER_WEIGHT = 1.5
 FINGER_SLACK_MM = 5.0  # beyond the nearest shape, for a finger that has no shape within the bound
 
