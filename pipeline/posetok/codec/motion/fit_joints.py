@@ -245,6 +245,13 @@ def _bound(job: Job, joint: int) -> float:
     return job.skeleton.bounds[joint] * job.pose.shares[joint]
 
 
+@kernel
+def _world_bound(job: Job, joint: int, frame: int, bound: float) -> float:
+    """A tighter bound cannot take from the root's own error."""
+    root = math.sqrt(_dot(_at(job.pose.root_errors, frame), _at(job.pose.root_errors, frame)))
+    return bound + root * (1 - min(bound / job.skeleton.bounds[joint], 1))
+
+
 @inlined
 def _error(pose: Pose, joint: int, frame: int) -> Vector:
     return _plus(_at(pose.decoded[joint], frame), _at(pose.given[joint], frame), -1.0)
@@ -334,7 +341,8 @@ def _fit_bone(job: Job, joint: int, finest: float) -> bool:
             _ball(goal, frame, goal.ball_count - 1, target, bound)
         if job.in_world:
             root_error = _at(pose.root_errors, frame)
-            _ball(goal, frame, goal.ball_count - 2, _plus(target, root_error, -1.0), bound)
+            wider = _world_bound(job, joint, frame, bound)
+            _ball(goal, frame, goal.ball_count - 2, _plus(target, root_error, -1.0), wider)
             target = _plus(target, root_error, -0.5)
         if finest:
             true = _rotate(_turn_at(pose.given_turns[parent], frame), _at(skeleton.offsets, joint))
@@ -368,7 +376,7 @@ def _cone(job: Job, joint: int, frame: int, finest: float) -> float:
         if held != skeleton.leads[joint] and _dot(arm, arm) > 0:
             bound *= SWING_SHARE * skeleton.held_shares[at]
             cone = min(cone, math.sqrt(max(bound * bound - _dot(error, error), 0) / _dot(arm, arm)))
-    return max(cone, finest)
+    return max(cone, finest * pose.shares[joint])
 
 
 @kernel
@@ -489,7 +497,7 @@ def _held_arc(
     amiss = multiply(turn, _inverse(_turn_at(pose.given_turns[joint], frame)))
     first, stop = skeleton.held_starts[joint], skeleton.held_starts[joint + 1]
     pull, weight = 0.0, TURN_WEIGHT * c.ARM_MM * c.ARM_MM
-    for at in range(first, stop):
+    for at in range(stop - 1, first - 1, -1):  # the farthest have the first say
         held = skeleton.held[at]
         given = _given_bone(pose, joint, held, frame)
         arm = _rotate(amiss, given)
@@ -507,8 +515,10 @@ def _held_arc(
             if a > 0 and b * b > a * square:
                 root = math.sqrt(b * b - a * square)
                 start, end = 2 * angle_of(-b - root, a), 2 * angle_of(-b + root, a)
-                low, high = min(max(low, start), high), max(min(high, end), low)
+                if start < high and end > low:
+                    low, high = max(low, start), min(high, end)
             off = _plus(off, _at(pose.root_errors, frame), 1.0)
+            bound = _world_bound(job, held, frame, bound)
         weight += _dot(tangent, tangent) / (stop - first)
     return low, high, pull / weight, weight / (c.ARM_MM * c.ARM_MM)
 
