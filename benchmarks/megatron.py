@@ -14,7 +14,7 @@ import click
 import numpy as np
 
 from measure import DECLARED, POSETOK, Cost, measure
-from posetok.pose.synthetic import synthetic_motion
+from posetok.body.synthetic import synthetic_motion
 
 VIDEOS = 100
 

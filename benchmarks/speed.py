@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 import posetok
 from measure import DECLARED, POSETOK, Cost, mean, measure, window_states, write_windows
+from posetok.body.synthetic import synthetic_motion
 from posetok.pose.settings import WindowSettings
-from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally, Windows
 from posetok.store.parquet import ParquetWriter
 from posetok.store.read import read_windows

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17
+from posetok.body.synthetic import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.cleaning import clean_track
 from posetok.pose.geometry import rotated_planes
 from posetok.pose.settings import CleanSettings
-from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Axis, Tally, Track, TrackId
 from posetok.pose.windows import require_canonical
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, H36M17
+from posetok.body.synthetic import synthetic_motion
 from posetok.errors import UsageError
-from posetok.pose.synthetic import synthetic_motion
 from posetok.store.atomic import replacing
 
 DEMO_FLAGS = f"--units m --up +y --fps {FPS}"

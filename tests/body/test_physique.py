@@ -3,8 +3,8 @@ import pytest
 
 from posetok.body.mapping import IDENTITY
 from posetok.body.physique import Physique, check_declarations
+from posetok.body.synthetic import synthetic_motion
 from posetok.errors import DataError
-from posetok.pose.synthetic import synthetic_motion
 from track_files import MOTION, as_coco, npy, read_one
 
 CENTRED = MOTION - MOTION[:, :1]

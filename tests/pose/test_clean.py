@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from posetok.body.body import H36M17
+from posetok.body.synthetic import synthetic_motion
 from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
-from posetok.pose.synthetic import synthetic_motion
 from posetok.pose.track import Tally, Track, TrackId
 from posetok.pose.windows import Holds, Preparation, codec_windows
 from twins import cleaning as twin

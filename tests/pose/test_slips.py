@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.body.body import H36M17, SMPL22
+from posetok.body.synthetic import synthetic_motion
 from posetok.pose.screening import REASONS, screen
 from posetok.pose.settings import CleanSettings
-from posetok.pose.synthetic import synthetic_motion
 from walking import cleaned, track_of, walk
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -74,6 +74,12 @@ def test_a_junk_spine_gives_what_no_spine_gives(junk):
     frames, tally = cleaned(positions)
     assert_allclose(frames.poses, expected, atol=1e-5)
     assert tally.counts["frames.mended.spine"] == 60
+
+
+def test_a_sound_spine_that_is_mostly_hidden_stays_unseen():
+    positions, spine = synthetic_motion(60, 1), H36M17.joints.index("spine")
+    positions[10:, spine] = np.nan
+    assert np.isnan(cleaned(positions)[0].poses[10:, spine]).all()
 
 
 def test_real_capture_has_no_slips(shared):

@@ -118,6 +118,23 @@ def test_a_frame_needs_enough_of_a_trunk(seen, is_kept):
     assert counts["joint_frames.seen"] == is_kept * 16 * len(seen.split())
 
 
+def test_a_lower_body_of_zeros_is_unseen():
+    positions = hidden(walk(16), BELOW_CHEST)
+    expected, zeros = (
+        prepared([track_of(each)])[0] for each in (positions, np.nan_to_num(positions))
+    )
+    assert_array_equal(zeros.channels["seen"], expected.channels["seen"])
+
+
+@pytest.mark.parametrize(("metres", "lost"), [(1, [18]), (12, [16, 17, 18])])
+def test_a_window_keeps_one_side_of_a_far_leap(metres, lost):
+    positions = walk(32)
+    positions[18:, :, 0] += metres
+    windows, counts = prepared([track_of(positions)])
+    assert np.flatnonzero(flat(windows, "seen")[:, 0] == 0).tolist() == lost
+    assert counts["frames.dropped.jump"] == len(lost)
+
+
 def test_an_upper_body_that_is_pinned_has_no_travel():
     positions = walk(32)
     positions -= positions[:, [H36M17.joints.index("l_wrist")]] - 1
@@ -161,5 +178,5 @@ def test_a_codec_without_travel_counts_how_much_it_leaves_out():
 
 
 def test_bones_that_a_codec_cannot_hold_are_refused_with_the_setting():
-    with pytest.raises(DataError, match=r"r_hip is 160.0 mm long, not 200.*canonical_bones=true"):
+    with pytest.raises(DataError, match=r"Give --set clean.canonical_bones=true,"):
         prepared([track_of(0.8 * walk(16))], canonical_bones=False)

@@ -11,10 +11,10 @@ from click.testing import CliRunner
 import posetok
 from posed import FRAMES, posed
 from posetok.body.body import SMPL22
+from posetok.body.synthetic import synthetic_motion
 from posetok.cli.main import cli
 from posetok.decoding.api import timeline
 from posetok.demo import DEMO_FLAGS
-from posetok.pose.synthetic import synthetic_motion
 from posetok.run.state import receipt_path
 
 ODD_ID = "-a/<script>it's $(x) 走"

@@ -211,8 +211,10 @@ def _mark_values(
     if settings.drop_zero_frames and (is_zero := (planes == 0).all(axis=0)).any():
         # Trackers write zeros for what they miss. But many centre on the root, and a rig may well
         # have a joint at the origin.
-        exempt = slice(1 if track.body.is_human and not track.facts.get("animation") else None)
-        is_zero[:, exempt] = (is_zero | ~faults.is_present).all(axis=1, keepdims=True)
+        if track.body.is_human and not track.facts.get("animation"):
+            is_zero[:, 0] &= is_zero[:, track.body.children[0]].sum(axis=1) > 1
+        else:
+            is_zero &= (is_zero | ~faults.is_present).all(axis=1, keepdims=True)
         faults.mark("zero", is_zero)
     if track.confidence is not None and least_confidence:
         faults.mark("confidence", ~(track.confidence[rows] >= np.float32(least_confidence)))
@@ -252,12 +254,15 @@ def _with_sound_spine(track: Track, timing: Timing, faults: Faults) -> tuple[Flo
     if has[:, back].all():
         return positions, 0
     has_ends = has[:, 0] & has[:, chest]
-    is_sound = [2 * (has[:, joint] & has_ends).sum() >= has_ends.sum() for joint in back]
-    if all(is_sound):
+    given, trusted = (
+        each[has_ends].sum(axis=0) for each in (np.isfinite(positions[:, back, 0]), has[:, back])
+    )
+    is_sound = 2 * trusted > given
+    if is_sound.all() or not has_ends.any():
         return positions, 0
     positions, heights = positions.copy(), np.cumsum([body.lengths[joint] for joint in back])
     sound = np.flatnonzero(is_sound)
-    for at in np.flatnonzero(np.logical_not(is_sound)):
+    for at in np.flatnonzero(~is_sound):
         below, above = sound[sound < at][-1], sound[sound > at][0]
         share = np.float32((heights[at] - heights[below]) / (heights[above] - heights[below]))
         ends = positions[:, back[below]], positions[:, back[above]]

@@ -8,20 +8,18 @@ from functools import cache
 import numpy as np
 
 from posetok.body.body import Body
-from posetok.body.kinematics import leftward, rigid_rotation
+from posetok.body.kinematics import hinge_values, leftward, rigid_rotation
 from posetok.body.rotations import (
     UNTURNED,
     Array,
     about,
     cross,
     dot,
-    inverse,
     multiply,
     norm,
     normalized,
     rotate,
     swing_between,
-    twist_angle,
 )
 from posetok.pose.geometry import (
     Flags,
@@ -152,26 +150,23 @@ def conformed(
     """
     bones = poses.astype(np.float64) - poses[:, body.parents]
     seen_bones = np.where((is_seen & is_seen[:, body.parents])[..., None], bones, np.nan)
-    places, world, clipped = poses.astype(np.float64), rotations.astype(np.float64), 0
+    places, world = poses.astype(np.float64), rotations.astype(np.float64)
+    found, clipped = np.zeros(poses.shape[:2]), 0
+    found[:, list(body.columns.values())] = np.nan_to_num(hinge_values(body, places, world))
     for joint, (parent, kind) in enumerate(zip(body.parents, body.kinds, strict=True)):
         above, axis = world[:, parent] if joint else UNTURNED, body.axes[joint]
-        if joint:
-            bone = rotate(above, body.offsets[joint])
-            if kind == "slide" and axis.any():
-                along = rotate(above, axis)
-                shift = np.clip(dot(bones[:, joint] - bone, along), *body.limits[joint])
-                bone = bone + along * shift[:, None]
-            elif kind == "slide" or not body.rides[joint]:
-                bone = bones[:, joint]
-            places[:, joint] = places[:, parent] + bone
+        value = np.clip(found[:, joint], *body.limits[joint])
+        if kind == "slide" and axis.any():
+            bones[:, joint] = rotate(above, body.offsets[joint] + value[:, None] * axis)
+        elif kind != "slide" and body.rides[joint]:
+            bones[:, joint] = rotate(above, body.offsets[joint])
+        places[:, joint] = places[:, parent] + bones[:, joint]
         is_known = np.isfinite(world[:, joint])
         own = np.where(is_known, world[:, joint], above)
         if kind == "hinge":
-            angles = _hinge_angles(multiply(inverse(above), own), axis, body.limits[joint])
-            legal = np.clip(angles, *body.limits[joint])
-            clipped += int((np.abs(angles - legal) > _ROUNDING_RADIANS).sum())
-            own = multiply(above, about(axis, legal))
-        elif kind == "fixed" or (kind == "slide" and axis.any()):
+            is_clipped = is_known[:, 0] & (np.abs(found[:, joint] - value) > _ROUNDING_RADIANS)
+            own, clipped = multiply(above, about(axis, value)), clipped + int(is_clipped.sum())
+        elif kind == "fixed" or axis.any():
             own = above
         elif children := [child for child in body.children[joint] if is_rigid(body)[child - 1]]:
             if not is_known.all():
@@ -183,11 +178,6 @@ def conformed(
     is_unseen = np.isnan(poses[..., :1])
     places, world = (np.where(is_unseen, np.nan, each) for each in (places, world))
     return places.astype(np.float32), world.astype(np.float32), clipped
-
-
-def _hinge_angles(turns: Array, axis: Array, limits: tuple[float, float]) -> Array:
-    angles, middle = twist_angle(turns, axis), np.nan_to_num(sum(limits) / 2)
-    return np.asarray(angles + 2 * np.pi * np.rint((middle - angles) / (2 * np.pi)))
 
 
 def _aimed(own: Array, lines: Array, children: list[int], body: Body) -> Array:

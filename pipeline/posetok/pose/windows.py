@@ -36,6 +36,7 @@ from posetok.pose.track import Axis, Frames, Tally, Track, TrackId, Windows
 BATCH_FRAMES = 8192
 # Room for poses that were saved with few digits. The searches allow for what it lets through.
 SLACK_MM = 1.0
+MAX_LEAP_METRES = 1.5  # within a window, for a body of a person's size
 
 
 class Holds(NamedTuple):
@@ -145,19 +146,28 @@ def _cut(block: Frames, starts: NDArray[np.int64], length: int) -> Windows:
     wanted = starts[:, None] + np.arange(length)
     rows = np.minimum(np.searchsorted(block.frame_ids, wanted), len(block.frame_ids) - 1)
     cut = block.rows(rows)
-    if (is_lacking := cut.frame_ids != wanted).any():
-        for values in (cut.poses, *_without(cut.channels, "scale").values()):
-            values[is_lacking] = np.nan
-    return Windows(block.video_id, starts, cut.poses, cut.channels, block.facts)
+    windows = Windows(block.video_id, starts, cut.poses, cut.channels, block.facts)
+    return _blanked(windows, cut.frame_ids != wanted)
+
+
+def _blanked(batch: Windows, frames: Flags) -> Windows:
+    if not frames.any():
+        return batch
+    channels = {name: values.copy() for name, values in batch.channels.items()}
+    for values in (poses := batch.poses.copy(), *_without(channels, "scale").values()):
+        values[frames] = np.nan
+    return replace(batch, poses=poses, channels=channels)
+
+
+def _is_finite(poses: Floats) -> Any:
+    return np.isfinite(poses[..., 0] + poses[..., 1] + poses[..., 2])
 
 
 def _is_absent(windows: Windows, has_pose: Any, settings: WindowSettings) -> Flags:
-    if not settings.min_presence:
-        return np.zeros(len(has_pose), bool)
     # Written this way round, a frame without a score (NaN) is absent.
     is_low = ~(windows.channels["presence"] >= np.float32(as_share(settings.min_presence)))
     shares = (is_low & has_pose).sum(axis=1) / np.maximum(has_pose.sum(axis=1), 1)
-    return np.asarray(shares >= settings.absent_share)
+    return np.asarray(shares >= settings.absent_share) & bool(settings.min_presence)
 
 
 def _without(channels: Any, *names: str) -> dict[str, Floats]:
@@ -192,11 +202,8 @@ def _prepared(
     elif "travel" in first.channels and clean.center:
         video = _leaving_travel(video, tally)
     for batch in video:
-        if is_stored and holds.canonical_bones:
-            batch = _made_canonical(batch, body, clean, tally)
+        batch = _canonical(batch, body, clean, tally) if holds.canonical_bones else batch
         if len(batch.poses):
-            if holds.canonical_bones:
-                require_canonical(batch.poses, body, "chosen")
             yield _on_body(batch, body) if holds.unseen else batch
 
 
@@ -217,7 +224,7 @@ def _upright(video: Iterable[Windows], up: Axis) -> Iterator[Windows]:
 def _only_whole(video: Iterable[Windows], tally: Tally) -> Iterator[Windows]:
     """For a codec that cannot say "unseen". A track's ragged ends are no lost windows."""
     for batch in video:
-        is_seen = np.isfinite(batch.poses[..., 0] + batch.poses[..., 1] + batch.poses[..., 2])
+        is_seen = _is_finite(batch.poses)
         is_whole, ids, frames = is_seen.all(axis=(1, 2)), batch.window_ids, is_seen.shape[1]
         tally.counts["frames.kept"] += int(is_whole.sum()) * frames
         tally.counts["frames.motion_would_keep"] += int(is_seen.any(axis=2).sum())
@@ -233,13 +240,17 @@ def _with_bridges(video: Iterable[Windows], body: Body, tally: Tally) -> Iterato
     """For a codec that can say "unseen": bridged joints are in the poses, and `seen` tells."""
     for batch in video:
         poses, channels = batch.poses, _without(batch.channels, "bridges", "seen")
-        is_seen = np.isfinite(poses[..., 0] + poses[..., 1] + poses[..., 2])
+        is_seen = _is_finite(poses)
         if not is_seen.all():
             poses = np.where(is_seen[..., None], poses, batch.channels.get("bridges", np.nan))
             if "bridges" not in batch.channels:
                 bridge(as_planes(poses), body, canonical_metres(body))
-                is_seen &= np.isfinite(poses[..., 0])
-        has_pose, lacks = np.asarray(is_seen.any(axis=2)), batch.facts.get("lacks", [])
+            is_over = _beyond_leaps(channels.get("travel", poses[:, :, 0]), body)
+            tally.lose(batch.video_id, "frames.dropped.jump", int(is_over.sum()))
+            batch = _blanked(replace(batch, poses=poses, channels=channels), is_over)
+            poses, channels = batch.poses, dict(batch.channels)
+            is_seen &= _is_finite(poses)
+        has_pose, lacks = is_seen.any(axis=2), batch.facts.get("lacks", [])
         tally.counts["frames.kept"] += int(has_pose.sum())
         tally.counts["joint_frames.seen"] += int(is_seen.sum())
         is_seen[..., lacks] = has_pose[..., None]
@@ -249,6 +260,18 @@ def _with_bridges(video: Iterable[Windows], body: Body, tally: Tally) -> Iterato
         is_kept = has_pose.any(axis=1)
         tally.lose(batch.video_id, "windows.dropped.nan", int((~is_kept).sum()))
         yield from _kept(replace(batch, poses=poses, channels=channels), is_kept)
+
+
+def _beyond_leaps(path: Floats, body: Body) -> Flags:
+    """A window holds one path. Where that leaps while unseen, all but its longest part must go."""
+    has_place = np.isfinite(path[..., 0])
+    is_beyond = np.zeros_like(has_place)
+    for window in np.flatnonzero(np.diff(has_place).sum(axis=1) > 1):
+        frames = np.flatnonzero(has_place[window])
+        is_far = norm(np.diff(path[window, frames], axis=0)) > MAX_LEAP_METRES * body.size
+        parts = np.cumsum(np.append(0, is_far & (np.diff(frames) > 1)))
+        is_beyond[window, frames] = parts != np.bincount(parts).argmax()
+    return is_beyond
 
 
 def _with_travel(
@@ -303,9 +326,8 @@ def _leaving_travel(video: Iterable[Windows], tally: Tally) -> Iterator[Windows]
 def _on_body(batch: Windows, body: Body) -> Windows:
     """Moved from the source's rest pose to the body's, with rotations that place the joints."""
     poses, channels = batch.poses.reshape(-1, len(body.joints), 3), dict(batch.channels)
-    rotations = (
-        channels["rotations"].reshape(*poses.shape[:2], 4) if "rotations" in channels else None
-    )
+    if (rotations := channels.get("rotations")) is not None:
+        rotations = rotations.reshape(*poses.shape[:2], 4)
     if (rest := batch.facts.get("rest")) is not None:
         # On the source's own bones, so that the root moves as far as restoring moves it back.
         source = as_planes(channels.get("source", poses))
@@ -327,41 +349,24 @@ def _on_body(batch: Windows, body: Body) -> Windows:
     return replace(batch, poses=poses.copy().reshape(batch.poses.shape), channels=channels)
 
 
-def require_canonical(poses: Floats, body: Body, method: str) -> None:
-    """Refuse (N, W, J, 3) windows that directions alone cannot describe."""
-    lengths, wrong = _lengths(poses, body)
-    causes, fixes = [], []
-    if wrong[:, 0].any():
-        metres = np.nanmax(lengths[:, 0])
-        causes.append(f"the {body.joints[0]} is up to {1000 * metres:.0f} mm from the origin")
-        fixes.append("--set clean.center=true")
-    if wrong[:, 1:].any():
-        frame, joint = np.argwhere(wrong[:, 1:])[0] + (0, 1)
-        causes.append(
-            f"the bone to {body.joints[joint]} is {1000 * lengths[frame, joint]:.1f} mm "
-            f"long, not {1000 * body.lengths[joint]:.0f}"
-        )
-        fixes.append("--set clean.canonical_bones=true")
-    if causes:
-        raise DataError(
-            f"the {method} method needs canonical bone lengths and the {body.joints[0]} at 0, but "
-            f"{' and '.join(causes)}. Clean the tracks with {' '.join(fixes)}, "
-            "or use --method fit, which takes any bones"
-        )
-
-
-def _made_canonical(batch: Windows, body: Body, settings: CleanSettings, tally: Tally) -> Windows:
-    """Stored windows, centred and given canonical bones where they need it and `settings` allow."""
-    wrong = _lengths(batch.poses, body)[1].reshape(batch.poses.shape[:3]).any(axis=1)
-    if not (rows := np.any(wrong, axis=1)).any():
+def _canonical(batch: Windows, body: Body, settings: CleanSettings, tally: Tally) -> Windows:
+    """Windows that directions alone describe: centred, and on canonical bones."""
+    wrong = _wrong_bones(batch.poses, body)
+    if not (rows := wrong.any(axis=1)).any():
         return batch
+    needs = {"center": wrong[:, 0].any(), "canonical_bones": wrong[:, 1:].any()}
+    if off := [key for key, is_needed in needs.items() if is_needed and not getattr(settings, key)]:
+        raise DataError(
+            f"this method needs canonical bone lengths and the {body.joints[0]} at 0. Give "
+            + " ".join(f"--set clean.{key}=true" for key in off)
+            + ", or use --method fit, which takes any bones"
+        )
     poses, planes = batch.poses.copy(), as_planes(batch.poses[rows])
-    planes = planes - planes[..., :1] if settings.center else planes
-    planes = with_canonical_bones(planes, body) if settings.canonical_bones else planes
+    planes = with_canonical_bones(planes - planes[..., :1], body)
     poses[rows] = planes.transpose(1, 2, 0).reshape(-1, *poses.shape[1:])
     is_sound = (np.isfinite(poses) == np.isfinite(batch.poses)).all(axis=(1, 2, 3))
     # A root that moves is not lost where it has become the travel.
-    is_changed = np.any(np.asarray(wrong)[:, int("travel" in batch.channels) :], axis=1)
+    is_changed = wrong[:, int("travel" in batch.channels) :].any(axis=1)
     tally.counts["windows.made_canonical"] += int((is_changed & is_sound).sum())
     tally.lose(batch.video_id, "windows.dropped.zero_bone", int(np.logical_not(is_sound).sum()))
     channels = {"source": batch.poses, **batch.channels}
@@ -369,14 +374,18 @@ def _made_canonical(batch: Windows, body: Body, settings: CleanSettings, tally: 
 
 
 @np.errstate(all="ignore")
-def _lengths(poses: Floats, body: Body) -> tuple[Floats, Flags]:
-    """(frames, J) bone lengths, with the root's distance from 0 first, and which are wrong."""
-    planes = poses.reshape(-1, len(body.joints), 3).T.copy()
+def _wrong_bones(poses: Floats, body: Body) -> Any:
+    """(N, J) for each window: is its root off the origin, and is each bone of another length?"""
+    planes = poses.T.copy()
     bones = planes - planes.take(body.parents, axis=1)
     bones[:, 0] = planes[:, 0]
-    lengths = norms(bones).T
-    misses = np.abs(lengths - np.array(body.lengths, np.float32))
-    return lengths, (misses > SLACK_MM * body.size / 1000) & ~is_kind(body, "slide")
+    misses = np.abs(norms(bones).T - np.array(body.lengths, np.float32))
+    return (misses > SLACK_MM * body.size / 1000).any(axis=1) & ~is_kind(body, "slide")
+
+
+def require_canonical(poses: Floats, body: Body, method: str) -> None:
+    if _wrong_bones(poses, body).any():
+        raise DataError("expected canonical bone lengths and the root at 0")
 
 
 def cut_windows(blocks: Any, settings: WindowSettings, tally: Tally) -> Iterator[Windows]:
