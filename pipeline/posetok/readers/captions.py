@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from posetok.errors import DataError
 from posetok.readers.tables.columns import COLUMNS, FRAME_MARKS
-from posetok.readers.tables.delimited import Header, csv_tables, first_lines, numbered_lines
+from posetok.readers.tables.delimited import Header, Line, csv_tables, first_lines, numbered_lines
+from posetok.readers.tables.json import line_tables
+from posetok.readers.tables.parquet import parquet_tables
 from posetok.readers.tables.table import Table
 from posetok.readers.text import parse_numbers, simple_name, text_lines
-from posetok.store.json_text import json_lines, parse_record
 
 _TABLES = {".csv", ".tsv", ".jsonl", ".parquet"}
 _OTHER_CONTAINERS = {".json", ".xlsx", ".xls", ".ods", ".zip", ".gz", ".zst"}
@@ -46,11 +47,7 @@ class Caption(NamedTuple):
 
 
 class _NoCaptionsError(DataError):
-    def __init__(self, names: Iterable[str]) -> None:
-        super().__init__(
-            f"it has no column `text` or `caption`, only {str(list(names))[:200]}. Name its "
-            "columns video_id and text, and start and end if it has ranges"
-        )
+    """The table has no column of captions."""
 
 
 def read_captions(path: Path, videos: Container[str] = ()) -> list[Caption]:
@@ -134,11 +131,12 @@ def _table_captions(path: Path, own_video: str | None, of_tracks: bool = False) 
     for where, row in _rows(path):
         # `id` and `name` are the video's only where a row is not a frame.
         named = own_video if "frame" in row else row.get("row", own_video)
-        named = row.get("video", row.get("file") if named is None else named)
-        if (video := _label(named)) is None:
+        if (video := row.get("video", named or row.get("file"))) is None:
             raise DataError(f"{where} has no video_id. Give each caption its video's id")
-        person, texts = _label(row.get("person")), _texts(row.get("text"), where)
-        start, end = _caption_range(*(_seconds(row.get(side), where) for side in ("start", "end")))
+        person, texts = row.get("person"), _texts(row.get("text"), where)
+        start, end = _caption_range(
+            *(_seconds(row.get(side) or "", where) for side in ("start", "end"))
+        )
         if not 0 <= start < end:
             raise DataError(
                 f"{where} runs from {start:g} to {end:g} s. Give seconds from the start of the "
@@ -158,42 +156,43 @@ def _table_captions(path: Path, own_video: str | None, of_tracks: bool = False) 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Where each row stands, and its values by role."""
+    roles: dict[str, str] = {}
     for table in _tables(path):
-        roles = _roles(tuple(table.columns))
-        for place, *values in zip(table.places, *map(table.values, roles), strict=True):
-            if not all(value is None for value in values):
-                yield f"{table.place_name} {place}", dict(zip(roles.values(), values, strict=True))
+        roles = _roles(tuple(table.columns)) or roles or _caption_columns(tuple(table.columns))
+        columns = [
+            (table.values if role == "text" else table.labels)(n) for n, role in roles.items()
+        ]
+        for place, *values in zip(table.places, *columns, strict=True):
+            row = dict(zip(roles.values(), values, strict=True))
+            if any(row[role] for role in row.keys() - {"start", "end"}):  # or it holds the units
+                yield f"{table.place_name} {place}", row
 
 
 def _tables(path: Path) -> Iterator[Table]:
     if path.suffix.lower() == ".jsonl":
-        for count, (number, line) in enumerate(json_lines(path)):
-            if not _roles(tuple(record := parse_record(line, number))):
-                if not count:
-                    raise _NoCaptionsError(record)
-                record["text"] = None
-            yield Table.of_records([record], [number], "line")
+        yield from line_tables(path)
     elif path.suffix.lower() == ".parquet":
-        from posetok.store.parquet import open_parquet, row_batches
-
-        with open_parquet(path) as file:
-            if not (names := list(_roles(tuple(file.schema_arrow.names)))):
-                raise _NoCaptionsError(file.schema_arrow.names)
-            first = 1
-            for batch in row_batches(file, 4096, columns=names):
-                places = range(first, first := first + len(batch))
-                yield Table({name: batch[name] for name in names}, places, "row")
+        yield from parquet_tables(path, wanted=_caption_columns)
     else:
-        lines = first_lines(numbered_lines(path))
         # A title such as "Caption" is no header.
-        if not (found := next((n for n in lines if n.filled[1:] and _roles(n.cells)), None)):
-            raise _NoCaptionsError(max((line.filled for line in lines), key=len, default=[]))
-        header, roles = replace(Header.of(found), short_rows=True), _roles(found.cells)
+        lines = first_lines(numbered_lines(path))
+        widest = max(lines, key=lambda line: len(line.filled), default=Line(0, "", ()))
+        line = next((line for line in lines if line.filled[1:] and _roles(line.cells)), widest)
+        roles, header = _caption_columns(line.cells), replace(Header.of(line), short_rows=True)
         # Where spreadsheets write semicolons, a comma is the decimal mark.
-        times = [n for n in roles if roles[n] in ("start", "end") and found.delimiter == ";"]
+        times = [n for n in roles if roles[n] in ("start", "end") and line.delimiter == ";"]
         for table in csv_tables(numbered_lines(path), header, (), roles.__contains__):
             own = {n: [t and t.replace(",", ".") for t in table.labels(n)] for n in times}
             yield replace(table, columns={**table.columns, **own})
+
+
+def _caption_columns(names: tuple[str, ...]) -> dict[str, str]:
+    if not (roles := _roles(names)):
+        raise _NoCaptionsError(
+            f"it has no column `text` or `caption`, only {str(list(names))[:200]}. Name its "
+            "columns video_id and text, and start and end if it has ranges"
+        )
+    return roles
 
 
 @lru_cache(maxsize=64)
@@ -219,29 +218,15 @@ def _roles(names: tuple[str, ...]) -> dict[str, str]:
     return roles
 
 
-def _is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value))
-
-
-def _label(value: Any) -> str | None:
-    if isinstance(value, float) and value.is_integer():  # a data frame's ids, once one is missing
-        value = int(value)
-    return None if _is_blank(value) else str(value).strip() or None
-
-
 def _texts(value: Any, where: str) -> list[str]:
-    texts = [
-        "" if _is_blank(each) else each for each in (value if type(value) is list else [value])
-    ]
+    items = value if type(value) is list else [value]
+    texts = ["" if each is None or each != each else each for each in items]
     if wrong := [text for text in texts if not isinstance(text, str)]:
         raise DataError(f"{where}: the caption {wrong[0]!r:.60} is not text. Save it as a string")
-    return texts
+    return [text.strip() for text in texts]
 
 
-def _seconds(value: Any, where: str) -> float:
-    if _is_blank(value):
-        return math.nan
-    text = str(value).strip()
+def _seconds(text: str, where: str) -> float:
     if clock := _CLOCK.fullmatch(text):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
     if ":" in text:

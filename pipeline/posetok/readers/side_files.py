@@ -56,11 +56,6 @@ def _parts(name: str) -> list[str]:
     return re.split(r"[/\\]", _FILE_SUFFIX.sub("", normalize("NFC", name)))
 
 
-def names_of(track: TrackId) -> list[str]:
-    """What a side file may call the track: a person's own entry comes before its video's."""
-    return spellings([track.name, track.video])
-
-
 def spellings(names: Iterable[str]) -> list[str]:
     """Each name as it is, then with its accents composed and apart, as macOS saves them."""
     forms = ((name, normalize("NFC", name), normalize("NFD", name)) for name in names)
@@ -106,7 +101,9 @@ def rate_table(path: Path) -> dict[str, object]:
 def rate_entry(path: Path, track: TrackId) -> str | None:
     """The key under which the table lists the track, if it does."""
     table, keys = _rates(path)
-    if exact := next((name for name in names_of(track) if name in table), None):
+    if exact := next(
+        (name for name in spellings([track.name, track.video]) if name in table), None
+    ):
         return exact
     found = keys.closest(track.name) or keys.closest(track.video)
     if len({str(table[key]) for key in found}) > 1:
@@ -156,11 +153,6 @@ def _without_conflicts(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return table
 
 
-def unlisted(video_id: str) -> str:
-    """Receipts are searched for these words, so they must stay as they are."""
-    return f"{video_id!r} is missing from the fps table"
-
-
 class SideFolder(NamedTuple):
     kind: str
     path: Path
@@ -176,7 +168,7 @@ class SideFolder(NamedTuple):
         return []
 
     def file(self, track: TrackId) -> Path | None:
-        names = names_of(track)
+        names = spellings([track.name, track.video])
         folders = track.video.count("/")
         tails = [name.split("/", cut)[-1] for cut in range(folders + 1) for name in names]
         paths = self.files(tails + [tail + suffix for tail in tails for suffix in _VIDEO_SUFFIXES])

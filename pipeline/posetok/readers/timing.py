@@ -10,7 +10,7 @@ from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Tally, TrackId
 from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings, parse_rate
-from posetok.readers.side_files import rate_entry, rate_table, unlisted
+from posetok.readers.side_files import rate_entry, rate_table
 
 NO_RATE = "the frame rate is not declared. Give --fps, or --fps-json with a rate for each video"
 _ROUNDING_SECONDS = 0.00101  # timestamps are often cut to milliseconds
@@ -29,7 +29,9 @@ class Timing:
 
 def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) -> Timing:
     """Timestamps come before frame numbers, and those before the order of the rows."""
-    fps = _stated_rate(clip, video_id, settings, tally, needed=clip.times is None)
+    fps = _stated_rate(
+        clip, video_id, settings, tally, needed=clip.times is None and clip.shape[0] > 0
+    )
     if clip.times is not None and clip.fps and fps and _is_counted(clip.times, clip.fps):
         # Times that the writer worked out from its rate are wrong if that rate is.
         clip = clip if fps == clip.fps else replace(clip, times=clip.times * clip.fps / fps)
@@ -63,7 +65,7 @@ def _stated_rate(
         except ValueError as error:
             raise DataError(f"--fps-json, entry {listed!r}: {error}") from error
     if path and needed and not clip.fps:
-        absent = f"{unlisted(video_id)} {path}"
+        absent = f"{video_id!r} is missing from the fps table {path}"
         if declared is None:
             raise DataError(
                 f"{absent}, whose ids look like {next(iter(rate_table(path)))!r}. "

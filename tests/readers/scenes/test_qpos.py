@@ -14,7 +14,8 @@ from posetok.readers.read import read_tracks
 from posetok.readers.settings import SourceSettings
 
 JOINT = """<link name="{1}"/><joint name="{1}_joint" type="revolute"><parent link="{0}"/>
-<child link="{1}"/><origin xyz="0.5 0 0"/><axis xyz="0 0 1"/><limit lower="-1" upper="1"/></joint>"""
+<child link="{1}"/><origin xyz="0.5 0 0"/><axis xyz="0 0 1"/>
+<limit lower="-1" upper="1"/></joint>"""
 ROOT = Rotation.random(20, 0)
 ANGLES = np.linspace([-1, 0.5], [1, -0.5], 20)
 ROWS = np.hstack([np.linspace([0, 0, 1], [2, 0, 1], 20), ROOT.as_quat(), ANGLES])

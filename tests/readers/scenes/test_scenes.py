@@ -77,7 +77,7 @@ def test_rotations_are_in_the_world_and_away_from_the_rest_pose(save):
     turns = Slerp(KEYS, keys)(TIMES)
     assert (motion.rig.names, motion.fps, motion.units) == (("base", "mid", "tip"), 30, "m")
     assert_allclose(motion.rig.rest, [[0, 0, 0], [0, 2, 0], [-2, 2, 0]], atol=1e-6)
-    assert_allclose(motion.positions[:, 2], turns.apply([0, 2, 0]) + [0, 2, 0], atol=1e-5)
+    assert_allclose(motion.positions[:, 2], turns.apply([0, 2, 0]) + np.array([0, 2, 0]), atol=1e-5)
     assert (
         Rotation.from_quat(motion.rotations[:, 1]) * BENT * turns.inv()
     ).magnitude().max() < 1e-5
@@ -234,7 +234,8 @@ if not paths:
     paths = [folder + name for name in ("/a.glb", "/y.fbx", "/z.fbx")]
     bpy.ops.export_scene.gltf(filepath=paths[0])
     bpy.ops.export_scene.fbx(filepath=paths[1])
-    bpy.ops.export_scene.fbx(filepath=paths[2], axis_up="Z", axis_forward="Y", apply_scale_options="FBX_SCALE_ALL")
+    other = {"axis_up": "Z", "axis_forward": "Y", "apply_scale_options": "FBX_SCALE_ALL"}
+    bpy.ops.export_scene.fbx(filepath=paths[2], **other)
 found = {}
 for path in paths:
     if not path.startswith(folder):  # its own exports are held against the scene that it made

@@ -33,6 +33,8 @@ def read(tmp_path):
         "b;springt über;1,500;62,0;;\r\n",
         f"Captions\n\nend_time\tstart_time\tvideo\ttext\nnan\tnan\t007\t{QUOTED}\n"
         "0:01:02\t0:00:01.5\tb\tspringt über\n",
+        f"video_id,text,start,end\n,,s,s\n007,{QUOTED},,\nb,springt über,1.5,62\n",
+        f"file name,text,start,end\n007,{QUOTED},,\nb,springt über,1.5,62\n",
         f",video_id, text, start, end\n0,007, {QUOTED}, 0, 0\n1, b , springt über , 1.5, 62\n",
     ],
 )

@@ -18,7 +18,17 @@ from posetok.readers.settings import SourceSettings
 from posetok.readers.tables import json as json_reader
 from posetok.readers.tables.parquet import video_rows
 from posetok.readers.tables.points import HANDS
-from track_files import MOTION, OTHER, csv_text, frame_rows, jsonl, read_all, read_one, text, trc_text
+from track_files import (
+    MOTION,
+    OTHER,
+    csv_text,
+    frame_rows,
+    jsonl,
+    read_all,
+    read_one,
+    text,
+    trc_text,
+)
 
 SETTINGS = SourceSettings(units="m", up="+y", fps=30)
 WRITERS = {"csv": csv_text, "trc": trc_text}
@@ -31,7 +41,7 @@ def saved(tmp_path, kind, content):
 @pytest.mark.parametrize("kind", WRITERS)
 @pytest.mark.parametrize("left", ["1.602", "1.6", "1.", "1"])
 def test_a_table_cut_in_its_last_number_is_refused(tmp_path, kind, left):
-    motion = MOTION.astype(np.float64).round(5) + [0, 0, 1.6]
+    motion = MOTION.astype(np.float64).round(5) + np.array([0, 0, 1.6])
     motion[-1, -1, -1] = 1.60254
     whole = WRITERS[kind](motion.round(5)).rstrip()
     assert_allclose(read_one(saved(tmp_path, kind, whole)).positions, motion, atol=1e-6)
@@ -48,7 +58,9 @@ def test_a_fixed_number_of_decimals_shows_the_least_cut(tmp_path):
         read_one(saved(tmp_path, "csv", whole[:-1]))
 
 
-@pytest.mark.parametrize("cell", ["m", "[m]", "-", "---", "float32", "=====", "m\n" + "--," * 50 + "--"])
+@pytest.mark.parametrize(
+    "cell", ["m", "[m]", "-", "---", "float32", "=====", "m\n" + "--," * 50 + "--"]
+)
 def test_a_row_of_units_or_dashes_is_no_frame(tmp_path, cell):
     head, *rows = (line.partition(",")[2] for line in csv_text().splitlines())
     first, _, rule = cell.partition("\n")
@@ -83,7 +95,9 @@ def landmarks(pose):
 
 
 @pytest.mark.parametrize("kind", ["json", "jsonl"])
-@pytest.mark.parametrize("keys", [("landmarks", "worldLandmarks"), ("pose_landmarks", "pose_world_landmarks")])
+@pytest.mark.parametrize(
+    "keys", [("landmarks", "worldLandmarks"), ("pose_landmarks", "pose_world_landmarks")]
+)
 def test_a_result_for_each_frame_with_a_list_of_people(tmp_path, monkeypatch, kind, keys):
     monkeypatch.setattr(json_reader, "_BATCH_ROWS", 3)
     people = [[MOTION[n], OTHER[n]][: 0 if n < 5 else 1 if n < 30 else 2] for n in range(40)]
@@ -101,7 +115,10 @@ HAND = np.random.default_rng(0).random((40, 21, 3), np.float32)
 
 
 def wide_with_hands(path):
-    names = [*(f"body_{joint}" for joint in H36M17.joints), *(f"right_hand_{n:04}" for n in range(21))]
+    names = [
+        *(f"body_{joint}" for joint in H36M17.joints),
+        *(f"right_hand_{n:04}" for n in range(21)),
+    ]
     rows = np.concatenate([MOTION, HAND], axis=1).reshape(40, -1).tolist()
     lines = [[f"{name}_{axis}" for name in names for axis in "xyz"], *rows]
     return text(path / "a.csv", "".join(",".join(map(str, line)) + "\n" for line in lines))
@@ -119,7 +136,11 @@ def long_with_hands(path):
 
 def nested_with_hands(path):
     rows = [
-        {"pose_landmarks": landmarks(pose), "left_hand_landmarks": None, "right_hand_landmarks": landmarks(hand)}
+        {
+            "pose_landmarks": landmarks(pose),
+            "left_hand_landmarks": None,
+            "right_hand_landmarks": landmarks(hand),
+        }
         for pose, hand in zip(MOTION, HAND, strict=True)
     ]
     return jsonl(path / "a.jsonl", rows)
@@ -135,10 +156,17 @@ def test_hand_landmarks_follow_the_bodys_points(tmp_path, write):
 
 
 def test_a_few_named_points_are_passed_on(tmp_path):
-    upper = [H36M17.joints.index(f"{side}_{joint}") for side in "lr" for joint in ("shoulder", "elbow", "wrist")]
+    upper = [
+        H36M17.joints.index(f"{side}_{joint}")
+        for side in "lr"
+        for joint in ("shoulder", "elbow", "wrist")
+    ]
     names = [H36M17.joints[index] for index in upper]
     rows = [{"joints": dict(zip(names, pose[upper].tolist(), strict=True))} for pose in MOTION]
-    cells = [{f"{n}_{a}": v for n, p in r["joints"].items() for a, v in zip("xyz", p, strict=True)} for r in rows]
+    cells = [
+        {f"{n}_{a}": v for n, p in r["joints"].items() for a, v in zip("xyz", p, strict=True)}
+        for r in rows
+    ]
     for records in (rows, cells):
         clip = next(open_clips(jsonl(tmp_path / "a.jsonl", records), SETTINGS))
         assert (sorted(clip.names), clip.shape) == (sorted(names), (40, 6, 3))
@@ -162,9 +190,15 @@ def many(tmp_path, rows):
 )
 def test_a_bad_clip_fails_alone(tmp_path, bad, cause):
     good = frame_rows(fps=30) if "frame" in bad[0] else [{"joints": MOTION.tolist(), "fps": 30}]
-    rows = [row | {"video_id": id_} for id_, own in zip("abc", (good, bad, good), strict=True) for row in own]
+    rows = [
+        row | {"video_id": id_}
+        for id_, own in zip("abc", (good, bad, good), strict=True)
+        for row in own
+    ]
     failures = {}
-    tracks = read_tracks(many(tmp_path, rows), "all", SETTINGS, Tally(), failed=failures.__setitem__)
+    tracks = read_tracks(
+        many(tmp_path, rows), "all", SETTINGS, Tally(), failed=failures.__setitem__
+    )
     assert [track.video_id for track in tracks] == ["a", "c"]
     assert [(id_.name, cause in str(error)) for id_, error in failures.items()] == [("b", True)]
 
@@ -193,3 +227,10 @@ def test_a_table_of_something_else_is_told_from_bad_motion(tmp_path, kind, conte
     with pytest.raises(DataError) as caught:
         read_all(saved(tmp_path, "csv", csv_text(spelling="c{index}{axis}_")[:2000] + "?,\n"))
     assert not isinstance(caught.value, NoMotionError)
+
+
+def test_a_refusal_names_the_deepest_cause(tmp_path, shared):
+    head, *rows = (shared / "data/tracks/mediapipe/normalised_jump.csv").read_text().splitlines()
+    lines = [f"timestamp,{head}", *(f"{33 * n},{row}" for n, row in enumerate(rows))]
+    with pytest.raises(DataError, match="world landmarks"):
+        read_one(saved(tmp_path, "csv", "\n".join(lines)), up="-y")

@@ -1,7 +1,7 @@
 """Which column is the video id, the frame number or the time, and whether to believe it."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -106,7 +106,7 @@ def has_role(name: str, settings: SourceSettings) -> bool:
 
 
 def is_hint(name: str, settings: SourceSettings) -> bool:
-    """Whether the column is one for `heed_hints`, since the user has not settled what it may say."""
+    """Whether the column is for `heed_hints`, as the user has not settled what it may say."""
     simple = simple_name(name)
     if simple in _OWNERS:
         return settings.video_key is None and settings.person_key is None
@@ -212,13 +212,15 @@ def _is_a_timeline(times: NDArray) -> bool:
     return bool(is_shuffled or (np.diff(times) >= 0).mean() > 0.9)
 
 
-def heed_hints(clip: Clip, hints: Mapping[str, Sequence], settings: SourceSettings) -> Clip:
+def heed_hints(clip: Clip, hints: Mapping[str, NDArray], settings: SourceSettings) -> Clip:
     """Keep the gaps that a clock shows, and refuse rows whose order a column puts in doubt."""
     if clip.times is not None:
         return clip
     clocks = [name for name in hints if _CLOCK.fullmatch(simple_name(name))]
     for name in clocks:
-        frames = _frames_by_clock(name, _readings(hints[name]), clip.frames, clip.fps or settings.fps)
+        frames = _frames_by_clock(
+            name, _readings(hints[name]), clip.frames, clip.fps or settings.fps
+        )
         if frames is not None:
             note = f"{name!r} jumps, so the frames that it passes over are a gap"
             return replace(clip, frames=frames, notes=(*clip.notes, note))
@@ -240,7 +242,9 @@ def heed_hints(clip: Clip, hints: Mapping[str, Sequence], settings: SourceSettin
     return clip
 
 
-def _frames_by_clock(name: str, values: NDArray, frames: NDArray | None, fps: float | None) -> NDArray | None:
+def _frames_by_clock(
+    name: str, values: NDArray, frames: NDArray | None, fps: float | None
+) -> NDArray | None:
     """Frame numbers, if the values rise evenly and somewhere jump. Their unit does not matter."""
     counted = np.arange(len(values)) if frames is None else frames
     if len(values) < 5 or not np.isfinite(values).all() or not (np.diff(counted) > 0).all():
@@ -261,7 +265,7 @@ def _frames_by_clock(name: str, values: NDArray, frames: NDArray | None, fps: fl
     return counted + np.append(0, np.cumsum(added * jumps))
 
 
-def _readings(labels: Sequence) -> NDArray:
+def _readings(labels: NDArray) -> NDArray:
     """Labels as numbers, and timecodes as counts of frames. Anything else is NaN."""
     values = np.full((len(labels), 3), np.nan)  # the number; a timecode's frames; those it drops
     for row, label in enumerate(map(str, labels)):

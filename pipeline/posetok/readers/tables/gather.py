@@ -40,10 +40,6 @@ class Rows:
     stated: Stated = field(default_factory=Stated)
     error: DataError | None = None  # why its owners fail
 
-    def __post_init__(self) -> None:
-        if isinstance(self.marks, np.ndarray):  # BRIDGE for ntu.py
-            object.__setattr__(self, "marks", {("frame", "frame"): self.marks[:, 0]})
-
     def __len__(self) -> int:
         arrays = (self.poses, *self.marks.values())
         return next((len(array) for array in arrays if array is not None), len(self.owners))
@@ -218,7 +214,7 @@ def _joined(pieces: Iterable[tuple[int, Marks]], total: int) -> Marks:
 
 def _block(arrays: Sequence[NDArray | None], rows: int, parts: list[int], width: int) -> NDArray:
     """The body's points and then the hands', all `width` wide."""
-    blocks = []
+    blocks: list[NDArray] = []
     for array, count in zip(arrays, parts, strict=False):
         if array is None:
             array = np.broadcast_to(np.float32("nan"), (rows, count, width))

@@ -32,19 +32,19 @@ _MOST_PEOPLE = 7  # a longer list of poses is a video
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     is_document = path.suffix.lower() == ".json"
-    tables = _tables(read_json(path)) if is_document else _line_tables(path)
+    tables = _tables(read_json(path)) if is_document else line_tables(path)
     return table_clips(_people_apart(tables), settings)
 
 
 def contents(path: Path) -> list[str]:
     if path.suffix.lower() != ".json":
-        return describe_table(_line_tables(path))
+        return describe_table(line_tables(path))
     document = read_json(path)
     kind = [] if _mmpose_frames(document) is None else ["MMPose results"]
     return kind + describe_table(_tables(document))
 
 
-def _line_tables(path: Path) -> Iterator[Table]:
+def line_tables(path: Path) -> Iterator[Table]:
     file_bytes = path.stat().st_size
     if path.suffix.lower() in CODECS and not file_bytes:
         raise damaged("it has no bytes")

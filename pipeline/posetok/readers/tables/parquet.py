@@ -1,6 +1,6 @@
 """Parquet, with a row for each frame or each video."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -19,11 +19,11 @@ from posetok.store.parquet import checked_rows, open_parquet, overlap, row_batch
 
 
 def read_clips(path: Path, settings: SourceSettings, rows: range | None = None) -> Iterator[Clip]:
-    return table_clips(_tables(path, rows), settings)
+    return table_clips(parquet_tables(path, rows), settings)
 
 
 def contents(path: Path) -> list[str]:
-    return describe_table(_tables(path))
+    return describe_table(parquet_tables(path))
 
 
 def video_column(path: Path, settings: SourceSettings) -> str | None:
@@ -60,17 +60,21 @@ def video_rows(path: Path, settings: SourceSettings, videos: Collection[str]) ->
     return list(spans.values())
 
 
-def _tables(path: Path, rows: range | None = None) -> Iterator[Table]:
+def parquet_tables(
+    path: Path, rows: range | None = None, wanted: Callable | None = None
+) -> Iterator[Table]:
+    """`wanted` picks the columns to read from the names of all."""
     with open_parquet(path) as file:
+        names = list(wanted(tuple(file.schema_arrow.names))) if wanted else None
         groups = row_groups(file)
         sizes = [_values(group) for _, group in groups]
         unpacked = max(4 * sum(sizes), sum(group.total_byte_size for _, group in groups))
         limits.check_expansion(unpacked, path.stat().st_size)
         ranges, rows = _named_ranges(file), checked_rows(file, rows)
         for (span, _), values in zip(groups, sizes, strict=True):
-            wanted = overlap(span, rows)
-            first, size = wanted.start, max(1, limits.BLOCK_VALUES * len(span) // max(1, values))
-            for batch in row_batches(file, size, wanted):
+            own = overlap(span, rows)
+            first, size = own.start, max(1, limits.BLOCK_VALUES * len(span) // max(1, values))
+            for batch in row_batches(file, size, own, names):
                 batch.validate(full=True)
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
                 for name, (start, step) in ranges.items():

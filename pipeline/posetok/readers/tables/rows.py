@@ -113,8 +113,8 @@ def _all_rows(tables: Iterator[Table], settings: SourceSettings) -> Iterator[Row
         if holds_videos:
             yield from _each_alone(table, owners, partial(_video, str(source), settings), each=True)
             continue
-        for subject, own in (subjects or {"": source}).items():
-            theirs = [(video, subject, fps) for video, _, fps in owners] if subject else owners
+        for subject, own in subjects.items() or [("", source)]:
+            theirs = [(video, subject or person, fps) for video, person, fps in owners]
             yield from _each_alone(table, theirs, partial(_frames, own, settings))
 
 

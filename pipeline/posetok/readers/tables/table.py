@@ -118,7 +118,12 @@ class Table:
 
 
 def _floats(array: pa.Array) -> NDArray[np.float64]:
-    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    """Not by `to_numpy`, which imports pandas wherever that is installed."""
+    array = array.cast(pa.float64(), safe=False)
+    values = np.frombuffer(array.buffers()[1] or b"")[array.offset :][: len(array)]
+    if array.null_count:
+        return np.where(np.from_dlpack(array.is_null().cast(pa.uint8())), np.nan, values)
+    return values
 
 
 def _first_shape(values: Any, depth: int) -> tuple[int, ...]:
@@ -191,7 +196,7 @@ def _grid(array: pa.Array) -> NDArray[np.float64]:
         return stacked
     if not isinstance(array, _LISTS):
         return _floats(array)
-    lengths = np.nan_to_num(pc.list_value_length(array).to_numpy(zero_copy_only=False))
+    lengths = np.nan_to_num(_floats(pc.list_value_length(array)))
     size, filled = int(lengths.max(initial=0)), lengths > 0
     if (lengths[filled] != size).any():
         raise pa.ArrowInvalid(f"it has lists of {lengths[filled].min():g} and of {size} items")
