@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 import posetok
 import small_model
 from posetok.body.body import FPS, H36M17
-from posetok.codec.embeddings import embeddings
+from posetok.export.vocabulary import embeddings
 from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Tally, Windows

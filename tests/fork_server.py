@@ -19,12 +19,11 @@ from pathlib import Path
 
 _PRELOADED = (
     "posetok.cli.main",
-    "posetok.api.windows",
     "posetok.run.launch",
-    "posetok.run.audit.check",
-    "posetok.run.audit.summary",
-    "posetok.executors.status",
-    "llvmlite.binding",
+    "posetok.run.audit",
+    "posetok.run.summary",
+    "posetok.executors.local",
+    "numba",
     "pyarrow.compute",
     "pyarrow.parquet",
 )
@@ -69,6 +68,7 @@ class ForkServer:
 def _serve():
     # What the command itself sets before these libraries are imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("NUMBA_CPU_NAME", "generic")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     for module in _PRELOADED:
         with suppress(ImportError):  # The command that needs it will show the error.

@@ -83,3 +83,22 @@ def test_another_body_or_nothing_is_refused(run, tmp_path):
     assert "line 1" in support.posetok("evaluate", rows, "--real", run, expect=1).stderr
     path.write_text("")
     assert "no tokens" in support.posetok("evaluate", path, "--real", run, expect=1).stderr
+
+
+def test_hidden_joints_are_left_out_of_the_scores():
+    halves = [np.where(np.isin(np.arange(17), (2, 3, 5, 6))[:, None], np.nan, c) for c in CLIPS]
+    half, whole = scores(halves, H36M17), scores(CLIPS, H36M17)
+    assert half["foot_skating_m_s"] is None
+    assert 0.3 < half["diversity_mm"] / whole["diversity_mm"] < 1.5
+    assert nearest_by_second(halves, known_poses(CLIPS, H36M17), H36M17)[0] < 1
+
+
+def test_several_real_runs_must_agree(run, tmp_path):
+    flags = ["run", run.parent / "tracks/0.npy", *support.DECLARED, "--output-dir"]
+    method = posetok.Tokenizer.load(run).tokens.method
+    support.posetok(*flags, tmp_path / "same", "--method", method)
+    support.posetok(*flags, tmp_path / "other", "--method", "curvature")
+    result = support.as_json("evaluate", run, "--real", run, tmp_path / "same", expect=0)
+    assert result["real"]["clips"] == 7
+    refused = support.posetok("evaluate", run, "--real", run, tmp_path / "other", expect=2)
+    assert "disagree" in refused.stderr

@@ -141,3 +141,21 @@ def test_a_key_alone_still_gets_a_suggestion(tmp_path):
     np.savez(tmp_path / "a.npz", raw=motion, smooth=motion, fps=25)
     assert "--key" in posetok("inspect", tmp_path / "a.npz", code=1)
     assert "--up +y --fps 25" in posetok("inspect", tmp_path / "a.npz", "--key", "raw")
+
+
+def test_unseen_joints_are_told_and_drawn(demo, tmp_path):
+    pictures = ["--plot", tmp_path / "a.png", "--animate", tmp_path / "a.gif", "--window", 296]
+    text = posetok("inspect", demo / "demo_gaps.npy", *FLAGS, "--method", "motion", *pictures)
+    assert "half seen 15 at 9.67-10.17 s" in text
+    assert re.search("r_ankle .* unseen in 15 frames", text)
+    assert np.asarray(Image.open(tmp_path / "a.png")).std() > 10
+
+
+def test_a_folder_gives_a_config_that_runs_once_it_is_answered(demo, tmp_path):
+    config = tmp_path / "corpus.toml"
+    posetok("inspect", demo, "--output", config)
+    assert "# QUESTION" in config.read_text() == posetok("inspect", demo)
+    config.write_text(re.sub(r"(?m)^# (\w+ = )", r"\1", config.read_text()))
+    posetok("run", "--config", config, "--output-dir", tmp_path / "out", "--workers", 1)
+    assert len(list(tmp_path.glob("out/*_tokens.jsonl"))) == 3
+    assert "--overwrite" in posetok("inspect", demo, "--output", config, code=2)

@@ -62,7 +62,9 @@ def test_the_figures_are_those_of_the_output(tmp_path):
 
     text = page(out)
     assert "<script" not in text
-    assert worst["command"] in html.unescape(text)
+    assert str(tmp_path) not in text
+    command = html.unescape(re.search("<code>(posetok [^<]* --window [^<]*)", text)[1])
+    assert invoke(*shlex.split(command.replace("$OUT", str(out)))[1:]) == shown
     assert "a sample" not in text
     invoke("check", out)
     assert "240 source frames" in page(clean)
@@ -145,3 +147,43 @@ def test_without_travel_the_second_error_is_said_to_be_from_the_pelvis(tmp_path)
     out = start(tmp_path, 64, "--method", "motion", "--set", "source.travel=false")
     assert json.loads(invoke("report", out, "--json"))["carries_travel"] is False
     assert "No video has travel" in page(out) and "decode --restore" not in page(out)
+
+
+def test_the_page_names_no_folder_of_the_user_and_tells_sources_apart(tmp_path):
+    home = tmp_path / "secret home"
+    for name in "lab", "web":
+        (home / "in" / name).mkdir(parents=True)
+        np.save(home / "in" / name / "good.npy", synthetic_motion(40, 1))
+    (home / "in/lab/bad.npy").write_bytes(b"\x93NUMPY cut")
+    (home / "rates.json").write_text('{"lab/good": 30, "lab/bad": 30}')
+    tables = "".join(f'[[sources]]\npattern = "{name}/*"\n' for name in ("lab", "web"))
+    (home / "c.toml").write_text(tables)
+    flags = ["--config", home / "c.toml", "--fps-json", home / "rates.json", *DEMO_FLAGS.split()]
+    invoke("run", "--input-dir", home / "in", "--output-dir", home / "out", *flags, code=1)
+    text = page(home / "out")
+    assert "…/lab/bad.npy" in text and "<td>web/*</td>" in text
+    assert "secret" not in text and tmp_path.name not in text
+    invoke("inspect", "--run", home / "out", "--video=lab/bad", code=1)
+    invoke("inspect", "--run", home / "out", "--video=nobody", code=2)
+
+
+def test_a_page_replaces_its_own_but_no_other_file(tmp_path):
+    out, target = start(tmp_path, 16), tmp_path / "page.html"
+    for _ in range(2):
+        invoke("report", out, "--output", target)
+    target.write_text("mine")
+    invoke("report", out, "--output", target, code=2)
+    assert target.read_text() == "mine"
+    invoke("report", out, "--output", target, "--overwrite")
+
+
+def test_half_a_body_is_drawn_and_counted(tmp_path):
+    (tmp_path / "in").mkdir()
+    track = synthetic_motion(61, 1)
+    track[:, :7] = np.nan
+    np.save(tmp_path / "in/v.npy", track)
+    out = start(tmp_path, 0, "--method", "motion")
+    figures = json.loads(invoke("report", out, "--json"))
+    assert figures["joint_frames"] == {"seen": 61 * 10, "unseen": 61 * 7}
+    assert figures["joints"]["l_ankle"]["error_mm"] is None
+    assert page(out).count("<animate") == 2 and "nan" not in page(out).replace("dropped: nan", "")

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice, zip_longest
+from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +17,21 @@ from posetok.codec.decoder import decode_text
 from posetok.codec.grammar import Grammar
 from posetok.decoding.sources import named, token_sources
 from posetok.errors import DataError
+from posetok.export.runs import open_runs
 from posetok.store.json_text import json_lines, line_error, parse_record
 from posetok.store.read import record_kind
+from posetok.tokenizer import Tokenizer
 from posetok.view.scores import SECONDS, Poses, known_poses, nearest_by_second, scores
 
 MOST_CLIPS = 1000  # whose motion is scored
-MOST_REAL_RECORDS = 1_000_000  # among which real clips are drawn
+MOST_REAL_CLIPS = 20_000  # of each run, among which real clips are drawn
 
 Tokens = list[Any]  # the texts or the records of one clip
 
 
 @dataclass
 class Clips:
-    bodies: Sequence[Body] = ()  # that tokens may name, beside the built-in ones
+    bodies: Sequence[Body]  # that tokens may name, beside the built-in ones
     poses: list[Poses] = field(default_factory=list)
     grammar: Grammar | None = None
     count: int = 0
@@ -62,23 +64,18 @@ class Clips:
         _draw(self.poses, clip, self.count)
 
 
-def decoded_clips(clips: Iterable[Tokens]) -> Clips:
-    result = Clips()
-    for tokens in clips:
-        result.add(tokens)
-    return result
-
-
-def generated_clips(path: Path) -> Clips:
+def _clips(path: Path, bodies: Sequence[Body], strict: bool) -> Iterator[Tokens]:
     """A clip is a line of text, a JSONL row's `text`, or a video's unbroken token records."""
     if path.is_dir() or record_kind(path) or path.suffix == ".parquet":
-        with token_sources(path, strict=False) as records:
-            return decoded_clips(_unbroken(records))
+        with token_sources(path, strict) as records:
+            yield from _unbroken(records, bodies)
+        return
     with named(path):
         if ".jsonl" in path.suffixes:
-            return decoded_clips([_text_of(line, number)] for number, line in json_lines(path))
-        with path.open(encoding="utf-8-sig", errors="replace") as lines:
-            return decoded_clips([line] for line in lines if not line.isspace())
+            yield from ([_text_of(line, number)] for number, line in json_lines(path))
+        else:
+            with path.open(encoding="utf-8-sig", errors="replace") as lines:
+                yield from ([line] for line in lines if not line.isspace())
 
 
 def _text_of(line: bytes, number: int) -> str:
@@ -87,15 +84,21 @@ def _text_of(line: bytes, number: int) -> str:
     return text
 
 
-def real_clips(path: Path) -> Clips:
-    """A seeded draw of a run's clips. Only those are decoded."""
-    if not (path.is_dir() or record_kind(path)):
-        return generated_clips(path)
+def _decoded(clips: Iterable[Tokens], bodies: Sequence[Body], name: object) -> Clips:
+    result = Clips(bodies)
+    for tokens in clips:
+        with named(name):
+            result.add(tokens)
+    return result
+
+
+def _real_clips(paths: Sequence[Path], bodies: Sequence[Body]) -> list[Tokens]:
+    """A seeded draw of the runs' clips, so that only those are decoded."""
     drawn: list[Tokens] = []
-    with token_sources(path) as records:
-        for count, clip in enumerate(_unbroken(islice(records, MOST_REAL_RECORDS)), 1):
-            _draw(drawn, clip[: SECONDS * FPS // 2], count)
-        return decoded_clips(drawn)
+    each = (islice(_clips(path, bodies, True), MOST_REAL_CLIPS) for path in paths)
+    for count, clip in enumerate(chain.from_iterable(each), 1):
+        _draw(drawn, clip[: SECONDS * FPS // 2], count)
+    return drawn
 
 
 def _draw(drawn: list[Any], item: Any, count: int) -> None:
@@ -106,14 +109,14 @@ def _draw(drawn: list[Any], item: Any, count: int) -> None:
         drawn[slot] = item
 
 
-def _unbroken(records: Any) -> Iterator[Tokens]:
+def _unbroken(records: Any, bodies: Sequence[Body]) -> Iterator[Tokens]:
     """Records without a window_id are a clip each. Windows that overlap the last are left out."""
     frames = 0
     for _, video in groupby(records, lambda record: record.get("video_id")):
         clip: Tokens = []
         for record in video:
             if clip and type(record.get("window_id")) is type(clip[-1].get("window_id")) is int:
-                frames = frames or decode_text(clip[0], strict=False).shape[1]
+                frames = frames or decode_text(clip[0], strict=False, bodies=bodies).shape[1]
                 step = record["window_id"] - clip[-1]["window_id"]
                 if step == frames:
                     clip.append(record)
@@ -147,8 +150,13 @@ _ROWS = {
 _SHOWN_SECONDS = (1, 2, 3, 5, 10, 20, 30, 60)
 
 
-def comparison(generated_path: Path, real_path: Path) -> dict[str, dict[str, Any]]:
-    generated, real = generated_clips(generated_path), real_clips(real_path)
+def comparison(generated_path: Path, real_paths: Sequence[Path]) -> dict[str, dict[str, Any]]:
+    if len(real_paths) > 1:
+        open_runs(real_paths, skip_failed=True)  # It refuses tokenizers that disagree.
+    tokenizers = filter(None, map(Tokenizer.near, (generated_path, real_paths[0])))
+    bodies, real_path = [each.body for each in tokenizers], " and ".join(map(str, real_paths))
+    generated = _decoded(_clips(generated_path, bodies, False), bodies, generated_path)
+    real = _decoded(_real_clips(real_paths, bodies), bodies, real_path)
     if not generated.count:
         raise DataError(f"{generated_path} holds no tokens")
     if not real.grammar:

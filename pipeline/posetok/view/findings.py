@@ -12,22 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, Body
-from posetok.codec.decoder import Decoder
-from posetok.codec.encoder import Encoder
+from posetok.codec.decoder import Decoded, Decoder
 from posetok.codec.grammar import Grammar
 from posetok.decoding.pictures import MAX_FRAMES
 from posetok.errors import DataError, UsageError
 from posetok.pose.cleaning import bracket, clean_frames
-from posetok.pose.geometry import Floats, with_canonical_bones
+from posetok.pose.geometry import Floats
 from posetok.pose.screening import REASONS, screen
 from posetok.pose.track import Axis, Frames, Tally, Track, Windows
-from posetok.pose.windows import cut_windows, window_starts
-from posetok.readers.read import read_tracks, track_stem
-from posetok.run.bridges import prepared_windows
+from posetok.pose.windows import stage_windows, window_starts
+from posetok.readers.read import track_stem
 from posetok.run.config import Config
 from posetok.run.quality import ErrorMeter
+from posetok.run.stages import STAGES
 from posetok.store.blocks import Kind, record_stem
-from posetok.store.read import read_frames, read_tokens, read_windows
+from posetok.store.read import read_tokens
+from posetok.tokenizer import Tokenizer
 
 # (n, 2) starts and ends in seconds.
 Spans = NDArray[np.float64]
@@ -51,6 +51,7 @@ class Window:
     text: str
     decoded: Floats  # (W, J, 3)
     is_knot: NDArray[np.bool_]  # (J, W)
+    unseen: NDArray[np.bool_]  # (W, J), in the frames in which anything is seen
     # A token file holds neither what was encoded nor, therefore, the (W, J) errors.
     given: Floats | None = None
     errors_mm: Floats | None = None
@@ -67,11 +68,11 @@ class Findings:
     # For each step, where each of its outcomes happened.
     timelines: dict[str, dict[str, Spans]] = field(default_factory=dict)
 
-    decoder: Decoder = field(default_factory=Decoder)  # of a token file
     window_frames: int = 0
     window_ids: list[int] = field(default_factory=list)
     worst_errors_mm: list[float] = field(default_factory=list)  # per window; NaN if unknown
     knots: Any = 0  # for each joint, once there are windows
+    unseen: Any = 0  # each joint's frames in those windows
     totals: Counter[str] = field(default_factory=Counter)
     errors: ErrorMeter = field(default_factory=ErrorMeter)
 
@@ -87,6 +88,7 @@ class Findings:
         self.worst_errors_mm += worst_errors_mm.tolist()
         self.body = windows[0].grammar.body
         self.knots = self.knots + np.sum([window.is_knot for window in windows], axis=(0, 2))
+        self.unseen = self.unseen + sum(window.unseen.sum(axis=0) for window in windows)
         self.totals["tokens"] += sum(window.text.count("<") for window in windows)
 
         errors = np.nan_to_num(worst_errors_mm)
@@ -121,7 +123,7 @@ def follow_track(track: Track, config: Config, found: Findings) -> None:
     found.up = config.clean.up or track.up
     if not len(track.positions):
         return
-    screened = screen(track, config.cleaning)
+    screened = screen(track, config.clean)
     ticks, reasons = screened.ticks, screened.faults.reasons
     step = FPS / track.fps if config.clean.resample else 1
     source = {name: spans(ticks[reasons == i], step, step / 2) for i, name in enumerate(REASONS)}
@@ -129,102 +131,102 @@ def follow_track(track: Track, config: Config, found: Findings) -> None:
     source["not in the file"] = in_file.ravel()[1:-1].reshape(-1, 2)
     found.timelines[SOURCE_FRAMES] = source
 
-    whole = follow_frames(
-        clean_frames(screened, config.cleaning, found.tally), config, found, False
-    )
+    whole = follow_frames(clean_frames(screened, config.clean, found.tally), config, found)
     low, high = bracket(ticks, whole)
     is_filled = (reasons[low] > 0) | (reasons[high] > 0) | (ticks[high] - ticks[low] >= 1.5 * step)
     found.timelines[CLEAN_FRAMES]["filled"] = spans(whole[is_filled], 1)
 
 
-def follow_frames(
-    blocks: Iterable[Frames], config: Config, found: Findings, stored: bool = True
-) -> np.ndarray:
+def follow_frames(blocks: Iterable[Frames], config: Config, found: Findings) -> np.ndarray:
     """Returns the ids of the frames that have every joint."""
-    ids, is_whole = [np.empty(0, np.int64)], [np.empty(0, bool)]
+    ids, shares = [np.empty(0, np.int64)], [np.empty(0)]
 
     def noted() -> Iterator[Frames]:
         for block in blocks:
+            is_seen = np.delete(np.isfinite(block.poses[..., 0]), block.facts.get("lacks", []), 1)
             ids.append(block.frame_ids)
-            is_whole.append(np.isfinite(block.poses.sum(axis=(1, 2))))
+            shares.append(is_seen.mean(axis=1))
             yield block
 
     found.timelines[CLEAN_FRAMES] = {}
-    follow_windows(cut_windows(noted(), config.window, found.tally), config, found, stored)
-    frame_ids = np.concatenate(ids)
-    whole = frame_ids[np.concatenate(is_whole)]
+    follow_windows(stage_windows(noted(), config.body, config.window, found.tally), config, found)
+    frame_ids, share = np.concatenate(ids), np.concatenate(shares)
+    whole, partial = frame_ids[share == 1], frame_ids[(share > 0) & (share < 1)]
     if len(frame_ids):
         first, last, length = int(frame_ids[0]), int(frame_ids[-1]), config.window.frames
-        found.totals.update(frames=last - first + 1, whole_frames=len(whole))
-        kept = spans(whole, 1)
-        holes = np.concatenate([[first / FPS], kept.ravel(), [(last + 1) / FPS]]).reshape(-1, 2)
-        found.timelines[CLEAN_FRAMES] = {"kept": kept, "missing": holes[holes[:, 0] < holes[:, 1]]}
-        starts = window_starts(first, last, config.window)
-        lost = np.setdiff1d(
-            np.arange(starts.start, starts.stop, starts.step), found.window_ids, True
-        )
+        found.totals.update(frames=last - first + 1, whole=len(whole), partial=len(partial))
+        edges = [[first / FPS], spans(frame_ids[share > 0], 1).ravel(), [(last + 1) / FPS]]
+        holes = np.concatenate(edges).reshape(-1, 2)
+        found.timelines[CLEAN_FRAMES] = {
+            "kept": spans(whole, 1),
+            "half seen": spans(partial, 1),
+            "missing": holes[holes[:, 0] < holes[:, 1]],
+        }
+        lost = np.setdiff1d(window_starts(first, last, config.window), found.window_ids, True)
         is_absent = np.searchsorted(whole, lost + length) - np.searchsorted(whole, lost) == length
         found.timelines[WINDOWS]["missing"] = spans(lost[~is_absent], length)
         found.timelines[WINDOWS]["absent"] = spans(lost[is_absent], length)
     return whole
 
 
-def follow_windows(
-    batches: Iterable[Windows], config: Config, found: Findings, stored: bool = True
-) -> None:
-    encoder = Encoder(config.tokens, config.window.frames)
-    grammar = encoder.grammar
-    decoder = Decoder(restore=grammar.reader.restores)
-    for batch in prepared_windows(batches, config, found.tally, stored):
+def follow_windows(batches: Iterable[Windows], config: Config, found: Findings) -> None:
+    encoder, decoder = config.tokenizer.encoder(), Decoder(bodies=[config.body])
+    for batch in STAGES["tokenize"].apply(batches, config, found.tally):
         encoded = encoder.encode([batch], measure=True)
         texts, ids = [text.decode() for text in encoded.texts], batch.window_ids.tolist()
-        sides = encoded.side_columns.items()
-        records = (
-            {"token_str": text} | {name: values[row] for name, values in sides}
-            for row, text in enumerate(texts)
-        )
-        # From the text, so that what is shown is what any decoder gets.
-        poses = decoder.decode(records).poses
-        if grammar.continues:  # Restoring has turned it as the input is. Back to canonical bones:
-            planes = (poses - poses[:, :, :1]).reshape(-1, *poses.shape[2:]).transpose(2, 0, 1)
-            poses = (
-                with_canonical_bones(planes, grammar.body).transpose(1, 2, 0).reshape(poses.shape)
-            )
         errors = encoded.errors_mm
         assert errors is not None
-        found.errors.add(errors, [("", batch.video_id, start) for start in ids], weight=1)
+        # From the text, so that what is shown is what any decoder gets.
+        decoded = decoder.decode({"token_str": text} for text in texts)
+        poses, given = side_by_side(decoded, batch)
+        found.errors.add(errors, [("", batch.video_id, start, "") for start in ids], weight=1)
         found.totals.update(clipped=int(encoded.clipped.sum()), over_tolerance=encoded.misses)
-        columns = (ids, repeat(grammar), texts, poses, encoded.is_knot, batch.poses, errors)
-        found.add(list(map(Window, *columns)), errors.max(axis=(1, 2)))
-    _note_kept_windows(found)
+        found.totals.update(encoded.counts)
+        columns = (ids, repeat(decoded.grammar), texts, poses, encoded.is_knot, _unseen(decoded))
+        windows = list(map(Window, *columns, given, errors))
+        found.add(windows, np.fmax.reduce(errors, axis=(1, 2), initial=0))
+    found.timelines[WINDOWS] = {"kept": spans(np.sort(found.window_ids), found.window_frames)}
 
 
-def follow_tokens(batches: Iterable[list[dict[str, Any]]], config: Config, found: Findings) -> None:
-    for records in batches:
-        decoded = found.decoder.decode(records)
-        if len(decoded) != len(records) or any(
-            type(r.get("window_id")) is not int for r in records
-        ):
+def side_by_side(decoded: Decoded, batch: Windows) -> tuple[Floats, Floats]:
+    """Decoded windows as they are to be compared with the batch, and the batch's seen joints."""
+    given = np.where(np.asarray(batch.channels.get("seen", 1))[..., None], batch.poses, np.nan)
+    if not decoded.grammar.continues:
+        return decoded.poses, given
+    # These tokens have a place and a heading of their own.
+    x, y, z = np.moveaxis(centred(decoded), 3, 0)
+    flat, wanted = x + 1j * z, given[..., 0] + 1j * given[..., 2]
+    flat *= np.exp(1j * np.angle(np.nansum(wanted * flat.conj(), axis=(1, 2), keepdims=True)))
+    return np.stack([flat.real, y, flat.imag], axis=3), given
+
+
+def centred(decoded: Decoded) -> Floats:
+    """About the root, be it seen or bridged."""
+    root = decoded.poses[:, :, :1]
+    bridged = decoded.channels.get("bridged", root)[:, :, :1]
+    return np.asarray(decoded.poses - np.where(np.isnan(root), bridged, root), np.float32)
+
+
+def _unseen(decoded: Decoded) -> NDArray[np.bool_]:
+    is_unseen = np.isnan(decoded.poses[..., 0])
+    return is_unseen & ~is_unseen.all(axis=2, keepdims=True)
+
+
+def follow_tokens(batches: Iterable[tuple[Any, Decoded]], config: Config, found: Findings) -> None:
+    for records, decoded in batches:
+        ids, texts, stated = ([r.get(key) for r in records] for key in _RECORD_KEYS)
+        if len(decoded) != len(records) or {*map(type, ids)} != {int}:
             raise DataError(
                 "expected one window and a whole `window_id` in each record; "
                 "`posetok decode` reads any text"
             )
-        windows = [
-            Window(record["window_id"], decoded.grammar, record["token_str"], poses, is_knot)
-            for record, poses, is_knot in zip(records, decoded.poses, decoded.is_knot, strict=True)
-        ]
-        stated = [record.get("max_error_mm") for record in records]
-        found.add(
-            windows, np.array([mm if isinstance(mm, int | float) else np.nan for mm in stated])
-        )
-    _note_kept_windows(found)
+        columns = (ids, repeat(decoded.grammar), texts, decoded.poses, decoded.is_knot)
+        errors = np.array([mm if isinstance(mm, int | float) else np.nan for mm in stated])
+        found.add(list(map(Window, *columns, _unseen(decoded))), errors)
+    found.timelines[WINDOWS] = {"kept": spans(np.sort(found.window_ids), found.window_frames)}
 
 
-def _note_kept_windows(found: Findings) -> None:
-    kept = spans(np.sort(found.window_ids), found.window_frames)
-    found.timelines[WINDOWS] = {"kept": kept}
-
-
+_RECORD_KEYS = ("window_id", "token_str", "max_error_mm")
 LISTED_VIDEOS = 8
 
 _FOLLOWERS: dict[Kind | None, Callable[[Any, Config, Findings], object]] = {
@@ -237,37 +239,34 @@ _FOLLOWERS: dict[Kind | None, Callable[[Any, Config, Findings], object]] = {
 
 def examine(
     path: Path, kind: Kind | None, config: Config, video: str | None, window: int | None
-) -> tuple[Findings, list[str]]:
-    """Findings on `video`, or on the first, and the ids of all. `kind` is None for tracks.
+) -> tuple[Findings, dict[str, DataError | None]]:
+    """Findings on `video`, or on the first, and each video's fault. `kind` is None for tracks.
 
-    The whole file is read, because a fault anywhere in it would fail a run.
+    The whole file is read, because a fault anywhere in it would show in a run.
     """
     own_id = _id_from_path(path, kind, video)
-    tally, video_ids = Tally(), dict[str, None]()
-    found, decoder = None, Decoder()
-    for video_id, content in _videos(path, kind, own_id, config, tally):
+    tally, found = Tally(), None
+    faults: dict[str, DataError | None] = {}
+    for video_id, content in _videos(path, kind, own_id, config, tally, faults):
         # The file's own id stands for its first video, unless one really has that id.
-        is_first = not video_ids and video in (None, own_id)
-        video_ids[video_id] = None
-        if found is None or found.video_id != video_id:
-            found = (
-                Findings(video_id, window, config.body) if is_first or video_id == video else found
-            )
+        is_first = not found and video in (None, own_id)
+        faults[video_id] = None
+        if is_first or (video_id == video and not (found and found.video_id == video)):
+            found = Findings(video_id, window, config.body)
         if found and found.video_id == video_id:
             _FOLLOWERS[kind](content, config, found)
         elif kind == "windows":
-            deque(prepared_windows(content, config, Tally(), stored=True), maxlen=0)
-        elif kind == "tokens":
-            for records in content:
-                decoder.decode(records)
+            deque(STAGES["tokenize"].apply(content, config, Tally()), maxlen=0)
         del content
 
+    if video and (fault := faults.get(video)):
+        raise DataError(f"{video}: {fault}") from fault
     if found is None and video not in (None, own_id):
-        raise UsageError(f"{path} has no video {video!r}. It holds: {listed(list(video_ids))}")
+        raise UsageError(f"{path} has no video {video!r}. It holds: {listed(list(faults))}")
     found = found or Findings(own_id, window, config.body)
     found.tally.counts.update(tally.counts)
     found.tally.warnings += tally.warnings
-    return found, list(video_ids)
+    return found, faults
 
 
 def listed(video_ids: list[str]) -> str:
@@ -284,17 +283,19 @@ def _id_from_path(path: Path, kind: Kind | None, video: str | None) -> str:
 
 
 def _videos(
-    path: Path, kind: Kind | None, own_id: str, config: Config, tally: Tally
+    path: Path, kind: Kind | None, own_id: str, config: Config, tally: Tally, faults: dict[str, Any]
 ) -> Iterator[tuple[str, Any]]:
-    if kind == "frames":
-        yield from groupby(read_frames(path, own_id, config.body), attrgetter("video_id"))
-    elif kind == "windows":
-        windows = read_windows(path, own_id, config.window, tally, config.body)
-        yield from groupby(windows, attrgetter("video_id"))
-    elif kind == "tokens":
+    if kind == "tokens":
+        decoder = Decoder(bodies=[(Tokenizer.near(path) or config).body])
         for batch in read_tokens(path):
-            for video_id, records in groupby(batch, lambda r: str(r.get("video_id", own_id))):
-                yield video_id, [list(records)]
+            for video_id, group in groupby(batch, lambda r: str(r.get("video_id", own_id))):
+                yield video_id, [(records := list(group), decoder.decode(records))]
+        return
+    stage = STAGES["run" if kind is None else "window" if kind == "frames" else "tokenize"]
+    items = stage.read(
+        path, own_id, config, tally, failed=lambda track, error: faults.update({track.name: error})
+    )
+    if kind is None:
+        yield from ((track.video_id, track) for track in items)
     else:
-        for track in read_tracks(path, own_id, config.source, tally, config.body):
-            yield track.video_id, track
+        yield from groupby(items, attrgetter("video_id"))

@@ -1,21 +1,26 @@
 """What `posetok inspect` says about a file or a folder."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from posetok.body.body import FPS
 from posetok.decoding.pictures import animate
+from posetok.decoding.sources import named
 from posetok.errors import DataError, UsageError
 from posetok.readers.read import require_declarations
-from posetok.readers.suggest import describe, explain
-from posetok.run.bridges import check_token_settings
+from posetok.readers.suggest import describe, explain, folder_config
 from posetok.run.config import Config
 from posetok.run.launch import complete
+from posetok.run.listing import walk
 from posetok.run.plan import Plan
 from posetok.run.stages import STAGES
+from posetok.run.summary import under
+from posetok.run.survey import Survey
 from posetok.store.blocks import JSONL_SUFFIXES, Kind, check_file_name
+from posetok.store.output import writing
 from posetok.store.read import record_kind
 from posetok.view.findings import (
     CLEAN_FRAMES,
@@ -38,6 +43,24 @@ _LAYOUT = {
 }
 
 
+def inspect_folder(folder: Path, config: Config) -> str:
+    """A config that tokenizes the folder, with its open questions marked."""
+    with named(folder):
+        return folder_config(folder, list(walk(folder)), config.body)
+
+
+def input_with(video: str, out: Path, plan: Plan) -> Path:
+    """The run's input that holds a video, or that has this id itself."""
+    results = Survey.take(out, plan).results()
+    holders = chain(
+        (member for member in plan.members() if member.id == video),
+        (member for member, result in results if video in result.videos),
+    )
+    if (member := next(holders, None)) is None:
+        raise UsageError(f"the run in {out} has no video {video!r}. Give its input as FILE")
+    return Path(member.path)
+
+
 def inspect_file(
     path: Path,
     config: Config,
@@ -46,26 +69,28 @@ def inspect_file(
     window: int | None = None,
     plot_path: Path | None = None,
     animation_path: Path | None = None,
+    overwrite: bool = False,
 ) -> Iterator[str]:
     """Lines to print. They come as they are known, so an error follows what led up to it."""
     try:
         kind, planned_id = _kind_and_id(path, plan)
         yield f"{path}: {_HOLDS.get(kind or '', 'pose tracks')}"
-        is_undeclared = config.source.model_dump(exclude_defaults=True).keys() <= _LAYOUT
-        if kind is None and is_undeclared:
-            yield from describe(path, config.source, config.body)
-            if (window, plot_path, animation_path) == (None, None, None):
-                return
         if kind is None:
-            require_declarations(config.source, [path])
-            yield from () if is_undeclared else explain(path, config.source, config.body)
+            relative = str(Path(planned_id or video or "").parent / path.name)
+            source = config.source_for(relative, str(path.absolute())).settings
+            is_undeclared = source.model_dump(exclude_defaults=True).keys() <= _LAYOUT
+            if is_undeclared and not plan:
+                yield from describe(path, source, config.body)
+                wants_tokens = "method" in config.said.get("tokens", {})
+                if (wants_tokens, window, plot_path, animation_path) == (False, None, None, None):
+                    return
+            require_declarations(source, [path])
+            yield from () if is_undeclared else explain(path, source, config.body)
         if kind == "windows":
             folders = dict.fromkeys(("input.dir", "output.dir"), path.parent)
             config = complete(STAGES["tokenize"], config.changed(folders), [str(path.absolute())])
-        if kind != "tokens":
-            check_token_settings(config)
-        found, video_ids = examine(path, kind, config, video or planned_id, window)
-        for video_id in video_ids:
+        found, faults = examine(path, kind, config, video or planned_id, window)
+        for video_id in (video_ids := list(faults)):
             check_file_name(video_id, JSONL_SUFFIXES["tokens"])
     except DataError as error:
         raise DataError(f"{path}: {error}") from error
@@ -88,11 +113,13 @@ def inspect_file(
             )
         yield ""
         yield from window_lines(found.focus)
-    if plot_path:
-        plot(plot_path, found)
-        yield f"wrote {plot_path}"
-    if animation_path:
-        yield f"wrote {animation_path} ({_animate(animation_path, found) / FPS:.1f} s)"
+    for picture, draw in (plot_path, plot), (animation_path, _animate):
+        if picture:
+            with writing(picture, "inspect", overwrite, [path]) as temporary:
+                draw(temporary, found)
+            yield f"wrote {picture}"
+    if failed := [f"{path}: {name}: {fault}" for name, fault in faults.items() if fault]:
+        raise DataError("\n".join(failed))
 
 
 def _kind_and_id(path: Path, plan: Plan | None) -> tuple[Kind | None, str | None]:
@@ -125,13 +152,16 @@ def step_lines(found: Findings) -> Iterator[str]:
     counts, totals = found.tally.counts, found.totals
     if found.source:
         yield f"{SOURCE_FRAMES}: {counts['frames.read']:,} at {found.source}"
-        yield from _dropped_lines(found, SOURCE_FRAMES, "frames.dropped.")
+        yield from _dropped_lines(found, SOURCE_FRAMES, "frames.dropped")
+        for reason, count in under(counts, "frames.mended").items():
+            yield _outcome(f"mended: {reason}", count, None)
         if len(left_out := found.timelines.get(SOURCE_FRAMES, {}).get("not in the file", ())):
             yield _outcome("not in the file", None, np.asarray(left_out))
     if outcomes := found.timelines.get(CLEAN_FRAMES):
-        missing = totals["frames"] - totals["whole_frames"]
-        yield f"{CLEAN_FRAMES}: {totals['whole_frames']:,} of {totals['frames']:,} have every joint"
-        for name, count in (("filled", counts["frames.filled"]), ("missing", missing)):
+        whole, partial = totals["whole"], totals["partial"]
+        yield f"{CLEAN_FRAMES}: {whole:,} of {totals['frames']:,} have every joint"
+        shares = {"filled": counts["frames.filled"], "half seen": partial}
+        for name, count in (shares | {"missing": totals["frames"] - whole - partial}).items():
             if count:
                 yield _outcome(name, count, outcomes[name])
         lacking = {joint: counts[f"joint_missing.{joint}"] for joint in found.body.joints}
@@ -144,7 +174,7 @@ def step_lines(found: Findings) -> Iterator[str]:
     yield f"{WINDOWS}: {kept:,} kept" + (f", of {found.window_frames} frames" if kept else "")
     if kept:
         yield _outcome("kept", kept, found.timelines[WINDOWS]["kept"])
-    yield from _dropped_lines(found, WINDOWS, "windows.dropped.")
+    yield from _dropped_lines(found, WINDOWS, "windows.dropped")
     if kept:
         yield from _token_lines(found)
 
@@ -158,8 +188,8 @@ def window_lines(window: Window) -> Iterator[str]:
         if not (own := [group for group in groups if group.joint == joint]):
             continue
         note = counted(int(window.is_knot[joint].sum()), "knot")
-        if window.errors_mm is not None:
-            errors = window.errors_mm[:, joint]
+        if window.errors_mm is not None and not window.unseen[:, joint].all():
+            errors = np.nan_to_num(window.errors_mm[:, joint])
             note += f", worst error {errors.max():.1f} mm at frame {errors.argmax()}"
         title = own.pop(0).tokens[0] if own[0].tokens == [f"<{name}>"] else name
         yield f"{title}  {note}"
@@ -178,6 +208,12 @@ def _token_lines(found: Findings) -> Iterator[str]:
         yield f"  {totals['clipped']:,} coordinates are beyond the grammar's range, and clipped"
     if totals["over_tolerance"]:
         yield f"  {totals['over_tolerance']:,} windows miss the tolerance"
+    if measured := totals["rotations.measured"]:
+        mean, misses = (
+            totals["rotations.error_millidegrees"] / measured,
+            "windows.over_tolerance_deg",
+        )
+        yield f"  rotations are {mean / 1000:.1f}° off on average; {totals[misses]:,} windows miss"
     errors = np.array(found.worst_errors_mm)
     worst = [row for row in np.argsort(-errors, kind="stable")[:3] if errors[row] >= 0]
     if worst:
@@ -185,22 +221,21 @@ def _token_lines(found: Findings) -> Iterator[str]:
         yield f"  worst windows: {', '.join(names)}"
 
     yield ""
-    yield "joint       knots" + (
-        "   mean    p99  worst  (error, mm)" if found.errors.summary() else ""
-    )
-    knots = found.knots / windows
+    width, knots = max(map(len, found.body.joints)) + 1, found.knots / windows
+    titles = "   mean    p99  worst  (error, mm)" if found.errors.summary() else ""
+    yield f"{'joint':<{width}} knots{titles}"
     for joint, name in (*enumerate(found.body.joints), (None, "all")):
-        line = f"{name:<11}{knots.mean() if joint is None else knots[joint]:6.2f}"
+        line = f"{name:<{width}}{knots.mean() if joint is None else knots[joint]:6.2f}"
         if error := found.errors.summary(joint):
             line += f" {error.mean_mm:6.1f} {error.p99_mm:6.1f} {error.worst_mm:6.1f}"
+        if joint is not None and found.unseen[joint]:
+            line += f"  unseen in {counted(int(found.unseen[joint]), 'frame')}"
         yield line
 
 
 def _dropped_lines(found: Findings, step: str, prefix: str) -> Iterator[str]:
-    for name, count in found.tally.counts.items():
-        if name.startswith(prefix) and count:
-            reason = name.removeprefix(prefix)
-            yield _outcome(f"dropped: {reason}", count, found.timelines.get(step, {}).get(reason))
+    for reason, count in under(+found.tally.counts, prefix).items():
+        yield _outcome(f"dropped: {reason}", count, found.timelines.get(step, {}).get(reason))
 
 
 def _outcome(name: str, count: int | None, where: Spans | None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from posetok.body.body import FPS
 from posetok.errors import UsageError, import_extra
-from posetok.store.atomic import replacing
+from posetok.run.quality import ErrorSummary
 from posetok.view.findings import Findings, Window
 
 COLOURS = {
@@ -22,7 +22,7 @@ COLOURS = {
     "proportions": "#cc79a7",
     "zero_bone": "#8c564b",
     "frozen": "#9467bd",
-    "swapped": "#17becf",
+    "half seen": "#17becf",
     "jump": "#d62728",
     "not in the file": "#8d949e",
 }
@@ -45,12 +45,13 @@ def plot(path: Path, found: Findings) -> None:
     from matplotlib.figure import Figure
 
     if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
-        raise UsageError(f"--plot writes .png, .svg, .pdf or .jpg, got {path}")
+        raise UsageError(f"--plot writes .png, .svg, .pdf or .jpg, not {path.suffix}")
     rows = [(["timeline"] * 3, 0.4 + 0.3 * len(found.timelines))]
     if np.isfinite(found.worst_errors_mm).any():
         rows.append((["errors"] * 3, 1.0))
     if found.focus:
-        rows += [([f"curve {row}"] * 2 + ["joints"], 1.3) for row in range(SHOWN_JOINTS)]
+        height = max(1.3, len(found.body.joints) / 18)  # room for every joint's name
+        rows += [([f"curve {row}"] * 2 + ["joints"], height) for row in range(SHOWN_JOINTS)]
     layout, heights = zip(*rows, strict=True)
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(11, sum(heights) + 0.45 * len(rows) + 0.5), layout="constrained")
@@ -65,9 +66,9 @@ def plot(path: Path, found: Findings) -> None:
                 [axes[f"curve {row}"] for row in range(SHOWN_JOINTS)], found, found.focus
             )
             _draw_joints(axes["joints"], found)
-        with replacing(path) as temporary, warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # an id in a script that the font lacks
-            figure.savefig(temporary, dpi=110)
+            figure.savefig(path, dpi=110)
 
 
 def _draw_timeline(axes: Any, found: Findings) -> None:
@@ -78,7 +79,7 @@ def _draw_timeline(axes: Any, found: Findings) -> None:
                 bars = np.stack([spans[:, 0], spans[:, 1] - spans[:, 0]], axis=1)
                 # The edge keeps a single frame visible in an hour of them.
                 legend[name] = axes.broken_barh(
-                    bars, (row - 0.36, 0.72), color=COLOURS[name], lw=0.7
+                    bars, (row - 0.36, 0.72), color=COLOURS.get(name, INK), lw=0.7
                 )
     axes.set_yticks(range(len(found.timelines)), list(found.timelines))
     axes.invert_yaxis()
@@ -102,9 +103,10 @@ def _draw_errors(axes: Any, found: Findings) -> None:
 
 def _draw_close_up(panels: list[Any], found: Findings, focus: Window) -> None:
     if focus.errors_mm is None:
-        interest = np.ptp(np.concatenate([w.decoded for w in found.close_up]), axis=0).max(axis=1)
+        decoded = np.ma.masked_invalid(np.concatenate([w.decoded for w in found.close_up]))
+        interest = decoded.ptp(axis=0).max(axis=1).filled(0)
     else:
-        interest = focus.errors_mm.max(axis=0)
+        interest = np.nan_to_num(focus.errors_mm).max(axis=0)
     for axes, joint in zip(panels, np.argsort(-interest, kind="stable"), strict=False):
         _shade(axes, focus)
         for window in found.close_up:
@@ -131,8 +133,8 @@ def _draw_close_up(panels: list[Any], found: Findings, focus: Window) -> None:
 
 def _draw_joints(axes: Any, found: Findings) -> None:
     joints, knots = found.body.joints, found.knots / len(found.window_ids)
-    errors = [error for joint in range(len(joints)) if (error := found.errors.summary(joint))]
-    if errors:
+    if found.errors.summary():
+        errors = [found.errors.summary(j) or ErrorSummary(0, 0, 0) for j in range(len(joints))]
         names = [f"{name} ({count:.1f})" for name, count in zip(joints, knots, strict=True)]
         axes.barh(names, [error.worst_mm for error in errors], color=COLOURS["kept"], label="worst")
         axes.barh(names, [error.mean_mm for error in errors], color=INK, label="mean")

@@ -1,8 +1,10 @@
 """`posetok report`: a run's yield and quality, as figures and as one page with no script."""
 
+import os
+import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,15 +15,16 @@ import numpy as np
 from posetok.body.body import FPS, Body
 from posetok.codec.decoder import decode_text
 from posetok.decoding.pictures import leftward_angle, trunk_axis
-from posetok.decoding.upright import stated_up, upright
 from posetok.errors import PosetokError
-from posetok.pose.geometry import Floats
+from posetok.pose.geometry import Floats, turned
 from posetok.pose.track import Tally
+from posetok.run.audit import stated_up
 from posetok.run.plan import PlannedInput
 from posetok.run.quality import ErrorMeter, Standout, WorstWindow
 from posetok.run.summary import summarize, under
 from posetok.run.survey import Survey
 from posetok.store.read import read_tokens
+from posetok.view.findings import centred
 
 
 def report_figures(survey: Survey) -> dict[str, Any]:
@@ -91,7 +94,7 @@ def _error(meter: ErrorMeter | None, joint: int | None = None) -> dict[str, floa
 
 
 FRAMES = 4 * FPS
-RADIUS = 250  # a drawing's coordinates lie within this of the pelvis
+RADIUS = 250  # a drawing's coordinates lie within this of the root
 _CANDIDATES = 5  # the longest of the first few is shown, so that little has to be read
 _TURN = 0.6  # radians from the front
 
@@ -114,9 +117,9 @@ def preview(survey: Survey) -> Preview | None:
     records = next(read_tokens(file))[:FRAMES]
     video_id = records[0]["video_id"]
     records = [record for record in records if record["video_id"] == video_id]
-    decoded = decode_text(records)
+    decoded = decode_text(records, bodies=[survey.job.config.body])
     chosen: dict[int, Floats] = {}
-    for record, poses in zip(records, decoded.poses, strict=True):
+    for record, poses in zip(records, centred(decoded), strict=True):
         is_next = not chosen or record["window_id"] >= max(chosen) + len(poses)
         if is_next and len(chosen) * len(poses) < FRAMES:
             chosen[record["window_id"]] = poses
@@ -129,7 +132,7 @@ def preview(survey: Survey) -> Preview | None:
     up, drawings = stated_up(survey.job.out), {}
     for label, windows in motions.items():
         poses = np.concatenate(windows)
-        poses = upright(poses - poses[:, :1], up or trunk_axis(poses, decoded.body))
+        poses = turned(poses, up or trunk_axis(poses, decoded.body))
         drawings[label] = _drawings(poses, decoded.body)
     return Preview(video_id, min(chosen) / FPS, len(poses) / FPS, drawings, why_no_input)
 
@@ -142,7 +145,9 @@ def _input(
     items = stage.read(Path(member.path), member.id, config, tally, member.rows)
     found: dict[int, Floats] = {}
     for batch in stage.apply((item for item in items if item.video_id == video_id), config, tally):
-        found = dict(zip(batch.window_ids.tolist(), batch.poses, strict=True)) | found
+        is_seen = np.asarray(batch.channels.get("seen", 1))[..., None]
+        poses = np.where(is_seen, batch.poses - batch.poses[:, :, :1], np.nan)
+        found = dict(zip(batch.window_ids.tolist(), poses, strict=True)) | found
         if found.keys() >= set(window_ids):
             return [found[window_id] for window_id in window_ids]
     raise PosetokError("it no longer gives these windows")
@@ -153,39 +158,57 @@ def _drawings(poses: Floats, body: Body) -> list[str]:
     angle = leftward_angle(poses, body) - _TURN
     x, y, z = np.moveaxis(poses, 2, 0)
     flat = np.stack([x * np.cos(angle) + z * np.sin(angle), -y], axis=2)
-    reach = np.linalg.norm(poses, axis=2).max() or 1
-    points = np.rint(flat * (0.95 * RADIUS / reach)).astype(int)
+    reach = np.fmax.reduce(np.linalg.norm(poses, axis=2), axis=None, initial=1e-9)
+    points = np.rint(flat * (0.95 * RADIUS / reach)) + 0
     bones = np.concatenate([points[:, body.parents[1:]], points[:, 1:]], axis=2)
-    return ["".join("M{} {}L{} {}".format(*bone) for bone in frame) for frame in bones.tolist()]
+    seen = (frame[np.isfinite(frame).all(axis=1)] for frame in bones)
+    return ["".join("M{:g} {:g}L{:g} {:g}".format(*b) for b in frame) or "M0 0" for frame in seen]
 
 
 Figures = Mapping[str, Any]
 
-ERROR_TITLES = {
-    "mean_mm": "mean error, mm",
-    "p99_mm": "p99 error, mm",
-    "worst_mm": "worst error, mm",
+ERROR_COLUMNS = {
+    "mean error, mm": ("error_mm", "mean_mm"),
+    "p99 error, mm": ("error_mm", "p99_mm"),
+    "worst error, mm": ("error_mm", "worst_mm"),
+    "mean end to end, mm": ("end_to_end_error_mm", "mean_mm"),
 }
-MOST_BARS = 9
+MOST_BARS, MOST_ROWS = 9, 100
 
 
-def report_page(figures: Figures, preview: Preview | None) -> str:
+def report_page(figures: Figures, survey: Survey) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("posetok.view"),
         autoescape=True,
+        finalize=_without_folders(survey, figures),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=_number, binned=_binned, settings=_settings)
+    templates.filters.update(number=_number, binned=_binned, settings=_settings, quoted=shlex.quote)
     return templates.get_template("report.html").render(
         figures,
         notices=notices(figures),
         funnel=_funnel(figures),
         joint_columns=_joint_columns(figures),
-        preview=preview,
+        preview=preview(survey),
+        failures=survey.failures,
+        name=survey.job.out.name,
         radius=RADIUS,
+        most_rows=MOST_ROWS,
     )
+
+
+def _without_folders(survey: Survey, figures: Figures) -> Callable[[Any], Any]:
+    """People share the page, so it tells where files lie only below the folder of the inputs."""
+    config = survey.job.config
+    sides = (path for source in config.all_sources for path in source.side_paths.values())
+    shown = (row["input"] for key in ("failures", "warnings") for row in figures[key][:MOST_ROWS])
+    parents = {os.path.dirname(path) for path in (survey.job.out, *sides, *shown)} - {"/"}
+    # Those that are known may have spaces in their names. The pattern finds any other.
+    known = [str(config.input.dir or "."), *sorted(parents, key=len, reverse=True)]
+    folders = re.compile(rf"(?<![\w./-])(?:{'|'.join(map(re.escape, known))}|(?:/[^\s/]+)+)/")
+    return lambda value: folders.sub("…/", value) if type(value) is str else value
 
 
 def notices(figures: Figures) -> Iterator[str]:
@@ -197,19 +220,18 @@ def notices(figures: Figures) -> Iterator[str]:
         )
     if inputs["failed"]:
         yield f"{inputs['failed']:,} of {inputs['total']:,} inputs failed."
-    if inputs["unverified"]:
-        yield f"{inputs['unverified']:,} token files have no receipt, and are not in these figures."
     if misses := figures["windows"]["over_tolerance"]:
-        advice = "" if clipped["windows"] >= misses else " A higher --max-cps allows more knots."
-        yield f"{misses:,} windows miss the tolerance.{advice}"
+        yield f"{misses:,} windows miss the tolerance: {figures['tolerance_advice']}."
+    if misses := figures["windows"]["over_tolerance_deg"]:
+        yield f"{misses:,} windows miss the tolerance of rotations."
     if clipped["windows"]:
         yield (
             f"{clipped['coordinates']:,} coordinates in {clipped['windows']:,} windows lie beyond "
             f"±{figures['clipped_beyond_m']:g} m and were clipped, which no more knots can mend. "
-            "Check that the poses are in metres, with the pelvis at 0."
+            "Check that the poses are in metres, with the root at 0."
         )
     if joints := figures["always_missing_joints"]:
-        yield f"No frame has {', '.join(joints)}, so no window can be whole. Check --skeleton."
+        yield f"No frame has {', '.join(joints)}."
     if error and error["sampled"]:
         yield (
             f"Errors come from a sample of {figures['measured_windows']:,} windows, so the true "
@@ -226,9 +248,13 @@ def _funnel(figures: Figures) -> dict[str, dict[str, int]]:
             frames["read"] - sum(frames["dropped"].values()), frames
         ),
         "frames at 30 fps": {
-            "kept": frames["clean"],
-            "missing": frames["timeline"] - frames["clean"],
-        },
+            "with every joint": frames["clean"],
+            "half seen, and kept": max(frames["kept"] - frames["clean"], 0),
+            "missing": max(frames["timeline"] - max(frames["clean"], frames["kept"]), 0),
+        }
+        if frames["timeline"]
+        else {},
+        "joints in those frames": figures["joint_frames"],
         "windows": _kept_and_dropped(windows["kept"], windows),
     }
     return {
@@ -259,11 +285,8 @@ def _binned(counts: Mapping[str, int]) -> dict[str, int]:
 def _joint_columns(figures: Figures) -> dict[str, list[float]]:
     joints = figures["joints"].values()
     columns = {"knots a window": [joint["knots"] for joint in joints]}
-    if figures["error_mm"]:
-        for key, title in ERROR_TITLES.items():
-            columns[title] = [joint["error_mm"][key] for joint in joints]
-    if figures["end_to_end_error_mm"]:
-        columns["mean end to end, mm"] = [j["end_to_end_error_mm"]["mean_mm"] for j in joints]
+    for title, (kind, key) in ERROR_COLUMNS.items():
+        columns[title] = [joint[kind][key] if joint[kind] else 0.0 for joint in joints]
     columns["frames missing"] = [joint["missing_frames"] for joint in joints]
     return {title: column for title, column in columns.items() if any(column)}
 
