@@ -23,10 +23,7 @@ import posetok
 import small_model
 from posetok.body.body import FPS, H36M17
 from posetok.export.vocabulary import embeddings
-from posetok.pose.cleaning import clean_track
-from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Tally, Windows
-from posetok.pose.windows import cut_windows
 from posetok.view.scores import known_poses, nearest_by_second, scores
 from rivals import Fast
 from tracks import Poses
@@ -64,8 +61,7 @@ def unbroken_clips(path: Path, units: str) -> tuple[list[Any], list[Poses]]:
     """The tracks that cleaning leaves in one piece, and their clean windows."""
     tracks, clips = [], []
     for track in posetok.read(path, units=units, up="+y", fps=FPS):
-        frames = clean_track(track, CleanSettings(), Tally())
-        if batches := list(cut_windows(frames, WindowSettings(frames=FRAMES), Tally())):
+        if batches := list(posetok.Tokenizer("compact").windows([track], Tally())):
             windows = Windows.joined(batches)
             if (
                 len(windows.poses) > PROMPT_WINDOWS

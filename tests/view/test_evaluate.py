@@ -57,7 +57,7 @@ def test_a_run_scores_as_itself_and_faults_are_counted_by_kind(run, tmp_path):
     assert result["generated"] == result["real"] and result["real"]["clips"] == 6
 
     records = map(json.loads, (run / "0_tokens.jsonl").read_text().splitlines())
-    text = " ".join(record["token_str"] for record in records)
+    text = " ".join(record["token_str"] for record in list(records)[:11])
     lines = [f"a walk: {text}", text.rpartition(" ")[0], "", "I cannot dance."]
     (tmp_path / "samples.txt").write_text("\n".join(lines))
     (tmp_path / "samples.jsonl").write_text(

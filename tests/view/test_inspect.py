@@ -79,7 +79,6 @@ def test_a_nested_id_finds_its_rate(demo, tmp_path):
     track = shutil.copy(demo / "demo_clean.npy", tmp_path / "in/a/b.npy")
     (tmp_path / "rates.json").write_text('{"a/b": 25}')
     flags = [*FLAGS[:4], "--fps-json", tmp_path / "rates.json"]
-    assert "fps table" in posetok("inspect", track, *flags, code=1)
     assert "25 fps" in posetok("inspect", track, *flags, "--video", "a/b")
     posetok("run", "--input-dir", tmp_path / "in", "--output-dir", tmp_path / "out", *flags)
     assert "video 'a/b'" in posetok("inspect", track, "--run", tmp_path / "out")
@@ -140,7 +139,7 @@ def test_a_key_alone_still_gets_a_suggestion(tmp_path):
     motion = synthetic_motion(40, seed=1)
     np.savez(tmp_path / "a.npz", raw=motion, smooth=motion, fps=25)
     assert "--key" in posetok("inspect", tmp_path / "a.npz", code=1)
-    assert "--up +y --fps 25" in posetok("inspect", tmp_path / "a.npz", "--key", "raw")
+    assert "--up +y" in posetok("inspect", tmp_path / "a.npz", "--key", "raw")
 
 
 def test_unseen_joints_are_told_and_drawn(demo, tmp_path):

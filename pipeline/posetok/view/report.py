@@ -206,8 +206,10 @@ def _without_folders(survey: Survey, figures: Figures) -> Callable[[Any], Any]:
     shown = (row["input"] for key in ("failures", "warnings") for row in figures[key][:MOST_ROWS])
     parents = {os.path.dirname(path) for path in (survey.job.out, *sides, *shown)} - {"/"}
     # Those that are known may have spaces in their names. The pattern finds any other.
-    known = [str(config.input.dir or "."), *sorted(parents, key=len, reverse=True)]
-    folders = re.compile(rf"(?<![\w./-])(?:{'|'.join(map(re.escape, known))}|(?:/[^\s/]+)+)/")
+    known = [str(each["dir"]) for each in survey.plan.sources if each.get("dir")]
+    known += sorted(parents, key=len, reverse=True)
+    patterns = [*map(re.escape, known), r"(?:/[^\s/]+)+"]
+    folders = re.compile(rf"(?<![\w./-])(?:{'|'.join(patterns)})/")
     return lambda value: folders.sub("…/", value) if type(value) is str else value
 
 
