@@ -57,7 +57,8 @@ def assemble(
         tally.warnings.append(
             f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}"
         )
-    if absent := [body.joints[j] for j in joint_map.absent if j not in joint_map.lacks]:
+    absent = [body.joints[j] for j in joint_map.absent if j not in joint_map.lacks]
+    if absent and (clip.names or clip.rig):  # a name may not have been understood
         tally.warnings.append(f"it never has {', '.join(absent)}")
     tally.warnings += clip.warnings
 
