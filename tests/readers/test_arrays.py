@@ -177,3 +177,9 @@ def test_map_coordinates_keep_their_precision(tmp_path):
     assert np.isnan(track.positions[0]).all()
     assert np.abs(track.positions[1:] + np.array(track.facts["origin"]) - far[1:]).max() < 1e-6
     assert "origin" not in read_one(npy(tmp_path, MOTION * 1000 + 9000), units="mm").facts
+
+
+def test_a_clock_beside_the_poses_keeps_its_gap(tmp_path):
+    frames = np.r_[:20, 320:340]
+    np.savez(tmp_path / "a.npz", joints=MOTION, pts=frames / 30)
+    assert_array_equal(np.round(read_one(tmp_path / "a.npz").times * 30), frames)

@@ -14,16 +14,18 @@ from numpy.typing import NDArray
 from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.beside import entry_lengths, marked, values_beside
 from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.containers import Arrays, Stored, open_arrays
 from posetok.readers.keys import (
     FEWEST_POINTS,
     check_pose_shape,
     choose_pose_key,
+    entry_lengths,
     find_key,
     flat_width,
+    marked,
     pose_like,
+    values_beside,
 )
 from posetok.readers.settings import SourceSettings
 from posetok.readers.smpl import feature_clip, parameter_clips

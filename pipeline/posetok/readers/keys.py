@@ -1,16 +1,29 @@
-"""Which of a file's arrays or columns holds joint positions, and whether its shape can."""
+"""Which of a file's arrays or columns holds the poses, and what the arrays beside them say."""
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
 
 from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.clip import NoMotionError
-from posetok.readers.settings import SourceSettings
+from posetok.readers.clip import Clip, NoMotionError
+from posetok.readers.containers import Arrays
+from posetok.readers.settings import SourceSettings, stated_rate
+from posetok.readers.tables.columns import (
+    column_choices,
+    heed_hints,
+    is_hint,
+    settle_marks,
+    ticks_per_second,
+)
 
 Shapes = Mapping[str, tuple[int, ...]]
+Beside = dict[str, tuple[str, NDArray]]  # by role: the name, and the values for each batch entry
 
 # Rotations and shape coefficients of SMPL and its kin. Some have the shape of joint positions.
 _BODY_MODEL_KEYS = {
@@ -117,3 +130,79 @@ def check_pose_shape(shape: Sequence[int], seen: str, settings: SourceSettings) 
             "another order with --set source.axes=…, such as batch,joint,xyz,time (--source mdm)"
         )
     limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
+
+
+def entry_lengths(near: Arrays, counts: Sequence[int], frames: int) -> NDArray | None:
+    """How many frames of each batch entry are real."""
+    if not counts or "lengths" not in near:
+        return None
+    if near["lengths"].shape == (counts[0],):
+        lengths = near["lengths"].read()
+        if ((lengths >= 0) & (lengths <= frames) & (lengths == np.floor(lengths))).all():
+            return lengths
+    raise DataError(
+        f"expected lengths to hold {counts[0]} numbers from 0 to {frames}, got {near['lengths']}"
+    )
+
+
+def values_beside(
+    near: Arrays, counts: list[int], shape: list[int], settings: SourceSettings
+) -> Beside:
+    found: Beside = {}
+    per_frame = dict.fromkeys(("frame", "time", "presence", "video", "person"), shape[:1])
+    for role, own in (per_frame | {"confidence": shape[:2], "fps": shape[:0]}).items():
+        # A key for ids is meant for the tables of a mixed corpus.
+        if not near or (role in ("video", "person") and getattr(settings, f"{role}_key")):
+            continue
+        for name in column_choices(near, role, settings):
+            fits = (s for s in (own, counts + own) if _squeezed(s) == _squeezed(near[name].shape))
+            if (fit := next(fits, None)) is not None and near[name].dtype.kind not in "SU":
+                values = near[name].read("f4" if role == "confidence" else "f8").reshape(fit)
+                if role == "frame":
+                    values = values - settings.first_frame
+                elif role == "time":
+                    values = values / ticks_per_second(name, settings)
+                found[role] = name, np.broadcast_to(values, counts + own)
+                break
+            if getattr(settings, f"{role}_key", None):
+                raise DataError(f"expected {name} of shape {(*counts, *own)}, got {near[name]}")
+    for name, array in near.items():  # such as a clock under a name of its own
+        if array.shape == (shape[0],) and array.dtype.kind in "fiu" and is_hint(name, settings):
+            found[f"hint {name}"] = name, np.broadcast_to(array.read("f8"), counts + shape[:1])
+    return found
+
+
+def marked(clip: Clip, beside: Beside, index: tuple[int, ...], settings: SourceSettings) -> Clip:
+    """The clip of one batch entry, with what is said of it."""
+    own = {role: values[index] for role, (_, values) in beside.items()}
+    names = {role: name for role, (name, _) in beside.items()}
+    try:
+        fps = stated_rate(own.pop("fps", None), "its own fps", settings)
+    except DataError as error:
+        return replace(clip, error=error)
+    own = {role: values[: clip.shape[0]] for role, values in own.items()}
+    for role in ("video", "person"):
+        if role in own and len(np.unique(own[role])) > 1:
+            cause = (
+                f"the {role} id changes from frame to frame. Save an array for each {role}, "
+                f"or ignore the ids with --set source.{role}_key="
+            )
+            return Clip.failed(cause, suffix=clip.suffix)
+    clip = replace(
+        clip,
+        frames=own.get("frame"),
+        times=own.get("time"),
+        confidence=own.get("confidence"),
+        presence=own.get("presence"),
+        fps=clip.fps or fps,
+    )
+    clip = settle_marks(clip, names.get("frame"), names.get("time"), settings)
+    hints = {names[role]: own[role].tolist() for role in own if role.startswith("hint")}
+    try:
+        return heed_hints(clip, hints, settings) if hints else clip
+    except DataError as error:
+        return replace(clip, error=error)
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]

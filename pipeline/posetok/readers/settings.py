@@ -36,7 +36,6 @@ _FIXED: dict[str, dict[str, Any]] = {
     "qpos": {"units": "m", "up": "+z"},
     **{kind: {} for kind in ("bvh", "c3d", "trc", "gltf", "fbx")},
 }
-PRESETS = {name: {"source": keys} for name, keys in _FIXED.items()}
 Preset = Literal[tuple(_FIXED)]  # type: ignore[valid-type]
 # These tools' positions are already smooth, so cleaning does not smooth them again.
 SMOOTH_PRESETS = ("pose2sim", "opencap", "mdm", "humanml3d", "amass", "aist", "gvhmr", "wham")

@@ -35,9 +35,9 @@ from posetok.body.smpl import (
 from posetok.errors import DataError
 from posetok.pose.track import Axis
 from posetok.readers import limits
-from posetok.readers.beside import marked, values_beside
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.containers import Stored
+from posetok.readers.keys import marked, values_beside
 from posetok.readers.settings import SourceSettings, stated_rate
 from posetok.readers.smpl_layouts import Parameters, suffixes
 
@@ -122,7 +122,7 @@ class _Person:
             return clip
         others = {name: array for name, array in near.items() if name not in _RATES}
         beside = values_beside(others, [], [frames, BODY_JOINTS], self.settings)
-        beside = {role: beside[role] for role in ("frame", "time", "presence") if role in beside}
+        beside.pop("confidence", None)  # of a detector's joints, which are not these
         return marked(clip, beside, (), self.settings)
 
     def blocks(self, points: Collection[int], with_rotations: bool) -> Iterator[NDArray]:

@@ -11,8 +11,8 @@ import numpy as np
 from posetok.body.smpl import BODY_JOINTS, are_joint_positions
 from posetok.pose.track import Axis
 from posetok.readers import limits
-from posetok.readers.beside import entry_lengths
 from posetok.readers.containers import Arrays, Stored
+from posetok.readers.keys import entry_lengths
 from posetok.readers.settings import SourceSettings
 
 SMPL_PRESETS = ("amass", "aist", "gvhmr", "wham")
@@ -128,7 +128,7 @@ def _folders(arrays: Arrays) -> dict[str, dict[str, Stored]]:
 
 
 def _tracked_people(arrays: Arrays) -> Arrays:
-    """4D-Humans saves a dict for each frame, with lists of people. These are its people's arrays."""
+    """The arrays of each person, from 4D-Humans' dict of lists for each frame."""
     rows: dict[str, list] = defaultdict(list)
     for frame in (key[:-3] for key in arrays if key.endswith(".tid")):
         if f"{frame}time" not in arrays or f"{frame}smpl.0.body_pose" not in arrays:
