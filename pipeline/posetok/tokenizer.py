@@ -219,7 +219,8 @@ class Tokenizer:
         return {
             "posetok_tokenizer": FORMAT_VERSION,
             "tokens": self.tokens.in_effect(),
-            "window": self.window.model_dump(mode="json"),
+            "window": self.window.model_dump()
+            | {"stride": self.window.stride or self.window.frames},
             "clean": self.clean.model_dump(mode="json"),
             "body": self.body.name if self.body.is_built_in else self.body.table(),
         }
