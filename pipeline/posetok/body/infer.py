@@ -404,11 +404,8 @@ def described(body: Body) -> Iterator[str]:
     yield f"heading: across {pairs}" if pairs else f"heading: along {named(body.ahead)}"
     yield f"feet: {named(body.feet)}"
     yield f"mirror pairs: {body.sides.count(1)}"
-    lone = [
-        j
-        for j, side in enumerate(body.sides)
-        if not side and side_and_words(body.source_names[j])[0]
-    ]
+    is_aside = np.abs(body.rest_pose[:, 0]) > _ON_PLANE * body.length
+    lone = [joint for joint, side in enumerate(body.sides) if not side and is_aside[joint]]
     if lone:
         yield f"without a twin: {named(lone)}"
     if hinges := body.kinds.count("hinge"):

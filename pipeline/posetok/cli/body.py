@@ -79,6 +79,7 @@ def _table(files: Sequence[Path], name: str, units: Any, up: Axis | None) -> dic
     import numpy as np
 
     from posetok.body.infer import guessed_metres, inferred_table
+    from posetok.body.kinematics import joint_places, local_offsets
     from posetok.body.urdf import read_urdf
     from posetok.readers.read import read_rigs
     from posetok.readers.settings import SourceSettings
@@ -95,11 +96,18 @@ def _table(files: Sequence[Path], name: str, units: Any, up: Axis | None) -> dic
         with _naming(path):
             for clip in read_rigs(path, SourceSettings(units=units, up=up, fps=30)):
                 first = first or clip
-                if problem := clip.rig.differences(first.rig):
+                problem = clip.rig.differences(first.rig)
+                if not problem and list(clip.rig.names) != list(first.rig.names):
+                    problem = "its joints are in another order, or it has other End Sites"
+                if problem:
                     raise DataError(f"its skeleton is not that of {files[0]}: {problem}")
                 step = len(clip.positions) // _FRAMES_A_CLIP + 1
-                places.append(clip.positions[::step].copy())
-                rotations.append(clip.rotations[::step].copy())
+                rig, turns = clip.rig, clip.rotations[::step].astype(np.float64)
+                # Another performer's bones are not to be taken for joints that slide.
+                moves = local_offsets(rig.parents, clip.positions[::step], turns) - rig.offsets
+                root = clip.positions[::step, 0]
+                places.append(joint_places(rig.parents, first.rig.offsets + moves, turns, root))
+                rotations.append(turns)
     with _naming(files[0]):
         if first is None:
             raise DataError("it holds no skeleton")
