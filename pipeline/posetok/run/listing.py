@@ -170,7 +170,7 @@ def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
     if stage.reads != "windows" and os.path.realpath(config.output.dir or "/") == root:
         raise UsageError(f"outputs in {folder} would be taken for inputs. Use another --output-dir")
 
-    found, passed_over, unreadable = [], [], dict[str, str]()
+    found, passed_over, unreadable = {}, [], dict[str, str]()
     for relative in sorted(walk(folder, bool(config.input.recursive), skip, unreadable)):
         path = os.path.join(root, relative)
         if path in skip or not fnmatchcase(relative, config.input.pattern):
@@ -178,7 +178,7 @@ def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
         if (video_id := _video_id(path, relative, stage)) is None:
             passed_over += [] if config.input.excludes(relative) else [relative]
         elif not is_left_out(member := PlannedInput(video_id, path), config):
-            found.append(member)
+            found[relative] = member
 
     examples = ", ".join(passed_over[:3]) + (", ..." if len(passed_over) > 3 else "")
     if any(name.endswith("/") for name in passed_over):
@@ -196,20 +196,14 @@ def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
         )
     if passed_over:
         log.info("not inputs of `%s`, so passed over (%d): %s", stage, len(passed_over), examples)
+    taken = list(found)
     if stage.reads == "tracks":
-        found = _motion_files(found, root, config)
-    return Listing(_unique(found), (f"{root}/",), unreadable)
-
-
-def _motion_files(members: list[PlannedInput], root: str, config: Config) -> list[PlannedInput]:
-    """Without what tools leave beside their tracks, and with one copy of each take."""
-    taken, start = set(), len(os.path.join(root, ""))
-    for source, own in by_source(members, config):
-        paths, notes = choose_tracks([m.path[start:] for m in own], source.settings, Path(root))
-        taken.update(paths)
+        taken, notes = choose_tracks(
+            taken, lambda name: config.source_for(name, f"{root}/{name}").settings, Path(root)
+        )
         for note in notes:
             log.info("%s", note)
-    return [member for member in members if member.path[start:] in taken]
+    return Listing(_unique(map(found.__getitem__, taken)), (f"{root}/",), unreadable)
 
 
 def _named_member(path: str, stage: Stage, config: Config) -> PlannedInput:

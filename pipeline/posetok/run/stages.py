@@ -100,7 +100,7 @@ def _windowed(frames: Iterable[Frames], config: Config, tally: Tally) -> Iterato
 
 def _prepared(items: Iterable[Item], config: Config, tally: Tally) -> Iterator[Windows]:
     source, tokenizer = config.source, config.tokenizer
-    windows = tokenizer.windows(items, tally, source.up or "+y", source.travel)
+    windows = tokenizer.windows(items, tally, source.up or "+y", source.travel, source.checks)
     return _counted(tokenizer.encoder().prepared(windows), tally)
 
 

@@ -223,9 +223,10 @@ class _Reading:
             self.result.videos[item.video_id].source = item.facts.get(
                 _SOURCE_FACT, self._source_name
             )
-        elif self._job.stage.writes != "tokens":
-            return replace(item, facts={**item.facts, _SOURCE_FACT: self._source_name})
-        return item
+        facts = {key: value for key, value in item.facts.items() if key != _SOURCE_FACT}
+        if self._job.stage.writes != "tokens":
+            facts[_SOURCE_FACT] = self.result.videos[item.video_id].source
+        return replace(item, facts=facts)
 
 
 class _ShardWriter:
