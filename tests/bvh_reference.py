@@ -13,23 +13,25 @@ def turn(axis, degrees):
 
 
 class Bvh:
-    """By joint name: `places` (T, 3) in the world, and `turns` (T, 3, 3) from the parent."""
+    """By joint name: `places` (T, 3) and `axes` (T, 3, 3) in the world, and `turns` from the parent."""
 
     def __init__(self, path):
         hierarchy, motion = path.read_text().split("MOTION")
         _, frames, seconds, *rows = motion.splitlines()
         self.values, self.seconds = np.loadtxt(rows, ndmin=2), float(seconds.split()[-1])
         assert len(self.values) == int(frames.split()[-1])
-        self.places, self.turns = {}, {}
+        self.places, self.axes, self.turns, self.hierarchy = {}, {}, {}, []
         columns, stack = iter(self.values.T), [(np.zeros(3), np.eye(3))]
         for word, *rest in map(str.split, hierarchy.splitlines()):
             if word in ("ROOT", "JOINT"):
                 (name,) = rest
+                self.hierarchy.append(name)
             elif word == "{":
                 stack.append(stack[-1])
             elif word == "}":
                 stack.pop()
             elif word == "OFFSET":
+                self.hierarchy.append((len(stack), *map(float, rest)))
                 offset = np.tile(np.array(rest, float), (len(self.values), 1))
             elif word == "CHANNELS":
                 local = np.eye(3)
@@ -41,5 +43,5 @@ class Bvh:
                 place, axes = stack[-1]
                 stack[-1] = place + (axes @ offset[..., None])[..., 0], axes @ local
                 assert name not in self.places
-                self.places[name], self.turns[name] = stack[-1][0], local
+                (self.places[name], self.axes[name]), self.turns[name] = stack[-1], local
         assert next(columns, None) is None

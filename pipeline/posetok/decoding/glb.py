@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -199,10 +200,10 @@ class Character:
         try:
             animation = driven(standing(motion), self._rig)
         except DataError as error:
-            # The mapping's advice is about reading tracks.
-            cause, advice = str(error).partition(". Map them")[0], "Name them as Mixamo does"
-            advice = f". {advice}" if motion.body.is_built_in else ""
-            raise DataError(f"--onto {self.path}: {cause}{advice}") from error
+            cause = re.split(r"\. (?:Map|Give) ", str(error))[
+                0
+            ]  # The advice is about reading tracks.
+            raise DataError(f"--onto {self.path}: {cause}") from error
         gltf = self._gltf
         glb = _Glb(copy.deepcopy(gltf.document), gltf.buffers[0] if gltf.buffers else b"")
         glb.animate(motion, self._curves(animation))
