@@ -32,7 +32,7 @@ def journey(run_of):
 def test_restored_motion_is_where_the_source_was(posetok, journey, tmp_path):
     source, out = journey
     poses = timeline(out, restore=True)
-    assert np.isnan(poses[:, 0, 0]).nonzero()[0].tolist() == list(range(400, 464))
+    assert np.isnan(poses[:, 0, 0]).nonzero()[0].tolist() == list(range(400, 460))
     assert_restored(poses, source)
     posetok("decode", out, "--restore", "--output", tmp_path / "v.bvh")
     assert_allclose(Bvh(tmp_path / "v.bvh").places["RightHand"][464:], poses[464:, 16], atol=0.002)
@@ -60,9 +60,9 @@ def test_smpl_joints_come_back_as_humanml3d_holds_them(run_of):
     flags = ("--source", "humanml3d", "--fps", 20, "--method", "motion", "--body", "smpl22")
     out = run_of({"v": joints}, *flags)
     poses = timeline(out, fps=20, restore=True)
-    assert poses.shape == (91, 22, 3)  # without the frames after the last whole window
+    assert poses.shape == joints.shape
     assert_restored(poses, joints)
-    assert np.linalg.norm(timeline(out, fps=20) - joints[:91] / 1.06, axis=2).max() < 0.12
+    assert np.linalg.norm(timeline(out, fps=20) - joints[:95] / 1.06, axis=2).max() < 0.12
     with pytest.raises(DataError, match="has the body smpl22, but the tokens have h36m17"):
         timeline(run_of({"v": motion(8, 0)}), restore_from=out)
 

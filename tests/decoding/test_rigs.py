@@ -82,7 +82,7 @@ def test_tokens_without_rotations_give_smplx_that_stands_on_z(posetok, run_of, t
     back = np.load(tmp_path / "x.npz")
     assert back["poses"].shape == (40, 165) and np.isfinite(back["poses"]).all()
     assert (Rotation.from_rotvec(back["poses"][:, :3]).apply([0, 1, 0])[:, 2] > 0.9).all()
-    assert_allclose(back["trans"][:, 2] - 0.35, 0.93, atol=0.15)  # The model's pelvis is not at 0.
+    assert_allclose(back["trans"][:, 2], 0.9, atol=0.15)
 
 
 def test_a_bvh_has_the_true_rotations(posetok, amass, tmp_path):
@@ -158,7 +158,7 @@ def test_the_figure_and_a_character_move_in_blender_as_we_say(posetok, amass, tm
         ]
         assert_allclose(steps[0] * 0.6 * SMPL22.leg_length / body.leg_length, steps[1], atol=0.06)
     toes = [theirs[0][f"mixamorig:{side}ToeBase"][:, 1] for side in ("Left", "Right")]
-    assert_allclose(np.minimum(*toes), 0.6 * poses[:, SMPLH52.feet, 1].min(axis=1), atol=0.01)
+    assert_allclose(np.minimum(*toes), 0.6 * poses[:, 10:12, 1].min(axis=1), atol=0.01)
 
 
 def test_a_character_without_arms_is_refused(tmp_path):
@@ -178,7 +178,8 @@ def test_what_was_not_seen_is_nan_in_arrays_and_held_in_a_bvh(posetok, run_of, t
     places = np.stack([bvh.places[name] for name in H36M17.source_names], axis=1)
     assert np.isfinite(places).all() and np.nanmax(np.abs(places - poses)) < 0.002
     assert_allclose(bvh.turns["LeftLeg"], np.tile(np.eye(3), (77, 1, 1)), atol=1e-5)
-    assert np.ptp(bvh.turns["RightArm"][29:60], axis=0).max() < 1e-4
+    against_chest = bvh.axes["Spine1"].swapaxes(1, 2) @ bvh.axes["RightArm"]
+    assert np.ptp(against_chest[29:60], axis=0).max() < 1e-4
 
 
 def test_a_lifters_feet_stand_on_the_floor_without_advice(posetok, run_of, tmp_path):

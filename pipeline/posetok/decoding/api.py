@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posetok.body.body import BODIES, FPS, Body, find_body
+from posetok.body.rig import Units
 from posetok.body.rotations import Array, normalized
 from posetok.codec.decoder import Sources
 from posetok.decoding.files import SUFFIXES, Destination, Files, Gaps
@@ -101,7 +102,7 @@ def save_motion(
     gaps: Gaps | None = None,
     rotations: ArrayLike | None = None,
     body: Body | FilePath | None = None,
-    units: str | None = None,
+    units: Units | None = None,
     onto: FilePath | None = None,
     quaternion: str | None = None,
     overwrite: bool = False,

@@ -2,10 +2,10 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, get_args
@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Literal, get_args
 import numpy as np
 
 from posetok.body.body import FPS
-from posetok.body.rig import METRES_PER_UNIT
+from posetok.body.rig import METRES_PER_UNIT, Units
 from posetok.body.rotations import Array
 from posetok.codec.decoder import Decoded
 from posetok.decoding.glb import Character, write_figure
@@ -23,7 +23,6 @@ from posetok.decoding.rigs import write_bvh, write_qpos, write_smpl
 from posetok.decoding.sources import STANDARD_INPUT, token_sources
 from posetok.decoding.timeline import Decoding, motions
 from posetok.errors import DataError, UsageError
-from posetok.pose.geometry import turned
 from posetok.pose.track import Axis
 from posetok.store.blocks import check_file_name, record_stem
 from posetok.store.output import Output
@@ -46,7 +45,7 @@ class Destination:
     suffix: str
     is_folder: bool = False
     gaps: Gaps | None = None
-    units: str | None = None
+    units: Units | None = None
     onto: Path | None = None
     quaternion: str | None = None
 
@@ -85,24 +84,22 @@ class Destination:
         else:
             yield path, replace(motion.whole(), holds=True) if self.gaps else motion
 
-    def write(self, path: Path, motion: Motion) -> Iterator[str]:
-        """Give what the user should know of the file."""
-        if self._character and (unmatched := self._character.write(path, motion)):
-            yield f"{self.onto} has no joint for {', '.join(unmatched)}"
-        elif not self._character:
-            metres = {**METRES_PER_UNIT, None: None}[self.units]  # type: ignore[index]
-            writers: dict[str, tuple[Any, ...]] = {
-                ".npy": (_write_npy,),
-                ".trc": (_write_trc, self.units or "m"),
-                ".bvh": (write_bvh, metres),
-                ".glb": (write_figure,),
-                ".npz": (write_smpl,),
-                ".csv": (write_qpos, self.quaternion),
-                ".mp4": (write_video,),
-                ".gif": (write_gif,),
-            }
-            write, *options = writers[self.suffix]
-            write(path, motion, *options)
+    def write(self, path: Path, motion: Motion) -> tuple[str, ...]:
+        """Give the names of the body's joints that the file cannot show."""
+        if self._character:
+            return self._character.write(path, motion)
+        writers: dict[str, Callable[[Path, Motion], None]] = {
+            ".npy": _write_npy,
+            ".trc": partial(_write_trc, units=self.units or "m"),
+            ".bvh": partial(write_bvh, metres=self.units and METRES_PER_UNIT[self.units]),
+            ".glb": write_figure,
+            ".npz": write_smpl,
+            ".csv": partial(write_qpos, quaternion=self.quaternion),
+            ".mp4": write_video,
+            ".gif": write_gif,
+        }
+        writers[self.suffix](path, motion)
+        return ()
 
 
 def _write_npy_header(file: BinaryIO, rows: int, like: Array) -> None:
@@ -116,7 +113,7 @@ def _write_npy(path: Path, motion: Motion) -> None:
         file.writelines(motion.at(ids).data for ids in motion.blocks())
 
 
-def _write_trc(path: Path, motion: Motion, units: Any) -> None:
+def _write_trc(path: Path, motion: Motion, units: Units) -> None:
     """For OpenSim: a marker for each joint, with +y up. A missing one is NaN."""
     joints, rate = motion.body.joints, f"{motion.fps:.10g}"
     stated = {
@@ -179,8 +176,7 @@ class Summary:
 
     def doubt_up(self, up: Axis) -> None:
         if self.trunks and (likely := self.trunks.most_common(1)[0][0]) != up:
-            is_reversed = turned(np.eye(3), up)[:, 1] @ turned(np.eye(3), likely)[:, 1] < 0
-            posture = "hangs downward" if is_reversed else "lies on its side or back"
+            posture = "hangs downward" if likely[1] == up[1] else "lies on its side or back"
             advice = f"If the person was upright, give --up {likely}"
             self.notes.insert(0, f"with {up} up, the body {posture}. {advice}")
 
@@ -224,7 +220,8 @@ class Files:
                 raise DataError(f"two videos would both be written to {path}. Decode them apart")
             self.paths[path] = None
             with self.output.file(path) as temporary:
-                self._notes += self.to.write(temporary, piece)
+                if unmatched := self.to.write(temporary, piece):
+                    self._notes.append(f"{self.to.onto} has no joint for {', '.join(unmatched)}")
             if piece.first:
                 seconds = piece.first / piece.fps
                 self._notes.append(

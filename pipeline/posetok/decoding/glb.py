@@ -218,12 +218,12 @@ class Character:
     def _curves(self, animation: Animation) -> dict[tuple[int, str], Array]:
         """Each node's transform in its parent's, whose axes and scale are the artist's."""
         gltf, curves = self._gltf, {}
-        worlds: dict[int, Array] = {}
+        worlds = {-1: np.eye(4), **dict(enumerate(gltf.pose({})))}
         for index, node in enumerate(self._nodes):
             worlds[node] = world = np.tile(np.eye(4), (len(animation.places), 1, 1))
             world[:, :3, :3] = to_matrix(animation.rotations[:, index]) @ gltf.rest[node, :3, :3]
             world[:, :3, 3] = animation.places[:, index]
-            local = np.linalg.pinv(self._world(gltf.parents[node], worlds)) @ world
+            local = np.linalg.pinv(worlds[gltf.parents[node]]) @ world
             move, _, scale = gltf.trs(node)
             scales = np.copysign(np.linalg.norm(local[:, :3, :3], axis=1), scale)
             curves[node, "rotation"] = from_matrix(local[:, :3, :3] / scales[:, None])
@@ -232,11 +232,3 @@ class Character:
             if not np.allclose(scales, scale, 1e-3):
                 curves[node, "scale"] = scales
         return curves
-
-    def _world(self, node: int, worlds: dict[int, Array]) -> Array:
-        """Nodes that are no joints stay as the file has them."""
-        if node < 0 or node in worlds:
-            return worlds.get(node, np.eye(4))
-        (move, turn, scale), local = self._gltf.trs(node), np.eye(4)
-        local[:3, :3], local[:3, 3] = to_matrix(turn) * scale, move
-        return np.asarray(self._world(self._gltf.parents[node], worlds) @ local)

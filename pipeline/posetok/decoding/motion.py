@@ -128,16 +128,19 @@ def resampled(motion: Motion, fps: float) -> Motion:
     if fps == motion.fps:
         return motion
     ratio, slack = fps / motion.fps, _SLACK * fps / 2
-    frames = floor((motion.frames - 1) * ratio + slack) + 1
+    # A slower source's last frame may have come just after the last one at 30 fps.
+    late = 1 - 2 * _SLACK * motion.fps if ratio < 1 and fps == motion.facts.get("fps") else 0
+    frames = floor((motion.frames - 1 + late) * ratio + slack) + 1
     if frames > MAX_TRACK_FRAMES:
         raise DataError(
             f"at {fps:g} fps it has {frames:,} frames, over the limit of {MAX_TRACK_FRAMES:,}. "
             "Give a lower --fps"
         )
-    spans = (motion.frame_ids[rows] * ratio for rows in motion.stretches())
+    stored = motion.frame_ids + late * (motion.frame_ids == motion.frames - 1)
+    spans = (stored[rows][[0, -1]] * ratio for rows in motion.stretches())
     inside = [np.arange(ceil(span[0] - slack), floor(span[-1] + slack) + 1) for span in spans]
     ids = np.concatenate([np.empty(0, np.int64), *inside])
-    times = ids / ratio
+    times = np.minimum(ids / ratio, motion.frames - 1)
     times = np.where(np.abs(times - times.round()) < _SLACK * motion.fps, times.round(), times)
     low, high = (motion.rows_at(side(times).astype(np.int64)) for side in (np.floor, np.ceil))
     places = np.empty((len(ids), *motion.places.shape[1:]), motion.places.dtype)
@@ -149,10 +152,8 @@ def resampled(motion: Motion, fps: float) -> Motion:
         if rotations is not None and motion.rotations is not None:
             rotations[rows] = slerp(rotations[rows], motion.rotations[high[rows]], shares)
     seen = motion.seen[low] & motion.seen[high]
-    motion = Motion(
-        motion.body, fps, frames, ids, places, seen, rotations, motion.facts, motion.has_floor
-    )
-    return motion.only(seen.any(axis=1))
+    motion = replace(motion, fps=fps, frames=frames, frame_ids=ids, places=places, seen=seen)
+    return replace(motion, rotations=rotations).only(seen.any(axis=1))
 
 
 def _between(body: Body, low: Array, high: Array, share: Array) -> Array:

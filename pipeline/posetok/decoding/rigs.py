@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posetok.body.body import Body
 from posetok.body.kinematics import (
     joint_places,
     local_offsets,
@@ -130,7 +129,8 @@ def driven(motion: Motion, rig: Rig, fits_steps: bool = True) -> Animation:
     anchors = list(body.heading[0]) if body.is_human else [0]
     anchors = anchors if (carriers[anchors] >= 0).all() else [0]
     shift = places[:, anchors].mean(axis=1) * scale - nodes[:, carriers[anchors]].mean(axis=1)
-    if fits_steps and body.is_human and (feet := [j for j in body.feet if carriers[j] >= 0]):
+    feet = [joint for foot in body.feet for joint in body.below(foot) if carriers[joint] >= 0]
+    if fits_steps and body.is_human and feet:
         sole = 0 if motion.facts else rig.rest[carriers[feet], 1].min() - rig.rest[moving, 1].min()
         lowest = places[:, feet, 1].min(axis=1) * scale + sole
         shift[:, 1] = lowest - nodes[:, carriers[feet], 1].min(axis=1)
@@ -208,14 +208,15 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
     metres = metres or facts.get("metres", 1)
     if body.source:
         metres = body.source.metres if metres == facts.get("metres") else metres
-        rig, places, world = _on_source_rig(body, motion)
+        rig = replace(body.source.rig, rest=body.source.rig.rest * body.source.metres)
+        places, world = on_source_rig(body, *completed(motion)[:2])
     else:
         rig, places, world, _ = on_own_rig(motion, as_source=facts.get("source") == "bvh")
     if facts.get("source") == "bvh":
         places, world = _with_up(facts["up"], places, world)
-    root = rig.line(rig.names.index(body.source_names[0]))[0]
+    root, *above = rig.line(rig.names.index(body.source_names[0]))
     # Many readers take position channels on the root alone or on every joint, but no mixture.
-    has_slides, order = "slide" in body.kinds, list[int]()
+    has_slides, order = "slide" in body.kinds or bool(above), list[int]()
     lines = list(_lines(rig, root, rig.offsets / metres, has_slides, order))
     moves, turns = local_offsets(rig.parents, places / metres, world), to_local(rig.parents, world)
     columns = []
@@ -228,15 +229,6 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
         for rows in map(motion.rows_at, motion.blocks()):
             values = np.hstack([column[rows] for column in columns], dtype=float)
             np.savetxt(file, values.round(5) + 0, "%.5f")  # Adding 0 turns -0.0 into 0.0.
-
-
-def _on_source_rig(body: Body, motion: Motion) -> tuple[Rig, Array, Array]:
-    """In metres. What lies above the body's root goes along with it, since only roots may move."""
-    rig, metres, _, (top, *_), _ = source_of(body)
-    places, world = on_source_rig(body, *completed(motion)[:2])
-    others = sorted({*range(len(rig.names))} - {*rig.below(top)})
-    places[:, others] += (places[:, top] - rig.rest[top] * metres)[:, None]
-    return replace(rig, rest=rig.rest * metres), places, world
 
 
 def _lines(rig: Rig, top: int, offsets: Array, all_move: bool, order: list[int]) -> Iterator[str]:
