@@ -96,6 +96,15 @@ def test_fingers_and_rotations_reach_the_codec_upright_and_in_agreement(unseen):
     assert degrees(found, rotations)[:, is_seen].max() < 0.5
 
 
+@pytest.mark.parametrize("stray", ["fingers", "wrist"])
+def test_stray_fingers_cost_the_fingers_and_a_stray_wrist_the_wrist(stray):
+    positions = danced(SMPLH52, np.arange(40) / 30)[0]
+    is_stray = is_kind(SMPLH52, "finger") if stray == "fingers" else np.arange(52) == 20
+    positions[10:30, is_stray, 1] += 0.6
+    lost = np.isnan(cleaned(positions, {"body": SMPLH52})[0].poses[..., 0])
+    assert_array_equal(lost, np.outer(np.isin(range(40), range(10, 30)), is_stray))
+
+
 def test_fingers_that_a_source_lacks_are_not_unseen():
     positions, lacks = danced(SMPLH52, np.arange(16) / 30)[0], is_kind(SMPLH52, "finger")
     positions[:, lacks] = np.nan

@@ -38,6 +38,7 @@ TIMESTAMP_ROUNDING_SECONDS = 0.00051
 RATE_SLACK = 1.005
 # In body lengths. A shorter bone has no direction but that of rounding noise.
 MIN_BONE = 1e-5
+FINGER_LEEWAY = 0.3  # of the error that other bones may have
 
 # A shorter repeat is more likely a video whose frames were doubled.
 MIN_FROZEN_SECONDS, MIN_FROZEN_FRAMES = 1.0, 4
@@ -171,6 +172,7 @@ def _find_faults(track: Track, settings: CleanSettings, block_frames: int) -> tu
     body, faults = track.body, _no_faults(track)
     least = as_share(settings.min_confidence) * full_score(track.confidence)
     shares = _usual_bone_shares(track, settings, least)
+    leeway = settings.max_bone_error * np.where(is_kind(body, "finger")[1:], FINGER_LEEWAY, 1)
     for start in range(0, len(track), block_frames):
         rows = slice(start, start + block_frames)
         block = faults.rows(rows)
@@ -180,7 +182,7 @@ def _find_faults(track: Track, settings: CleanSettings, block_frames: int) -> tu
         measured = lengths / block.sizes[:, None]
         if settings.max_bone_error and body.is_human:
             is_measured = ~np.isnan(lengths) & is_rigid(body)
-            is_wrong = ~(np.abs(measured - shares) <= settings.max_bone_error) & is_measured
+            is_wrong = ~(np.abs(measured - shares) <= leeway) & is_measured
             if is_wrong.any():
                 block.mark("proportions", _blamed(is_wrong, is_measured, body))
         if settings.canonical_bones:
@@ -236,14 +238,17 @@ def _usual_bone_shares(track: Track, settings: CleanSettings, least_confidence: 
 
 def _blamed(is_wrong: Flags, is_measured: Flags, body: Body) -> Flags:
     """A joint with two wrong bones is out of place. For a lone wrong bone, its outer end is."""
-    inner = np.insert(is_wrong, 0, False, axis=1)
+    inner, is_finger = np.insert(is_wrong, 0, False, axis=1), is_kind(body, "finger")
     counts = inner.astype(np.int16)
-    for bone, parent in enumerate(body.parents[1:]):
-        counts[:, parent] += is_wrong[:, bone]
+    for joint, parent in list(enumerate(body.parents))[1:]:
+        # Another model often finds the fingers, so they alone prove nothing against a wrist.
+        counts[:, parent] += inner[:, joint] & (inner[:, parent] | ~is_finger[joint])
     is_displaced = counts > 1
     blamed = is_displaced | (inner & ~is_displaced[:, body.parents])
-    is_no_body = 3 * is_wrong.sum(axis=1) > np.maximum(is_measured.sum(axis=1), 6)
-    return np.asarray(blamed | is_no_body[:, None])
+    for joint in np.flatnonzero(is_finger & is_finger.take(body.parents)):
+        blamed[:, joint] |= blamed[:, body.parents[joint]]
+    wrong, measured = (each[:, ~is_finger[1:]].sum(axis=1) for each in (is_wrong, is_measured))
+    return np.asarray(blamed | (3 * wrong > np.maximum(measured, 6))[:, None])
 
 
 def _with_sound_spine(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, int]:

@@ -386,7 +386,3 @@ def _wrong_bones(poses: Floats, body: Body) -> Any:
 def require_canonical(poses: Floats, body: Body, method: str) -> None:
     if _wrong_bones(poses, body).any():
         raise DataError("expected canonical bone lengths and the root at 0")
-
-
-def cut_windows(blocks: Any, settings: WindowSettings, tally: Tally) -> Iterator[Windows]:
-    return _only_whole(_video_windows(blocks, settings, tally), tally)
