@@ -196,7 +196,7 @@ def test_a_nod_is_kept_and_a_pelvis_is_between_the_hips():
     rig, world = person(without=("Hips", "Spine", "Spine1"))
     assert rig.parents.count(-1) == 3
     rig = Rig(["Torso", *rig.names[1:]], [-1, *(max(p, 0) for p in rig.parents[1:])], rig.rest)
-    joint_map, poses, rotations = mapped(H36M17, rig, np.tile(UNTURNED, world.shape[:2] + (1,)))
+    joint_map, poses, rotations = mapped(H36M17, rig, np.tile(UNTURNED, (*world.shape[:2], 1)))
     assert_allclose(poses[0, 0], (0, 95, 0))
     assert joint_map.carriers[0] == 0 and np.isfinite(rotations).all()
 
@@ -216,6 +216,13 @@ def test_fingers_are_found_under_other_names_and_behind_bones_of_the_palm():
     names = [*rig.names, "tip"]
     palm = Rig(names, [*rig.parents, first + 2], np.vstack([longer, longer[first + 2] + 1]))
     assert map_joints(names, body=SMPLH52, rig=palm).origins()["l_index1"] == "LeftHandIndex2"
+
+
+def test_a_finger_of_two_joints_is_given_its_third():
+    joint_map, poses, _ = mapped(SMPLH52, *person(without=["HandIndex3"]))
+    assert not joint_map.absent
+    whole = mapped(SMPLH52, *person())[1]
+    assert norm(poses - whole).max() < 1.5  # cm
 
 
 def test_a_rig_without_legs_maps_and_one_with_unknown_legs_is_refused():

@@ -41,6 +41,7 @@ def decode_window(text):
         ]
         curve = PchipInterpolator([*times, frames - 1], knots)(range(frames))
         units = [v / math.hypot(*v) if math.hypot(*v) >= 1 else (0, 0, 1) for v in curve]
-        parent, length, *_ = H36M17.bones[joint]
+        at = H36M17.joints.index(joint)
+        parent, length = H36M17.joints[H36M17.parents[at]], H36M17.lengths[at]
         paths[joint] = paths[parent] + length * np.array(units)
     return np.stack([paths[joint] for joint in H36M17.joints], axis=1)

@@ -113,14 +113,6 @@ class SourceRig(NamedTuple):
     turns: Array  # (J, 4): a body's rotation is the rig's, multiplied by this
 
 
-class Bone(NamedTuple):
-    parent: str
-    length: float
-    rest: Vector
-    usual: Vector
-    spread: tuple[float, float]
-
-
 class Body:
     """Sequences are indexed by joint, parents first. Joint 0, the root, is its own parent."""
 
@@ -162,7 +154,7 @@ class Body:
         # What files call each joint, and a node at its parent that aims its bone alone.
         self.source_names = tuple(row.source or name for name, row in named)
         self.pivot_names = tuple(row.pivot or f"{name}_pivot" for name, row in named)
-        # Whether its parent's rotation alone places it. h36m17 has no collars to move its shoulders.
+        # Whether its parent's rotation alone places it: not so a shoulder without a collar.
         self.rides = tuple(row.rides for row in rows)
         self.lengths = tuple(row.length or _length(row.offset) for row in rows)
         self.rest_directions = _directions([row.offset for row in rows])
@@ -330,19 +322,6 @@ class Body:
             total += self.lengths[joint]
         return total if self.is_human else self.size * ADULT_METRES
 
-    @cached_property
-    def bones(self) -> dict[str, Bone]:
-        return {
-            self.joints[j]: Bone(
-                self.joints[self.parents[j]],
-                self.lengths[j],
-                tuple(self.rest_directions[j]),
-                self.usual[j],
-                self.spread[j],
-            )
-            for j in range(1, len(self.joints))
-        }
-
 
 def _checked(values: object, kind: type[_T], where: str) -> _T:
     try:
@@ -380,15 +359,6 @@ def _length(vector: Vector) -> float:
 
 def _directions(vectors: Sequence[Vector]) -> Array:
     return np.asarray(np.nan_to_num(normalized(np.array(vectors, np.float64))))
-
-
-def unit(vector: Vector) -> Vector:
-    (x, y, z), length = vector, _length(vector)
-    return x / length, y / length, z / length
-
-
-def other_side(joint: str) -> str:
-    return {"l_": "r_", "r_": "l_"}.get(joint[:2], joint[:2]) + joint[2:]
 
 
 def find_body(name: "str | Path | Body") -> Body:

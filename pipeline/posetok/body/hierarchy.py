@@ -132,7 +132,9 @@ def _head(rig: Rig, words: Words, chest: int, tiny: float) -> dict[str, int]:
     if necks := [joint for joint in necks if rig.lengths[joint] > tiny] or necks:
         found["neck"] = necks[0]
     for child in rig.children(ends[0]):
-        if {"top", "end", "nub", "tip"} & set(words[child][1][-2:]) and rig.lengths[child] > tiny:
+        if {"top", "end", "nub", "tip", "leaf"} & set(words[child][1][-2:]) and rig.lengths[
+            child
+        ] > tiny:
             found.setdefault("headtop", child)
     if "head" not in found and "neck" in found and "headtop" in found:  # as in Human3.6M's rig
         found |= {"head": found["neck"], "neck": chest}
@@ -180,7 +182,7 @@ def _spine(rig: Rig, pelvis: Weights, base: int, neck: int, tiny: float) -> Poin
 
 
 def _fingers(rig: Rig, side: str, wrist: int) -> dict[str, int]:
-    """Each finger's three joints from the knuckle on, if it has so many."""
+    """Each finger's two or three joints from the knuckle on."""
     found: dict[str, int] = {}
     hand = rig.below(wrist)[1:]
     for order, (finger, spellings) in enumerate(FINGERS.items()):
@@ -198,6 +200,7 @@ def _fingers(rig: Rig, side: str, wrist: int) -> dict[str, int]:
             and norm(rig.rest[chain[0]] - rig.rest[wrist]) < rig.lengths[chain[1]]
         ):
             del chain[0]
-        if len(chain) >= 3 and min(rig.lengths[joint] for joint in chain[1:3]) > 0:
+        is_long = len(chain) > 2 or (len(chain) == 2 and chain[1] not in rig.ends)
+        if is_long and min(rig.lengths[joint] for joint in chain[1:3]) > 0:
             found |= {f"{side}{finger}{number}": j for number, j in enumerate(chain[:3], 1)}
     return found

@@ -358,7 +358,7 @@ _COMMENTS = {
     "legs": "The bones by whose length its steps are scaled, each named by the joint at its end.",
     "pairs": "Each left joint and its mirror image.",
     "limbs": "Each limb's name, and the joint at which it starts.",
-    "joints": "Parents come first. Offsets are in metres, with +y up, facing +z, and +x to the left.",
+    "joints": "Parents come first. Offsets are in metres; +y is up, +z ahead and +x to the left.",
     "source": "The file's own skeleton, which decoding writes back. It needs no correcting.",
 }
 

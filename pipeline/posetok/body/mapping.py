@@ -92,7 +92,14 @@ class JointMap:
     @property
     def absent(self) -> list[int]:
         """The joints that are NaN in every frame."""
-        return [j for j, weights in enumerate(self.weights) if not weights and j not in self.riders]
+        return [j for j, weights in enumerate(self.weights) if not (weights or self.is_added(j))]
+
+    def is_added(self, joint: int) -> bool:
+        """Whether it is a toe, or the like, that a rig lacks and its parent's rotation places."""
+        parent = self.body.parents[joint]
+        is_end = not (self.body.children[joint] or self.weights[joint])
+        is_limb = self.body.bends[parent].any() and self.body.kinds[joint] != "finger"
+        return bool(self.rig and is_end and self.weights[parent] and not is_limb)
 
     @property
     def lacks(self) -> list[int]:
@@ -144,8 +151,9 @@ class JointMap:
     def origins(self) -> dict[str, str]:
         """For each joint, the source's points that it comes from, in words."""
         origins = {}
-        for joint, weights in zip(self.body.joints, self.weights, strict=True):
-            names = [self.names[index] for index in _sources(weights)] or ["not in the file"]
+        for at, (joint, weights) in enumerate(zip(self.body.joints, self.weights, strict=True)):
+            otherwise = "carried by its parent" if self.is_added(at) else "not in the file"
+            names = [self.names[index] for index in _sources(weights)] or [otherwise]
             how = "the mean of" if len(set(weights.values())) == 1 else "derived from"
             origins[joint] = names[0] if len(names) == 1 else f"{how} {', '.join(names)}"
         return origins
@@ -236,7 +244,7 @@ def _map(
 def _is_misread(found: dict[str, Weights], rig: Rig | None) -> bool:
     """Whether the limbs' joints that were not found must be there, under names that we do not know.
 
-    So it is with a knee that has no hip, or a rig with joints that belong to nothing that was found.
+    So it is with a knee that has no hip, or a rig with joints that belong to nothing found.
     """
     ends = (("hip", "knee"), ("shoulder", "elbow"))
     if any(found[f"{s}_{low}"] and not found[f"{s}_{top}"] for top, low in ends for s in "lr"):

@@ -1,4 +1,4 @@
-"""The many ways in which tools spell the same joint, and the orders of points that have no names."""
+"""The many ways in which tools spell the same joint, and the orders of unnamed points."""
 
 import re
 from collections import defaultdict

@@ -43,7 +43,7 @@ _PIVOT_SHARE = 0.4
 
 
 def calibrated(joint_map: JointMap, points: Array, rotations: Array | None = None) -> JointMap:
-    """With what a sample of the source's (n, points, 3) and (n, points, 4) tells of its rest pose."""
+    """With the rest pose that a sample of the source's points and their rotations shows."""
     body, rig = joint_map.body, joint_map.rig
     points = points.astype(np.float64)
     if not len(points):
@@ -246,12 +246,12 @@ def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Arr
         rest[0] = rest[lowest] - size * body.rest_pose[lowest]
     for joint, parent in list(enumerate(body.parents))[1:]:
         weights, is_carried = joint_map.weights[joint], joint_map.carriers[parent] >= 0
-        is_end = not (body.children[joint] or joint in limbs)
-        is_astray = joint == body.trunk[-1] and not normalized(bones[joint])[1] > 0.5
-        if is_end and is_carried and (is_astray or min(weights.values(), default=-1) < 0):
-            bones[joint] = riders[joint] = (
-                Y * norm(bones[joint]) if weights else size * body.offsets[joint]
-            )
+        # A head's top may be a guess from the neck's line, or an End Site that points anywhere.
+        is_guess = min(weights.values(), default=0) < 0 or not normalized(bones[joint])[1] > 0.5
+        if joint_map.is_added(joint):
+            bones[joint] = riders[joint] = size * body.offsets[joint]
+        elif joint == body.trunk[-1] and is_carried and is_guess:
+            bones[joint] = riders[joint] = Y * norm(bones[joint])
         elif not np.isfinite(bones[joint]).all():
             bones[joint] = size * body.offsets[joint]
         elif (
