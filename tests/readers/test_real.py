@@ -54,7 +54,7 @@ def documented(tracks, row):
     }
 
 
-@pytest.mark.filterwarnings("ignore:.*windows dropped")
+@pytest.mark.filterwarnings("ignore:.*(windows dropped|header states)")
 @pytest.mark.parametrize("files", READ)
 def test_every_file_gives_upright_tokens(tracks, files):
     paths = list(tracks.glob(files))
@@ -84,7 +84,8 @@ def test_the_rest_are_refused_for_their_reason(tracks, row, file, reason):
 
 
 def test_a_file_without_legs_is_read(tracks):
-    (track,) = posetok.read(tracks / "csv/nexus_upper_body.csv", **documented(tracks, "Vicon"))
+    with pytest.warns(UserWarning, match="never has r_knee"):
+        (track,) = posetok.read(tracks / "csv/nexus_upper_body.csv", **documented(tracks, "Vicon"))
     is_seen = dict(zip(H36M17.joints, np.isfinite(track.positions).any(axis=(0, 2)), strict=True))
     assert is_seen["thorax"]
     assert not is_seen["l_ankle"]

@@ -87,7 +87,7 @@ def flexion(local: Array) -> float:
 
 
 def stands_on_floor(poses: Array, axis: int) -> bool:
-    """Whether most of these (n, joints, 3) have a foot near 0 on this axis, and the trunk along it."""
+    """Whether most (n, joints, 3) poses have a foot near 0 on this axis, and the trunk along it."""
     heights = poses[..., axis]
     foot = np.minimum(heights[:, _INDEX["l_foot"]], heights[:, _INDEX["r_foot"]])
     trunk = heights[:, _INDEX["neck"]] - heights[:, 0]

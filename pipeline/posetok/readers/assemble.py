@@ -195,9 +195,7 @@ def _joints(
         joint_map = replace(joint_map, rig=rig, pelvis=pelvis)
     if is_calibrated := bool(pelvis and pelvis.has_one_arm):  # its blocks can be read twice
         joint_map = calibrated(joint_map, clip_sample(clip, joint_map) * signs)
-    is_turned = width == WITH_ROTATION and (
-        rotations or getattr(joint_map, "wants_rotations", True)
-    )
+    is_turned = width == WITH_ROTATION  # rotations also place some joints, so they are always read
     positions = np.empty((frames, len(joint_map.body.joints), 3), np.float32)
     channels = {}
     if is_turned and rotations:
@@ -241,7 +239,7 @@ def _joints(
         "origin": origin.tolist() if origin is not None and origin.any() else None,
         "rest": None if joint_map.rest is None else joint_map.rest.tolist(),
         "lacks": joint_map.lacks or None,
-        "rigged": width == WITH_ROTATION or None,
+        "rigged": is_turned or None,
     }
     return positions, channels, facts, sample * signs
 

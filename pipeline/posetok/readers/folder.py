@@ -37,8 +37,6 @@ def choose_tracks(
 
     A file that may hold motion is always read, if only to fail.
     """
-    if isinstance(settings := settings_of, SourceSettings):
-        settings_of = lambda _: settings  # noqa: E731
     taken, notes = list(paths), []
     for find, what in (
         (_by_products, "what a tool saves beside its tracks"),
