@@ -33,6 +33,10 @@ _FILE_SUFFIX = re.compile(
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
+class SharedEntryError(UsageError, DataError):
+    """It stops a run that is starting, and fails an input whose ids show only as it is read."""
+
+
 class FileNames:
     """Names, to be found again under another suffix, or with more or fewer leading folders."""
 
@@ -87,7 +91,7 @@ def check_side_names(video_ids: Iterable[str], settings: SourceSettings) -> None
             entries += filter(None, (each.file(TrackId(video)) for each in side_folders(settings)))
         for each in entries:
             if (first := served.setdefault(each, video)) != video:
-                raise UsageError(
+                raise SharedEntryError(
                     f"{each} could be meant for {first!r} or for {video!r}. Give each of them "
                     "its own, named after its whole id"
                 )

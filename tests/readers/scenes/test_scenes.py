@@ -200,6 +200,14 @@ def test_fbx_with_a_pre_rotation_in_inches_and_z_up(tmp_path):
     turns = BENT * Rotation.from_euler("x", 3 * np.arange(31)[:, None], degrees=True)
     assert (motion.units, motion.up, motion.fps) == ("m", "+z", 30)
     assert_allclose(motion.positions[:, 1], turns.apply([0, 2.54, 0]), atol=1e-6)
+    path.write_text(TEXT_FBX.replace('"", -1', '"", 1'))  # left-handed
+    assert_allclose(read(path)[0].positions, motion.positions * [-1, 1, 1], atol=1e-6)
+    # Maya's joints do not take on their parent's scale, though it moves them.
+    scaled = '  P: "Lcl Scaling", "Lcl Scaling", "", "A", 2, 2, 2\n    P: "PreRotation"'
+    apart = '  P: "InheritType", "enum", "", "", 2\n    P: "Lcl Translation"'
+    text = TEXT_FBX.replace('P: "PreRotation"', scaled).replace('P: "Lcl Translation"', apart)
+    path.write_text(text)
+    assert_allclose(read(path)[0].positions, 2 * motion.positions, atol=1e-6)
     path.write_text(TEXT_FBX[:900])
     with pytest.raises(DataError, match="not readable as FBX"):
         read(path)

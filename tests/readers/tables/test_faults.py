@@ -207,6 +207,7 @@ def test_videos_are_picked_from_their_ids_alone(tmp_path):
     rows = frame_rows(video_id="a") + frame_rows(OTHER, video_id="b") + frame_rows(video_id="c")
     path = many(tmp_path, rows)
     assert video_rows(path, SETTINGS, ["c", "b"]) == [range(40, 80), range(80, 120)]
+    assert video_rows(path, SETTINGS) == [range(40), range(40, 80), range(80, 120)]
     (track,) = read_tracks(path, "all", SETTINGS, Tally(), videos=["b"])
     assert_array_equal(track.positions, OTHER)
     assert video_rows(many(tmp_path, rows[1:] + rows[:1]), SETTINGS, ["a"]) is None

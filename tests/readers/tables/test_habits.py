@@ -8,8 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.body.body import H36M17
 from posetok.errors import DataError
-from posetok.pose.cleaning import clean_track
-from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Tally
 from posetok.readers import limits
 from track_files import MOTION, frame_rows, jsonl, npy, read_all, read_one, text
@@ -176,5 +174,3 @@ def test_a_presence_column_stands_in_for_a_file(tmp_path):
     track = read_one(npz(tmp_path, joints=MOTION, presence=SCORES), tally, presence_dir=tmp_path)
     assert_array_equal(track.presence, SCORES)
     assert not tally.warnings
-
-

@@ -11,7 +11,6 @@ from posetok.body.body import H36M17
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers import limits
-from posetok.readers.settings import SourceSettings
 from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, text
 
 pd = pytest.importorskip("pandas")

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 
 from posetok.errors import DataError
 from posetok.pose.track import Tally
-from posetok.readers.settings import SourceSettings
 from track_files import MOTION, jsonl, read_one
 
 KEPT = np.r_[:10, 25:40]

@@ -12,7 +12,7 @@ from posetok.pose.track import Tally, TrackId
 from posetok.readers.read import require_declarations
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import check_side_names, side_sources
-from track_files import MOTION, OTHER, npy, read_all, read_one, text, trc_text
+from track_files import MOTION, OTHER, frame_rows, jsonl, npy, read_all, read_one, text, trc_text
 
 
 def with_rates(tmp_path, table):
@@ -53,8 +53,11 @@ def test_a_name_that_fits_two_is_refused(tmp_path):
         side_sources(TrackId("walk"), settings)
     text(tmp_path / "walk.txt", "1")
     for shared in (with_rates(tmp_path, {"walk.mp4": 25}), SourceSettings(presence_dir=tmp_path)):
-        with pytest.raises(UsageError, match="meant for 'a/walk' or for 'b/walk'"):
+        with pytest.raises(DataError, match="meant for 'a/walk' or for 'b/walk'"):
             check_side_names(["a/walk", "b/walk", "run"], shared)
+    rows = frame_rows(video_id="a/walk") + frame_rows(video_id="b/walk")
+    with pytest.raises(DataError, match="meant for 'a/walk'"):
+        read_all(jsonl(tmp_path / "all.jsonl", rows), presence_dir=tmp_path)
 
 
 def test_a_listed_rate_corrects_the_files_own(tmp_path):

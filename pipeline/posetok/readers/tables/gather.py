@@ -16,6 +16,7 @@ from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.keys import flat_width
 from posetok.readers.settings import SourceSettings, stated_rate
+from posetok.readers.side_files import check_side_names
 from posetok.readers.tables.columns import heed_hints, settle_marks
 from posetok.readers.tables.points import HANDS, long_places
 from posetok.readers.tables.table import Names, Stated
@@ -78,6 +79,7 @@ def gather(batches: Iterable[Rows], settings: SourceSettings) -> Iterator[Clip]:
             limits.check_limit(len(videos), limits.MAX_VIDEOS, "videos")
         if len({video_id is None for video_id, _ in videos}) > 1:
             raise DataError("some rows have a video id and others none. Give each row its id")
+        check_side_names((video_id for video_id, _ in videos if video_id), settings)
         people = Counter(video_id for video_id, person in videos if person is not None)
         for (video_id, person), video in (videos or {(None, None): _Video()}).items():
             suffix = f"_{person}" if person is not None and people[video_id] > 1 else ""

@@ -1,16 +1,17 @@
 """Parquet, with a row for each frame or each video."""
 
 from collections.abc import Callable, Collection, Iterator
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings
+from posetok.readers.side_files import check_side_names
 from posetok.readers.tables.columns import column_choices
 from posetok.readers.tables.rows import describe_table, table_clips
 from posetok.readers.tables.table import Table
@@ -39,24 +40,29 @@ def video_column(path: Path, settings: SourceSettings) -> str | None:
     return None
 
 
-def video_rows(path: Path, settings: SourceSettings, videos: Collection[str]) -> list[range] | None:
-    """The rows that hold these videos, found from the ids alone.
+def video_rows(
+    path: Path, settings: SourceSettings, videos: Collection[str] | None = None
+) -> list[range] | None:
+    """The rows of each of these videos, or of all, in the file's order. Only the ids are read.
 
-    None if the file must be read whole, as it has no ids or one of these videos' rows lie apart.
+    None if the file must be read whole: rows lack an id, or a wanted video's lie apart.
     """
     if (column := video_column(path, settings)) is None:
         return None
     spans: dict[str, range] = {}
-    first, wanted = 0, set(videos)
+    first, wanted = 0, set(videos or ())
     with open_parquet(path) as file:
         for batch in row_batches(file, 1 << 16, columns=[column]):
-            for video, run in groupby(Table({column: batch[column]}, ()).labels(column)):
-                start, first = first, first + len(list(run))
-                if video in wanted:
-                    before = spans.get(video, range(start, start))
-                    if before.stop != start:
-                        return None
-                    spans[video] = range(before.start, first)
+            ids = batch[column]
+            runs = pc.run_end_encode(ids.cast(getattr(ids.type, "value_type", ids.type)))
+            stops = [first + end for end in runs.run_ends.to_pylist()]
+            for video, stop in zip(Table({"id": runs.values}, ()).labels("id"), stops, strict=True):
+                if video is None or spans.get(video, range(first)).stop != first:
+                    return None
+                if videos is None or video in wanted:
+                    spans[video] = range(spans[video].start if video in spans else first, stop)
+                first = stop
+    check_side_names(spans, settings)
     return list(spans.values())
 
 
