@@ -12,7 +12,7 @@ from posetok import decode, encode, timeline, tokenize
 from posetok.cli.main import cli
 from posetok.codec import decoder
 from posetok.store.read import read_tokens
-from support import motion, outputs
+from support import DECLARED, motion, outputs
 
 TEXTS = [" ".join(tokens) for tokens in sample_tokens()]
 
@@ -122,6 +122,18 @@ def test_lenient_keeps_the_good_records_of_a_file_that_is_cut_short(posetok, run
     (path := tmp_path / "v_tokens.jsonl").write_bytes(data[:-500])
     assert "--lenient" in posetok("decode", path, code=1)
     assert "3 windows" in posetok("decode", path, "--lenient")
+
+
+def test_tokens_whose_upstream_input_changed_are_refused(posetok, tmp_path):
+    (tmp_path / "0").mkdir()
+    np.save(tmp_path / "0/v.npy", motion(16, 0))
+    for step, stage in enumerate((["clean", *DECLARED], ["window"], ["tokenize"])):
+        folders = ("--input-dir", tmp_path / str(step), "--output-dir", tmp_path / str(step + 1))
+        posetok(*stage, *folders, "--workers", 1)
+    np.save(tmp_path / "0/v.npy", motion(24, 1))
+    for path in (tmp_path / "3", tmp_path / "3/v_tokens.jsonl"):
+        assert "--lenient" in posetok("decode", path, code=1)
+        assert "2 windows" in posetok("decode", path, "--lenient")
 
 
 def test_a_late_start_is_left_out_of_what_is_watched(posetok, run_of, tmp_path):

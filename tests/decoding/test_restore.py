@@ -38,6 +38,14 @@ def test_restored_motion_is_where_the_source_was(posetok, journey, tmp_path):
     assert_allclose(Bvh(tmp_path / "v.bvh").places["RightHand"][464:], poses[464:, 16], atol=0.002)
 
 
+def test_map_coordinates_keep_their_millimetres(posetok, run_of, tmp_path):
+    source = motion(40, 1) + np.array([5e6, 0, 4e5])
+    out = run_of({"v": source}, "--method", "motion")
+    posetok("decode", out, "--restore", "--output", tmp_path / "v.bvh")
+    assert_restored(poses := timeline(out, restore=True), source)
+    assert_allclose(Bvh(tmp_path / "v.bvh").places["RightHand"], poses[:, 16], 0, 0.002)
+
+
 def test_text_has_no_side_columns_but_can_borrow_them(posetok, journey, tmp_path):
     source, out = journey
     lines = (out / "v_tokens.jsonl").read_text().splitlines()[:12]

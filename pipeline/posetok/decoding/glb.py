@@ -218,12 +218,15 @@ class Character:
     def _curves(self, animation: Animation) -> dict[tuple[int, str], Array]:
         """Each node's transform in its parent's, whose axes and scale are the artist's."""
         gltf, curves = self._gltf, {}
-        worlds = {-1: np.eye(4), **dict(enumerate(gltf.pose({})))}
+        still, worlds = np.vstack([gltf.pose({}), [np.eye(4)]]), dict[int, Array]()
         for index, node in enumerate(self._nodes):
-            worlds[node] = world = np.tile(np.eye(4), (len(animation.places), 1, 1))
+            worlds[index] = world = np.tile(np.eye(4), (len(animation.places), 1, 1))
             world[:, :3, :3] = to_matrix(animation.rotations[:, index]) @ gltf.rest[node, :3, :3]
             world[:, :3, 3] = animation.places[:, index]
-            local = np.linalg.pinv(worlds[gltf.parents[node]]) @ world
+            above, parent = still[gltf.parents[node]], self._rig.parents[index]
+            if parent >= 0:  # Plain nodes may lie between two joints.
+                above = worlds[parent] @ np.linalg.pinv(still[self._nodes[parent]]) @ above
+            local = np.linalg.pinv(above) @ world
             move, _, scale = gltf.trs(node)
             scales = np.copysign(np.linalg.norm(local[:, :3, :3], axis=1), scale)
             curves[node, "rotation"] = from_matrix(local[:, :3, :3] / scales[:, None])

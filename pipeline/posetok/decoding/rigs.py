@@ -11,7 +11,6 @@ import numpy as np
 
 from posetok.body.kinematics import (
     joint_places,
-    local_offsets,
     on_source_rig,
     source_of,
     to_local,
@@ -59,33 +58,34 @@ def on_own_rig(motion: Motion, as_source: bool = False) -> Animation:
     the pelvis hangs from a node of its own at the same place, as in the CMU library's files.
     """
     body, (places, world, offsets) = motion.body, completed(motion)
-    bones = local_offsets(body.parents, places, world)
-    nodes: list[tuple[str, int, Array, int, Array]] = []
-    node_of = {-1: -1}
+    nodes: list[tuple[str, int, Array, int]] = []  # name, parent, offset, and the joint it lies at
+    rotations, node_of = list[Array](), {-1: -1}
     for joint, parent in enumerate((-1, *body.parents[1:])):
         above, siblings = node_of[parent], body.children[parent] if joint else ()
+        bone, turn = places[:, joint] - places[:, parent], world[:, parent]
         if body.kinds[joint] == "finger" and len(siblings) > 1:
-            offsets[joint] = np.median(bones[:, joint], axis=0)
+            offsets[joint] = np.median(rotate(inverse(turn), bone), axis=0)
         elif siblings and body.kinds[joint] != "slide":
             # Aiming from where the parent has come to lie keeps wrong lengths from adding up.
-            bone = rotate(world[:, parent], offsets[joint])
-            aim = swing_between(bone, places[:, joint] - places[:, parent])
-            aim = multiply(np.where(np.isnan(aim), UNTURNED, aim), world[:, parent])
+            aim = swing_between(rotate(turn, offsets[joint]), bone)
+            aim = multiply(np.where(np.isnan(aim), UNTURNED, aim), turn)
             places[:, joint] = places[:, parent] + rotate(aim, offsets[joint])
             if len(siblings) > 1:
-                nodes.append((body.pivot_names[joint], above, np.zeros(3), parent, aim))
+                nodes.append((body.pivot_names[joint], above, np.zeros(3), parent))
+                rotations.append(aim)
                 above = len(nodes) - 1
-            else:
-                nodes[above] = (*nodes[above][:4], aim)
+            rotations[above][:] = aim
         node_of[joint] = len(nodes)
-        nodes.append((body.source_names[joint], above, offsets[joint], joint, world[:, joint]))
-    names, parents, node_offsets, joints, rotations = zip(*nodes, strict=True)
-    # These take the T-pose back to the rest pose that the source's own file has.
-    turns = np.tile(UNTURNED, (len(nodes), 1))
+        nodes.append((body.source_names[joint], above, offsets[joint], joint))
+        rotations.append(world[:, joint])
+    names, parents, node_offsets, joints = zip(*nodes, strict=True)
     if as_source and motion.rotations is not None and "turns" in motion.facts:
+        # These take the T-pose back to the rest pose that the source's own file has.
         turns = normalized(motion.facts["turns"])[list(joints)]
-    rig = Rig.from_offsets(names, parents, rotate(turns[list(parents)], np.array(node_offsets)))
-    return Animation(rig, places[:, joints], multiply(np.stack(rotations, axis=1), inverse(turns)))
+        rotations = list(map(multiply, rotations, inverse(turns)))
+        node_offsets = tuple(rotate(turns[list(parents)], np.array(node_offsets)))
+    rig, places = Rig.from_offsets(names, parents, node_offsets), places.astype(motion.places.dtype)
+    return Animation(rig, places[:, joints], np.stack(rotations, axis=1, dtype=np.float32))
 
 
 def driven(motion: Motion, rig: Rig, fits_steps: bool = True) -> Animation:
@@ -212,17 +212,18 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
         places, world = on_source_rig(body, *completed(motion)[:2])
     else:
         rig, places, world, _ = on_own_rig(motion, as_source=facts.get("source") == "bvh")
-    if facts.get("source") == "bvh":
-        places, world = _with_up(facts["up"], places, world)
+    up = facts["up"] if facts.get("source") == "bvh" else "+y"
     root, *above = rig.line(rig.names.index(body.source_names[0]))
     # Many readers take position channels on the root alone or on every joint, but no mixture.
-    has_slides, order = "slide" in body.kinds or bool(above), list[int]()
-    lines = list(_lines(rig, root, rig.offsets / metres, has_slides, order))
-    moves, turns = local_offsets(rig.parents, places / metres, world), to_local(rig.parents, world)
+    all_move, order = "slide" in body.kinds or bool(above), list[int]()
+    lines = list(_lines(rig, root, rig.offsets / metres, all_move, order))
     columns = []
     for node in order:
-        columns += [moves[:, node]] if has_slides or node == root else []
-        columns.append(euler_degrees(turns[:, node]).astype(np.float32))
+        parent, move = rig.parents[node], places[:, node]
+        back = inverse(world[:, parent]) if node != root else inverse(UP_TO_Y[up])
+        if all_move or node == root:
+            columns.append(rotate(back, move - places[:, parent] * (node != root)) / metres)
+        columns.append(euler_degrees(multiply(back, world[:, node])).astype(np.float32))
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(f"{line}\n" for line in ("HIERARCHY", *lines, "MOTION"))
         file.write(f"Frames: {motion.frames - motion.first}\nFrame Time: {1 / motion.fps:.10f}\n")
