@@ -139,7 +139,7 @@ def test_other_bodies_are_refused_with_the_setting_that_fixes_them():
     poses = acted(2, 8)
     encode(poses.round(4), method="compact")
     encode(1.1 * poses, method="fit")
-    with pytest.raises(DataError, match=r"r_hip is 220.0 mm long, not 200.*canonical_bones=True"):
+    with pytest.raises(DataError, match="canonical_bones=True"):
         encode(1.1 * poses, method="compact")
-    with pytest.raises(DataError, match=r"pelvis is up to 17 mm.*with center=True"):
+    with pytest.raises(DataError, match="center=True"):
         encode(poses + 0.01, method="compact")

@@ -1,5 +1,6 @@
 """Half-seen people, rotations, fingers and bodies of one's own, from a run to a model and back."""
 
+from scipy.spatial.transform import Rotation
 import json
 
 import numpy as np
@@ -15,12 +16,13 @@ from walking import track_of, walk
 
 WORM = {
     "name": "worm",
-    "joints": [
-        {"name": "tail"},
-        {"name": "belly", "parent": "tail", "offset": [0, 0.1, 0.3]},
-        {"name": "chest", "parent": "belly", "offset": [0, 0.1, 0.3]},
-        {"name": "head", "parent": "chest", "offset": [0, 0.2, 0.1]},
-    ],
+    "ahead": ["tail", "chest"],
+    "joints": {
+        "tail": {},
+        "belly": {"parent": "tail", "offset": [0, 0.1, 0.3]},
+        "chest": {"parent": "belly", "offset": [0, 0.1, 0.3]},
+        "head": {"parent": "chest", "offset": [0, 0.2, 0.1]},
+    },
 }
 
 
@@ -128,8 +130,6 @@ def test_an_earlier_releases_tokenizer_samples_but_takes_no_new_run(
 def test_rotations_and_fingers_are_cropped_mirrored_and_decoded_live():
     ours, turns = api.Tokenizer("motion", "smplh52", rotations=True), np.linspace(0, 0.5, 32)
     quaternions = np.stack([0 * turns, np.sin(turns), 0 * turns, np.cos(turns)], axis=1)
-    from scipy.spatial.transform import Rotation
-
     positions = SMPLH52.rest_pose @ Rotation.from_quat(quaternions).as_matrix().swapaxes(1, 2)
     channels = {"rotations": np.repeat(quaternions[:, None], 52, axis=1).astype("f4")}
     records = ours.encode(track_of(positions.astype("f4"), body=SMPLH52, channels=channels))
