@@ -9,9 +9,9 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from posetok.body.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
+from posetok.body.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body, find_body
 from posetok.codec.decoder import FRAMES_PER_BATCH, Decoded, decode_text
-from posetok.codec.registry import TokenSettings, find_body
+from posetok.codec.registry import TokenSettings
 from posetok.codec.text import Source
 from posetok.decoding.sources import token_sources
 from posetok.errors import DataError, UsageError
@@ -129,15 +129,12 @@ def encode(
         tokenizer = Tokenizer.of(chosen, WindowSettings(frames=frames), clean, body)
         if tokenizer.grammar.continues:
             _require_end_to_end(windows)
-        whole, step = (
-            Windows("", np.arange(len(windows)) * frames, windows),
-            FRAMES_PER_BATCH // frames,
-        )
+        whole = Windows("", np.arange(len(windows)) * frames, windows)
+        step = FRAMES_PER_BATCH // frames
         batches = (whole.rows(slice(start, start + step)) for start in range(0, len(windows), step))
         encoder = tokenizer.encoder()
-        results = [
-            encoder.encode([b]) for b in encoder.prepared(tokenizer.windows(batches, tally, up))
-        ]
+        prepared = encoder.prepared(tokenizer.windows(batches, tally, up))
+        results = [encoder.encode([batch]) for batch in prepared]
     texts = [text.decode() for encoded in results for text in encoded.texts]
     if len(texts) < len(windows):
         raise DataError(

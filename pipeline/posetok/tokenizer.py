@@ -57,10 +57,7 @@ class Tokenizer:
     """
 
     def __init__(
-        self,
-        method: str = "curvature",
-        body: str | Path | Body = "h36m17",
-        **settings: Any,
+        self, method: str = "curvature", body: str | Path | Body = "h36m17", **settings: Any
     ) -> None:
         tables: dict[str, dict[str, Any]] = {name: {} for name in _TABLES}
         for name, value in {"method": method, **settings}.items():
@@ -216,11 +213,11 @@ class Tokenizer:
 
     def table(self) -> dict[str, Any]:
         """All that it holds, as JSON's values."""
+        stride = self.window.stride or self.window.frames
         return {
             "posetok_tokenizer": FORMAT_VERSION,
             "tokens": self.tokens.in_effect(),
-            "window": self.window.model_dump()
-            | {"stride": self.window.stride or self.window.frames},
+            "window": self.window.model_dump() | {"stride": stride},
             "clean": self.clean.model_dump(mode="json"),
             "body": self.body.name if self.body.is_built_in else self.body.table(),
         }
@@ -234,10 +231,8 @@ class Tokenizer:
                 return cls.from_table(inner)
             case {"posetok_tokenizer": _, "body": str() | dict() as body}:
                 tokens, window, clean = (validated(_TABLES[n], table.get(n)) for n in _TABLES)
-                tokenizer = cls.__new__(cls)
-                body = body if isinstance(body, str) else Body.from_table(body)
-                tokenizer._set(tokens, window, clean, body)
-                return tokenizer
+                own = find_body(body) if isinstance(body, str) else Body.from_table(body)
+                return cls.of(tokens, window, clean, own)
         raise DataError("it is no posetok tokenizer. Give a run's folder, or what `save` wrote")
 
     def to_json(self) -> str:
@@ -276,13 +271,11 @@ class Tokenizer:
         """What keeps the two's tokens from making one corpus. Cleaning may suit each source."""
         ours, theirs = self._meaning(), other._meaning()
         pairs = {key: (ours[key], theirs[key]) for key in ours if key in theirs}
-        found = [f"{key}: {one} and {two}" for key, (one, two) in pairs.items() if one != two]
-        if self.body != other.body and self.body.name == other.body.name:
-            found.append(f"body: two different tables called {self.body.name}")
-        return found
+        return [f"{key}: {one} and {two}" for key, (one, two) in pairs.items() if one != two]
 
     def _meaning(self) -> dict[str, object]:
-        meaning = self.tokens.in_effect() | {"body": self.body.name, "window": self.window.frames}
+        meaning = self.tokens.in_effect() | {"window": self.window.frames}
+        meaning["body"] = f"{self.body.name} ({self.body.digest})"
         meaning.pop("grammar_version", None)  # a later version holds the earlier ones
         if not self.grammar.continues:
             meaning |= self.clean.model_dump(include={"up", "center", "canonical_bones"})

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import posetok
+from damage import sample_tokens
 from motion import acted, shaken
 from posetok.codec.registry import METHODS, grammars
 
@@ -58,9 +59,11 @@ def test_whatever_is_allowed_decodes_to_finite_poses(grammar, seed):
     assert np.isfinite(poses).all()
 
 
-@pytest.mark.parametrize("grammar", EVERY_GRAMMAR, ids=name)
-def test_every_count_of_knots_is_allowed(grammar):
-    assert_allowed(grammar, grammar.sample_windows(8))
+@pytest.mark.parametrize("frames", [2, 3, 8, 24])
+@pytest.mark.parametrize("method", ["fit", "compact"])
+def test_every_count_of_knots_is_allowed(method, frames):
+    grammar = posetok.grammar(method, frames)
+    assert_allowed(grammar, ids_of(grammar, map(" ".join, sample_tokens(method, frames, 8))))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -11,7 +11,7 @@ from megatron_files import read_documents
 from posetok.body.body import H36M17
 from posetok.body.synthetic import synthetic_motion
 from posetok.codec.registry import METHODS
-from posetok.export.corpus import CorpusOptions
+from posetok.export.documents import CorpusOptions
 from posetok.export.megatron import export_megatron
 from posetok.export.runs import open_runs
 from posetok.export.splits import is_held_out

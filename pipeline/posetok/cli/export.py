@@ -10,7 +10,7 @@ import click
 from posetok.cli.options import debug_option, executor_options, mapper_for
 
 if TYPE_CHECKING:
-    from posetok.export.corpus import CorpusOptions
+    from posetok.export.documents import CorpusOptions
     from posetok.export.runs import Runs
     from posetok.run.plan import Mapper
     from posetok.store.output import Figures, Published
@@ -76,12 +76,12 @@ corpus_options = _together(
 
 
 def _corpus(options: dict[str, Any]) -> tuple["Runs", "CorpusOptions", "Mapper"]:
-    from posetok.export.corpus import CorpusOptions
+    from posetok.export.documents import CorpusOptions
     from posetok.export.runs import open_runs
 
     outs, skip_failed = options.pop("outs"), options.pop("skip_failed")
     mapper = mapper_for(outs[0], *map(options.pop, ("workers", "executor", "assignments")))
-    corpus = CorpusOptions(**options)
+    corpus = CorpusOptions(**{name: value for name, value in options.items() if value is not None})
     return open_runs(outs, skip_failed), corpus, mapper
 
 
@@ -214,6 +214,8 @@ def megatron(
 
     if output_prefix.rpartition("/")[2] in ("", ".", ".."):  # Path would drop a final slash
         raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")
+    if options["template"] is None and not options["captions"]:
+        options["template"] = "{motion}"
     (runs, corpus, mapper), prefix = _corpus(options), Path(output_prefix)
     _print(export_megatron(runs, tokenizer, prefix, corpus, eod_token, mapper, overwrite))
 
@@ -232,11 +234,8 @@ def text(output_dir: Path, tokenizer: Path | None, overwrite: bool, **options: A
 
     Without --captions, they are taken from the text column of the runs' inputs.
     """
-    from posetok.export.corpus import CAPTION_THEN_MOTION
     from posetok.export.text import export_text
 
-    if options["template"] is None:
-        options["template"] = CAPTION_THEN_MOTION
     runs, corpus, mapper = _corpus(options)
     _print(export_text(runs, output_dir, corpus, tokenizer, mapper, overwrite))
 

@@ -24,7 +24,6 @@ from posetok.codec.grammar import (
     Parsed,
     State,
     TextReader,
-    random_knots,
 )
 from posetok.codec.pchip import interpolate
 from posetok.codec.text import (
@@ -132,12 +131,13 @@ def header_id(window_frames: int) -> int:
     return FIRST_HEADER_ID + JOINT_COUNT * (window_frames - MIN_WINDOW_FRAMES)
 
 
-def time_id(joint: int, time: int) -> int:
+def time_id(joint: Any, time: Any) -> Any:
     """The id of an inner time, from 1. Arrays work too."""
     return FIRST_HEADER_ID + JOINT_COUNT * (time - 1) + joint
 
 
 NO_KNOT = -1
+KNOT, END, AT = 1, 2, 3  # the kinds of token
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,7 @@ def _unit(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
 
 class _Meaning(NamedTuple):
     place: int  # of the bone in JOINT_ORDER
-    kind: str  # "knot", "end" or "time"
+    kind: int
     value: int
 
 
@@ -219,7 +219,7 @@ def parse_window(tokens: Sequence[str], frames: int) -> tuple[NDArray[np.int16],
     faults, spoiled = _strays(tokens, known, kept)
 
     points = np.full((JOINT_COUNT, frames), NO_KNOT, np.int16)
-    if not kept or known[kept[-1]].kind != "end":
+    if not kept or known[kept[-1]].kind != END:
         faults.append(
             Fault(len(tokens), None, "the window is cut short: it has no <head_top_end_N>")
         )
@@ -245,11 +245,11 @@ def _knots(run: list[_Meaning], frames: int) -> list[tuple[int, int]]:
     points: list[int] = []
     anchors = [(0, 0)]  # (knot, time)
     for _, kind, value in run:
-        if kind == "time":
+        if kind == AT:
             anchors.append((len(points), value))
         else:
             points.append(value)
-    if any(meaning.kind == "end" for meaning in run[:-1]):
+    if any(meaning.kind == END for meaning in run[:-1]):
         raise DataError("goes on after the window's end")
     if len(run) == len(points) == 1:
         return [(0, points[0])]
@@ -280,7 +280,7 @@ def _strays(
         for index in range(before + 1, after):
             why = "is out of place" if index in known else "is not a token of this grammar"
             faults.append(Fault(index, None, f"{tokens[index][:60]} {why}"))
-        if before in known and known[before].kind == "end":
+        if before in known and known[before].kind == END:
             continue
         low = known[before].place if before in known else -1
         high = known[after].place if after in known else len(JOINT_ORDER)
@@ -294,18 +294,23 @@ def _strays(
 
 
 @cache
+def described_ids() -> NDArray[np.int64]:
+    """Rows of kind, joint, and point or time, by id. Only knots and times have a joint."""
+    kind, joint, number = table = np.zeros((3, len(compact_vocabulary())), np.int64)
+    joint[:] = -1
+    for each in JOINT_ORDER:
+        points, times = np.arange(GRID_SIZES[each]), np.arange(1, MAX_WINDOW_FRAMES - 1)
+        groups = [(KNOT, FIRST_KNOT_ID + GRID_STARTS[each] + points, points)]
+        groups += [(END, FIRST_END_ID + points, points)] * (each == LAST_JOINT)
+        for own, ids, numbers in (*groups, (AT, time_id(each, times), times)):
+            kind[ids], joint[ids], number[ids] = own, each, numbers
+    return table
+
+
+@cache
 def _meanings() -> dict[str, _Meaning]:
-    tokens = compact_vocabulary()
-    meanings = {}
-    for place, joint in enumerate(JOINT_ORDER):
-        for point in range(GRID_SIZES[joint]):
-            token = tokens[FIRST_KNOT_ID + GRID_STARTS[joint] + point]
-            meanings[token] = _Meaning(place, "knot", point)
-        for time in range(1, MAX_WINDOW_FRAMES - 1):
-            meanings[tokens[time_id(joint, time)]] = _Meaning(place, "time", time)
-    for point in range(GRID_SIZES[LAST_JOINT]):
-        meanings[tokens[FIRST_END_ID + point]] = _Meaning(len(JOINT_ORDER) - 1, "end", point)
-    return meanings
+    rows = zip(compact_vocabulary(), *described_ids().tolist(), strict=True)
+    return {tag: _Meaning(JOINT_ORDER.index(j), kind, n) for tag, kind, j, n in rows if kind}
 
 
 HEADER_START, END_START = "<compact", f"<{JOINTS[LAST_JOINT]}_end_"
@@ -452,36 +457,16 @@ class CompactGrammar(Grammar):
             "bone_lengths_m": self.body.lengths,
         }
 
-    def sample_windows(self, count: int) -> list[list[int]]:
-        random = np.random.default_rng(0)
-        shape = (count, len(self.body.joints), self.window_frames)
-        is_knot = random_knots(random, shape, 1)
-        is_knot[:, 0] = False
-        points = random.random(shape) * np.array(GRID_SIZES)[:, None]
-        # Leaving out time tokens moves the knots, but keeps the window well formed.
-        is_timed = random.random(shape) < random.random((*shape[:2], 1))
-        is_timed[..., [0, -1]] = False
-        directions = Directions(np.where(is_knot, points, NO_KNOT).astype(np.int16))
-        ids, offsets = directions.token_ids(is_timed)
-        return [window.tolist() for window in np.split(ids, offsets[1:-1])]
-
     def start(self, unseen: bool = False) -> CompactState:
         return CompactState(self)
 
     def meanings(self) -> Meanings:
-        size, last = len(self.vocabulary), LAST_JOINT
-        joints, roles, places = np.full(size, -1), np.zeros(size, np.int64), np.zeros((size, 3))
-        owners = np.repeat(np.arange(len(GRID_SIZES)), GRID_SIZES)
-        bones = all_points() / GRID_RADIUS * np.take(self.body.lengths, owners)[:, None]
-        knots = slice(FIRST_KNOT_ID, FIRST_END_ID)
-        joints[knots], roles[knots], places[knots] = owners, 1, bones
-        ends = slice(FIRST_END_ID, FIRST_HEADER_ID)
-        joints[ends], roles[ends], places[ends] = last, 2, bones[owners == last]
-        for time in range(1, self.window_frames - 1):
-            for joint in JOINT_ORDER:
-                row = time_id(joint, time)
-                joints[row], roles[row], places[row, 0] = joint, 3, time / self.window_frames
-        return Meanings(joints, roles, places)
+        kinds, joints, numbers = described_ids()[:, : len(self.vocabulary)]
+        points = all_points().take(np.take(GRID_STARTS, joints) + numbers, axis=0)
+        places = points / GRID_RADIUS * np.take(BONE_LENGTHS, joints)[:, None]
+        places[(kinds != KNOT) & (kinds != END)] = 0
+        places[kinds == AT, 0] = numbers[kinds == AT] / self.window_frames
+        return Meanings(joints, kinds, places)
 
 
 COMPACT = Method(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.body import BODIES, H36M17, Body
+from posetok.body.body import H36M17, Body
 from posetok.codec.grammar import (
     AGENT_CLOSE,
     AGENT_OPEN,
@@ -146,11 +146,10 @@ class WindowFinder:
     """Texts that are given one after the other may continue each other."""
 
     def __init__(self, restore: bool, bodies: Iterable[Body]) -> None:
-        known = tuple(dict.fromkeys([*BODIES.values(), *bodies]))
-        self._token, self._opening, self._boundary = _patterns(grammars(), known)
+        self._token, self._opening, self._boundary = _patterns(grammars())
         self._readers = {k.name: k.reader(k, self._token, restore) for k in grammars()}
         for reader in self._readers.values():
-            reader.bodies = known
+            reader.bodies = tuple(bodies)
         self._numbers = count()
 
     def find(self, sources: Source | Iterable[Source]) -> Iterator[list[Window]]:
@@ -212,11 +211,9 @@ def _read(sections: list[tuple[TextReader | Parsed, Section]]) -> list[Window]:
 
 
 @cache
-def _patterns(
-    kinds: tuple[type[Grammar], ...], bodies: tuple[Body, ...]
-) -> tuple[re.Pattern[str], ...]:
+def _patterns(kinds: tuple[type[Grammar], ...]) -> tuple[re.Pattern[str], ...]:
     """Any grammar's token and opening, in groups named after the grammar; and any boundary."""
-    tokens = "|".join(f"(?P<{kind.name}>{kind.reader.token_pattern(bodies)})" for kind in kinds)
+    tokens = "|".join(f"(?P<{kind.name}>{kind.reader.token})" for kind in kinds)
     openings = "|".join(f"(?P<{kind.name}>{kind.reader.opening})" for kind in kinds)
     boundaries = "|".join([AGENT_CLOSE, *(kind.reader.boundary for kind in kinds)])
     return re.compile(f"(?=<)(?:{tokens})"), re.compile(openings), re.compile(boundaries)

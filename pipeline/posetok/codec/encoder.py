@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.grammar import Errors, Floats, Grammar, Search
+from posetok.codec.grammar import Errors, Floats, Grammar, Limits, Search
 from posetok.codec.jit import entry, share_between_hosts
 from posetok.codec.registry import TokenSettings
 from posetok.pose.track import Windows
@@ -34,11 +34,11 @@ class Encoded:
 class Encoder:
     """Takes videos one after the other, each in order, since a window may continue the last."""
 
-    def __init__(self, settings: TokenSettings, grammar: Grammar | int) -> None:
-        self.settings = settings
-        self.grammar = grammar if isinstance(grammar, Grammar) else settings.grammar(grammar)
+    def __init__(self, settings: TokenSettings, grammar: Grammar) -> None:
+        self.settings, self.grammar = settings, grammar
         search = pkgutil.resolve_name(settings.chosen.search)
-        self._search: Search = search(self.grammar, settings.limits)
+        limits = Limits(*(getattr(settings, name) for name in Limits._fields))
+        self._search: Search = search(grammar, limits)
 
     def prepared(self, batches: Iterable[Windows]) -> Iterator[Windows]:
         """One input's windows, in the batches that `encode` takes."""

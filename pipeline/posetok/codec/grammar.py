@@ -114,9 +114,14 @@ class Grammar(ABC):
     def quantisation(self) -> dict[str, Any]:
         """The constants that a reader of the tokens needs, for an export's sidecar."""
 
-    @abstractmethod
     def sample_windows(self, count: int) -> list[list[int]]:
         """Seeded random windows, as ids, that decode when they follow each other."""
+        random, state = np.random.default_rng(0), self.start()
+        windows: list[list[int]] = [[] for _ in range(count)]
+        while (row := state.windows) < count:
+            windows[row].append(int(random.choice(np.flatnonzero(state.allowed()))))
+            state.push(windows[row][-1])
+        return windows
 
     def start(self, unseen: bool = False) -> State:
         """The state before the first token. It offers tokens that hide a joint only if `unseen`."""
@@ -136,7 +141,9 @@ class Grammar(ABC):
         """Some of the windows of an unbroken run, as a document that decodes alone."""
         return list(texts[start:stop])
 
-    def cropped(self, records: Sequence[Mapping[str, Any]], start: int, stop: int) -> list[dict[str, Any]]:
+    def cropped(
+        self, records: Sequence[Mapping[str, Any]], start: int, stop: int
+    ) -> list[dict[str, Any]]:
         """The same for one track's records."""
         return list(map(dict, records[start:stop]))
 
@@ -188,17 +195,6 @@ def check_window_frames(frames: int) -> None:
         )
 
 
-def random_knots(
-    random: np.random.Generator, shape: tuple[int, int, int], fewest: int
-) -> NDArray[np.bool_]:
-    """An (N, J, W) mask with knots at the ends first, and every count if N is W or more."""
-    count, joints, frames = shape
-    knot_counts = fewest + (np.arange(count)[:, None] + np.arange(joints)) % (frames + 1 - fewest)
-    order = random.random(shape)
-    order[..., 0], order[..., -1] = -2, -1
-    return order.argsort().argsort() < knot_counts[..., None]
-
-
 class Evaluated(NamedTuple):
     poses: Floats  # (N, W, J, 3)
     is_knot: NDArray[np.bool_]  # (N, J, W)
@@ -237,10 +233,6 @@ class TextReader(ABC):
         self.of = cache(kind)  # the grammar for a window length and a body
         self.any_token, self.restore = any_token, restore
 
-    @classmethod
-    def token_pattern(cls, bodies: tuple[Body, ...]) -> str:
-        return cls.token
-
     @abstractmethod
     def read(self, sections: list[Section]) -> list[list[Parsed]]:
         """Each section's windows."""
@@ -259,8 +251,7 @@ class Fitted:
     misses: int | None = None  # windows beyond a tolerance, if the errors alone do not tell
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     """The settings that steer a search, with the method's defaults filled in."""
 
     bound_mm: float | None
@@ -291,7 +282,6 @@ class Method:
     grammar: type[Grammar]
     search: str  # as "module:class", so that a compiled search is loaded only when it is used
     settings: tuple[str, ...]  # the keys of [tokens] that it reads
-    version: int = 1  # part of the recipe: raise it whenever the output changes
     max_cps: int = 8
     tolerance_mm: float | None = None  # the default; None if the error has no bound
     floor: tuple[float, str] = (0, "")  # a tolerance must be above this, for the reason given

@@ -9,14 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.codec import compact, xyz
-from posetok.codec.compact import (
-    BONE_LENGTHS,
-    GRID_SIZES,
-    GRID_STARTS,
-    JOINT_COUNT,
-    PARENTS,
-    all_points,
-)
+from posetok.codec.compact import BONE_LENGTHS, GRID_STARTS, JOINT_COUNT, PARENTS, all_points
 from posetok.codec.grammar import Grammar
 from posetok.errors import UsageError, import_extra
 
@@ -255,34 +248,26 @@ def decode_xyz(ids: Tensor, grammar: Grammar) -> tuple[Tensor, Tensor]:
     return poses, is_one_window(ids, states, follows) & timely.all(1)
 
 
-_KNOT, _TIME, _END, _HEADER, _BLANK, _WRONG = range(6)
+_WRONG, _KNOT, _END, _TIME, _HEADER, _BLANK = range(6)  # the first four as in `compact`
 # The place of each joint in a compact window. The pelvis, which has no tokens, is first.
 _PLACES = np.argsort((0, *compact.JOINT_ORDER))
 
 
 def _tables(grammar: Grammar) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Each id's kind, place and number (a grid row or a time), and which may follow which."""
-    kind, place, number = table = np.zeros((3, len(grammar.vocabulary)), np.int64)
-    kind[:] = _WRONG
+    kind, place, number = table = compact.described_ids()[:, : len(grammar.vocabulary)].copy()
+    number += np.take(GRID_STARTS, place) * np.isin(kind, (_KNOT, _END))
+    place[:] = _PLACES[place.clip(0)]
     kind[PADDING], kind[compact.header_id(grammar.window_frames)] = _BLANK, _HEADER
-    times = np.arange(1, grammar.window_frames - 1)
-    for joint in range(1, JOINT_COUNT):
-        rows = GRID_STARTS[joint] + np.arange(GRID_SIZES[joint])
-        groups = [(_KNOT, compact.FIRST_KNOT_ID + rows, rows)]
-        groups.append((_TIME, compact.time_id(joint, 0) + JOINT_COUNT * times, times))
-        if joint == compact.LAST_JOINT:
-            groups.append((_END, compact.FIRST_END_ID + rows - rows[0], rows))
-        for each, ids, numbers in groups:
-            kind[ids], place[ids], number[ids] = each, _PLACES[joint], numbers
 
-    follows = np.zeros((_WRONG + 1, JOINT_COUNT) * 2, np.bool_)
+    follows = np.zeros((_BLANK + 1, JOINT_COUNT) * 2, np.bool_)
     places = np.arange(1, JOINT_COUNT)
     for before, after in (_KNOT, _KNOT), (_KNOT, _TIME), (_TIME, _KNOT):
         follows[before, places, after, places] = True
     follows[_KNOT, places[:-1], _KNOT, places[1:]] = follows[_KNOT, -2:, _END, -1] = True
     follows[_BLANK, 0, [_BLANK, _HEADER], 0] = True
     follows[_HEADER, 0, _KNOT, 1] = follows[_END, -1, _BLANK, 0] = True
-    return table, follows.reshape((_WRONG + 1) * JOINT_COUNT, -1)
+    return table, follows.reshape((_BLANK + 1) * JOINT_COUNT, -1)
 
 
 def decode_compact(ids: Tensor, grammar: Grammar) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES, Body, find_body
 from posetok.codec.compact import COMPACT
-from posetok.codec.grammar import Grammar, Limits, Method
+from posetok.codec.grammar import Grammar, Method
 from posetok.codec.motion.grammar import MOTION
 from posetok.codec.xyz import CURVATURE, FIT
 from posetok.errors import UsageError
@@ -98,18 +98,6 @@ class TokenSettings(Section):
     def most_knots(self) -> int:
         """`max_cps` in effect."""
         return self.max_cps or self.chosen.max_cps
-
-    @property
-    def limits(self) -> Limits:
-        return Limits(
-            self.bound_mm,
-            self.tolerance_deg,
-            self.most_knots,
-            self.keyframe_every,
-            self.grammar_version,
-            self.tau_low,
-            self.tau_high,
-        )
 
     def grammar(self, window_frames: int) -> Grammar:
         return grammar(self.method, window_frames, self.body, self.rotations)

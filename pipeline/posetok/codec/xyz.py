@@ -25,7 +25,6 @@ from posetok.codec.grammar import (
     Parsed,
     State,
     TextReader,
-    random_knots,
 )
 from posetok.codec.jit import entry
 from posetok.codec.pchip import interpolate
@@ -426,40 +425,32 @@ class XyzReader(TextReader):
 class XyzState(State):
     def __init__(self, grammar: Grammar) -> None:
         self._vocabulary, self._last_frame = grammar.vocabulary, grammar.window_frames - 1
-        self._due, self._joint = RATE, 0  # the next token's kind and joint
-        self._time = -1  # of the joint's latest knot
+        self._last, self._time = RATE_ID, -1  # the latest token, and the joint's latest time
 
     def allowed(self) -> NDArray[np.bool_]:
-        mask, joint = np.zeros(len(self._vocabulary), np.bool_), self._joint
-        if self._due == RATE:
+        kind, joint, _ = _DESCRIBED[self._last]
+        mask = np.zeros(len(self._vocabulary), np.bool_)
+        if self.between_windows:
             mask[RATE_ID] = True
-        elif self._due == TIME:
-            latest = 0 if self._time < 0 else self._last_frame
-            mask[TIME_IDS[joint, self._time + 1 : latest + 1]] = True
-        elif self._due in (OPEN, CLOSE):
-            mask[(OPEN_IDS if self._due == OPEN else CLOSE_IDS)[joint]] = True
+        elif kind in (RATE, CLOSE):
+            mask[OPEN_IDS[joint + 1]] = True
+        elif kind < Z:
+            mask[LEVEL_ZERO_IDS[joint, kind] :][:LEVELS] = True
+        elif self._time == self._last_frame:
+            mask[CLOSE_IDS[joint]] = True
         else:
-            mask[LEVEL_ZERO_IDS[joint, self._due - X] :][:LEVELS] = True
+            mask[TIME_IDS[joint, self._time + 1 : 1 if kind == OPEN else self._last_frame + 1]] = (
+                True
+            )
         return mask
 
     def push(self, token_id: int) -> None:
         if not (0 <= token_id < len(self._vocabulary) and self.allowed()[token_id]):
             raise self.refusal(self._vocabulary, token_id)
-        if self._due == RATE:
-            self._due, self._joint = OPEN, 0
-        elif self._due == OPEN:
-            self._due, self._time = TIME, -1
-        elif self._due == TIME:
-            self._due, self._time = X, int(NUMBER[token_id])
-        elif self._due == Z:
-            self._due = CLOSE if self._time == self._last_frame else TIME
-        elif self._due != CLOSE:
-            self._due += 1  # the next axis
-        elif self._joint < LAST_JOINT:
-            self._due, self._joint = OPEN, self._joint + 1
-        else:
-            self._due, self.windows = RATE, self.windows + 1
-        self.between_windows = self._due == RATE
+        kind, joint, number = _DESCRIBED[token_id]
+        self._last, self._time = token_id, {TIME: number, OPEN: -1}.get(kind, self._time)
+        self.between_windows = (kind, joint) == (CLOSE, LAST_JOINT)
+        self.windows += self.between_windows
 
 
 class XyzGrammar(Grammar):
@@ -474,14 +465,6 @@ class XyzGrammar(Grammar):
 
     def quantisation(self) -> dict[str, Any]:
         return {"levels": LEVELS, "min_m": -RANGE_M, "max_m": RANGE_M}
-
-    def sample_windows(self, count: int) -> list[list[int]]:
-        random = np.random.default_rng(0)
-        is_knot = random_knots(random, (count, len(self.body.joints), self.window_frames), 2)
-        levels = random.integers(LEVELS, size=(is_knot.sum(), 3), dtype=np.uint8)
-        levels[:, 2] = levels[:, 2] % 3 * 100  # flat stretches have slope rules of their own
-        ids, offsets = Knots(is_knot, levels).token_ids()
-        return [window.tolist() for window in np.split(ids, offsets[1:-1])]
 
     def start(self, unseen: bool = False) -> XyzState:
         return XyzState(self)

@@ -1,106 +1,48 @@
 """Runs as documents to train on, planned as parts that can be written in any order."""
 
 import logging
+import math
 import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from posetok.body.body import FPS
 from posetok.errors import DataError, UsageError
-from posetok.export.documents import Cutter, Document, Span, Template
+from posetok.export.documents import CorpusOptions, Cuts, Cutter, Document, Template
 from posetok.export.huggingface import TokenizerIds
-from posetok.export.runs import Runs, Shard, TrackTokens, read_tracks_tokens
+from posetok.export.runs import Runs, Shard, read_tracks_tokens
 from posetok.export.splits import TrackNames, hashed_split, listed_splits, original_of, split_lists
 from posetok.readers.captions import Caption, naming, own_captions, read_captions
 from posetok.run.plan import Mapper
 from posetok.store.atomic import refresh, replacing
-from posetok.store.output import Figures, ValidationFailed
-from posetok.wording import counted
+from posetok.store.output import Figures, Published, ValidationFailed, publish_export
 
 log = logging.getLogger(__name__)
-
-CAPTION_THEN_MOTION = "{caption} {motion}"
-
-
-@dataclass(frozen=True)
-class CorpusOptions:
-    """What the user asks of the documents."""
-
-    captions: Path | None = None
-    template: str | None = None  # None means the caption, if there are any, and then the motion
-    agent_tags: bool = True
-    mirror: bool = False
-    max_tokens: int | None = None
-    splits: tuple[str, ...] = ()
-    val_fraction: float = 0.0
-    test_fraction: float = 0.0
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.splits and (self.val_fraction or self.test_fraction):
-            raise UsageError("give --splits or fractions, not both")
-        if not self.val_fraction + self.test_fraction < 1:
-            raise UsageError("--val-fraction and --test-fraction must add up to less than 1")
-
-    @property
-    def template_in_effect(self) -> str:
-        if self.template is not None:
-            return self.template
-        return CAPTION_THEN_MOTION if self.captions else "{motion}"
-
-    def description(self) -> dict[str, Any]:
-        """For a sidecar."""
-        captions = self.captions and str(self.captions)
-        return asdict(self) | {"captions": captions, "template": self.template_in_effect}
 
 
 # From documents to the bytes of each. It is pickled for the workers.
 Form = Callable[[list[Document]], Iterable[bytes]]
+Pieces = list[tuple[Path, list[int]]]
+# Puts a split's pieces into the staging folder, and gives its figures from its counts.
+Place = Callable[[Path, str, Pieces, Figures], Figures]
 _BATCH_CHARS = 1 << 23  # Arrow hashes the vocabulary anew for each batch
 
 
-@dataclass
-class Written:
+class Written(NamedTuple):
     """What one part did, or several together."""
 
-    # A split's file is its pieces in a row. Each comes with the sizes of its documents, in bytes.
-    pieces: dict[str, list[tuple[Path, list[int]]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
-    counts: Counter[str] = field(default_factory=Counter)
-    captions_used: set[Caption] = field(default_factory=set)
-    captions_overlong: set[Caption] = field(default_factory=set)
-    # Tracks that have tokens but gave no document, by the reason.
-    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def join(self, split: str, target: Path) -> list[int]:
-        """Move a split's pieces into one file, and give the sizes of its documents."""
-        (first, _), *rest = self.pieces[split]
-        with first.rename(target).open("ab") as whole:
-            for path, _ in rest:
-                with path.open("rb") as piece:
-                    shutil.copyfileobj(piece, whole, 1 << 22)
-                path.unlink()
-        sizes = [size for _, own in self.pieces[split] for size in own]
-        if target.stat().st_size != sum(sizes):
-            raise ValidationFailed(f"{target.name} is not as long as what was written to it")
-        return sizes
-
-    def add(self, other: "Written") -> None:
-        for split, pieces in other.pieces.items():
-            self.pieces[split] += pieces
-        for reason, names in other.left_out.items():
-            self.left_out[reason] += names
-        self.counts.update(other.counts)
-        self.captions_used |= other.captions_used
-        self.captions_overlong |= other.captions_overlong
+    counts: Counter[str]
+    # Under a split's name, its pieces with their documents' sizes in bytes. Under a phrase, the
+    # captions or tracks of which it holds.
+    lists: defaultdict[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -115,15 +57,15 @@ class Part:
     prefix: Path  # of its pieces
 
     def write(self) -> Written:
-        written, files = Written(), {}
+        written, files = Written(Counter(), defaultdict(list)), {}
         with ExitStack() as stack:
             for split, documents in self._batches(written):
                 if split not in files:
-                    written.pieces[split] = [(path := Path(f"{self.prefix}.{split}"), [])]
+                    written.lists[split] = [(path := Path(f"{self.prefix}.{split}"), [])]
                     # A requeued part may run twice at once.
                     temporary = stack.enter_context(replacing(path))
                     files[split] = stack.enter_context(temporary.open("wb", buffering=1 << 20))
-                written.pieces[split][0][1].extend(map(files[split].write, self.form(documents)))
+                written.lists[split][0][1].extend(map(files[split].write, self.form(documents)))
                 written.counts[f"{split}_documents"] += len(documents)
                 written.counts[f"{split}_windows"] += sum(each.windows for each in documents)
         return written
@@ -142,30 +84,22 @@ class Part:
         for track in read_tracks_tokens(self.shard.paths):
             if not (listed := self.shard.tracks.get(track.name)):
                 continue  # kept from before its input failed
-            written.counts["windows_read"] += len(track.texts)
-            runs = self.cutter.runs(track, self.shard.unbroken_steps)
             if (split := self.splits.get(listed.name)) is None:
-                written.left_out["in_no_split"].append(listed.name)
-            for caption, covered in self._captioned(track, listed.name, runs, written):
+                written.lists["in no split"].append(listed.name)
+            cuts = Cuts(self.cutter, track, listed, self.shard.unbroken_steps)
+            is_bare = np.ones(len(track.texts), np.bool_)
+            for caption in self.captions.get(listed.name, ()):
+                if not len(rows := cuts.covered(caption)):
+                    continue
+                is_bare[rows] = False
+                written.lists["with tokens"].append(caption)
+                # A range may outlast the tokens by a little. One in frames does so by far.
+                if 2 * cuts.ends[-1] / FPS + 2 < caption.end < math.inf:
+                    written.lists["beyond tokens"].append(caption)
                 if split is not None:
-                    for document in self.cutter.documents(track, listed, runs, caption, covered):
-                        yield split, document
-
-    def _captioned(
-        self, track: TrackTokens, name: str, runs: list[Span], written: Written
-    ) -> Iterator[tuple[str, NDArray[np.bool_]]]:
-        """Each caption that covers any of the track's windows, with those. The rest is counted."""
-        captioned = np.zeros(len(track.texts), np.bool_)
-        for caption in self.captions.get(name, ()):
-            if (covered := self.cutter.covered(track, runs, caption)).any():
-                captioned |= covered
-                written.captions_used.add(caption)
-                if self.cutter.ends_far_beyond(track, caption):
-                    written.captions_overlong.add(caption)
-                yield caption.text, covered
-        written.counts["windows_without_captions"] += int(np.count_nonzero(~captioned))
-        if not captioned.any():
-            written.left_out["without_captions"].append(name)
+                    yield from zip(repeat(split), cuts.documents(caption.text, rows))
+            written.counts.update(windows=len(is_bare), windows_without_captions=int(is_bare.sum()))
+            written.lists["without captions"] += [listed.name] if is_bare.all() else []
 
 
 class Corpus:
@@ -173,11 +107,13 @@ class Corpus:
 
     def __init__(self, runs: Runs, options: CorpusOptions, ids: TokenizerIds | None) -> None:
         self._runs, self._options, self._ids = runs, options, ids
-        self._tracks, self._grammar = runs.tracks, runs.tokenizer.grammar
+        self._tracks = [track for shard in runs.shards for track in shard.tracks.values()]
         self._names = TrackNames(self._tracks)
-        self._template = Template.parse(options.template_in_effect, self._grammar.vocabulary[2:])
+        self._template = Template.parse(options.template, runs.tokenizer.vocabulary[2:])
         if options.mirror:
-            self._check_mirror()
+            runs.tokenizer.require_mirror()
+            if images := [t.video for t in self._tracks if original_of(t.video) != t.video]:
+                log.warning("warning: --mirror repeats the run's own images: %s", _some(images))
         self._has_captions = bool(options.captions) or self._template.has_caption
         self._captions = self._read_captions() if self._has_captions else []
         self._unknown_ids: list[str] = []
@@ -190,81 +126,87 @@ class Corpus:
             how = options.val_fraction, options.test_fraction, options.seed
             self._splits = {t.name: hashed_split(original_of(t.take), *how) for t in self._tracks}
 
-    def origin(self, folder: Path, *choices: object) -> str:
-        """Stands for this export into `folder`, from wherever the command is given."""
-        options = self._options
-        files = [
-            options.captions,
-            *split_lists(options.splits).values(),
-            self._ids and self._ids.folder,
-        ]
-        places = [file and os.path.relpath(file.resolve(), folder.resolve()) for file in files]
-        described = options.description() | {"captions": None, "splits": self.split_names}
-        return self._runs.origin(folder, described, places, *choices)
+    def publish(
+        self,
+        sidecar: Path,
+        about: dict[str, Any],
+        form: Form,
+        place: Place,
+        mapper: Mapper,
+        overwrite: bool,
+    ) -> Published:
+        """Write the documents in this form. `about` is what the sidecar says of that form."""
+        figures = skipped(self._runs)
 
-    def write(self, form: Form, staged: Path, mapper: Mapper) -> Written:
-        """Write the pieces beside an export's staging folder, where they will not be published."""
-        options, scratch = self._options, staged.absolute().with_name("pieces")
-        how = options.agent_tags, options.mirror, options.max_tokens
-        cutter = Cutter(
-            self._grammar,
-            self._runs.tokenizer.tokens.keyframe_every,
-            self._template,
-            *how,
-            self._ids,
-        )
-        captions = self._captions_by_track()
-        parts = []
+        def write(staged: Path) -> None:
+            # Pieces beside the staging folder are not published.
+            written = self._write(form, staged.absolute().with_name("pieces"), mapper)
+            for split in self.split_names:
+                counts = {
+                    name: written.counts[f"{split}_{name}"] for name in ("documents", "windows")
+                }
+                figures.update(place(staged, split, written.lists[split], counts))
+            figures.update(self._leftovers(written))
+
+        options, lists = asdict(self._options), split_lists(self._options.splits)
+        # The origin is the same from whichever folder the command is given.
+        files = [options["captions"], self._ids and self._ids.folder, *lists.values()]
+        paths = [
+            file and os.path.relpath(file.resolve(), sidecar.parent.resolve()) for file in files
+        ]
+        choices = options | {"captions": paths, "splits": list(lists), "end": about.get("eod_id")}
+        options["captions"] = options["captions"] and str(options["captions"])
+        description = self._runs.description(about["export"]) | about | options
+        origin = self._runs.origin(sidecar.parent, choices)
+        return publish_export(sidecar, description, write, lambda _: figures, origin, overwrite)
+
+    def _write(self, form: Form, scratch: Path, mapper: Mapper) -> Written:
+        cutter = Cutter(self._runs.tokenizer, self._options, self._template, self._ids)
+        captions, parts = self._captions_by_track(), []
         for index, shard in enumerate(self._runs.shards):
             names = [track.name for track in shard.tracks.values()]
             splits = {name: self._splits[name] for name in names if name in self._splits}
             own = {name: captions[name] for name in names if name in captions}
             parts.append(Part(shard, splits, own, cutter, form, scratch / str(index)))
-        written = Written()
-        for each in mapper(Part.write, [part for part in parts if part.shard.paths]):
-            written.add(each)
+        written = Written(Counter(), defaultdict(list))
+        for counts, lists in mapper(Part.write, [part for part in parts if part.shard.paths]):
+            written.counts.update(counts)
+            for name, items in lists.items():
+                written.lists[name] += items
         refresh(scratch)
-        if (windows := written.counts["windows_read"]) != self._runs.windows:
-            raise ValidationFailed(f"{windows} windows were read; the run has {self._runs.windows}")
-        if not written.pieces:
-            self.leftovers(written)
+        self._runs.require_all(written.counts["windows"])
+        if not any(written.lists[split] for split in self.split_names):
+            self._leftovers(written)
             raise DataError(
                 "there is no document to write: no track has tokens, a caption and a split. "
                 f"The run's ids are {_some(track.name for track in self._tracks)}"
             )
         return written
 
-    def leftovers(self, written: Written) -> Figures:
+    def _leftovers(self, written: Written) -> Figures:
         """Count what gave no document, and name some of it in warnings."""
-        figures = skipped(self._runs)
+        figures, lists = Figures(), written.lists
 
-        def count(name: str, noun: str, fault: str, examples: Sequence[str]) -> None:
-            figures[name] = len(examples)
+        def count(name: str, examples: Sequence[str], hint: str = "") -> None:
+            figures[name.replace(" ", "_")] = len(examples)
             if examples:
-                log.warning(
-                    "warning: %s %s: %s", counted(len(examples), noun), fault, _some(examples)
-                )
+                log.warning("warning: %s%s: %s (%s)", name, hint, len(examples), _some(examples))
 
         if self._has_captions:
-            empty = [each.video_id for each in self._captions if not each.text.strip()]
-            unused = [
-                each.video_id
-                for each in self._captions
-                if each.text.strip() and each not in written.captions_used
-            ]
+            used, beyond = set(lists["with tokens"]), dict.fromkeys(lists["beyond tokens"])
+            unused = [each for each in self._captions if each not in used]
             figures["captions"] = len(self._captions)
-            count("empty_captions", "caption", "without text", empty)
-            count("captions_without_tokens", "caption", "without tokens", unused)
-            overlong = [c.video_id for c in self._captions if c in written.captions_overlong]
-            fault = "ending far beyond the video's tokens (start and end must be in seconds)"
-            count("captions_beyond_tokens", "caption", fault, overlong)
-            bare = written.left_out["without_captions"]
-            count("videos_without_captions", "video", "with tokens but no caption", bare)
             figures["windows_without_captions"] = written.counts["windows_without_captions"]
+            count("empty captions", [each.video_id for each in unused if not each.text.strip()])
+            count(
+                "captions without tokens", [each.video_id for each in unused if each.text.strip()]
+            )
+            hint = ", whose start and end may not be in seconds"
+            count("captions beyond tokens", [each.video_id for each in beyond], hint)
+            count("videos without captions", lists["without captions"])
         if self._options.splits:
-            unlisted = written.left_out["in_no_split"]
-            count("videos_in_no_split", "video", "in none of the lists", unlisted)
-            count("listed_ids_not_in_the_run", "listed id", "not in the run", self._unknown_ids)
+            count("videos in no split", lists["in no split"])
+            count("listed ids not in the run", self._unknown_ids)
         return figures
 
     def _read_captions(self) -> list[Caption]:
@@ -298,22 +240,26 @@ class Corpus:
                 is_alone = track.name == track.video
                 if caption.person is None or is_alone or track.name.endswith(f"_{caption.person}"):
                     by_track[track.name].append(caption)
-        if not by_track and (
-            ids := [each.video_id for each in self._captions if each.text.strip()]
-        ):
+        ids = [each.video_id for each in self._captions if each.text.strip()]
+        if ids and not by_track:
             raise DataError(
                 f"no caption names a video of the run. The captions' ids are {_some(ids)}; "
                 f"the run's are {_some(track.name for track in self._tracks)}"
             )
         return by_track
 
-    def _check_mirror(self) -> None:
-        self._runs.tokenizer.require_mirror()
-        if mirrored := [t.video for t in self._tracks if original_of(t.video) != t.video]:
-            log.warning(
-                "warning: the run holds mirror images already (%s), so --mirror repeats them",
-                _some(mirrored),
-            )
+
+def join_pieces(pieces: Pieces, target: Path) -> list[int]:
+    """Move the pieces into one file, and give the sizes of its documents."""
+    with pieces[0][0].rename(target).open("ab") as whole:
+        for path, _ in pieces[1:]:
+            with path.open("rb") as piece:
+                shutil.copyfileobj(piece, whole, 1 << 22)
+            path.unlink()
+    sizes = [size for _, own in pieces for size in own]
+    if target.stat().st_size != sum(sizes):
+        raise ValidationFailed(f"{target.name} is not as long as what was written to it")
+    return sizes
 
 
 def skipped(runs: Runs) -> Figures:

@@ -1,10 +1,10 @@
 """From one track's windows and captions to documents that each stand alone."""
 
-import math
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from itertools import compress, pairwise
+from itertools import pairwise
+from pathlib import Path
 from string import Formatter
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS
-from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Grammar
+from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
 from posetok.errors import UsageError
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Listed, TrackTokens
 from posetok.readers.captions import Caption
+from posetok.tokenizer import Tokenizer
 
 _ANGLES = str.maketrans("<>", "\u2039\u203a")
 # The special tokens of BERT, Mistral and GLM, such as [SEP] and [/INST].
@@ -27,9 +28,27 @@ _SIDE = re.compile(
     r"(?:(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 )
 _OTHER_SIDE = {"left": "right", "right": "left", "clockwise": "counterclockwise"}
-_FAR_TIMES, _FAR_SECONDS = 2, 2  # a range may well outlast the tokens by a little
 
-Span = tuple[int, int]  # of windows: the first, and the one after the last
+
+@dataclass(frozen=True)
+class CorpusOptions:
+    """What the user asks of the documents."""
+
+    captions: Path | None = None
+    template: str = "{caption} {motion}"
+    agent_tags: bool = True
+    mirror: bool = False
+    max_tokens: int | None = None
+    splits: tuple[str, ...] = ()
+    val_fraction: float = 0.0
+    test_fraction: float = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.splits and (self.val_fraction or self.test_fraction):
+            raise UsageError("give --splits or fractions, not both")
+        if not self.val_fraction + self.test_fraction < 1:
+            raise UsageError("--val-fraction and --test-fraction must add up to less than 1")
 
 
 @dataclass(frozen=True)
@@ -110,108 +129,84 @@ class Document(NamedTuple):
         return self.before + self.motion + self.after
 
 
-@dataclass(frozen=True)
-class Cutter:
-    grammar: Grammar
-    keyframe_every: int
+class Cutter(NamedTuple):
+    """All that decides how tracks are cut."""
+
+    tokenizer: Tokenizer
+    options: CorpusOptions
     template: Template
-    agent_tags: bool
-    mirror: bool
-    max_tokens: int | None
     ids: TokenizerIds | None  # without it, a word counts as a token
 
-    def runs(self, track: TrackTokens, unbroken_steps: frozenset[int]) -> list[Span]:
-        """The track's stretches without a gap."""
-        steps = np.diff(track.window_ids)
-        breaks = np.logical_and.reduce([steps != step for step in unbroken_steps])
-        return list(pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(track.texts)]))
 
-    def covered(
-        self, track: TrackTokens, runs: Sequence[Span], caption: Caption
-    ) -> NDArray[np.bool_]:
-        """The windows whose seen middle is in the caption's range, made at least a window long."""
-        frames = self.grammar.window_frames
-        first, last = caption.start * FPS, caption.end * FPS
-        if (first, last) == (0, math.inf):
-            return np.ones(len(track.texts), np.bool_)
-        short_by = max(frames - (last - first), 0) if last > first else 0
-        middles = track.window_ids + frames / 2
-        for start, stop in runs:
-            lead, trail = self.grammar.unseen_ends(track.texts[start:stop])
-            middles[start] += lead / 2
-            middles[stop - 1] -= trail / 2
-        return (middles >= first - short_by / 2) & (middles < last + short_by / 2)
+class Cuts:
+    """The documents of one track."""
 
-    def ends_far_beyond(self, track: TrackTokens, caption: Caption) -> bool:
-        """As a range in frames or milliseconds does."""
-        seconds = (int(track.window_ids[-1]) + self.grammar.window_frames) / FPS
-        return _FAR_TIMES * seconds + _FAR_SECONDS < caption.end < math.inf
+    def __init__(
+        self, cutter: Cutter, track: TrackTokens, listed: Listed, unbroken_steps: frozenset[int]
+    ) -> None:
+        self._tokenizer, self._options, self._template, self._ids = cutter
+        self._grammar, self._texts, self._listed = cutter.tokenizer.grammar, track.texts, listed
+        is_break = ~np.isin(np.diff(track.window_ids), list(unbroken_steps))
+        self._stretches = np.append(0, is_break.cumsum())
+        # The frames that each window shows, which are fewer at the ends of a stretch.
+        self.starts = track.window_ids.copy()
+        self.ends = track.window_ids + self._grammar.window_frames
+        for start, stop in pairwise([0, *np.flatnonzero(is_break) + 1, len(track.texts)]):
+            lead, trail = self._grammar.unseen_ends(track.texts[start:stop])
+            self.starts[start] += lead
+            self.ends[stop - 1] -= trail
 
-    def documents(
-        self,
-        track: TrackTokens,
-        listed: Listed,
-        runs: Sequence[Span],
-        caption: str,
-        covered: NDArray[np.bool_],
-    ) -> Iterator[Document]:
-        """For the covered windows of each run. A mirror image follows its original."""
-        captions = [caption, with_sides_swapped(caption)] if self.mirror else [caption]
-        surroundings = [
-            self.template.around(each, self.ids and self.ids.special) for each in captions
-        ]
-        prose = max(self._count_prose(*each) for each in surroundings) if self.max_tokens else 0
-        rows = np.flatnonzero(covered)
-        is_touched = np.logical_or.reduceat(covered, [first for first, _ in runs])
-        for offset, run_stop in compress(runs, is_touched.tolist()):
-            inside = rows[rows.searchsorted(offset) : rows.searchsorted(run_stop)] - offset
-            texts = track.texts[offset:run_stop]
-            start = offset + int(inside[0])
-            for windows in self._pieces(listed.name, texts, (inside[0], inside[-1] + 1), prose):
-                first, last = track.window_ids[[start, start + len(windows) - 1]].tolist()
-                lead, trail = self.grammar.unseen_ends(windows)
-                seconds = (first + lead) / FPS, (last + self.grammar.window_frames - trail) / FPS
-                about = (listed.name, *seconds, listed.source)
-                images = [windows, self.grammar.mirrored(windows)] if self.mirror else [windows]
-                for each, (before, after), image in zip(
-                    captions, surroundings, images, strict=True
-                ):
-                    motion = self._joined(image)
-                    yield Document(*about, each, before, motion, after, len(image))
+    def covered(self, caption: Caption) -> NDArray[np.intp]:
+        """The windows whose middle is in the caption's range, made at least a window long."""
+        first, last, middles = caption.start * FPS, caption.end * FPS, (self.starts + self.ends) / 2
+        short_by = max(self._grammar.window_frames - (last - first), 0) if last > first else 0
+        return np.flatnonzero((middles >= first - short_by / 2) & (middles < last + short_by / 2))
+
+    def documents(self, caption: str, rows: NDArray[np.intp]) -> Iterator[Document]:
+        """For each unbroken stretch of these windows. A mirror image follows its original."""
+        captions = [caption, with_sides_swapped(caption)] if self._options.mirror else [caption]
+        sides = [self._template.around(each, self._ids and self._ids.special) for each in captions]
+        prose = max(self._count_prose(*each) for each in sides) if self._options.max_tokens else 0
+        for stretch in np.split(rows, np.flatnonzero(np.diff(self._stretches[rows])) + 1):
+            start, stop = int(stretch[0]), int(stretch[-1]) + 1
+            while start < stop:
+                windows = self._piece(start, stop, prose)
+                first, last = self.starts[start], self.ends[start + len(windows) - 1]
+                about = self._listed.name, int(first) / FPS, int(last) / FPS, self._listed.source
+                images = [windows, self._grammar.mirrored(windows)] if captions[1:] else [windows]
+                for each, (before, after), image in zip(captions, sides, images, strict=True):
+                    yield Document(*about, each, before, self._joined(image), after, len(image))
                 start += len(windows)
 
-    def _pieces(self, name: str, texts: list[str], span: Span, prose: int) -> Iterator[list[str]]:
-        """The span's windows, in pieces that each take as many as fit."""
-        start, stop = map(int, span)
-        if self.max_tokens is None:
-            yield self.grammar.excerpt(texts, start, stop)
-            return
-        room = self.max_tokens - prose - 1  # a trainer adds an end token
-        while start < stop:
-            end, size = start + 1, self._size(texts[start])
-            while end < stop and (size := size + self._size(texts[end])) <= room:
-                end += 1
-            first = max(start - self.keyframe_every, 0)
-            windows = self.grammar.excerpt(texts[first:end], start - first, end - first)
-            size = sum(map(self._size, windows))  # more, if the first became a keyframe
-            while size > room and len(windows) > 1:
-                size -= self._size(windows.pop())
-            if size > room:
-                raise UsageError(
-                    f"a document of {name!r} takes {size + prose + 1} tokens with only one window, "
-                    f"which is over --max-tokens {self.max_tokens}. Give a higher limit"
-                )
-            yield windows
-            start += len(windows)
+    def _piece(self, start: int, stop: int, prose: int) -> list[str]:
+        """As many of these windows as fit, rewritten to stand alone."""
+        texts, limit = self._texts, self._options.max_tokens
+        first = max(start - self._tokenizer.tokens.keyframe_every, 0)
+        if limit is None:
+            return self._grammar.excerpt(texts[first:stop], start - first, stop - first)
+        room = limit - prose - 1  # a trainer adds an end token
+        end, size = start + 1, self._size(texts[start])
+        while end < stop and (size := size + self._size(texts[end])) <= room:
+            end += 1
+        windows = self._grammar.excerpt(texts[first:end], start - first, end - first)
+        size = sum(map(self._size, windows))  # more, if the first became a keyframe
+        while size > room and len(windows) > 1:
+            size -= self._size(windows.pop())
+        if size > room:
+            raise UsageError(
+                f"a document of {self._listed.name!r} takes {size + prose + 1} tokens with only "
+                f"one window, which is over --max-tokens {limit}. Give a higher limit"
+            )
+        return windows
 
     def _count_prose(self, before: str, after: str) -> int:
-        sides = self.ids.prose_ids(before, after) if self.ids else (before.split(), after.split())
+        sides = self._ids.prose_ids(before, after) if self._ids else (before.split(), after.split())
         return sum(map(len, sides))
 
     def _size(self, window: str) -> int:
-        return window.count("<") + 2 * self.agent_tags
+        return window.count("<") + 2 * self._options.agent_tags
 
     def _joined(self, windows: list[str]) -> str:
-        if not self.agent_tags:
+        if not self._options.agent_tags:
             return " ".join(windows)
         return f"{AGENT_OPEN} {f' {AGENT_CLOSE} {AGENT_OPEN} '.join(windows)} {AGENT_CLOSE}"

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,12 @@ def export_tokenizer(
     tables = [body.table() for body in bodies if not body.is_built_in]
 
     def write(folder: Path) -> None:
-        _merged(load_tokenizer(base), tags).save_pretrained(folder)
+        merged, token = load_tokenizer(base), import_extra("tokenizers", "tokenizer").AddedToken
+        # lstrip makes the space before a tag a part of it. A tag that the base has keeps its id.
+        merged.add_tokens(
+            [token(tag, lstrip=True, normalized=False, special=False) for tag in tags]
+        )
+        merged.save_pretrained(folder)
         _mend_configs(folder, set(tags), {_BODIES: json.dumps(tables)} if tables else {})
 
     def validate(folder: Path) -> Figures:
@@ -57,11 +62,7 @@ def export_tokenizer(
 
 def bodies_of(tokenizer: Any) -> list[Body]:
     """The bodies whose tokens a Hugging Face tokenizer was given, but for the built-in ones."""
-    return _bodies_in(getattr(tokenizer, "init_kwargs", {}).get(_BODIES, "[]"))
-
-
-@cache
-def _bodies_in(tables: str) -> list[Body]:
+    tables = getattr(tokenizer, "init_kwargs", {}).get(_BODIES, "[]")
     return list(map(Body.from_table, json.loads(tables)))
 
 
@@ -76,15 +77,6 @@ def load_tokenizer(name_or_dir: str) -> Any:
         ) from error
     if not getattr(tokenizer, "is_fast", False):
         raise DataError(f"{name_or_dir} is not a fast tokenizer: use one with a tokenizer.json")
-    return tokenizer
-
-
-def _merged(tokenizer: Any, tags: list[str]) -> Any:
-    added_token = import_extra("tokenizers", "tokenizer").AddedToken
-    # lstrip makes the space before a tag a part of it. A tag that the base has keeps its id.
-    tokenizer.add_tokens(
-        [added_token(tag, lstrip=True, normalized=False, special=False) for tag in tags]
-    )
     return tokenizer
 
 
@@ -155,13 +147,7 @@ def validate_tokenizer(tokenizer: Any, ours: Tokenizer, base: Any | None) -> Fig
     back = ours.decode(tokenizer.decode(ids, skip_special_tokens=True), strict=False)
     if not np.array_equal(back.poses, ours.decode(text).poses, equal_nan=True):
         faults.append("text -> ids -> text does not give the same poses")
-    figures: Figures = {
-        "vocabulary_size": max(known.values()) + 1,
-        "pose_tokens": len(tags),
-        "sample_tags": len(text.split()),
-        "sample_ids": len(ids),
-        "windows_with_the_same_poses": len(back),
-    }
+    figures = {"vocabulary_size": max(known.values()) + 1, "pose_tokens": len(tags)}
 
     if base is not None:
         if moved := _moved_ids(base, tokenizer):
@@ -170,7 +156,6 @@ def validate_tokenizer(tokenizer: Any, ours: Tokenizer, base: Any | None) -> Fig
         if changed := [text for text in texts if tokenizer.encode(text) != base.encode(text)]:
             faults.append(f"ordinary text is not encoded as by the base: {changed[0]!r}")
         figures["added_tokens"] = len(known.keys() - base.get_vocab().keys())
-        figures["ordinary_texts_encoded_as_before"] = len(texts)
     if faults:
         raise ValidationFailed("\n- ".join(["the tokenizer is not fit for pose tokens:", *faults]))
     return figures
@@ -180,12 +165,7 @@ class TokenizerIds:
     """The ids that a saved tokenizer gives to a run's pose tags and to the prose around them."""
 
     def __init__(self, folder: Path, ours: Tokenizer, run: Path) -> None:
-        self.folder, self._ours, self._run, self.tags = (
-            folder.absolute(),
-            ours,
-            run,
-            ours.vocabulary,
-        )
+        self.folder, self._ours, self._run = folder.absolute(), ours, run
         command = ["posetok", "export", "tokenizer", str(run), "--base", str(folder)]
         self.remedy = (
             f"`{shlex.join(command)} --output-dir NEW` makes one that fits, and keeps every id"
@@ -200,18 +180,16 @@ class TokenizerIds:
         self._tokenizer.no_padding()
 
         # The first version of a grammar lacks the later tokens, and so may its tokenizer.
-        needed = ours.grammar.core_size if ours.tokens.grammar_version == 1 else len(self.tags)
-        ids = list(map(self._tokenizer.token_to_id, self.tags))
-        if lacking := [
-            tag for tag, id_ in zip(self.tags, ids[:needed], strict=False) if id_ is None
-        ]:
-            is_older = None not in ids[: ours.grammar.core_size]
-            cause = ", which an earlier posetok did not have" if is_older else ""
+        core = ours.grammar.core_size
+        self.tags = ours.vocabulary[: core if ours.tokens.grammar_version == 1 else None]
+        self.tag_ids = ids = list(map(self._tokenizer.token_to_id, self.tags))
+        if None in ids:
+            cause = "" if None in ids[:core] else ", which an earlier posetok did not have"
             raise DataError(
-                f"the tokenizer in {folder} lacks {len(lacking)} of this run's pose tokens, such "
-                f"as {lacking[0]}{cause}. {self.remedy}"
+                f"the tokenizer in {folder} lacks {ids.count(None)} of this run's pose tokens, "
+                f"such as {self.tags[ids.index(None)]}{cause}. {self.remedy}"
             )
-        self.tags, self.tag_ids = self.tags[:needed], ids[:needed]
+        self.size = max(self._tokenizer.get_vocab_size(), max(ids) + 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TokenizerIds, (self.folder, self._ours, self._run)
@@ -222,10 +200,6 @@ class TokenizerIds:
         added = self._tokenizer.get_added_tokens_decoder().values()
         words = [re.escape(token.content) for token in added if token.special]
         return re.compile("|".join(sorted(words, key=len, reverse=True)) or "(?!)")
-
-    @cached_property
-    def size(self) -> int:
-        return max(self._tokenizer.get_vocab_size(), max(self.tag_ids) + 1)
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posetok.errors import DataError, UsageError
-from posetok.export.corpus import Corpus, CorpusOptions
-from posetok.export.documents import Document, without_tags
+from posetok.export.corpus import Corpus, Pieces, join_pieces
+from posetok.export.documents import CorpusOptions, Document, without_tags
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs
 from posetok.run.plan import Mapper
-from posetok.store.output import Figures, Published, publish_export
+from posetok.store.output import Figures, Published
 
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _HEADER = struct.Struct("<9sQBQQ")
@@ -106,33 +106,19 @@ def export_megatron(
             f"the tokenizer in {folder} does not give one id for each pose token, so a model would "
             f"be prompted with other ids than it was trained on. {tokenizer.remedy}"
         )
-    corpus, figures = Corpus(runs, options, tokenizer), Figures()
+    corpus = Corpus(runs, options, tokenizer)
 
-    def write(staged: Path) -> None:
-        written = corpus.write(form, staged, mapper)
-        for split in corpus.split_names:
-            side = f"_{split}" if options.splits or corpus.split_names != ["train"] else ""
-            prefix = staged / (output_prefix.name + side)
-            if split not in written.pieces:
-                fix = "Leave out its list" if options.splits else "Change --val-fraction or --seed"
-                raise DataError(
-                    f"no video falls into {prefix.name}, and Megatron cannot read an empty "
-                    f"dataset. {fix}"
-                )
-            lengths = np.array(written.join(split, Path(f"{prefix}.bin"))) // form.dtype.itemsize
-            write_index(prefix, form.dtype, lengths)
-            written.counts[f"{split}_tokens"] = int(lengths.sum())
-            for name in "documents", "windows", "tokens":
-                figures[f"{side}_{name}".lstrip("_")] = written.counts[f"{split}_{name}"]
-        figures.update(corpus.leftovers(written))
+    def place(staged: Path, split: str, pieces: Pieces, counts: Figures) -> Figures:
+        side = f"_{split}" if options.splits or corpus.split_names != ["train"] else ""
+        prefix = staged / (output_prefix.name + side)
+        if not pieces:
+            fix = "Leave out its list" if options.splits else "Change --val-fraction or --seed"
+            raise DataError(f"no video falls into {prefix.name}, which Megatron cannot read. {fix}")
+        lengths = np.array(join_pieces(pieces, Path(f"{prefix}.bin"))) // form.dtype.itemsize
+        write_index(prefix, form.dtype, lengths)
+        counts["tokens"] = int(lengths.sum())
+        return {f"{side}_{name}".lstrip("_"): count for name, count in counts.items()}
 
-    description = runs.description("megatron") | {
-        "tokenizer": str(folder),
-        "vocabulary_size": size,
-        "dtype": form.dtype.name,
-        "eod_token": eod_token,
-        "eod_id": eod_id,
-        **options.description(),
-    }
-    sidecar, origin = Path(f"{output_prefix}.json"), corpus.origin(output_prefix.parent, eod_id)
-    return publish_export(sidecar, description, write, lambda _: figures, origin, overwrite)
+    about = {"export": "megatron", "tokenizer": str(folder), "vocabulary_size": size}
+    about |= {"dtype": form.dtype.name, "eod_token": eod_token, "eod_id": eod_id}
+    return corpus.publish(Path(f"{output_prefix}.json"), about, form, place, mapper, overwrite)

@@ -17,6 +17,7 @@ from posetok.errors import PosetokError, UsageError
 from posetok.export.vocabulary import described, origin_of
 from posetok.run.audit import FinishedRun, open_run
 from posetok.run.state import run_holding
+from posetok.store.output import ValidationFailed
 from posetok.tokenizer import Tokenizer
 
 
@@ -52,24 +53,15 @@ class Runs:
     def newest(self) -> FinishedRun:
         return max(self.runs, key=lambda run: run.tokenizer.tokens.grammar_version)
 
-    @property
-    def windows(self) -> int:
-        return sum(run.windows for run in self.runs)
-
-    @property
-    def tracks(self) -> list[Listed]:
-        return [track for shard in self.shards for track in shard.tracks.values()]
+    def require_all(self, windows_read: int) -> None:
+        if windows_read != (windows := sum(run.windows for run in self.runs)):
+            raise ValidationFailed(f"{windows_read} windows were read; the run has {windows}")
 
     @property
     def left_out(self) -> list[dict[str, Any]]:
         """The failed inputs and videos that were skipped."""
         return [
-            {
-                "run": run.out.resolve().name,
-                "input": each.member.id,
-                "video_id": each.video,
-                "error": each.message,
-            }
+            {"input": each.member.id, "video_id": each.video, "error": each.message}
             for run in self.runs
             for each in run.left_out
         ]

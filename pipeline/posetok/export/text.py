@@ -1,6 +1,7 @@
 """`posetok export text` and `jsonl`: documents, or each video's records, as JSON lines."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -9,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from posetok.export.corpus import Corpus, CorpusOptions, skipped
-from posetok.export.documents import Document
+from posetok.export.corpus import Corpus, Pieces, join_pieces, skipped
+from posetok.export.documents import CorpusOptions, Document
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs, require_outside_runs
 from posetok.run.plan import Mapper
@@ -30,6 +31,14 @@ def _lines(documents: list[Document]) -> Iterator[bytes]:
         yield msgspec.json.encode({name: getattr(document, name) for name in _COLUMNS}) + b"\n"
 
 
+def _place(staged: Path, split: str, pieces: Pieces, counts: Figures) -> Figures:
+    if pieces:
+        join_pieces(pieces, staged / f"{split}.jsonl")
+    else:  # `datasets` cannot load an empty file
+        log.warning("warning: no document falls into %s, so it has no file", split)
+    return {f"{split}_{name}": count for name, count in counts.items()}
+
+
 def export_text(
     runs: Runs,
     output_dir: Path,
@@ -40,23 +49,9 @@ def export_text(
 ) -> Published:
     require_outside_runs(output_dir)
     ids = TokenizerIds(tokenizer, runs.tokenizer, runs.newest.out) if tokenizer else None
-    corpus, figures = Corpus(runs, options, ids), Figures()
-
-    def write(folder: Path) -> None:
-        written = corpus.write(_lines, folder, mapper)
-        for split in corpus.split_names:
-            if split in written.pieces:
-                written.join(split, folder / f"{split}.jsonl")
-            else:  # `datasets` cannot load an empty file
-                log.warning("warning: no document falls into %s, so it has no file", split)
-            for name in f"{split}_documents", f"{split}_windows":
-                figures[name] = written.counts[name]
-        figures.update(corpus.leftovers(written))
-
-    description = runs.description("text") | options.description()
-    description["tokenizer"] = tokenizer and str(tokenizer)
-    sidecar, origin = output_dir / "posetok_text.json", corpus.origin(output_dir)
-    return publish_export(sidecar, description, write, lambda _: figures, origin, overwrite)
+    about = {"export": "text", "tokenizer": tokenizer and str(tokenizer)}
+    sidecar = output_dir / "posetok_text.json"
+    return Corpus(runs, options, ids).publish(sidecar, about, _lines, _place, mapper, overwrite)
 
 
 def export_jsonl(runs: Runs, output_dir: Path, overwrite: bool = False) -> Published:
@@ -70,26 +65,22 @@ def export_jsonl(runs: Runs, output_dir: Path, overwrite: bool = False) -> Publi
                     if track := tracks.get(name):
                         yield track.name, [each | {"video_id": track.name} for each in records]
 
+    windows: Counter[str] = Counter()
+
     def write(folder: Path) -> None:
         for video_id, records in videos():
             check_file_name(video_id, _SUFFIX)
             path = folder / (video_id + _SUFFIX)
+            if video_id not in windows and path.exists():  # as where case is not told apart
+                raise ValidationFailed(f"two video ids share the file name {path.name}")
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("ab") as file:
                 file.write(b"".join(map(token_line, records)))
+            windows[video_id] += len(records)
 
     def validate(folder: Path) -> Figures:
-        paths = [path for path in folder.rglob("*") if path.is_file()]
-        windows = 0
-        for path in paths:
-            name = path.relative_to(folder).as_posix()
-            for batch in read_tokens(path):
-                windows += len(batch)
-                if any(record["video_id"] + _SUFFIX != name for record in batch):
-                    raise ValidationFailed(f"two video ids share the file name {name}")
-        if windows != runs.windows:
-            raise ValidationFailed(f"the files hold {windows} records; the run has {runs.windows}")
-        return {"videos": len(paths), "windows": windows} | skipped(runs)
+        runs.require_all(windows.total())
+        return {"videos": len(windows), "windows": windows.total()} | skipped(runs)
 
     sidecar, origin = output_dir / "posetok_jsonl.json", runs.origin(output_dir)
     return publish_export(sidecar, runs.description("jsonl"), write, validate, origin, overwrite)

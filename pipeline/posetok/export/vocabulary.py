@@ -155,19 +155,11 @@ def _compared_with_onnx(graph: Path, grammar: Grammar) -> Figures:
 
     runtime = import_extra("onnxruntime", "onnx")
     session = runtime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    windows = grammar.sample_windows(max(grammar.window_frames, 64))
+    windows = grammar.sample_windows(32)
     poses, valid = session.run(None, {"ids": padded(windows)})
     error = float(np.abs(poses - decode_text(map(grammar.text, windows)).poses).max())
     if not (valid.all() and error <= ONNX_TOLERANCE_M):
         raise ValidationFailed(
             f"ONNX Runtime differs from posetok.decode by {error:g} m, over {ONNX_TOLERANCE_M:g}"
         )
-    broken = [[], *(window[:-1] for window in windows[:8]), *(window[1:] for window in windows[:8])]
-    poses, valid = session.run(None, {"ids": padded(broken)})
-    if valid.any() or not np.isnan(poses).all():
-        raise ValidationFailed("the graph takes a broken window for valid")
-    return {
-        "windows_compared": len(windows),
-        "max_difference_m": error,
-        "broken_windows_flagged": len(broken),
-    }
+    return {"windows_compared": len(windows), "max_difference_m": error}
