@@ -14,7 +14,6 @@ from posetok.pose.cleaning import clean_track
 from posetok.pose.geometry import rotated_planes
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import Axis, Tally, Track, TrackId
-from posetok.pose.windows import require_canonical
 
 Poses = NDArray[np.float32]
 
@@ -59,7 +58,6 @@ def _load(path: Path) -> Poses:
         track = np.load(path).astype(np.float32)
         if track.shape[1:] != (17, 3) or not np.isfinite(track).all():
             raise DataError(f"expected finite (T, 17, 3) poses, got shape {track.shape}")
-        require_canonical(track[None], H36M17, "compact")
     except (ValueError, EOFError) as error:
         raise click.ClickException(f"{path}: {error}") from error
     return track
