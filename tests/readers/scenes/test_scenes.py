@@ -231,12 +231,17 @@ if not paths:
     for n in range(3):
         above, bone = rig.data.edit_bones[-1], rig.data.edit_bones.new(f"b{n}")
         bone.parent, bone.head, bone.tail, bone.roll = above, above.tail, (n, 1, n + 2), n
-    bpy.ops.object.mode_set(mode="POSE")
+    bpy.ops.object.mode_set(mode="OBJECT")
+    bpy.ops.mesh.primitive_cube_add()
+    skin = bpy.context.object
+    skin.parent = skin.modifiers.new("skin", "ARMATURE").object = rig
+    for bone in rig.data.bones:
+        skin.vertex_groups.new(name=bone.name).add(list(range(8)), 0.25, "ADD")
     random.seed(0)
     for frame in (1, 9, 20):
         for bone in rig.pose.bones:
             bone.rotation_quaternion = [1, *(random.random() - 0.5 for _ in range(3))]
-            bone.scale = [1 + random.random() / 4] * 3
+            bone.scale = [1 + random.random() / 4 * (frame > 1)] * 3
             for name in ("rotation_quaternion", "scale"):
                 bone.keyframe_insert(name, frame=frame)
     paths = [folder + name for name in ("/a.glb", "/y.fbx", "/z.fbx")]
@@ -286,6 +291,10 @@ def check_against_blender(folder, *paths):
 
 def test_what_blender_exports_moves_as_its_scene_did(tmp_path):
     check_against_blender(tmp_path)
+    # The nodes of an FBX file are left in the first frame's pose, and only its skin has the rest.
+    gltf, fbx = (read(tmp_path / name)[0] for name in ("a.glb", "y.fbx"))
+    joints = [fbx.rig.names.index(name) for name in gltf.rig.names]
+    assert_allclose(fbx.rig.rest[joints] / 100, gltf.rig.rest, atol=1e-4)
 
 
 def test_blender_reads_real_files_alike(tmp_path, shared):

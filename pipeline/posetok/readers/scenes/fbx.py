@@ -75,14 +75,15 @@ def _scene(data: bytes) -> Scene:
     if (right + up + front + ((up // 2 - right // 2) % 3 != 1)) % 2:
         scale[right // 2 % 3] *= -1
     root = np.zeros(3), UNTURNED, scale
-    joints = {node.typed_id for node in nodes if node.bone and not node.is_scale_helper}
+    # A helper takes over its node's bone and skin.
+    own = [(node.parent if node.is_scale_helper else node).typed_id for node in nodes]
+    joints = {own[node.typed_id] for node in nodes if node.bone}
     bind = {}
     for cluster in _held(file.skin_clusters):
         if node := cluster.bone_node:
-            node = node.parent if node.is_scale_helper else node
-            joints.add(node.typed_id)
-            own = np.vstack([np.transpose(cluster.bind_to_world), [0, 0, 0, 1]])
-            bind[node.typed_id] = product(matrix(*root), own)
+            joints.add(own[node.typed_id])
+            bound = np.vstack([np.transpose(cluster.bind_to_world), [0, 0, 0, 1]])
+            bind[own[node.typed_id]] = product(matrix(*root), bound)
     return Scene(
         [node.name for node in nodes],
         [node.parent.typed_id if node.parent else -1 for node in nodes],
