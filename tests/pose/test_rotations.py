@@ -105,6 +105,14 @@ def test_stray_fingers_cost_the_fingers_and_a_stray_wrist_the_wrist(stray):
     assert_array_equal(lost, np.outer(np.isin(range(40), range(10, 30)), is_stray))
 
 
+def test_a_finger_from_landmarks_is_put_on_the_bodys_palm():
+    positions = danced(SMPLH52, np.arange(8) / 30)[0]
+    given, thumb = positions.copy(), SMPLH52.hands[0].fingers[-1]
+    given[:, thumb] += 0.015
+    windows, _ = prepared([track_of(given, body=SMPLH52)], SMPLH52, smooth_frames=0)
+    assert_allclose(windows.poses[0], positions - positions[:, :1], atol=1e-4)
+
+
 def test_fingers_that_a_source_lacks_are_not_unseen():
     positions, lacks = danced(SMPLH52, np.arange(16) / 30)[0], is_kind(SMPLH52, "finger")
     positions[:, lacks] = np.nan

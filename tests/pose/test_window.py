@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.body.body import H36M17, SMPL22
+from posetok.body.synthetic import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.geometry import turned
 from posetok.pose.settings import CleanSettings, WindowSettings
@@ -135,9 +136,15 @@ def test_a_window_keeps_one_side_of_a_far_leap(metres, lost):
     assert counts["frames.dropped.jump"] == len(lost)
 
 
-def test_an_upper_body_that_is_pinned_has_no_travel():
-    positions = walk(32)
-    positions -= positions[:, [H36M17.joints.index("l_wrist")]] - 1
+def test_an_upper_body_travels_although_its_root_is_seen_only_once():
+    windows, _ = prepared([track_of(hidden(walk(32), BELOW_CHEST, slice(31)))])
+    assert_allclose(flat(windows, "travel"), walk(32)[:, 0], atol=0.15)
+
+
+@pytest.mark.parametrize(("joint", "place"), [("l_wrist", 1), ("pelvis", 0)])
+def test_an_upper_body_that_is_pinned_has_no_travel(joint, place):
+    positions = synthetic_motion(32, 1)
+    positions -= positions[:, [H36M17.joints.index(joint)]] - place
     windows, counts = prepared([track_of(hidden(positions, BELOW_CHEST))])
     assert np.isnan(windows.channels["travel"]).all()
     assert counts["videos.without_travel"] == 1

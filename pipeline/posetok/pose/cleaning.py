@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS
-from posetok.body.rotations import dot, normalized, slerp
+from posetok.body.rotations import dot, norm, normalized, slerp
 from posetok.pose.geometry import (
     Flags,
     Floats,
@@ -31,10 +31,12 @@ from posetok.pose.screening import (
     screen,
 )
 from posetok.pose.settings import SMOOTH_FRAMES, CleanSettings, full_score
-from posetok.pose.skeleton import bridge, conformed, with_carriers
+from posetok.pose.skeleton import bridge, conformed, trunk_joints, with_carriers
 from posetok.pose.track import Axis, Facts, Frames, Tally, Track
 
 Ids = NDArray[np.int64]
+
+TRUNK_METRES = 0.7  # no chest is further from its pelvis
 
 
 def clean_track(
@@ -183,10 +185,15 @@ def _travel(screened: Screened) -> tuple[np.float32, bool]:
     rows = fullest[:: len(fullest) // SAMPLE_FRAMES + 1]
     sample = np.where(has[rows, :, None], track.positions[rows] * metres, np.nan)
     scale = travel_scale(sample, track.body)
-    # A tool pins the root. Where that was never seen, it may have pinned any joint.
-    joints = [0] if has[:, 0].any() else np.flatnonzero(has.any(axis=0)).tolist() or [0]
+    body, root = track.body, track.positions[has[:, 0], 0] * metres
+    if len(root) >= min(track.fps / 4, len(track)) or moves(root, body):
+        return scale, track.travels and moves(root, body)
+    # The root was hardly seen. The tool may have pinned another joint, or the root at the origin.
+    joints = np.flatnonzero(has.sum(axis=0) > len(root))
     paths = (track.positions[has[:, joint], joint] * metres for joint in joints)
-    return scale, track.travels and all(moves(path, track.body) for path in paths)
+    nearest = np.fmin.reduce(norm(sample[:, trunk_joints(body)]), axis=1)
+    is_far = "origin" in track.facts or bool((nearest > TRUNK_METRES * body.size).any())
+    return scale, track.travels and is_far and all(moves(path, body) for path in paths)
 
 
 def _blocks(screened: Screened, timeline: range, size: int) -> Iterator[tuple[Ids, Flags]]:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from posetok.body.body import Body
-from posetok.body.kinematics import hinge_values, leftward, rigid_rotation
+from posetok.body.kinematics import hand_rotation, hinge_values, leftward, rigid_rotation
 from posetok.body.rotations import (
     UNTURNED,
     Array,
@@ -36,10 +36,13 @@ _SWEEPS = 6  # one is exact for a lone elbow; the others are for chains and fork
 _ROUNDING_RADIANS = 1e-3
 
 
+def trunk_joints(body: Body) -> list[int]:
+    return sorted({*body.trunk, *(joint for pair in body.heading for joint in pair)})
+
+
 def has_trunk(is_seen: Flags, body: Body) -> Flags:
     """(n,) whether enough is seen to hang the rest on: a heading pair, or three trunk joints."""
-    trunk = sorted({*body.trunk, *(joint for pair in body.heading for joint in pair)})
-    is_enough = is_seen[:, trunk].sum(axis=1) >= MIN_TRUNK_JOINTS
+    is_enough = is_seen[:, trunk_joints(body)].sum(axis=1) >= MIN_TRUNK_JOINTS
     for left, right in body.heading:
         is_enough |= is_seen[:, left] & is_seen[:, right]
     return np.asarray(is_enough if body.is_human else is_enough | is_seen[:, 0])
@@ -137,6 +140,17 @@ def _mean(points: list[Array]) -> Array:
     known = [np.isfinite(each) for each in points]
     total = sum(np.where(has, each, 0) for has, each in zip(known, points, strict=True))
     return np.asarray(total / sum(known))
+
+
+def with_rigid_palms(poses: Floats, body: Body) -> Floats:
+    """Canonical (n, J, 3) poses, with each finger moved to where the body's palm has its knuckle."""
+    moved = poses.copy()
+    for wrist, fingers in body.hands:
+        turn = hand_rotation(body, wrist, poses)
+        for finger in fingers:
+            shift = poses[:, wrist] + rotate(turn, body.offsets[finger[0]]) - poses[:, finger[0]]
+            moved[:, finger] += np.nan_to_num(shift)[:, None]
+    return moved
 
 
 @np.errstate(all="ignore")

@@ -30,7 +30,7 @@ from posetok.pose.geometry import (
 )
 from posetok.pose.posture import check_up
 from posetok.pose.settings import CleanSettings, WindowSettings, as_share
-from posetok.pose.skeleton import bridge, conformed
+from posetok.pose.skeleton import bridge, conformed, with_rigid_palms
 from posetok.pose.track import Axis, Frames, Tally, Track, TrackId, Windows
 
 BATCH_FRAMES = 8192
@@ -337,7 +337,9 @@ def _on_body(batch: Windows, body: Body) -> Windows:
             shifts = own[:, 0].reshape(channels["travel"].shape) * channels["scale"][..., None]
             channels["travel"] = channels["travel"] + shifts
         poses = with_canonical_bones(as_planes(own - own[:, :1]), body).transpose(1, 2, 0)
-    if rotations is not None:
+    if rotations is None:
+        poses = with_rigid_palms(poses, body)
+    else:
         is_seen = channels.get("seen", np.ones(poses.shape[:2])).reshape(poses.shape[:2]) > 0
         before, (poses, rotations, _) = poses, conformed(poses, rotations, is_seen, body)
         if "seen" in channels and "travel" in channels:
