@@ -38,15 +38,24 @@ def _links(parents: Sequence[int]) -> list[tuple[int, int]]:
     return [(joint, parent) for joint, parent in enumerate(parents) if 0 <= parent < joint]
 
 
+def _above(parents: Sequence[int]) -> list[int]:
+    return [parent if parent >= 0 else joint for joint, parent in enumerate(parents)]
+
+
+def _are_roots(parents: Sequence[int]) -> Array:
+    return np.equal(_above(parents), range(len(parents)))[:, None]
+
+
 def joint_places(
     parents: Sequence[int], offsets: Array, rotations: Array, root: ArrayLike = 0.0
 ) -> Array:
     """Forward kinematics. `offsets` is (J, 3) or (..., J, 3), and `root` is (..., 3)."""
-    places = np.empty((*rotations.shape[:-1], 3))
-    places[...] = np.expand_dims(root, -2) if np.ndim(root) else root
-    for joint, parent in _links(parents):
-        bone = rotate(rotations[..., parent, :], offsets[..., joint, :])
-        places[..., joint, :] = places[..., parent, :] + bone
+    places = rotate(rotations[..., _above(parents), :], offsets).astype(np.float64, copy=False)
+    for joint, parent in enumerate(parents):
+        if 0 <= parent < joint:
+            places[..., joint, :] += places[..., parent, :]
+        else:
+            places[..., joint, :] = root
     return places
 
 
@@ -59,19 +68,15 @@ def to_world(parents: Sequence[int], local: Array) -> Array:
 
 def to_local(parents: Sequence[int], world: Array) -> Array:
     """Each joint's rotation against its parent's."""
-    local = world.copy()
-    for joint, parent in _links(parents):
-        local[..., joint, :] = multiply(inverse(world[..., parent, :]), world[..., joint, :])
-    return local
+    local = multiply(inverse(world[..., _above(parents), :]), world)
+    return np.where(_are_roots(parents), world, local)
 
 
 def local_offsets(parents: Sequence[int], places: Array, rotations: Array) -> Array:
     """Each joint's place in its parent's axes. A root's is its place in the world."""
-    offsets = places.astype(np.float64)
-    for joint, parent in _links(parents):
-        bone = places[..., joint, :] - places[..., parent, :]
-        offsets[..., joint, :] = rotate(inverse(rotations[..., parent, :]), bone)
-    return offsets
+    above, places = _above(parents), places.astype(np.float64)
+    offsets = rotate(inverse(rotations[..., above, :]), places - places[..., above, :])
+    return np.where(_are_roots(parents), places, offsets)
 
 
 def leftward(body: Body, poses: Array) -> Array:
@@ -167,18 +172,18 @@ def rigid_rotation(offsets: Array, bones: Array) -> Array:
 
 
 def hand_rotation(body: Body, wrist: int, poses: Array, rest: Array | None = None) -> Array:
-    """(..., 4) from where the knuckles are. The thumb's, which moves, is not used."""
+    """(..., 4) from where the knuckles are, but the thumb's. `rest` has the bones at rest."""
     fingers = next(hand.fingers for hand in body.hands if hand.wrist == wrist)
     knuckles = sorted((finger[0] for finger in fingers), key=body.lengths.__getitem__)[-4:]
     knuckles.sort(key=lambda joint: body.offsets[joint, 2])
 
-    def lines(joints: Array) -> tuple[Array, Array]:
-        one, other = (
-            normalized(joints[..., knuckles[k], :] - joints[..., wrist, :]) for k in (0, -1)
-        )
+    def lines(bones: Array) -> tuple[Array, Array]:
+        one, other = normalized(bones[..., 0, :]), normalized(bones[..., 1, :])
         return one + other, one - other
 
-    return aligning(*lines(body.rest_pose if rest is None else rest), *lines(poses))
+    outer = [knuckles[0], knuckles[-1]]
+    at_rest = (body.offsets if rest is None else rest)[outer]
+    return aligning(*lines(at_rest), *lines(poses[..., outer, :] - poses[..., [wrist], :]))
 
 
 def estimate_rotations(

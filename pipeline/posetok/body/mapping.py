@@ -85,7 +85,7 @@ class JointMap:
         shared = self.rig.shared_line if self.rig else list
         carriers = [(shared(weights) or [-1])[-1] for weights in self.weights]
         for joint in self.riders:
-            if not self.body.children[joint] and len(self.weights[joint]) != 1:
+            if not self.body.children[joint]:
                 carriers[joint] = carriers[self.body.parents[joint]]
         return carriers
 

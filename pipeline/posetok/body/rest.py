@@ -4,6 +4,7 @@ A rig states one, though it may hold its arms down, or be no pose at all, with e
 axis. Of a source with places alone, only what does not change with the pose can be measured.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -13,7 +14,7 @@ from posetok.body.body import SMPL22, Body
 from posetok.body.kinematics import fork_bones, hand_rotation, joint_places, leftward, local_offsets
 from posetok.body.mapping import JointMap, other_skeleton
 from posetok.body.names import plain_name
-from posetok.body.retarget import is_limb_bone
+from posetok.body.retarget import limb_bones
 from posetok.body.rig import Rig, some_of
 from posetok.body.rotations import (
     UNTURNED,
@@ -93,47 +94,26 @@ def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> 
     differs = (norm(usual - offsets) > 0.02 * norm(offsets)) & np.greater_equal(rig.parents, 0)
     offsets[differs] = usual[differs]
     rig = Rig.from_offsets(rig.names, rig.parents, offsets, rig.ends)
-    zero_pose = joint_map.positions(rig.rest[None])[0]
-    upright = _upright(body, zero_pose)
+    zero_pose, aims = joint_map.positions(rig.rest[None])[0], _aims(joint_map, rig)
+    upright, own = _upright(body, zero_pose), {}
+    if upright is None:
+        own = _turns_from_motion(joint_map, rig, aims, points, rotations)
     palms = {joint_map.carriers[hand.wrist]: hand.wrist for hand in body.hands}
-    aims, poses = _aims(joint_map, rig), joint_map.positions(points)
-    # Such a rig gives each joint axes of its own, along and across its bone.
-    limbs = [
-        c for c, bone in aims.values() if is_limb_bone(body, bone) and body.kinds[bone] != "finger"
-    ]
-    has_axes = bool((norm(normalized(offsets[limbs]) - _axis(offsets[limbs])) < _ON_AXIS).all())
-
     turns = np.tile(UNTURNED if upright is None else upright, (len(rig.names), 1))
     for node, parent in enumerate(rig.parents):
-        turns[node] = turns[parent if parent >= 0 else node]
-        if node not in aims:
-            continue
-        child, bone = aims[node]
-        along, turn = normalized(offsets[child]), turns[node]
-        if upright is None:
-            if child == node and bone in body.feet:
-                along = normalized(
-                    offsets[max(rig.children(node) or [node], key=rig.lengths.__getitem__)]
-                )
-            target, axis, world = _guides(body, bone, child == node, poses)
-            hint = _usually(rotations[:, node], world, rotate(inverse(turn), axis))
-            # An end's offset may be a mere placeholder. All ends but feet continue their limb.
-            if (child == node or child in rig.ends) and not {*body.line(bone)} & {*body.feet}:
-                leading = points[:, node] - points[:, parent]
-                seen = _usually(rotations[:, node], normalized(leading), along)
-                along = along if dot(normalized(seen), along) > 0.5 else _axis(seen)
-            if has_axes and norm(along - _axis(along)) < _NEAR_AXIS:
-                along = _axis(along)
-                hint = _axis(hint - along * dot(hint, along))
-            turn = aligning(along, hint, target, axis)
-        elif is_limb_bone(body, bone) and child != node:
-            now, target = rotate(turn, along), body.rest_directions[bone]
+        turn = own.get(node, turns[parent if parent >= 0 else node])
+        child, bone = aims.get(node, (node, 0))
+        if upright is not None and child != node and bone in limb_bones(body):
+            now, target = (
+                rotate(turn, offsets[child] / rig.lengths[child]),
+                body.rest_directions[bone],
+            )
             if norm(now - target) > _STRAIGHT_ENOUGH:
                 turn = multiply(swing_between(now, target), turn)
         if node in palms:
             flat = inverse(hand_rotation(body, palms[node], zero_pose))
             turn = flat if angle_between(flat, turn) > _NEAR_AXIS else turn
-        turns[node] = turn if np.isfinite(turn).all() else turns[node]
+        turns[node] = turn
 
     places = joint_places(rig.parents, offsets, turns, rig.rest[0])
     rest, riders = _with_riders(joint_map, joint_map.positions(places[None])[0])
@@ -141,10 +121,40 @@ def _t_posed(joint_map: JointMap, rig: Rig, points: Array, rotations: Array) -> 
     return replace(joint_map, turns=inverse(turns[joint_map.carriers]))
 
 
-def _usually(rotations: Array, directions: Array, otherwise: Array) -> Array:
-    """Where (n, 3) directions in the world mostly lie in a joint's own axes."""
-    total = np.nansum(rotate(inverse(rotations), directions), axis=0)
-    return total if total.any() else otherwise
+def _turns_from_motion(
+    joint_map: JointMap, rig: Rig, aims: dict[int, tuple[int, int]], points: Array, rotations: Array
+) -> dict[int, Array]:
+    """Each joint's rotation in the T-pose, from its bone and from how the motion bends it."""
+    body, nodes = joint_map.body, list(aims)
+    children, bones = np.transpose(list(aims.values()))
+    is_end = np.equal(children, nodes)
+    for at in np.flatnonzero(is_end & np.isin(bones, body.feet)):
+        children[at] = max(rig.children(nodes[at]) or [nodes[at]], key=rig.lengths.__getitem__)
+    along = normalized(rig.offsets[children])
+    guide = _guides(body, joint_map.positions(points))
+    targets, axes, world = map(np.array, zip(*map(guide, bones, is_end), strict=True))
+    leading = normalized(points[:, nodes] - points[:, np.take(rig.parents, nodes)])
+    back = inverse(rotations[:, nodes])
+    hints, seen = (
+        np.nansum(rotate(back, each), axis=0) for each in (world.swapaxes(0, 1), leading)
+    )
+
+    # An end's offset may be a mere placeholder. All ends but feet continue their limb.
+    continues = [not {*body.line(bone)} & {*body.feet} for bone in bones]
+    is_astray = (is_end | np.isin(children, list(rig.ends))) & continues
+    along = np.where(
+        (is_astray & (dot(normalized(seen), along) < 0.5))[:, None], _axis(seen), along
+    )
+    # Most such rigs give each joint axes of its own, along and across its bone.
+    misses = norm(along - _axis(along))
+    if (misses[np.isin(bones, body.leg_joints) & ~is_end] < _ON_AXIS).all():
+        is_near = (misses < _NEAR_AXIS)[:, None]
+        along = np.where(is_near, _axis(along), along)
+        hints = np.where(is_near, _axis(hints - along * dot(hints, along)[:, None]), hints)
+    turns = aligning(along, hints, targets, axes)
+    # Without motion to go by, a bone is turned the shortest way.
+    turns = np.where(np.isnan(turns), swing_between(along, targets), turns)
+    return {node: turn for node, turn in zip(nodes, turns, strict=True) if np.isfinite(turn[0])}
 
 
 def _axis(vectors: Array) -> Array:
@@ -166,7 +176,7 @@ def _upright(body: Body, pose: Array) -> Array | None:
     )
     turn = aligning(up, left, Y, X)
     bones = rotate(turn, normalized(bones))
-    limbs = [j for j in range(len(pose)) if is_limb_bone(body, j) and body.kinds[j] != "finger"]
+    limbs = [j for j in range(len(pose)) if j in limb_bones(body) and body.kinds[j] != "finger"]
     arms = [joint for joint in limbs if joint not in body.leg_joints]
     is_not = (
         (norm(bones[legs] + Y) > _STANDING).any()
@@ -198,36 +208,38 @@ def _aims(joint_map: JointMap, rig: Rig) -> dict[int, tuple[int, int]]:
     return ends | aims
 
 
-def _guides(body: Body, bone: int, is_end: bool, poses: Array) -> tuple[Array, Array, Array]:
-    """Where a bone points in the T-pose, an axis across it, and where that axis lies in `poses`."""
+def _guides(body: Body, poses: Array) -> Callable[[int, bool], tuple[Array, Array, Array]]:
+    """For a bone: where it points in the T-pose, an axis across it, and that axis in `poses`."""
     bones = normalized(poses - poses[:, body.parents])
-    across = normalized(leftward(body, poses))
-    if not body.sides[bone]:
-        hips = normalized(poses[:, body.heading[0][0]] - poses[:, body.heading[0][1]])
-        return Y, X, hips if body.parents[bone] == 0 else across
-    target, outward = body.rest_directions[bone], X * body.sides[bone]
-    if body.kinds[bone] == "finger":
-        wrist = [joint for joint in body.line(bone) if body.kinds[joint] != "finger"][-1]
-        axis = body.bends[bone] if is_limb_bone(body, bone) else Z
-        world = rotate(hand_rotation(body, wrist, poses), axis)
-        return (target if is_limb_bone(body, bone) else outward), axis, world
-    hinges = [j for j in (*body.line(bone)[:-1], bone) if body.bends[j].any()]
-    up = normalized(poses[:, body.trunk[-2]] - poses[:, 0])
-    if not hinges:  # a collar
-        return outward, Y, up
+    across, up = (
+        normalized(leftward(body, poses)),
+        normalized(poses[:, body.trunk[-2]] - poses[:, 0]),
+    )
+    hips = normalized(poses[:, body.heading[0][0]] - poses[:, body.heading[0][1]])
+    hinges = [j for j, kind in enumerate(body.kinds) if kind != "finger" and body.bends[j].any()]
     # A limb that stays straight shows no hinge, and is taken to be untwisted.
-    upper, axis = hinges[0], body.bends[hinges[0]]
-    trunk = aligning(X, Y, across, up)
-    swung = swing_between(rotate(trunk, body.rest_directions[upper]), bones[:, upper])
-    untwisted = np.nan_to_num(rotate(multiply(swung, trunk), axis))
-    bend = cross(bones[:, upper], bones[:, body.children[upper][0]]) + untwisted / 4
-    if upper not in body.leg_joints:
-        return (outward if is_end else target), axis, bend
-    if is_end and bone in body.feet:
-        target = SMPL22.rest_directions[SMPL22.children[SMPL22.feet[body.sides[bone] < 0]][0]]
-    elif is_end:
-        target = Z
-    return target, axis, bend
+    trunk, lower = aligning(X, Y, across, up)[:, None], [body.children[j][0] for j in hinges]
+    swung = swing_between(rotate(trunk, body.rest_directions[hinges]), bones[:, hinges])
+    untwisted = np.nan_to_num(rotate(multiply(swung, trunk), body.bends[hinges]))
+    bends = cross(bones[:, hinges], bones[:, lower]) + untwisted / 4
+    hands = {hand.wrist: hand_rotation(body, hand.wrist, poses) for hand in body.hands}
+
+    def guide(bone: int, is_end: bool) -> tuple[Array, Array, Array]:
+        if not body.sides[bone]:
+            return Y, X, hips if body.parents[bone] == 0 else across
+        target, outward, line = body.rest_directions[bone], X * body.sides[bone], body.line(bone)
+        if body.kinds[bone] == "finger":
+            target, axis = (target, body.bends[bone]) if bone in limb_bones(body) else (outward, Z)
+            return target, axis, rotate(next(hands[j] for j in line if j in hands), axis)
+        if (hinge := next((joint for joint in line if joint in hinges), None)) is None:
+            return outward, Y, up  # a collar
+        if is_end and bone in body.feet:
+            target = SMPL22.rest_directions[SMPL22.children[SMPL22.feet[body.sides[bone] < 0]][0]]
+        elif is_end:
+            target = Z if hinge in body.leg_joints else outward
+        return target, body.bends[hinge], bends[:, hinges.index(hinge)]
+
+    return guide
 
 
 def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Array]]:
@@ -238,7 +250,7 @@ def _with_riders(joint_map: JointMap, rest: Array) -> tuple[Array, dict[int, Arr
     """
     body, riders = joint_map.body, {}
     bones = rest - rest[list(body.parents)]
-    limbs = [joint for joint in range(len(rest)) if is_limb_bone(body, joint)]
+    limbs = [joint for joint in range(len(rest)) if joint in limb_bones(body)]
     size = usual_values(norm(bones[limbs]) / np.take(body.lengths, limbs))
     rest = rest.copy()
     if np.isnan(rest[0, 0]):  # a rig without legs
@@ -329,7 +341,7 @@ def _measured(body: Body, poses: Array) -> tuple[Array, Array]:
         )
         carried = [left, right]
         if fork:
-            carried = [j for j in body.below(fork)[1:] if not is_limb_bone(body, j)]
+            carried = [j for j in body.below(fork)[1:] if j not in limb_bones(body)]
             carried = [joint for joint in carried if body.kinds[joint] != "finger"]
         measured[carried] = usual_values(rotate(back[:, None], normalized(bones[:, carried])))
     even = normalized(measured + measured[list(body.mirror)] * (-1, 1, 1))

@@ -15,17 +15,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posetok.body.body import Body
-from posetok.body.kinematics import fork_bones, hand_rotation, joint_places
+from posetok.body.kinematics import fork_bones, hand_rotation
 from posetok.body.rotations import (
     UNTURNED,
     Array,
     cross,
-    dot,
     inverse,
     multiply,
     norm,
     normalized,
-    rotate,
     swing_between,
     to_matrix,
 )
@@ -47,8 +45,8 @@ def retargeted(
     """
     if rest is None:
         return poses, rotations
-    there, _, limb_turns = _changes(body, np.asarray(rest, np.float64).tobytes())
-    return _changed(body, there, poses, rotations, travels), _times(rotations, limb_turns)
+    change = _change(body, np.asarray(rest, np.float64).tobytes(), rotations is not None, False)
+    return _changed(body, change, poses, rotations, travels), _times(rotations, change.limb_turns)
 
 
 def unretargeted(
@@ -61,61 +59,72 @@ def unretargeted(
     """Undo `retargeted`. Give rotations exactly if it was given them."""
     if rest is None:
         return poses, rotations
-    _, back, limb_turns = _changes(body, np.asarray(rest, np.float64).tobytes())
-    rotations = _times(rotations, inverse(limb_turns))
-    return _changed(body, back, poses, rotations, travels), rotations
+    change = _change(body, np.asarray(rest, np.float64).tobytes(), rotations is not None, True)
+    rotations = _times(rotations, change.limb_turns)
+    return _changed(body, change, poses, rotations, travels), rotations
 
 
-def is_limb_bone(body: Body, joint: int) -> bool:
-    """Whether the bone that ends here points the same way in every rig."""
-    parent = body.parents[joint]
-    if body.kinds[joint] == "finger":
-        return body.kinds[parent] == "finger"
-    return bool(body.bends[[joint, parent]].any())
+@cache
+def limb_bones(body: Body) -> list[int]:
+    """The bones that point the same way in every rig, by the joints at their ends."""
+    return [
+        joint
+        for joint, parent in enumerate(body.parents)
+        if body.kinds[joint] == body.kinds[parent] and body.bends[[joint, parent]].any()
+    ]
 
 
 class _Change(NamedTuple):
-    """From one rest pose to another. Matrices are by bone, and give what is added to it."""
+    """From one rest pose to another."""
 
-    start: Array  # (J, 3): the first pose, with bones of length 1
-    exact: dict[int, Array]
-    even: dict[int, Array]  # the same on both sides, which leaves the lines across them alone
+    start: Array  # (J, 3): the directions of the first one's bones
+    matrices: Array  # (3, 3, J, 1): what they make of a bone is added to it
+    carried: dict[int, list[int]]  # the bones that are turned, by the joint whose axes carry them
     shift: Array  # of the root, in lengths of the bone with which it leans
+    limb_turns: Array  # (J, 4)
 
 
 @lru_cache(maxsize=64)
-def _changes(body: Body, rest_bytes: bytes) -> tuple[_Change, _Change, Array]:
+def _change(body: Body, rest_bytes: bytes, has_rotations: bool, is_back: bool) -> _Change:
     rest = np.frombuffer(rest_bytes).reshape(len(body.joints), 3)
-    bones, target = rest - rest[list(body.parents)], body.rest_directions
-    source = np.where(norm(bones)[:, None] > 0, normalized(bones), target)
-    limbs = [joint for joint in range(1, len(rest)) if is_limb_bone(body, joint)]
-    others = [joint for joint in range(1, len(rest)) if joint not in limbs]
-    limb_turns = np.tile(UNTURNED, (len(rest), 1))
-    for joint in limbs:
-        limb_turns[body.parents[joint]] = swing_between(target[joint], source[joint])
-        if body.kinds[joint] == "finger":  # its last joint has no bone of its own to go by
-            limb_turns[joint] = limb_turns[body.parents[joint]]
+    bones, target, limbs = rest - rest[list(body.parents)], body.rest_directions, limb_bones(body)
+    lengths = norm(bones)
+    source = np.where(lengths[:, None] > 0, normalized(bones), target)
+    # Turns that are the same on both sides leave the lines across the body as they are.
     even = normalized(source + source[list(body.mirror)] * (-1, 1, 1))
     even = np.where(norm(even - target)[:, None] > _SAME, even, target)
     shift = np.zeros(3)
-    if fork := fork_bones(body, 0):
+    if (fork := fork_bones(body, 0)) and lengths[fork[2]] > 0:
         hip, _, guide = fork
-        shift = (even[hip] - target[hip]) * (0, 1, 1) * norm(bones[hip]) / norm(bones[guide])
+        shift = np.nan_to_num((even[hip] - target[hip]) * (0, 1, 1) * lengths[hip] / lengths[guide])
+    start, end = (source if has_rotations else even), target
+    if is_back:
+        start, end, shift = end, start, -shift
+    turns = swing_between(start, end)
+    matrices = (to_matrix(turns) - np.eye(3)).transpose(1, 2, 0)[..., None]
+    carried: dict[int, list[int]] = {}
+    for joint in np.flatnonzero(norm(start - end) > 1e-4).tolist():
+        if joint not in limbs:
+            carrier = body.parents[joint] if has_rotations else _carrier(body, joint)
+            carried.setdefault(carrier, []).append(joint)
+    limb_turns = np.tile(UNTURNED, (len(rest), 1))
+    # A finger's last joint has no bone of its own to go by.
+    tips = [finger[-1] for hand in body.hands for finger in hand.fingers]
+    limb_turns[[*np.take(body.parents, limbs), *tips]] = inverse(turns[limbs + tips])
+    return _Change(start, matrices, carried, shift, limb_turns)
 
-    def matrices(start: Array, end: Array) -> dict[int, Array]:
-        differing = [joint for joint in others if norm(start[joint] - end[joint]) > 1e-4]
-        added = to_matrix(swing_between(start[differing], end[differing])) - np.eye(3)
-        return dict(zip(differing, added, strict=True))
 
-    def change(start: Array, end: Array, evens: tuple[Array, Array], sign: int) -> _Change:
-        pose = joint_places(body.parents, evens[0], np.tile(UNTURNED, (len(rest), 1)))
-        return _Change(pose, matrices(start, end), matrices(*evens), sign * np.nan_to_num(shift))
+@cache
+def _forks(body: Body) -> dict[int, tuple[int, int, int]]:
+    return {joint: fork for joint in body.trunk if (fork := fork_bones(body, joint))}
 
-    there, back = (
-        change(source, target, (even, target), 1),
-        change(target, source, (target, even), -1),
-    )
-    return there, back, limb_turns
+
+def _carrier(body: Body, bone: int) -> int:
+    """Without rotations, only a hand, a pelvis and a chest have axes."""
+    if body.kinds[bone] == "finger":
+        return body.parents[bone]
+    leaning = [joint for joint, fork in _forks(body).items() if fork[2] == bone]
+    return (leaning or [joint for joint in body.line(bone)[:-1] if joint in _forks(body)])[-1]
 
 
 def _times(rotations: Array | None, turns: Array) -> Array | None:
@@ -125,61 +134,50 @@ def _times(rotations: Array | None, turns: Array) -> Array | None:
 def _changed(
     body: Body, change: _Change, poses: Array, rotations: Array | None, travels: ArrayLike
 ) -> Array:
-    matrices = change.even if rotations is None else change.exact
-    if not matrices:
+    if not change.carried:
         return poses
+    # As planes, (3, J, n), so that numpy's inner loops are long.
+    joints = len(body.joints)
+    planes = np.ascontiguousarray(poses.reshape(-1, joints, 3).T)
+    bones, moves = planes - planes.take(body.parents, axis=1), np.zeros_like(planes)
+    across = {
+        joint: _unit(_unit(bones[:, left]) - _unit(bones[:, right]))
+        for joint, (left, right, _) in _forks(body).items()
+    }
 
     @cache
-    def bone(joint: int) -> Array:
-        return np.asarray(poses[..., joint, :] - poses[..., body.parents[joint], :])
-
-    @cache
-    def axes_at(joint: int) -> list[Array]:
-        """Where this joint's x, y and z point."""
+    def axes_at(joint: int) -> Array:
+        """(3, 3, 1, n): where this joint's x, y and z point."""
         if rotations is not None:
-            return [rotate(rotations[..., joint, :], axis) for axis in np.eye(3)]
-        if not (fork := fork_bones(body, joint)):
-            turn = hand_rotation(body, joint, poses, change.start)
-            return [rotate(turn, axis) for axis in np.eye(3)]
-        x = across(joint)
-        for other in forks if np.isnan(x).any() else ():
-            x = np.where(np.isnan(x), across(other), x)
-        ahead = normalized(cross(x, bone(fork[2])))
-        along = cross(ahead, x)
-        guide = change.start[fork[2]] - change.start[body.parents[fork[2]]]
-        _, cos, sin = guide.tolist()
-        return [x, cos * along - sin * ahead, sin * along + cos * ahead]
+            return to_matrix(rotations.reshape(-1, joints, 4)[:, joint]).T[:, :, None]
+        if joint not in across:
+            return to_matrix(hand_rotation(body, joint, planes.T, change.start)).T[:, :, None]
+        x, guide = across[joint], _forks(body)[joint][2]
+        for other in across.values():
+            x = np.where(np.isnan(x), other, x)
+        ahead = _unit(cross(x.T, bones[:, guide].T).T)
+        along, (_, cos, sin) = cross(ahead.T, x.T).T, change.start[guide].tolist()
+        return np.array([x, cos * along - sin * ahead, sin * along + cos * ahead])[:, :, None]
 
-    def across(joint: int) -> Array:
-        left, right, _ = forks[joint]
-        return normalized(normalized(bone(left)) - normalized(bone(right)))
-
-    forks = {joint: fork for joint in range(len(body.joints)) if (fork := fork_bones(body, joint))}
-    moves: list[Array | None] = [None]
+    for carrier, own in change.carried.items():
+        axes, matrices = axes_at(carrier), change.matrices[:, :, own].astype(planes.dtype)
+        local = _mixed(axes.swapaxes(0, 1), bones[:, own])
+        moves[:, own] = _mixed(axes, _mixed(matrices.swapaxes(0, 1), local))
     if change.shift.any() and np.any(travels):
-        reach = norm(bone(forks[0][2])) * travels
-        moves[0] = np.nan_to_num(
-            _along(axes_at(0), [part * reach for part in change.shift.tolist()])
+        reach = (
+            norm(bones[:, _forks(body)[0][2]].T)
+            * np.broadcast_to(travels, poses.shape[:-2]).ravel()
         )
+        moves[:, :1] = _mixed(axes_at(0), change.shift[:, None] * reach)
+    moves[np.isnan(moves)] = 0
     for joint, parent in list(enumerate(body.parents))[1:]:
-        move = moves[parent]
-        if joint in matrices:
-            carrier = parent
-            if rotations is None and body.kinds[joint] != "finger":
-                leaning = [at for at, fork in forks.items() if fork[2] == joint]
-                carrier = (leaning or [at for at in body.line(parent) if at in forks])[-1]
-            axes = axes_at(carrier)
-            x, y, z = (dot(axis, bone(joint)) for axis in axes)
-            own = _along(axes, [a * x + b * y + c * z for a, b, c in matrices[joint].tolist()])
-            move = np.nan_to_num(own) if move is None else move + np.nan_to_num(own)
-        moves.append(move)
-    moved = poses.copy()
-    for joint, move in enumerate(moves):
-        if move is not None:
-            moved[..., joint, :] += move
-    return moved
+        moves[:, joint] += moves[:, parent]
+    return np.asarray(poses + moves.T.reshape(poses.shape))
 
 
-def _along(axes: list[Array], parts: list[Array]) -> Array:
-    x, y, z = (axis * part[..., None] for axis, part in zip(axes, parts, strict=True))
-    return np.asarray(x + y + z)
+def _unit(planes: Array) -> Array:
+    return normalized(planes.T).T
+
+
+def _mixed(vectors: Array, parts: Array) -> Array:
+    return np.asarray(vectors[0] * parts[0] + vectors[1] * parts[1] + vectors[2] * parts[2])

@@ -21,12 +21,16 @@ def _parts(values: ArrayLike) -> list[Array]:
     return [values[..., index] for index in range(values.shape[-1])]
 
 
-def _joined(*parts: ArrayLike) -> Array:
-    return np.stack(np.broadcast_arrays(*parts), axis=-1)
+def _joined(*parts: Array | float) -> Array:
+    # np.stack's fixed cost would be most of the time spent on a short clip.
+    joined = np.empty((*np.broadcast(*parts).shape, len(parts)), np.result_type(*parts))
+    for index, part in enumerate(parts):
+        joined[..., index] = part
+    return joined
 
 
 def dot(a: ArrayLike, b: ArrayLike) -> Array:
-    first, *others = (x * y for x, y in zip(_parts(a), _parts(b), strict=True))
+    first, *others = _parts(np.multiply(a, b))
     return np.asarray(sum(others, first))
 
 
@@ -133,7 +137,7 @@ def from_matrix(matrices: ArrayLike) -> Array:
 
 
 def to_matrix(rotations: ArrayLike) -> Array:
-    return np.stack([rotate(rotations, axis) for axis in np.eye(3)], axis=-1)
+    return rotate(np.expand_dims(rotations, -2), np.eye(3)).swapaxes(-1, -2)
 
 
 def swing_between(start: ArrayLike, end: ArrayLike) -> Array:
