@@ -68,12 +68,12 @@ def robot():
     return table("robot", joints | arms, heading=pairs[:1], pairs=pairs)
 
 
-def snake(count):
+def snake(count, size):
     joints = {"bone0x": {}}
     joints |= {
-        f"bone{n}x": {"parent": f"bone{n - 1}x", "offset": (0, 0, -0.04)} for n in range(1, count)
+        f"bone{n}x": {"parent": f"bone{n - 1}x", "offset": (0, 0, -0.01)} for n in range(1, count)
     }
-    return table("snake", joints, ahead=("bone3x", "bone0x"))
+    return table("snake", joints, size, ahead=("bone3x", "bone0x"))
 
 
 def moving(body, frames=64, seed=0, radians=0.35, local=None):

@@ -66,7 +66,7 @@ def test_window_files_become_compact_unless_that_is_forbidden(tmp_path):
     refusal = support.posetok("tokenize", *folders, "--set=clean.canonical_bones=false", expect=1)
     assert "--set clean.canonical_bones=true" in refusal.stdout
     result = support.posetok("tokenize", *folders, "--set=clean.canonical_bones=true")
-    assert "12 windows were centred" in result.stdout
+    assert "12 windows given the canonical" in result.stdout
     assert len(texts(tmp_path / "out" / "a_tokens.jsonl")) == 12
 
 

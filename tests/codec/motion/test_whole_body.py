@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from figures import assert_sampling_allows, beast, coded, frames_of, moving, robot, snake
 
 import posetok
+from figures import assert_sampling_allows, beast, coded, frames_of, moving, robot, snake
 from motion import errors_mm
 from posetok import DataError, UsageError
 from posetok.body.body import H36M17, SMPL22, SMPLH52, Body
@@ -250,7 +250,7 @@ def test_a_mouse_and_a_giant_get_the_same_tokens(size):
 
 
 def test_a_snake_of_256_joints():
-    body = snake(256)
+    body = snake(256, size=4)
     poses, turns = moving(body, 16, radians=0.02)
     tokenizer, records, _ = coded(body, poses, turns)
     assert_within_bounds(body, tokenizer.decode(records, restore=True), poses, turns)

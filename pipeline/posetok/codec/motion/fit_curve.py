@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.jit import ZERO, Record, array_field, inlined, kernel
 from posetok.codec.motion import constants as c
+from posetok.codec.motion import vectors as v
 from posetok.codec.motion.layout import Lattice
+from posetok.codec.motion.vectors import Floats, Vector
 from posetok.codec.pchip import end_slope, limited
-
-Floats = NDArray[np.float64]
-Vector = tuple[float, float, float]
 
 # In squared tolerances, for each frame that leaves a child too little room: more than all else that
 # a curve can cost. A frame that is itself beyond the bound costs more than all of those again.
@@ -27,12 +26,14 @@ FARTHEST_HEIGHT = c.MAX_LIFT * c.HEIGHTS_A_LIFT  # from one knot to the next
 
 
 class Goal(Record):
-    """What a curve should do. A limit is 1 over the square of a bound, and 0 where there is none."""
+    """What a curve should do. A limit is 1 over the square of a bound, or 0 for no bound."""
 
     frames: int
     most_knots: int
     price: float  # of a token, in squared mm
     miss: float
+    most_radians: float  # by which a rotation may be off
+    first_child_limit: float
     curve: int
     shape: int
     kind: int  # how it starts, as a window does
@@ -66,40 +67,12 @@ class Bench(NamedTuple):
     child_axes: Floats  # (children, W, 3)
 
 
-sin_cos = kernel(c.sin_cos)
-
-
-@kernel
-def angle_of(y: float, x: float) -> float:
-    """atan2, to within 0.0002. The search only uses it to find where to look."""
-    low, high = min(abs(x), abs(y)), max(abs(x), abs(y))
-    if not high > 0:
-        return 0.0
-    ratio = low / high
-    square = ratio * ratio
-    angle = ratio * (0.999214 + square * (-0.321175 + square * (0.146264 - square * 0.038986)))
-    angle = math.pi / 2 - angle if abs(y) > abs(x) else angle
-    angle = math.pi - angle if x < 0 else angle
-    return -angle if y < 0 else angle
-
-
-@inlined
-def near_sin_cos(angle: float) -> tuple[float, float]:
-    """To within 0.00002, for an angle within ±π."""
-    x = angle / 4
-    square = x * x
-    sin = x * (1 - square * (1 / 6 - square * (1 / 120 - square * (1 / 5040))))
-    cos = 1 - square * (1 / 2 - square * (1 / 24 - square * (1 / 720 - square * (1 / 40320))))
-    sin, cos = 2 * sin * cos, cos * cos - sin * sin
-    return 2 * sin * cos, cos * cos - sin * sin
-
-
 @kernel
 def finger_error(goal: Goal, frame: int, bend: float, spread: float, curl: float) -> float:
     """The squared distance of the worse of a finger's two outer joints, at this shape."""
-    bend_sin, bend_cos = near_sin_cos(bend * (c.BEND_STEP / c.FINGER_MM))
-    spread_sin, spread_cos = near_sin_cos(spread * (c.SPREAD_STEP / c.FINGER_MM))
-    curl_sin, curl_cos = near_sin_cos(curl * (c.CURL_STEP / c.FINGER_MM))
+    bend_sin, bend_cos = v.near_sin_cos(bend * (c.BEND_STEP / c.FINGER_MM))
+    spread_sin, spread_cos = v.near_sin_cos(spread * (c.SPREAD_STEP / c.FINGER_MM))
+    curl_sin, curl_cos = v.near_sin_cos(curl * (c.CURL_STEP / c.FINGER_MM))
     x, y, z, worst = goal.finger[0, 0], 0.0, 0.0, 0.0
     for joint in range(2):
         along, aside = x * spread_cos - z * spread_sin, x * spread_sin + z * spread_cos
@@ -134,7 +107,7 @@ def fit_curve(lattice: Lattice, bench: Bench, row: NDArray[np.int32], kept: int)
         spline.count = count
         score = _score(lattice, bench, best)
         if score < best or count == 0:
-            best = score if score < best else best
+            best = min(best, score)
             _copy(spline, bench.best)
         if count == goal.most_knots:
             break
@@ -429,7 +402,7 @@ def nearest(lattice: Lattice, curve: int, x: float, y: float, z: float) -> int:
         return start + _steps((x - places[start, 0]) / lattice.ring_steps[curve], rings)
     if shape == c.CIRCLE:
         size = lattice.ring_starts[first + 1] - start
-        return start + _steps(angle_of(x, z) / (2 * math.pi) * size + size // 2, size)
+        return start + _steps(v.angle_of(x, z) / (2 * math.pi) * size + size // 2, size)
     if shape == c.GRID:
         bend = _steps(x / c.FINGER_MM - c.LEAST_BEND, ZERO + c.BENDS)
         spread = _steps(y / c.FINGER_MM - c.LEAST_SPREAD, ZERO + c.SPREADS)
@@ -439,10 +412,10 @@ def nearest(lattice: Lattice, curve: int, x: float, y: float, z: float) -> int:
     b = x * axes[1, 0] + y * axes[1, 1] + z * axes[1, 2]
     outward = math.sqrt(a * a + b * b)
     if shape == c.SPHERE:
-        outward = angle_of(outward, x * axes[2, 0] + y * axes[2, 1] + z * axes[2, 2])
+        outward = v.angle_of(outward, x * axes[2, 0] + y * axes[2, 1] + z * axes[2, 2])
     outward /= lattice.ring_steps[curve]
     inner = first + int(min(outward, rings - 2) if outward > 0 else 0)
-    share = angle_of(b, a) / (2 * math.pi) + 0.5
+    share = v.angle_of(b, a) / (2 * math.pi) + 0.5
     best, lowest = 0, math.inf
     for ring in range(inner, inner + 2):
         size = lattice.ring_starts[ring + 1] - lattice.ring_starts[ring]

@@ -1,4 +1,4 @@
-"""The search's outer loop: each window's heading, floor and path, then its joints, then its ids."""
+"""The search's outer loop: each window's heading, floor and path, and then its joints."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,21 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.jit import ZERO, Record, array_field, entry, inlined, kernel
+from posetok.codec.jit import ZERO, Record, array_field, entry, kernel
 from posetok.codec.motion import constants as c
-from posetok.codec.motion.fit_curve import Bench, Floats, angle_of, nearest, sin_cos
-from posetok.codec.motion.fit_joints import (
-    Job,
-    Knots,
-    Pose,
-    Skeleton,
-    about,
-    begin,
-    finish,
-    fit_joints,
-    multiply,
-)
-from posetok.codec.motion.layout import Ints, Lattice
+from posetok.codec.motion import vectors as v
+from posetok.codec.motion.fit_curve import Bench, nearest
+from posetok.codec.motion.fit_joints import Job, Knots, Pose, begin, finish, fit_joints, turn_frames
+from posetok.codec.motion.layout import Ints, Lattice, Skeleton
+from posetok.codec.motion.vectors import Floats
 from posetok.codec.pchip import limited
 
 # The floor follows when the lowest joint stays this far above it, or gets this far below it.
@@ -30,6 +22,7 @@ DEEPEST_FLOOR_MM = 5000.0  # below the root at a video's start
 STEADY_RADIANS = math.radians(4)  # the heading stays while the body faces within this of it
 
 Ids = NDArray[np.int32]
+sin_cos = kernel(c.sin_cos)
 
 
 class Window(Record):
@@ -46,7 +39,7 @@ class Window(Record):
     leap_turn: int
     leap_count: int
     leap: Ids = array_field("i4", c.MAX_LEAP_STEPS)
-    # Where the decoder stands as the window starts, in the input's axes, on the window's last floor.
+    # Where the decoder stands as the window starts, in the input's axes, on its last floor.
     position: Floats = array_field("f8", 3)
     facing: Floats = array_field("f8", 2)
 
@@ -119,9 +112,9 @@ def fit_windows(
         if window.travels:
             _fit_ground(job, course, window, pose, batch.path_weights[index])
             _fit_height(job, course, window, pose, batch.lifts[index])
-        _turn_frames(job, memory.headings, pose, batch.turns[index], True)
+        turn_frames(job, memory.headings, pose, batch.turns[index], True)
         fit_joints(job)
-        _turn_frames(job, memory.headings, pose, batch.turns[index], False)
+        turn_frames(job, memory.headings, pose, batch.turns[index], False)
 
         for curve in range(len(counts)):
             batch.wakes[index, curve] = last_places[curve] < 0 and curve >= c.PATH_CURVES
@@ -179,7 +172,7 @@ def _facing(course: Course, heading: float) -> tuple[float, float]:
 @kernel
 def _turn_to(course: Course, facing: Floats, dead_zone: float) -> int:
     (sin, cos), (x, z) = _facing(course, course.heading * c.TURN_STEP), facing
-    angle = angle_of(x * cos - z * sin, x * sin + z * cos)
+    angle = v.angle_of(x * cos - z * sin, x * sin + z * cos)
     return round(angle / c.TURN_STEP) if abs(angle) > dead_zone else 0
 
 
@@ -195,37 +188,6 @@ def _headings(course: Course, window: Window, headings: Floats) -> None:
             headings[frame, 0], headings[frame, 1] = _facing(course, steps * c.TURN_STEP)
         else:
             headings[frame, 0], headings[frame, 1] = headings[0, 0], headings[0, 1]
-
-
-@kernel
-def _turn_frames(job: Job, headings: Floats, pose: Floats, turns: Floats, inward: bool) -> None:
-    """Bring the given joints into the frame of the heading, or the decoded ones out of it."""
-    own = job.pose
-    for frame in range(len(headings)):
-        sin, cos = headings[frame, 0], headings[frame, 1]
-        if inward:
-            x, z = own.root_errors[frame, 0], own.root_errors[frame, 2]
-            own.root_errors[frame, 0], own.root_errors[frame, 2] = (
-                x * cos - z * sin,
-                x * sin + z * cos,
-            )
-        for joint in range(1, pose.shape[1]):
-            source = pose[frame, joint] if inward else own.decoded[joint, frame]
-            copy = own.given[joint, frame] if inward else pose[frame, joint]
-            x, copy[1], z = source[0], source[1], source[2]
-            if inward:
-                copy[0], copy[2] = x * cos - z * sin, x * sin + z * cos
-            elif job.skeleton.is_shaped[joint]:
-                copy[0], copy[2] = x, z
-            else:
-                copy[0], copy[2] = x * cos + z * sin, z * cos - x * sin
-        if job.rotations or job.fingers:
-            heading = about((0.0, 1.0, 0.0), -sin if inward else sin, cos)
-            for joint in range(pose.shape[1]):
-                source = turns[frame, joint] if inward else own.turns[joint, frame]
-                copy = own.given_turns[joint, frame] if inward else turns[frame, joint]
-                turn = source[0], source[1], source[2], source[3]
-                copy[0], copy[1], copy[2], copy[3] = multiply(heading, turn)
 
 
 @kernel
@@ -288,67 +250,3 @@ def _fit_height(job: Job, course: Course, window: Window, pose: Floats, lifts: I
         row[knot] -= moved * c.HEIGHTS_A_LIFT
     course.height = row[count]
     window.position[1] = position[1] = position[1] + moved * c.LIFT_MM
-
-
-class Spelling(NamedTuple):
-    """The ids of places and of marks. A numbered mark's is that of its number 0."""
-
-    places: Ids
-    rests: Ints  # by curve, the place that a keyframe leaves out
-    header: int
-    start: int
-    no_travel: int
-    resume: int
-    turn: int
-    lift: int  # of the floor's smallest rise, less 1
-
-
-@entry
-def write_ids(
-    spelling: Spelling, batch: Batch, said: Ids, said_starts: Ints, ids: Ids, starts: Ints
-) -> None:
-    """All the windows' ids in a row. `said` has those for their modes and their sight."""
-    at = ZERO
-    for index in range(len(batch.windows)):
-        window, places, counts = batch.windows[index], batch.places[index], batch.counts[index]
-        is_keyframe, lifts = window.kind != c.PLAIN, batch.lifts[index]
-        if is_keyframe:
-            at = _add(ids, at, spelling.header)
-        if window.kind in (c.START, c.RESUME):
-            is_start = window.kind == c.START
-            at = _add(ids, at, spelling.start if is_start else spelling.resume + window.leap_turn)
-        for id_ in said[said_starts[index] : said_starts[index + 1]]:
-            at = _add(ids, at, ZERO + id_)
-        at = _add_lift(spelling, ids, at, lifts[0])
-        if is_keyframe:
-            for step in range(window.leap_count if window.kind == c.RESUME else 0):
-                at = _add_place(spelling, ids, at, window.leap[step])
-            for curve in range(c.PATH_CURVES, len(counts)):
-                if counts[curve] >= 0 and places[curve, 0] != spelling.rests[curve]:
-                    at = _add_place(spelling, ids, at, places[curve, 0])
-            height = spelling.places[places[c.HEIGHT, 0], 0]
-            at = _add(ids, at, height if window.travels else spelling.no_travel)
-        for curve in range(len(counts)):
-            first = 0 if batch.wakes[index, curve] and not is_keyframe else 1
-            for knot in range(first, counts[curve] + 1):
-                if curve == c.HEIGHT:
-                    at = _add_lift(spelling, ids, at, lifts[knot])
-                at = _add_place(spelling, ids, at, places[curve, knot])
-        starts[index + 1] = at = _add(ids, at, spelling.turn + window.turn)
-
-
-@inlined
-def _add(ids: Ids, at: int, id_: int) -> int:
-    ids[at] = id_
-    return at + (id_ != c.NO_TOKEN)
-
-
-@inlined
-def _add_place(spelling: Spelling, ids: Ids, at: int, place: int) -> int:
-    at = _add(ids, at, ZERO + spelling.places[place, 0])
-    return _add(ids, at, ZERO + spelling.places[place, 1])
-
-
-@inlined
-def _add_lift(spelling: Spelling, ids: Ids, at: int, lift: int) -> int:
-    return _add(ids, at, spelling.lift + lift + (lift < 0)) if lift else at

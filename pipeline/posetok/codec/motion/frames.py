@@ -22,7 +22,7 @@ from posetok.body.rotations import (
 from posetok.codec.grammar import Evaluated, Grammar
 from posetok.codec.motion import constants as c
 from posetok.codec.motion.constants import GROUND, HEIGHT, NO_CURVE, NO_JOINT, TURN_STEP
-from posetok.codec.motion.layout import Ints, Layout, Mask, Mode, bits, layout_of
+from posetok.codec.motion.layout import Ints, Layout, Mask, Mode, layout_of
 from posetok.errors import DataError
 
 # For each curve, the place that it starts from and then its knots; nothing if it has no value.
@@ -133,15 +133,14 @@ def evaluate(windows: list[Resolved], grammar: Grammar) -> Evaluated:
 
 
 def seen_joints(windows: Sequence[Resolved], layout: Layout, frames: int) -> Mask | None:
-    """(N, W, J) for windows of one mode; None if all are seen."""
-    absent = 0 if windows[0].mode.fingers else bits(layout.finger_joints)
-    if not absent and all(window.sight == ALL_SEEN for window in windows):
+    """(N, W, J) or None if all are seen."""
+    if all(window.sight == ALL_SEEN for window in windows):
         return None
     joints = len(layout.leads)
     hidden = np.empty((len(windows), frames, size := -(-joints // 8)), np.uint8)
     for rows, window in zip(hidden, windows, strict=True):
         for frame, unseen in window.sight:
-            rows[frame:] = list((unseen | absent).to_bytes(size, "little"))
+            rows[frame:] = list(unseen.to_bytes(size, "little"))
     return np.asarray(np.unpackbits(hidden, axis=2, count=joints, bitorder="little") == 0)
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import groupby, takewhile
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from posetok.codec.grammar import Grammar, KnotTokens, Meanings, Method, State
 from posetok.codec.motion import constants as c
 from posetok.codec.motion.constants import HEIGHT, NO_TOKEN, PATH_CURVES
 from posetok.codec.motion.frames import Resolved, Restore, read_restore
-from posetok.codec.motion.layout import Mask, layout_of
+from posetok.codec.motion.layout import Mask
 from posetok.codec.motion.playhead import NO_KEYFRAME, Playhead
 from posetok.codec.motion.reader import MotionReader
 from posetok.codec.motion.state import MotionState
@@ -44,7 +45,7 @@ class MotionGrammar(Grammar):
 
     @property
     def core_size(self) -> int:
-        layout = layout_of(self.body)
+        layout = self._words.layout
         if layout.curve_count(self.rotations) > layout.bone_count:
             return len(self.vocabulary)
         return self._words.id_of(Role.HEADER, self.window_frames) + 1
@@ -53,15 +54,12 @@ class MotionGrammar(Grammar):
         return self._words.tokens[: None if self.rotations else self._words.plain_size]
 
     def quantisation(self) -> dict[str, Any]:
-        layout = layout_of(self.body)
-        return {
-            "version": c.VERSION,
-            "body": self.body.name,
+        curves = self._words.layout.curves[: self._words.layout.curve_count(self.rotations)]
+        sizes = {
             "bone_lengths_m": self.body.lengths,
-            "rings": np.diff(layout.lattice.curve_rings)[
-                : layout.curve_count(self.rotations)
-            ].tolist(),
+            "rings": [len(each.chart.sizes) for each in curves],
         }
+        return {"version": c.VERSION, "body": self.body.name, **sizes}
 
     def start(self, unseen: bool = False) -> State:
         return MotionState(self, unseen)
@@ -105,21 +103,15 @@ class MotionGrammar(Grammar):
         return Meanings(*(each[: len(self.vocabulary)] for each in (joints, roles, places)))
 
     def unseen_ends(self, texts: Sequence[str]) -> tuple[int, int]:
-        everything, hidden, ends = (1 << len(self.body.joints)) - 1, 0, []
-        key = max((row for row, text in enumerate(texts) if self._is_keyframe(text)), default=0)
-        for rows in range(1), range(key, len(texts)):
-            for row in rows:
-                hidden, start = 0 if self._is_keyframe(texts[row]) else hidden, 0
-                shows = np.ones(self.window_frames, np.bool_)
-                shows[:] = hidden != everything
-                meanings = map(self._words.by_token.__getitem__, texts[row].split())
-                for meaning in takewhile(lambda each: each.curve < 0, meanings):
-                    start = meaning.value if meaning.role == Role.FRAME else start
-                    if meaning.role in SIGHT:
-                        hidden = self._words.hidden_after(hidden, meaning)
-                        shows[start:] = hidden != everything
-            ends.append(shows)
-        return int(ends[0].argmax()), int(ends[1][::-1].argmax())
+        keys = (row for row in reversed(range(len(texts))) if self._is_keyframe(texts[row]))
+        ends, everything = [], self._words.layout.limbs[0]
+        for run, step in (texts[:1], 1), (texts[next(keys, 0) :], -1):
+            shows = np.ones(self.window_frames, np.bool_)
+            if any("unseen>" in text for text in run):
+                for frame, hidden in self._resolved(run)[-1].sight:
+                    shows[frame:] = hidden != everything
+            ends.append(int(shows[::step].argmax()))
+        return ends[0], ends[1]
 
     def _is_keyframe(self, text: str) -> bool:
         return text.lstrip().startswith(self.header)
@@ -139,25 +131,26 @@ class MotionGrammar(Grammar):
 
     def mirrored_records(self, records: Sequence[Record]) -> list[dict[str, Any]]:
         """The records of the source's mirror image, in which x is negated."""
-        twins, mirrored = self.body.mirror, [dict(record) for record in records]
+        names, twins, mirrored = (
+            self.body.joints,
+            self.body.mirror,
+            [dict(record) for record in records],
+        )
         texts = self.mirrored([record["token_str"] for record in records])
         for record, text in zip(mirrored, texts, strict=True):
             record["token_str"] = text
             if counts := record.get("cp_counts"):
-                names = self.body.joints
                 record["cp_counts"] = {
-                    name: counts[names[twins[j]]] for j, name in enumerate(names)
+                    name: counts[names[j]] for name, j in zip(names, twins, strict=True)
                 }
             if record.get("restore") is not None:
                 own = read_restore(record["restore"], self.body)
-                (x, y, z), facts = own.place, own.facts
-                if facts and (rest := facts.get("rest")):
-                    facts = {**facts, "rest": [[-rest[j][0], *rest[j][1:]] for j in twins]}
-                facing, bones = (
-                    (-own.facing[0], own.facing[1]),
-                    [own.bones[j - 1] for j in twins[1:]],
-                )
-                record["restore"] = _column(Restore((-x, y, z), facing, own.scale, bones, facts))
+                (x, y, z), (left, ahead) = own.place, own.facing
+                own.place, own.facing = (-x, y, z), (-left, ahead)
+                own.bones = [own.bones[j - 1] for j in twins[1:]]
+                if own.facts and (rest := own.facts.get("rest")):
+                    own.facts = {**own.facts, "rest": [[-rest[j][0], *rest[j][1:]] for j in twins]}
+                record["restore"] = msgspec.to_builtins(own)
         return mirrored
 
     def excerpt(self, texts: Sequence[str], start: int, stop: int) -> list[str]:
@@ -180,11 +173,13 @@ class MotionGrammar(Grammar):
         from posetok.codec.motion.search import refitted  # it loads the compiler
 
         # Where the tokens start or resume, they no longer depend on the windows before.
-        end = next((row for row in range(start, stop) if self._begins_anew(texts[row])), stop)
-        windows = self._resolved(records[key:end])[start - key :]
-        grammar = type(self)(
-            self.window_frames, self.body, self.rotations or windows[0].mode.rotations
-        )
+        marks = f"<{self._words.mark}start>", f"<{self._words.mark}resume_"
+        end = next((row for row in range(start, stop) if any(m in texts[row] for m in marks)), stop)
+        ids = [record["window_id"] for record in records[key:end] if "window_id" in record]
+        if (np.diff(ids) != self.window_frames).any():
+            raise DataError(f"a record is missing between window_id {ids[0]} and {ids[-1]}")
+        windows = self._resolved(texts[key:end])[start - key :]
+        grammar = replace(self, rotations=self.rotations or windows[0].mode.rotations)
         for record, text in zip(cropped, refitted(windows, grammar), strict=False):
             if text != record["token_str"]:
                 record["token_str"] = text
@@ -192,45 +187,31 @@ class MotionGrammar(Grammar):
                     record.pop(column, None)
         if (column := records[key].get("restore")) is not None:
             restore = read_restore(column, self.body)
-            window = self._resolved(records[key : start + 1], restore)[-1]
-            x, y, z = (
-                round(mm * self.body.size / 1000 / restore.scale, 5) for mm in window.position
-            )
-            restore.place = x, y, z
+            window = self._resolved(texts[key : start + 1], restore)[-1]
+            x, y, z = (np.array(window.position) * self.body.size / 1000 / restore.scale).tolist()
+            restore.place = round(x, 5), round(y, 5), round(z, 5)
             restore.facing = round(math.sin(window.heading), 7), round(math.cos(window.heading), 7)
-            cropped[0]["restore"] = _column(restore)
+            cropped[0]["restore"] = msgspec.to_builtins(restore)
         return cropped
-
-    def _begins_anew(self, text: str) -> bool:
-        marks = f"<{self._words.mark}start>", f"<{self._words.mark}resume_"
-        return any(mark in text for mark in marks)
 
     def _started(self, text: str) -> str:
         """A keyframe that starts a text has no leap, and no floor to move."""
         by_token, (header, *tokens) = self._words.by_token, TAG_OR_WORD.findall(text)
-        is_pose = (
-            m.curve not in (-1, c.GROUND) or m.role == Role.NO_TRAVEL
-            for m in map(by_token.__getitem__, tokens)
+        meanings = enumerate(map(by_token.__getitem__, tokens))
+        pose = next(
+            i for i, m in meanings if m.curve not in (-1, c.GROUND) or m.role == Role.NO_TRAVEL
         )
-        pose = next(at for at, found in enumerate(is_pose) if found)
         said = [token for token in tokens[:pose] if by_token[token].role >= Role.FRAME]
         return " ".join([header, f"<{self._words.mark}start>", *said, *tokens[pose:]])
 
-    def _resolved(
-        self, records: Sequence[Record], restore: Restore | None = None
-    ) -> list[Resolved]:
+    def _resolved(self, texts: Sequence[str], restore: Restore | None = None) -> list[Resolved]:
         playhead, windows = Playhead(self.body, self.window_frames), []
-        for record in records:
-            resolved, _, faults = playhead.advance(
-                TAG_OR_WORD.findall(record["token_str"]), restore
-            )
+        for text in texts:
+            resolved, _, faults = playhead.advance(TAG_OR_WORD.findall(text), restore)
             if faults or not resolved:
                 raise DataError(f"a window cannot be decoded: {faults[0][1]}")
             windows.append(resolved)
             restore = None
-        ids = [record["window_id"] for record in records if "window_id" in record]
-        if (np.diff(ids) != self.window_frames).any():
-            raise DataError(f"a record is missing between window_id {ids[0]} and {ids[-1]}")
         return windows
 
     def knot_tokens(self, text: str, is_knot: Mask) -> list[KnotTokens]:
@@ -261,10 +242,6 @@ def _order(image: tuple[str, Meaning]) -> tuple[int, int]:
     if meaning.curve >= PATH_CURVES:
         return 1, meaning.curve
     return (2, meaning.rank) if meaning.role in SIGHT else (0, 0)
-
-
-def _column(restore: Restore) -> dict[str, Any]:
-    return dict(msgspec.json.decode(msgspec.json.encode(restore)))
 
 
 MOTION = Method(

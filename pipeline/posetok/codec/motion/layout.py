@@ -1,12 +1,13 @@
 """A body's curves, and the places that their knots can take. Both are part of the format.
 
 Most places lie on evenly spaced rings, and evenly around each ring. A bone's rings circle its usual
-direction, and the ground's circle the last knot. A height or a hinge's angle is a ring of one place.
+direction, and the ground's circle the last knot. A height is a ring of one place.
 """
 
 import math
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +72,31 @@ class Lattice(NamedTuple):
     ring_steps: Array
 
 
+class Skeleton(NamedTuple):
+    """A `Layout`'s lists by joint, for the kernels."""
+
+    parents: Ints
+    offsets: Array
+    lengths: Array
+    axes: Array
+    leads: Ints
+    carried: Mask
+    bones: Ints  # this and the next four are curves
+    aims: Ints
+    angles: Ints
+    slides: Ints
+    fingers: Ints
+    slide_counts: Ints
+    is_hinge: Mask
+    is_wrist: Mask
+    is_shaped: Mask  # a finger's joint
+    child_starts: Ints
+    children: Ints
+    held_starts: Ints
+    held: Ints
+    held_hinges: Ints
+
+
 class Layout:
     """Which curves a body has. A list by joint gives a curve's number, or NO_CURVE."""
 
@@ -94,7 +120,7 @@ class Layout:
             Curve(c.BONE, joint, self._bone_chart(joint))
             for joint in joints
             if self.lengths[joint] and self._kinds[joint] != "shaped"
-            if not (self.always_rotates and self.is_carried(joint))
+            if not (self.always_rotates and self._is_carried(joint))
         ]
         self.bone_count = len(self.curves)
         early = [j for j in joints if self.always_rotates or j in self.wrists]
@@ -117,15 +143,36 @@ class Layout:
             for first, (role, _, chart) in zip(self.first_places, self.curves, strict=False)
         ]
         # Sets of joints are the bits of a number.
-        self.limbs = [bits(body.below(joint)) for joint in joints]
+        self.limbs = [sum(1 << below for below in body.below(joint)) for joint in joints]
+        self.finger_bits = sum(1 << joint for joint in self.finger_joints)
         self.awake = lru_cache(4096)(self._awake)
         self.wakers = cache(self._wakers)
+
+    @cached_property
+    def skeleton(self) -> Skeleton:
+        body, joints, kinds = self.body, range(len(self.leads)), np.array(self._kinds)
+        held = [list(self._held(joint)) for joint in joints]
+        below, _, hinges = np.reshape(list(chain(*held)), (-1, 3)).T.astype(np.int64, "C")
+        lists = [name for name in Skeleton._fields if hasattr(self, name)]
+        return Skeleton(
+            parents=np.array(body.parents),
+            carried=np.array([self._is_carried(joint) for joint in joints]),
+            is_hinge=kinds == "hinge",
+            is_wrist=np.isin(joints, self.wrists),
+            is_shaped=kinds == "shaped",
+            child_starts=np.cumsum([0, *map(len, body.children)]),
+            children=np.array(list(chain(*body.children))),
+            held_starts=np.cumsum([0, *map(len, held)]),
+            held=below,
+            held_hinges=hinges,
+            **{name: np.array(getattr(self, name)) for name in lists},
+        )
 
     def curve_count(self, rotations: bool) -> int:
         """The curves that only rotations need come last."""
         return len(self.curves) if rotations else self._plain_count
 
-    def is_carried(self, joint: int) -> bool:
+    def _is_carried(self, joint: int) -> bool:
         """Whether its parent's rotation, where that is given, takes the place of its bone."""
         return self.body.rides[joint] and self.leads[self.body.parents[joint]] != joint
 
@@ -162,11 +209,10 @@ class Layout:
 
     def _awake(self, mode: Mode, hidden: int) -> tuple[bool, ...]:
         """The curves that have a value in a window throughout which these joints are unseen."""
-        hidden |= 0 if mode.fingers else bits(self.finger_joints)
         needed = np.array([limb & ~hidden != 0 for limb in self.limbs])
         return (True, True, *(needed @ self.wakers(mode)[0] > 0).tolist()[c.PATH_CURVES :])
 
-    def held(self, joint: int) -> Iterator[tuple[int, float, int]]:
+    def _held(self, joint: int) -> Iterator[tuple[int, float, int]]:
         """Those that this joint's rotation moves with no bone's curve to mend it.
 
         Each comes with its distance along the bones, and the number of hinges on the way.
@@ -199,7 +245,7 @@ class Layout:
         return self._kinds[joint] in ("ball", "finger") or self._slide_count(joint) == 3
 
     def _reach(self, joint: int, without: int = NO_JOINT) -> float:
-        return max((mm for below, mm, _ in self.held(joint) if below != without), default=0.0)
+        return max((mm for below, mm, _ in self._held(joint) if below != without), default=0.0)
 
     def _lead(self, joint: int) -> int:
         body = self.body
@@ -267,18 +313,14 @@ class Layout:
         inward = np.nan_to_num(normalized(inward - along * dot(inward, along)))
         inward = inward if inward.any() else np.array([0.0, 0, 1])
         axes = np.array([along, inward, cross(along, inward) * (body.sides[knuckle] or 1)])
-        steps = np.indices((c.BENDS, c.SPREADS, c.CURLS)).reshape(3, -1).T
-        steps = steps + (c.LEAST_BEND, c.LEAST_SPREAD, c.LEAST_CURL)
+        steps = np.array(list(np.ndindex(c.BENDS, c.SPREADS, c.CURLS)))
+        steps += (c.LEAST_BEND, c.LEAST_SPREAD, c.LEAST_CURL)
         is_usual = ((steps >= (-2, -2, 0)) & (steps <= (8, 2, 7))).all(axis=1)
         sizes = np.full(c.BENDS, c.SPREADS * c.CURLS)
         return Chart(c.GRID, axes, c.FINGER_MM, sizes, c.FINGER_MM * steps, is_usual)
 
 
 layout_of = cache(Layout)
-
-
-def bits(joints: Any) -> int:
-    return sum(1 << joint for joint in joints)
 
 
 def ring_members(sizes: Ints) -> tuple[Ints, Array]:

@@ -115,13 +115,14 @@ class Playhead:
 
     def _sight(self, at: int) -> tuple[Sight, int]:
         """What the tokens from here say is unseen, and where they end."""
-        sight = [(0, self._hidden)]
+        absent = 0 if self.mode.fingers else self._layout.finger_bits
+        sight = [(0, self._hidden | absent)]
         while Role.FRAME <= (meaning := self._meanings[at]).role <= Role.SEEN:
             if meaning.role in SIGHT:
                 self._hidden = self._words.hidden_after(self._hidden, meaning)
-                sight[-1] = sight[-1][0], self._hidden
+                sight[-1] = sight[-1][0], self._hidden | absent
             elif sight[-1][0] < meaning.value < self.frames:
-                sight.append((meaning.value, self._hidden))
+                sight.append((meaning.value, sight[-1][1]))
             else:
                 why = f"must name a later frame of the {self.frames} that the window has"
                 self._faults.append((at, f"{self._tokens[at]} {why}"))
@@ -136,7 +137,7 @@ class Playhead:
         return self._layout.awake(self.mode, hidden)
 
     def _keyframe(self) -> tuple[Sight, int]:
-        """Take up the pose that it states. Returns its sight, and where the window's knots begin."""
+        """Take up the pose that it states. Returns its sight, and where its window begins."""
         self.lose()
         meanings, faults, at, said = self._meanings, self._faults, 1, []
         for roles in (
@@ -234,7 +235,7 @@ class Playhead:
         return knots
 
     def _blame(self, curves: dict[int, int], kept: list[int], knots: _Knots) -> None:
-        """A fault for each token that was not kept, and the curves whose knot it may have replaced."""
+        """A fault for each token that was not kept, and the curves that it may have robbed."""
         last, words = len(knots.places) - 1, self._words
         if len(curves) - (len(kept) - 2) > MOST_OUT_OF_ORDER:
             knots.spoiled.update(range(last + 1))
@@ -262,7 +263,7 @@ class Playhead:
                 knots.spoiled.update(range(low, high + 1))
 
     def _check_counts(self, knots: _Knots, ends: Curves, sight: Sight, first: int) -> None:
-        """A curve that gains a value needs a place to start from, and one that loses it has none."""
+        """A curve that gains a value needs a place to start from, and one without has no knots."""
         places, awake = knots.places, self._awake(sight)
 
         def spoil(curve: int, message: str) -> None:

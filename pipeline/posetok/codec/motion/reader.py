@@ -1,13 +1,14 @@
 """Find `motion` windows in text, and follow them from record to record."""
 
+import cmath
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from posetok.body.body import BODIES, FPS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
 from posetok.codec.grammar import AGENT_OPEN, Grammar, Parsed, TextReader
-from posetok.codec.motion.constants import TURN_STEP, VERSION
+from posetok.codec.motion.constants import VERSION
 from posetok.codec.motion.frames import Resolved, Restore, evaluate, read_restore
 from posetok.codec.motion.playhead import NO_KEYFRAME, Playhead
 from posetok.codec.motion.vocabulary import Role, header_name
@@ -25,7 +26,6 @@ _MARKS = (
     rf"{_MARK}(?:start|no_travel|no_fingers|(?:no_)?rotations"
     r"|(?:turn|resume|floor|frame)_[^<>\s]*|(?:[hr]|a-?)\d[^<>\s]*)>"
 )
-# The other grammars' times are written with a t too, so a twist alone shows no window.
 _KNOT = r"(?:(?:aim_)?(?:r|a-?)|[bs]-?)\d[^<>\s]*|(?:limb_)?(?:un)?seen|t-?\d+"
 _TOKEN = (
     rf"{_ANY_HEADER}|{_MARKS}|<(?:{_JOINT})_(?:{_KNOT})>"
@@ -56,6 +56,7 @@ class MotionReader(TextReader):
         self._next_id: int | None = None  # the window_id that would continue the last window
         self._keyframe: tuple[Resolved, Restore] | None = None  # the last, if its record is known
         self._facts: Record = {}
+        self._end: Any = None  # the frame at which the clip ends, if a record says
 
     def read(self, sections: list[Section]) -> list[list[Parsed]]:
         return [list(self._read(section)) for section in sections]
@@ -128,9 +129,8 @@ class MotionReader(TextReader):
         if header:
             self._keyframe = (resolved, restore) if resolved and restore else None
             facts = (restore.facts or {}) if restore else {}
-            self._facts = {**facts} if self.restore else {"frames": facts.get("frames")}
-            self._facts = {name: fact for name, fact in self._facts.items() if fact is not None}
-            self._facts["travels"] = not resolved or resolved.travels
+            self._end, travels = facts.get("frames"), not resolved or resolved.travels
+            self._facts = {**(facts if self.restore else {}), "travels": travels}
         placed = []
         if faults:
             self._keyframe = None
@@ -169,30 +169,30 @@ class MotionReader(TextReader):
         return ""
 
     def _has_strayed(self, window: Resolved | None, restore: Restore | None) -> bool:
-        """A record that is lost before a gap looks like a longer gap, but shifts what follows.
-
-        Only sizes are compared, which are the same for a mirror image.
-        """
+        """A record that is lost before a gap looks like a longer gap, but shifts what follows."""
         if self.restore or not (window and restore and self._keyframe and self._playhead):
             return False
-        last, last_restore = self._keyframe
-        turned = math.atan2(*restore.facing) - math.atan2(*last_restore.facing)
-        ours, theirs = (
-            abs(math.remainder(t, math.tau)) for t in (window.heading - last.heading, turned)
-        )
-        if abs(ours - theirs) > TURN_STEP / 2:
-            return True
-        scale = 1000 * restore.scale / self._playhead.body.size
-        walked = math.dist(window.position, last.position)
-        shift = abs(walked - scale * math.dist(restore.place, last_restore.place))
-        return window.travels and last.travels and shift > _SHIFT_MM
+        (last, column), scale = self._keyframe, 1000 * restore.scale / self._playhead.body.size
+        ours = _move(last.position, last.heading, window.position, window.heading, 1)
+        start, end = (math.atan2(*each.facing) for each in (column, restore))
+        theirs = _move(column.place, start, restore.place, end, scale)
+        compared = 4 if window.travels and last.travels else 1
+        return math.dist(ours[:compared], theirs[:compared]) > _SHIFT_MM
 
     def _real_frames(self, window: Resolved, playhead: Playhead) -> int | None:
         """Up to the last that shows anything, or to the clip's end if the record gives that."""
         frame, hidden = window.sight[-1]
         if hidden.bit_count() < len(playhead.body.joints):
             return None
-        end = self._facts.get("frames")
-        if type(end) is int and self._next_id is not None:
-            return min(max(end - self._next_id, frame), playhead.frames)
+        if type(self._end) is int and self._next_id is not None:
+            return min(max(self._end - self._next_id, frame), playhead.frames)
         return frame
+
+
+def _move(
+    start: Sequence[float], heading: float, end: Sequence[float], last_heading: float, mm: float
+) -> tuple[float, float, float, float]:
+    """The turn at a metre's distance, and the way ahead, aside and up. Mirror images agree."""
+    step = complex(end[2] - start[2], end[0] - start[0]) * cmath.rect(mm, -heading)
+    turn = 1000 * abs(math.remainder(last_heading - heading, math.tau))
+    return turn, step.real, abs(step.imag), mm * (end[1] - start[1])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain, combinations, groupby
 from typing import Any
 
@@ -14,30 +13,14 @@ from posetok.body.kinematics import hand_rotation, leftward, rigid_rotation
 from posetok.body.rotations import Array, angle_between, inverse, norm, rotate
 from posetok.codec.grammar import Errors, Fitted, Grammar, Limits, Search, joint_errors_mm
 from posetok.codec.motion import constants as c
-from posetok.codec.motion.constants import KEY, PLAIN, RESUME, START
+from posetok.codec.motion import frames as decoding
+from posetok.codec.motion.constants import KEY, NO_TOKEN, PLAIN, RESUME, START
 from posetok.codec.motion.fit_curve import MISS, Goal, Spline
-from posetok.codec.motion.fit_joints import Pose, Skeleton
-from posetok.codec.motion.fit_windows import (
-    Batch,
-    Course,
-    Ids,
-    Memory,
-    Spelling,
-    Window,
-    fit_windows,
-    write_ids,
-)
-from posetok.codec.motion.frames import (
-    Resolved,
-    Restore,
-    add_fingers,
-    knot_frames,
-    restored,
-    seen_joints,
-    trace,
-)
-from posetok.codec.motion.layout import Ints, Layout, Mask, Mode, bits, layout_of
-from posetok.codec.motion.vocabulary import Role, Vocabulary, vocabulary_of
+from posetok.codec.motion.fit_joints import Pose
+from posetok.codec.motion.fit_windows import Batch, Course, Ids, Memory, Window, fit_windows
+from posetok.codec.motion.frames import Resolved, Restore
+from posetok.codec.motion.layout import Ints, Layout, Mask, Mode
+from posetok.codec.motion.vocabulary import Role, vocabulary_of
 from posetok.errors import DataError, UsageError
 from posetok.pose.track import Windows
 
@@ -45,7 +28,6 @@ LEAST_DEGREES = 7.0
 _ROUNDING_MM, _ROUNDING_DEGREES = 0.02, 0.05  # of a tolerance are left for float32 and for angle_of
 _ROOM_MM = 14.5  # what a child's own places may add to its parent's error along it
 _PATH_SHARE = 0.58  # of the bound, for a root whose error counts in the other joints' too
-_HINGE_ROOM = 0.03  # of the squared bound, for each hinge between a joint and one that it holds
 _LEAP_MM = 500.0  # across frames that show nothing, beyond which the path resumes with a keyframe
 # An excerpt's first window lacks the slopes with which it arrived. Where that moves a joint by more
 # than this, it gets new knots.
@@ -59,20 +41,25 @@ class Fitter:
         self.words, frames = vocabulary_of(grammar.body), grammar.window_frames
         self.layout, self._grammar = self.words.layout, grammar
         self._curves = curves = self.layout.curve_count(grammar.rotations)
-        self._skeleton = _skeleton(self.layout, mm, degrees)
         # The built-in bodies' bound is on the pose about the root, and on the root's path.
         in_world, body = not grammar.body.is_built_in, grammar.body
         path_bound = max(_PATH_SHARE * mm, 13.5) if in_world else mm - _ROUNDING_MM
         # A token's price keeps the mean error a little over a third of the tolerance.
-        prices = {"price": 1.3 * mm * mm, "miss": MISS * mm * mm}
+        goal = Goal.new(frames=frames, most_knots=min(most_knots, frames), price=1.3 * mm * mm)
+        goal["miss"], goal["most_radians"] = (
+            MISS * mm * mm,
+            (degrees - _ROUNDING_DEGREES) * np.pi / 180,
+        )
+        goal["first_child_limit"] = 1 / (np.square(mm - _ROUNDING_MM) - _ROOM_MM * _ROOM_MM)
+        self.bounds = bounds = mm * (np.array(body.tolerances_mm) / (BODY_TOLERANCE_MM * body.size))
         joints = (np.zeros((len(body.joints), frames, size)) for size in (3, 3, 4, 4))
         self.memory = Memory(
             Course.new(path_bound=path_bound, in_world=in_world),
-            Goal.new(frames=frames, most_knots=min(most_knots, frames), **prices),
+            goal,
             Spline.new(),
             Spline.new(),
             np.zeros((max(map(len, body.children)), frames, 3)),
-            Pose._make([*joints, np.zeros((frames, 3)), np.ones(len(body.joints))]),
+            Pose._make([*joints, np.zeros((frames, 3)), bounds - _ROUNDING_MM, 0 * bounds]),
             np.zeros((frames, 2)),
             np.zeros(curves, np.int64),
             np.zeros((curves, 3)),
@@ -107,62 +94,70 @@ class Fitter:
         )
 
     def fit(self, batch: Batch, keep: bool) -> None:
-        fit_windows(self.layout.lattice, self._skeleton, self.memory, batch, keep)
+        fit_windows(self.layout.lattice, self.layout.skeleton, self.memory, batch, keep)
 
     def ids(self, batch: Batch, seen: Mask | None) -> tuple[Ids, Ints]:
         """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
-        words, frames = self.words, self._grammar.window_frames
-        said = _said(words, batch.windows, seen, self._grammar.rotations)
-        said_starts = np.cumsum([0, *map(len, said)])
-        marks = (words.id_of(role) for role in (Role.START, Role.NO_TRAVEL, Role.RESUME, Role.TURN))
-        header, lift = words.id_of(Role.HEADER, frames), words.id_of(Role.LIFT, 1) - 1
-        spelling = Spelling._make(
-            [words.spellings, np.array(self.layout.rests), header, *marks, lift]
+        words, windows, places, counts = self.words, batch.windows, batch.places, batch.counts
+        kinds, knots = windows["kind"], np.arange(places.shape[2])
+        is_key, spellings = kinds != PLAIN, np.append(words.spellings, np.int32([[-1, -1]]), axis=0)
+
+        def spelled(is_said: Array, places: Array) -> Array:
+            return spellings.take(np.where(is_said, places, -1), axis=0).reshape(len(kinds), -1)
+
+        lifts = words.id_of(Role.LIFT, 1) + batch.lifts - (batch.lifts > 0)
+        lifts = np.where(batch.lifts, lifts, NO_TOKEN)
+        leaps = np.arange(c.MAX_LEAP_STEPS) < (windows["leap_count"] * (kinds == RESUME))[:, None]
+        is_stated = (
+            is_key[:, None] & (counts >= 0) & (places[..., 0] != self.layout.rests[: self._curves])
         )
-        most = 2 * (batch.counts + 1).sum() + len(said) * (2 * c.MAX_LEAP_STEPS + 8)
-        ids, starts = np.empty(most + said_starts[-1], np.int32), np.zeros_like(said_starts)
-        write_ids(spelling, batch, np.fromiter(chain(*said), np.int32), said_starts, ids, starts)
-        return ids[: starts[-1]], starts
+        is_knot = (knots <= counts[..., None]) & (
+            knots >= ~(batch.wakes & ~is_key[:, None])[..., None]
+        )
+        heights = spelled(is_knot[:, c.HEIGHT], places[:, c.HEIGHT])[:, ::2]
+        height = spelled(windows["travels"] & is_key, places[:, c.HEIGHT, 0])[:, 0]
+        columns = [
+            lifts[:, 0],
+            spelled(leaps, windows["leap"]),
+            spelled(is_stated[:, c.PATH_CURVES :], places[:, c.PATH_CURVES :, 0]),
+            np.where(is_key & ~windows["travels"], words.id_of(Role.NO_TRAVEL), height),
+            np.stack([lifts, heights], axis=2)[:, 1:].reshape(len(kinds), -1),
+            spelled(is_knot[:, c.GROUND :], places[:, c.GROUND :]),
+            words.id_of(Role.TURN) + windows["turn"],
+        ]
+        slots = np.column_stack([column.astype(np.int32, copy=False) for column in columns])
+        is_token, openings = slots != NO_TOKEN, self._openings(windows, seen)
+        sizes, own = np.fromiter(map(len, openings), np.int64), is_token.sum(axis=1)
+        at = np.repeat(np.cumsum(own) - own, sizes)
+        ids = np.insert(slots[is_token], at, np.fromiter(chain(*openings), np.int32))
+        return ids, np.concatenate([[0], np.cumsum(own + sizes)])
 
-
-def _skeleton(layout: Layout, mm: float, degrees: float) -> Skeleton:
-    body, joints = layout.body, range(len(layout.leads))
-    held = [list(layout.held(joint)) for joint in joints]
-    hinges = np.array([hinges for own in held for _, _, hinges in own])
-
-    def numbers(values: Iterable[int]) -> Ints:
-        return np.fromiter(values, np.int64)
-
-    return Skeleton(
-        parents=numbers(body.parents),
-        offsets=layout.offsets,
-        lengths=layout.lengths,
-        axes=layout.axes,
-        bounds=_bounds_mm(body, mm) - _ROUNDING_MM,
-        most_radians=(degrees - _ROUNDING_DEGREES) * np.pi / 180,
-        child_limit=1 / ((mm - _ROUNDING_MM) * (mm - _ROUNDING_MM) - _ROOM_MM * _ROOM_MM),
-        leads=numbers(layout.leads),
-        carried=np.array([layout.is_carried(joint) for joint in joints]),
-        bones=numbers(layout.bones),
-        aims=numbers(layout.aims),
-        angles=numbers(layout.angles),
-        slides=numbers(layout.slides),
-        fingers=numbers(layout.fingers),
-        is_hinge=np.array(body.kinds) == "hinge",
-        slide_counts=numbers(layout.slide_counts),
-        is_wrist=np.isin(joints, layout.wrists),
-        is_shaped=np.isin(joints, layout.finger_joints),
-        child_starts=np.cumsum([0, *map(len, body.children)]),
-        children=numbers(chain(*body.children)),
-        held_starts=np.cumsum([0, *map(len, held)]),
-        held=numbers(joint for own in held for joint, _, _ in own),
-        held_shares=np.sqrt(1.0 - _HINGE_ROOM * hinges),
-    )
-
-
-def _bounds_mm(body: Body, mm: float) -> Array:
-    """By joint, on a body of size 1."""
-    return mm * (np.array(body.tolerances_mm) / (BODY_TOLERANCE_MM * body.size))
+    def _openings(self, windows: Array, seen: Mask | None) -> list[list[int]]:
+        """For each window, the ids of its header, its marks, and its changes of sight."""
+        id_of, layout, is_keyframe = self.words.id_of, self.layout, windows["kind"] != PLAIN
+        openings: list[list[int]] = [[] for _ in range(len(windows))]
+        for row in np.flatnonzero(is_keyframe).tolist():
+            kind, turn, has_turns, has_fingers = windows[
+                ["kind", "leap_turn", "rotations", "fingers"]
+            ][row].tolist()
+            marks = {START: [(Role.START, 0)], RESUME: [(Role.RESUME, turn)]}.get(kind, [])
+            if self._grammar.rotations and not layout.always_rotates:
+                marks.append((Role.ROTATIONS if has_turns else Role.NO_ROTATIONS, 0))
+            if layout.hands and not has_fingers:
+                marks.append((Role.NO_FINGERS, 0))
+            openings[row] = [
+                id_of(*mark) for mark in [(Role.HEADER, self._grammar.window_frames), *marks]
+            ]
+        if seen is not None:
+            hidden = np.packbits(~seen, axis=2, bitorder="little")
+            before = np.roll(hidden.reshape(-1, hidden.shape[2]), 1, axis=0).reshape(hidden.shape)
+            before[is_keyframe, 0] = 0
+            for row, frame in np.argwhere((before != hidden).any(axis=2)).tolist():
+                sets = (int.from_bytes(each[row, frame], "little") for each in (before, hidden))
+                absent = 0 if windows["fingers"][row] else layout.finger_bits
+                if changes := self.words.sight_changes(*sets, absent):
+                    openings[row] += [id_of(Role.FRAME, frame), *changes] if frame else changes
+        return openings
 
 
 def _modes(windows: Array) -> Iterator[tuple[Mode, Mask]]:
@@ -171,34 +166,13 @@ def _modes(windows: Array) -> Iterator[tuple[Mode, Mask]]:
         yield Mode(code > 1, code % 2 > 0), codes == code
 
 
-def _said(words: Vocabulary, windows: Array, seen: Mask | None, rotations: bool) -> list[list[int]]:
-    """For each window, the ids that tell its modes and what is seen."""
-    layout, is_keyframe = words.layout, windows["kind"] != PLAIN
-    said: list[list[int]] = [[] for _ in range(len(windows))]
-    for row in np.flatnonzero(is_keyframe).tolist():
-        if rotations and not layout.always_rotates:
-            role = Role.ROTATIONS if windows["rotations"][row] else Role.NO_ROTATIONS
-            said[row].append(words.id_of(role))
-        if layout.hands and not windows["fingers"][row]:
-            said[row].append(words.id_of(Role.NO_FINGERS))
-    if seen is not None:
-        hidden = np.packbits(~seen, axis=2, bitorder="little")
-        before = np.roll(hidden.reshape(-1, hidden.shape[2]), 1, axis=0).reshape(hidden.shape)
-        before[is_keyframe, 0] = 0
-        for row, frame in np.argwhere((before != hidden).any(axis=2)).tolist():
-            sets = (
-                int.from_bytes(each[row, frame].tobytes(), "little") for each in (before, hidden)
-            )
-            absent = 0 if windows["fingers"][row] else bits(layout.finger_joints)
-            if changes := words.sight_changes(*sets, absent):
-                said[row] += [words.id_of(Role.FRAME, frame), *changes] if frame else changes
-    return said
-
-
 class MotionSearch(Search):
     def __init__(self, grammar: Grammar, settings: Limits) -> None:
         super().__init__(grammar, settings)
-        self._layout = layout_of(grammar.body)
+        self._fitter = Fitter(
+            grammar, settings.bound_mm or 0, settings.tolerance_deg, settings.most_knots
+        )
+        self._layout = self._fitter.layout
         if grammar.rotations and settings.tolerance_deg < LEAST_DEGREES:
             raise UsageError(
                 f"a tolerance of {settings.tolerance_deg:g}° is too small for motion: its lattice "
@@ -255,17 +229,9 @@ class MotionSearch(Search):
                 values = batch.channels[name][..., 0].reshape(len(modes), -1)
                 modes[:, column] = np.isfinite(values).any(axis=1)
         if fingers:  # those that a source lacks are NaN, but not unseen
-            is_lacking = np.isnan(batch.poses[:, :, fingers, 0])
-            is_lacking &= (
-                batch.channels["seen"][:, :, fingers] > 0 if "seen" in batch.channels else True
-            )
-            modes[:, 2] = ~is_lacking.any(axis=1).all(axis=1)
+            is_lacking = np.isnan(batch.poses[..., 0]) & (batch.channels.get("seen", 1) > 0)
+            modes[:, 2] = ~is_lacking[..., fingers].any(axis=1).all(axis=1)
         return modes
-
-    @cached_property
-    def _fitter(self) -> Fitter:
-        limits = self.settings
-        return Fitter(self.grammar, limits.bound_mm or 0, limits.tolerance_deg, limits.most_knots)
 
     def fit(self, batches: list[Windows]) -> Fitted:
         body, layout, whole = self.grammar.body, self._layout, Windows.joined(batches)
@@ -274,8 +240,8 @@ class MotionSearch(Search):
         windows["travels"], windows["rotations"], windows["fingers"] = self._holdings(whole).T
         given, turns, seen = _given(whole, windows, layout)
         _describe(windows, given, seen, layout)
-        batch = self._fitter.batch(windows, given.copy(), _copy(turns), seen)
-        turns = None if turns is None else batch.turns.copy()
+        batch = self._fitter.batch(windows, given.copy(), turns, seen)
+        turns = batch.turns.copy()
         self._fitter.fit(batch, keep=False)
 
         decoded = batch.poses
@@ -283,13 +249,12 @@ class MotionSearch(Search):
         if not body.is_built_in:
             shifted = (decoded - given + (decoded - given)[:, :, :1])[:, :, 1:]
             errors[:, :, 1:] = np.maximum(errors[:, :, 1:], norm(shifted) * body.size)
-        if turns is not None and windows["fingers"].any():
+        if windows["fingers"].any():
             errors[..., layout.finger_joints] = _finger_errors(layout, batch, given, turns)
         if seen is not None:
             errors[~seen] = np.nan
-        bounds = _bounds_mm(body, self.settings.bound_mm or 0) * body.size
-        misses, counts = (errors > bounds).any(axis=(1, 2)), {}
-        if turns is not None and (rows := windows["rotations"]).any():
+        misses, counts = (errors > self._fitter.bounds * body.size).any(axis=(1, 2)), {}
+        if (rows := windows["rotations"]).any():
             degrees = np.degrees(angle_between(batch.turns[rows], turns[rows]))
             degrees[..., layout.finger_joints] = np.nan
             degrees[np.isnan(errors[rows])] = np.nan
@@ -298,7 +263,7 @@ class MotionSearch(Search):
             counts["windows.over_tolerance_deg"] = int(is_over.sum())
             counts["rotations.measured"] = int(np.isfinite(degrees).sum())
             counts["rotations.error_millidegrees"] = int(np.nansum(np.rint(1000 * degrees)))
-        restores = self._restores(windows, batches, whole)
+        restores, missed = self._restores(windows, batches, whole), int(misses.sum())
 
         def measure() -> Errors:
             if (source := whole.channels.get("source")) is None:
@@ -310,11 +275,9 @@ class MotionSearch(Search):
         column: list[Any] = [None] * len(windows)
         for key, restore in zip(np.flatnonzero(windows["kind"]).tolist(), restores, strict=True):
             column[key] = msgspec.to_builtins(restore)
-        is_knot = knot_frames(batch.counts, layout, self.grammar.window_frames)
+        is_knot = decoding.knot_frames(batch.counts, layout, self.grammar.window_frames)
         ids, offsets = self._fitter.ids(batch, seen)
-        return Fitted(
-            ids, offsets, is_knot, measure, {"restore": column}, counts, int(misses.sum())
-        )
+        return Fitted(ids, offsets, is_knot, measure, {"restore": column}, counts, missed)
 
     def _restores(self, windows: Array, batches: list[Windows], whole: Windows) -> list[Restore]:
         """One for each keyframe."""
@@ -346,10 +309,6 @@ class MotionSearch(Search):
         values = ((np.round(each, digits) + 0).tolist() for each, digits in rounded)
         kept = [own or None if self.settings.grammar_version > 1 else None for own in facts]
         return [Restore(*fields) for fields in zip(*values, kept, strict=True)]
-
-
-def _copy(values: Array | None) -> Array | None:
-    return None if values is None else values.copy()
 
 
 def _filled(path: Array) -> Array:
@@ -427,7 +386,7 @@ def _describe(windows: Array, poses: Array, seen: Mask | None, layout: Layout) -
 def _finger_errors(layout: Layout, batch: Batch, given: Array, turns: Array) -> Array:
     """In the hand's frame. On the way, the shapes that the search left become joints."""
     fingers, body = layout.finger_joints, layout.body
-    add_fingers(layout, batch.poses[:, :, layout.knuckles], batch.poses, batch.turns)
+    decoding.add_fingers(layout, batch.poses[:, :, layout.knuckles], batch.poses, batch.turns)
     wrists = np.repeat([body.parents[knuckle] for knuckle in layout.knuckles], 3)
     ours, theirs = (
         rotate(inverse(own[:, :, wrists]), poses[:, :, fingers] - poses[:, :, wrists])
@@ -445,7 +404,7 @@ def _source_errors(body: Body, batch: Batch, restores: list[Restore], source: Ar
     for mode, rows in _modes(batch.windows):
         turns = batch.turns[rows] if mode.rotations else None
         own = [restores[row] for row in np.flatnonzero(rows)]
-        placed, _ = restored(body, path[rows], joints[rows], turns, own, travels[rows])
+        placed, _ = decoding.restored(body, path[rows], joints[rows], turns, own, travels[rows])
         errors[rows] = joint_errors_mm(placed, source[rows])
     return errors
 
@@ -454,14 +413,14 @@ def refitted(resolved: Sequence[Resolved], grammar: Grammar) -> list[str]:
     """An unbroken run's knots after a new keyframe, wherever they still give the same motion."""
     frames, first = grammar.window_frames, resolved[0]
     fitter = Fitter(grammar, _EXCERPT_MM, _EXCERPT_DEGREES, frames)
-    path, poses, turns, _ = trace(resolved, fitter.layout, frames)
-    poses[:, :, 0], seen = path, seen_joints(resolved, fitter.layout, frames)
+    path, poses, turns, _ = decoding.trace(resolved, fitter.layout, frames)
+    poses[:, :, 0], seen = path, decoding.seen_joints(resolved, fitter.layout, frames)
     windows = np.zeros(len(resolved), Window.new().dtype)
     windows["travels"], (windows["rotations"], windows["fingers"]) = first.travels, first.mode
     windows["turn"] = [window.turn for window in resolved]
     windows["position"] = [window.position for window in resolved]
     windows["kind"] = [KEY, *(PLAIN if window.before else KEY for window in resolved[1:])]
-    batch = fitter.batch(windows, np.ascontiguousarray(poses), _copy(turns), seen)
+    batch = fitter.batch(windows, np.ascontiguousarray(poses), turns, seen)
     for places, counts, window in zip(batch.places, batch.counts, resolved, strict=True):
         for curve, own in enumerate(window.curves):
             places[curve, : len(own)], counts[curve] = own, len(own) - 1

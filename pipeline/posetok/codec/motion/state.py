@@ -75,8 +75,9 @@ class MotionState(State):
     @property
     def _awake(self) -> tuple[bool, ...]:
         fingers = bool(self._layout.hands) and Role.NO_FINGERS not in self._said
+        hidden = self._hidden & self._always_hidden
         mode = Mode(self._layout.always_rotates or Role.ROTATIONS in self._said, fingers)
-        return self._layout.awake(mode, self._hidden & self._always_hidden)
+        return self._layout.awake(mode, hidden if fingers else hidden | self._layout.finger_bits)
 
     def _valid(self) -> Mask:
         if self._mask is None:
