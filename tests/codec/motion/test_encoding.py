@@ -1,17 +1,18 @@
 import hashlib
 
-import figures
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import figures
 import posetok
 from demo_motion import acted
 from motion import aligned, bench_windows, errors_mm, shaken, turned
 from posetok.body.body import BODIES, H36M17, SMPL22
 from posetok.codec.motion.layout import layout_of
 from posetok.pose.geometry import with_canonical_bones
+from posetok.pose.track import Tally, Windows
 from twins import motion as twin
 
 DECLARED = {"method": "motion", "units": "m", "up": "+y", "fps": 30}
@@ -122,11 +123,9 @@ def test_after_a_leap_too_far_the_path_starts_again(walk):
     assert np.nanmax(errors_mm(posetok.decode(records, restore=True), source)) < 50
 
 
-def test_tokens_do_not_depend_on_how_windows_are_batched(monkeypatch):
+def test_tokens_do_not_depend_on_how_windows_are_batched():
     windows = wandering(50, 8, force=3)
-    whole = posetok.encode(windows, method="motion", keyframe_every=7)
-    monkeypatch.setattr("posetok.api.windows.FRAMES_PER_BATCH", 24)
-    assert posetok.encode(windows, method="motion", keyframe_every=7) == whole
+    assert unchecked(windows, 3, keyframe_every=7) == unchecked(windows, keyframe_every=7)
 
 
 def test_real_tokens_equal_the_twin(records):
@@ -155,6 +154,18 @@ def test_map_coordinates_come_back(walk):
     assert errors_mm(restored.reshape(source.shape), source).max() < 50
 
 
+def unchecked(windows, batch=1000, **settings):
+    """Shaken bones may point any way, so the up axis is not checked."""
+    tokenizer = posetok.Tokenizer("motion", window_frames=windows.shape[1], **settings)
+    whole, encoder = (
+        Windows("", np.arange(len(windows)) * windows.shape[1], windows),
+        tokenizer.encoder(),
+    )
+    batches = (whole.rows(slice(at, at + batch)) for at in range(0, len(windows), batch))
+    batches = encoder.prepared(tokenizer.windows(batches, Tally(), checks=False))
+    return [text.decode() for each in batches for text in encoder.encode([each]).texts]
+
+
 def digest(*parts):
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
@@ -164,6 +175,11 @@ GOLDEN = {
     "h36m17 places": "2acb80fd09eb7eb1",
     "smpl22 vocabulary": "30d73afdd644257b",
     "smpl22 places": "9db5bed0a0bc6fbf",
+    "h36m17 whole": "a3d8626d0ec7e136",
+    "smpl22 whole": "6ad7d6e2523dc9f6",
+    "smplh52 whole": "66d7388435861254",
+    "beast whole": "9a44e85b336ab329",
+    "robot whole": "e8d6049621fbbc15",
     "tokens 2": "944acb1be94f9f89",
     "tokens 8": "d1ab19c5f5b42232",
     "tokens 24": "a6271655a54e5bb6",
@@ -183,7 +199,7 @@ def test_golden_vectors():
         places = layout_of(body).lattice.places.tobytes().hex()
         found[f"{body.name} whole"] = digest(*(t for t in vocabulary if "<motion" not in t), places)
     for frames in 2, 8, 24:
-        texts = posetok.encode(wandering(40, frames, force=5), method="motion", checks=False)
+        texts = unchecked(wandering(40, frames, force=5))
         found[f"tokens {frames}"] = digest(*texts)
     assert found == GOLDEN
 

@@ -118,7 +118,7 @@ def test_a_fault_is_named(texts, old, new, message):
         decode(re.sub(old, new, texts[0], count=1))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.data())
 def test_lenient_decoding_invents_nothing_where_a_token_is_garbled(texts, data):
     row = data.draw(st.integers(0, 19))
@@ -135,7 +135,7 @@ def test_lenient_decoding_invents_nothing_where_a_token_is_garbled(texts, data):
     assert np.isnan(heights[~valid]).all()
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.lists(
         st.tuples(

@@ -55,7 +55,7 @@ def test_a_lifters_track_or_a_fixed_pelvis_has_no_travel():
 
 def test_window_files_keep_their_travel_and_come_back_on_their_own_body(tmp_path):
     folders = write_windows(tmp_path / "windows", RUN[..., [0, 2, 1]] * np.float32([1, -1, 1]))
-    assert "--up" in support.posetok("tokenize", *folders, "--method=motion").stdout
+    assert "--up +z" in support.posetok("tokenize", *folders, "--method=motion", expect=1).stdout
     support.posetok("tokenize", *folders, "--method=motion", "--up=+z", "--overwrite")
     restored = posetok.decode(tmp_path / "out", restore=True)
     assert errors_mm(restored.reshape(RUN.shape), RUN).max() < 50

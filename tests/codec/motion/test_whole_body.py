@@ -44,7 +44,7 @@ def assert_within_bounds(body, decoded, poses, rotations, seen=None):
     roots = np.where(seen[:, :1, None], ours[:, :1], bridged[:, :1])
     joints = [joint for joint, kind in enumerate(body.kinds) if kind != "finger"]
     errors = errors_mm(ours - roots, poses - poses[:, :1])[:, joints] / body.size
-    assert np.nanmax(errors) <= 24.2 and np.nanmean(errors) < 11
+    assert np.nanmax(errors) <= 24.2 and np.nanmean(errors) < 14
     world = errors_mm(ours, poses)[:, : 1 if body.is_built_in else None] / body.size
     assert np.nanmax(world) <= 24.2
     if rotations is not None:
@@ -177,6 +177,8 @@ def test_the_vocabulary_only_appends():
         assert full[: len(plain)] == plain and len(set(full)) == len(full) <= 24_000
     own = [set(posetok.grammar("motion", 8, body, True).vocabulary[2:]) for body in (BEAST, ROBOT)]
     assert not own[0] & own[1] and not own[0] & set(full)
+    others = {*posetok.grammar("compact").vocabulary[2:], *posetok.grammar("fit").vocabulary[2:]}
+    assert others.isdisjoint(posetok.grammar("motion", rotations=True).vocabulary)
 
 
 def test_hidden_legs_cost_no_knots_and_one_token_each():

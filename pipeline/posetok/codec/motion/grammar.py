@@ -100,7 +100,7 @@ class MotionGrammar(Grammar):
         others = len(Role) + 3 * (jobs - c.AIM) + roles - Role.KNOT + 1
         roles = np.where((curves >= 0) & (jobs >= c.AIM), others, roles + (roles >= Role.HEADER))
         roles[curves == HEIGHT] = Role.HEADER
-        return Meanings(*(each[: len(self.vocabulary)] for each in (joints, roles, places)))
+        return Meanings._make(each[: len(self.vocabulary)] for each in (joints, roles, places))
 
     def unseen_ends(self, texts: Sequence[str]) -> tuple[int, int]:
         keys = (row for row in reversed(range(len(texts))) if self._is_keyframe(texts[row]))
@@ -185,8 +185,8 @@ class MotionGrammar(Grammar):
                 record["token_str"] = text
                 for column in ("cp_counts", "max_error_mm"):
                     record.pop(column, None)
-        if (column := records[key].get("restore")) is not None:
-            restore = read_restore(column, self.body)
+        if (stored := records[key].get("restore")) is not None:
+            restore = read_restore(stored, self.body)
             window = self._resolved(texts[key : start + 1], restore)[-1]
             x, y, z = (np.array(window.position) * self.body.size / 1000 / restore.scale).tolist()
             restore.place = round(x, 5), round(y, 5), round(z, 5)

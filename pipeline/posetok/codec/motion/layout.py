@@ -315,7 +315,7 @@ class Layout:
         axes = np.array([along, inward, cross(along, inward) * (body.sides[knuckle] or 1)])
         steps = np.array(list(np.ndindex(c.BENDS, c.SPREADS, c.CURLS)))
         steps += (c.LEAST_BEND, c.LEAST_SPREAD, c.LEAST_CURL)
-        is_usual = ((steps >= (-2, -2, 0)) & (steps <= (8, 2, 7))).all(axis=1)
+        is_usual = np.asarray(((steps >= (-2, -2, 0)) & (steps <= (8, 2, 7))).all(axis=1))
         sizes = np.full(c.BENDS, c.SPREADS * c.CURLS)
         return Chart(c.GRID, axes, c.FINGER_MM, sizes, c.FINGER_MM * steps, is_usual)
 

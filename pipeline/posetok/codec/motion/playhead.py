@@ -61,8 +61,8 @@ class Playhead:
         self, tokens: list[str], restore: Restore | None = None
     ) -> tuple[Resolved | None, Sequence[bool], Faults]:
         """A window's knots, which of its joints are valid, and its faults."""
-        by_token = self._words.by_token
-        self._tokens, self._faults, self.mark = tokens, (faults := []), None
+        self._tokens, self._faults, self.mark = tokens, [], None
+        by_token, faults = self._words.by_token, self._faults
         self._meanings = meanings = [by_token.get(token, _FOREIGN) for token in tokens]
         if meanings[-1].role != Role.TURN:
             self.lose()

@@ -100,7 +100,10 @@ class Fitter:
         """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
         words, windows, places, counts = self.words, batch.windows, batch.places, batch.counts
         kinds, knots = windows["kind"], np.arange(places.shape[2])
-        is_key, spellings = kinds != PLAIN, np.append(words.spellings, np.int32([[-1, -1]]), axis=0)
+        is_key, spellings = (
+            kinds != PLAIN,
+            np.pad(words.spellings, ((0, 1), (0, 0)), constant_values=-1),
+        )
 
         def spelled(is_said: Array, places: Array) -> Array:
             return spellings.take(np.where(is_said, places, -1), axis=0).reshape(len(kinds), -1)
@@ -230,7 +233,7 @@ class MotionSearch(Search):
                 modes[:, column] = np.isfinite(values).any(axis=1)
         if fingers:  # those that a source lacks are NaN, but not unseen
             is_lacking = np.isnan(batch.poses[..., 0]) & (batch.channels.get("seen", 1) > 0)
-            modes[:, 2] = ~is_lacking[..., fingers].any(axis=1).all(axis=1)
+            modes[:, 2] = ~np.all(is_lacking[..., fingers].any(axis=1), axis=1)
         return modes
 
     def fit(self, batches: list[Windows]) -> Fitted:
@@ -326,7 +329,7 @@ def _given(
     body, turns, seen = layout.body, None, None
     poses = (1000 / body.size) * batch.poses.astype(np.float64)
     if "seen" in batch.channels or not np.isfinite(poses).all():
-        seen = np.isfinite(poses).all(axis=3)
+        seen = np.isfinite(poses[..., 0] + poses[..., 1] + poses[..., 2])
         for joint, parent in enumerate(body.parents):
             seen[..., joint] &= seen[..., parent]
         seen &= batch.channels.get("seen", 1) > 0
@@ -359,7 +362,7 @@ def _describe(windows: Array, poses: Array, seen: Mask | None, layout: Layout) -
     body, heights, rows = layout.body, poses[:, :, 1:, 1], np.arange(len(poses))[:, None]
     lowest, frames = np.fmin.reduce(heights, axis=2, initial=0), np.array([[0, -1]])
     if seen is not None:
-        shows = seen.any(axis=2)
+        shows = np.asarray(seen.any(axis=2))
         frames = np.stack([shows.argmax(axis=1), -1 - shows[:, ::-1].argmax(axis=1)], axis=1)
         standing = np.minimum(lowest, body.rest_pose[:, 1].min() * 1000 / body.size)
         lowest = np.where(seen[..., body.feet].any(axis=2) | (not body.feet), lowest, standing)

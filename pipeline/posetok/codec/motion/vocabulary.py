@@ -232,12 +232,12 @@ def _coordinates(chart: Chart) -> tuple[Ints, Ints]:
     return rings, (np.sign(steps) * np.ceil(np.abs(steps))).astype(np.int64)
 
 
-def _part_names(chart: Chart) -> tuple[list[str], dict[int, str]]:
+def _part_names(chart: Chart) -> tuple[dict[int, str], dict[int, str]]:
     """How tokens spell each ring, and each position."""
     rings, arounds = range(len(chart.sizes)), np.unique(_coordinates(chart)[1]).tolist()
     if chart.shape != c.GRID:
-        return [f"r{ring}" for ring in rings], {around: f"a{around}" for around in arounds}
+        return {ring: f"r{ring}" for ring in rings}, {around: f"a{around}" for around in arounds}
     names = [
         f"s{c.LEAST_SPREAD + s}_c{c.LEAST_CURL + k}" for s, k in np.ndindex(c.SPREADS, c.CURLS)
     ]
-    return [f"b{c.LEAST_BEND + ring}" for ring in rings], dict(zip(arounds, names, strict=True))
+    return {r: f"b{c.LEAST_BEND + r}" for r in rings}, dict(zip(arounds, names, strict=True))
