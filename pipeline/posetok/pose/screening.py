@@ -187,7 +187,8 @@ def _find_faults(track: Track, settings: CleanSettings, block_frames: int) -> tu
                 block.mark("proportions", _blamed(is_wrong, is_measured, body))
         if settings.canonical_bones:
             is_zero = ((measured < MIN_BONE) & body.is_human | (lengths == 0)) & is_rigid(body)
-            block.mark("zero_bone", np.insert(is_zero, 0, False, axis=1))
+            if is_zero.any():
+                block.mark("zero_bone", np.insert(is_zero, 0, False, axis=1))
     is_unsized = ~(faults.sizes > 0)
     faults.sizes[is_unsized] = np.nan
     usual = row_medians(faults.sizes[None])[0]
@@ -382,17 +383,18 @@ def _rows_near(is_marked: Flags, reach: int) -> Rows:
 
 def _spikes(is_cut: Flags, is_present: Flags, timing: Timing) -> Flags:
     """Each joint's short stretches that have a jump on one side, and no motion on the other."""
+    longest = MAX_SPIKE_SECONDS * timing.fps
+    near = _rows_near(is_cut, int(longest) + 2 * timing.reach)
+    joints, at = np.nonzero(is_present[near].T)  # every joint's sightings, one joint after another
+    rows, runs = near[at], np.cumsum(is_cut[near], axis=0)[at, joints]
+    is_joined = timing.are_joined(rows[:-1], rows[1:]) & (np.diff(joints) == 0)
+    jumps = is_joined & (np.diff(runs) > 0)
+    breaks = np.flatnonzero(jumps | ~is_joined)
+    first, last = np.append(0, breaks + 1), np.append(breaks, len(rows) - 1)
+    at_jump = np.pad(jumps[breaks], 1)
+    is_short = timing.clock[rows[last]] - timing.clock[rows[first]] < longest - 0.5
     is_spike = np.zeros_like(is_cut)
-    for joint in np.flatnonzero(is_cut.any(axis=0) & is_present.any(axis=0)):
-        rows = np.flatnonzero(is_present[:, joint])
-        jumps = np.diff(np.cumsum(is_cut[:, joint])[rows]) > 0
-        is_joined = timing.are_joined(rows[:-1], rows[1:])
-        breaks = np.flatnonzero(jumps | ~is_joined)
-        first, last = np.append(0, breaks + 1), np.append(breaks, len(rows) - 1)
-        at_jump = np.pad((jumps & is_joined)[breaks], 1)
-        frames = timing.clock[rows[last]] - timing.clock[rows[first]]
-        is_short = frames < MAX_SPIKE_SECONDS * timing.fps - 0.5
-        is_spike[rows, joint] = np.repeat(is_short & (at_jump[:-1] | at_jump[1:]), last - first + 1)
+    is_spike[rows, joints] = np.repeat(is_short & (at_jump[:-1] | at_jump[1:]), last - first + 1)
     return is_spike
 
 
@@ -434,9 +436,28 @@ def _find_jumps(
     return is_jump
 
 
+def _is_plainly_smooth(
+    planes: Floats, timing: Timing, faults: Faults, settings: CleanSettings
+) -> bool:
+    """A quick test that most captures pass: no step differs from the next by the least limit."""
+    if len(timing.clock) < 3 or (np.diff(timing.clock) != 1).any():
+        return False
+    is_whole, size = faults.is_present.all(axis=0), faults.sizes.min()
+    steps = np.diff(planes[..., is_whole], axis=1)
+    least = min(settings.max_jump, settings.max_joint_jump, MAX_LEAP)
+    return bool(
+        not faults.is_present[:, ~is_whole].any()
+        and np.abs(np.diff(faults.sizes)).max() < settings.max_resize * size
+        and norms(np.diff(steps, axis=1)).max(initial=0) < least * size
+        and norms(steps).max(initial=0) < settings.max_speed / max(timing.fps, FPS) * size
+    )
+
+
 def _jumps(
     planes: Floats, timing: Timing, faults: Faults, settings: CleanSettings, body: Body
 ) -> Flags:
+    if _is_plainly_smooth(planes, timing, faults, settings):
+        return np.zeros(faults.is_present.shape, bool)
     # Step t of a joint leads from its last sighting before row t to its first one from t on.
     before, after = nearest_sightings(faults.is_present)
     start, end = np.roll(before, 1, axis=0), after

@@ -383,8 +383,3 @@ def _wrong_bones(poses: Floats, body: Body) -> Any:
     bones[:, 0] = planes[:, 0]
     misses = np.abs(norms(bones).T - np.array(body.lengths, np.float32))
     return (misses > SLACK_MM * body.size / 1000).any(axis=1) & ~is_kind(body, "slide")
-
-
-def require_canonical(poses: Floats, body: Body, method: str) -> None:
-    if _wrong_bones(poses, body).any():
-        raise DataError("expected canonical bone lengths and the root at 0")
