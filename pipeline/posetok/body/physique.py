@@ -135,10 +135,12 @@ def check_declarations(points: NDArray, joint_map: JointMap, units: Units, mirro
         )
     most = _HUMAN_MISFIT if physique.wavering() > _WAVERING else _LASTING_MISFIT
     poses, usual = len(physique.lengths), _median(physique.lengths)
+    if poses < _FEWEST_POSES:
+        return
     is_unlike = physique.misfit > (most if poses >= _FULL_SAMPLE else _WILD_MISFIT)
     # Rigs of four-legged animals name their joints as people's, but have a trunk longer than a leg.
     is_unlike |= bool(joint_map.rig) and usual[_TRUNK] > (usual[_THIGHS] + usual[_SHINS]).max()
-    if poses >= _FEWEST_POSES and is_unlike:
+    if is_unlike:
         raise DataError(
             "the limbs have no human proportions. Check --skeleton, and that the file holds joint "
             "positions and not rotations. For a creature that is no person, give --body a table "

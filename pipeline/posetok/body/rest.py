@@ -11,10 +11,10 @@ from itertools import pairwise
 import numpy as np
 
 from posetok.body.body import SMPL22, Body
-from posetok.body.kinematics import fork_bones, hand_rotation, joint_places, leftward, local_offsets
+from posetok.body.kinematics import hand_rotation, joint_places, leftward, local_offsets
 from posetok.body.mapping import JointMap, other_skeleton
 from posetok.body.names import plain_name
-from posetok.body.retarget import limb_bones
+from posetok.body.retarget import limb_bones, trunk_forks
 from posetok.body.rig import Rig, some_of
 from posetok.body.rotations import (
     UNTURNED,
@@ -312,7 +312,7 @@ def _rest_from_places(joint_map: JointMap, poses: Array) -> Array | None:
             return None
 
     directions = np.where(np.isfinite(measured), measured, body.rest_directions)
-    chest = max(joint for joint in body.trunk if fork_bones(body, joint))
+    chest = max(trunk_forks(body))
     head = [joint for joint in body.trunk if joint > chest and body.lengths[joint]]
     head = head if body.top == "head_top" else head[1:]
     directions[[joint for joint in body.trunk[1:] if joint not in head]] = Y
@@ -328,24 +328,23 @@ def _rest_from_places(joint_map: JointMap, poses: Array) -> Array | None:
 
 def _measured(body: Body, poses: Array) -> tuple[Array, Array]:
     """The usual direction of the bones that a pelvis or chest carries, in its axes; all lengths."""
-    bones = poses - poses[:, body.parents]
+    lengths = norm(bones := poses - poses[:, body.parents])
+    bones /= lengths[..., None]
     measured = np.full((len(body.joints), 3), np.nan)
-    for fork in body.trunk:
-        if not (found := fork_bones(body, fork)):
-            continue
-        left, right, guide = found
-        across = normalized(bones[:, left]) - normalized(bones[:, right])
-        is_smpl_like = fork == 0 and body.rides[guide]
-        back = aligning(
-            across, bones[:, guide], X, body.rest_directions[guide] if is_smpl_like else Y
-        )
-        carried = [left, right]
+    for fork, (left, right, guide) in trunk_forks(body).items():
+        x = normalized(bones[:, left] - bones[:, right])
+        z = normalized(cross(x, bones[:, guide]))
+        y, carried = cross(z, x), [left, right]
         if fork:
             carried = [j for j in body.below(fork)[1:] if j not in limb_bones(body)]
             carried = [joint for joint in carried if body.kinds[joint] != "finger"]
-        measured[carried] = usual_values(rotate(back[:, None], normalized(bones[:, carried])))
+        else:  # SMPL's spine leans back from its pelvis
+            _, cos, sin = body.rest_directions[guide]
+            y, z = cos * y - sin * z, sin * y + cos * z
+        axes = np.stack([x, y, z], axis=1)[:, None]
+        measured[carried] = usual_values(dot(axes, bones[:, carried, None]))
     even = normalized(measured + measured[list(body.mirror)] * (-1, 1, 1))
-    return even, usual_values(norm(bones))
+    return even, usual_values(lengths)
 
 
 def _looking_ahead(bones: Array, lengths: Array, has_markers: bool) -> Array:

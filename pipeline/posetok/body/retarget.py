@@ -115,7 +115,8 @@ def _change(body: Body, rest_bytes: bytes, has_rotations: bool, is_back: bool) -
 
 
 @cache
-def _forks(body: Body) -> dict[int, tuple[int, int, int]]:
+def trunk_forks(body: Body) -> dict[int, tuple[int, int, int]]:
+    """`fork_bones` of the pelvis and the chest."""
     return {joint: fork for joint in body.trunk if (fork := fork_bones(body, joint))}
 
 
@@ -123,8 +124,8 @@ def _carrier(body: Body, bone: int) -> int:
     """Without rotations, only a hand, a pelvis and a chest have axes."""
     if body.kinds[bone] == "finger":
         return body.parents[bone]
-    leaning = [joint for joint, fork in _forks(body).items() if fork[2] == bone]
-    return (leaning or [joint for joint in body.line(bone)[:-1] if joint in _forks(body)])[-1]
+    leaning = [joint for joint, fork in trunk_forks(body).items() if fork[2] == bone]
+    return (leaning or [joint for joint in body.line(bone)[:-1] if joint in trunk_forks(body)])[-1]
 
 
 def _times(rotations: Array | None, turns: Array) -> Array | None:
@@ -142,7 +143,7 @@ def _changed(
     bones, moves = planes - planes.take(body.parents, axis=1), np.zeros_like(planes)
     across = {
         joint: _unit(_unit(bones[:, left]) - _unit(bones[:, right]))
-        for joint, (left, right, _) in _forks(body).items()
+        for joint, (left, right, _) in trunk_forks(body).items()
     }
 
     @cache
@@ -152,7 +153,7 @@ def _changed(
             return to_matrix(rotations.reshape(-1, joints, 4)[:, joint]).T[:, :, None]
         if joint not in across:
             return to_matrix(hand_rotation(body, joint, planes.T, change.start)).T[:, :, None]
-        x, guide = across[joint], _forks(body)[joint][2]
+        x, guide = across[joint], trunk_forks(body)[joint][2]
         for other in across.values():
             x = np.where(np.isnan(x), other, x)
         ahead = _unit(cross(x.T, bones[:, guide].T).T)
@@ -165,7 +166,7 @@ def _changed(
         moves[:, own] = _mixed(axes, _mixed(matrices.swapaxes(0, 1), local))
     if change.shift.any() and np.any(travels):
         reach = (
-            norm(bones[:, _forks(body)[0][2]].T)
+            norm(bones[:, trunk_forks(body)[0][2]].T)
             * np.broadcast_to(travels, poses.shape[:-2]).ravel()
         )
         moves[:, :1] = _mixed(axes_at(0), change.shift[:, None] * reach)
