@@ -89,7 +89,7 @@ def test_an_output_away_from_its_inputs_can_be_exported(out):
 def test_a_stranger_is_reported_and_never_deleted(out):
     (out / "old_tokens.jsonl").write_text("{}")
     assert "unaccounted" in posetok("check", out, expect=1).stdout
-    assert "old_tokens.jsonl" in posetok("retry", out).stderr
+    assert "1 output file that this run did not" in posetok("retry", out).stderr
     assert (out / "old_tokens.jsonl").exists()
 
 
@@ -107,9 +107,10 @@ def test_lost_run_state_is_reported_with_the_way_out(out, lost, kind):
 
 
 def test_state_from_a_later_release_is_refused(out, monkeypatch):
+    plan = load_plan(out)
     with monkeypatch.context() as patch:
         patch.setattr(state, "STATE_FORMAT", 99)
-        (out / ".posetok/plan/1/plan.json").write_bytes(state.seal(load_plan(out)))
+        (out / ".posetok/plan/1/plan.json").write_bytes(state.seal(plan))
     assert "newer posetok" in posetok("status", out, expect=1).stderr
 
 

@@ -12,6 +12,7 @@ import sys
 import threading
 from functools import cache
 
+import pyarrow
 import pytest
 
 from posetok import encode
@@ -21,7 +22,7 @@ from posetok.run.audit import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
-from posetok.store.parquet import prepare_writer
+from posetok.store import parquet  # noqa: F401
 from posetok.store.scanner import prepare_scanner
 from support import POSETOK, as_json, environment, motion, outputs, posetok, until, write_windows
 
@@ -74,7 +75,7 @@ def disk_full():
 @pytest.mark.parametrize("format_", ["jsonl", "parquet"])
 def test_a_fault_at_every_step(tmp_path, format_, fault):
     # Loaded once here, and not in each of a hundred forks.
-    prepare_writer()
+    pyarrow.array([0])
     prepare_scanner()
     encode(motion(8, 0))
 

@@ -73,7 +73,7 @@ def test_a_run_keeps_its_plan_and_redoes_only_the_lost_portion(corpus, out, tmp_
     before = stamps(out)
     (out / "v3_tokens.jsonl").unlink()
     os.utime(corpus, (0, 0))
-    run(corpus, out, "--shard-mb", "0.05")
+    run(corpus, out)
     assert "v3_tokens.jsonl" in rewritten(out, before) < before.keys()
 
 

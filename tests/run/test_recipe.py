@@ -10,6 +10,8 @@ from posetok.run.state import load_plan
 from released import archive
 from support import DECLARED, as_json, outputs, posetok, stamps, write_tracks
 
+BODIES = ("h36m17", "smpl22")
+
 
 def recipe(stage, settings):
     return STAGES[stage].recipe(load_config(None, settings))
@@ -23,8 +25,8 @@ def command(tmp_path):
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_the_body_is_part_of_every_recipe(stage):
-    other = recipe(stage, {"tokens.body": "smpl22"})
-    assert differences(recipe(stage, {}), other) == ["tokens.body: h36m17 -> smpl22"]
+    one, other = (recipe(stage, {"tokens.method": "motion", "tokens.body": b}) for b in BODIES)
+    assert differences(one, other) == ["tokens.body: h36m17 -> smpl22"]
 
 
 def test_a_rerun_keeps_the_side_files_and_settings_that_it_does_not_repeat(command, tmp_path):
@@ -66,7 +68,7 @@ def test_retry_uses_or_refuses_every_setting(command, tmp_path):
     (tmp_path / "fps.json").write_text('{"v00": 15}')
     before = outputs(out)
     posetok("retry", out, "--set", "source.fps_json=fps.json", cwd=tmp_path)
-    assert [outputs(out)[name] == data for name, data in before.items()] == [False, True]
+    assert [name for name in before if outputs(out)[name] != before[name]] == ["v00_tokens.jsonl"]
     posetok("check", out)
 
 

@@ -6,9 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from posetok.errors import DataError
-from posetok.readers.tables.parquet import read_clips
 from posetok.readers.settings import SourceSettings
-from posetok.run.sharding import video_pieces
+from posetok.readers.tables.parquet import read_clips
+from posetok.run.config import Config
+from posetok.run.plan import PlannedInput
+from posetok.run.sharding import next_shards
+from posetok.run.stages import STAGES
 from posetok.store.read import read_frames
 
 SOURCE = SourceSettings(units="m", up="+y", fps=30)
@@ -24,6 +27,14 @@ FRAME_ROWS = [
 def saved(tmp_path, rows, group=4):
     pq.write_table(pa.Table.from_pylist(rows), path := tmp_path / "a.parquet", row_group_size=group)
     return path
+
+
+def video_pieces(path, source):
+    """Shards so small that each video gets its own."""
+    config = Config(source=SOURCE).changed({"output.shard_mb": 1e-6})
+    stage = STAGES["run" if source else "window"]
+    shards = next_shards(stage, config, [], {}, [PlannedInput("a", str(path))], 0)
+    return [member.portion for shard in shards for member in shard.members if member.portion]
 
 
 def spans(path, source=SOURCE):

@@ -1,15 +1,18 @@
 """The stages alone and together, in both formats."""
 
 import json
+import re
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import posetok as api
-from posetok.pose.track import Windows
+from posetok.executors.local import Local
+from posetok.run.config import load_config
+from posetok.run.launch import start
 from posetok.run.quality import ErrorMeter
-from posetok.run.worker import Spool
+from posetok.run.stages import STAGES
 from posetok.store.jsonl import token_line
 from posetok.store.read import read_tokens
 from support import DECLARED, as_json, motion, outputs, posetok, write_tracks, write_windows
@@ -56,6 +59,30 @@ def test_stages_one_by_one_give_the_tokens_of_run(tracks, tmp_path, format_, fla
         )
         posetok("check", "--deep", source := out)
     assert token_lines(source) == sorted(b"".join(together.values()).splitlines(keepends=True))
+
+
+@pytest.mark.parametrize("format_", ["jsonl", "parquet"])
+def test_stages_keep_travel_and_half_seen_frames_whatever_their_method(tmp_path, format_):
+    (source := tmp_path / "tracks").mkdir()
+    walk = motion(45, 1) + np.arange(45, dtype=np.float32)[:, None, None] * np.float32([0.03, 0, 0])
+    walk[10:30, 13] = np.nan
+    np.save(source / "walk.npy", walk)
+    np.save(source / "fixed.npy", motion(16, 2) - motion(16, 2)[:, :1])
+    flags = ["--input-dir", source, *DECLARED, "--output-dir"]
+    said = posetok("run", *flags, tmp_path / "xyz").stdout
+    assert re.search(r"travel .* m in 1 video left out", said)
+    assert "--method motion would keep 61" in said
+    assert "unseen" in posetok("run", *flags, tmp_path / "run", "--method", "motion").stdout
+    for stage, more in (("clean", DECLARED), ("window", []), ("tokenize", ["--method", "motion"])):
+        flags = ["--input-dir", source, "--output-dir", source := tmp_path / stage]
+        posetok(stage, *flags, "--format", format_, *more)
+    assert records(source) == records(tmp_path / "run")
+    status = as_json("status", source)
+    assert (status["videos_without_travel"], list(status["sources"])) == (1, ["npy"])
+
+
+def records(out):
+    return [json.loads(line) for line in token_lines(out)]
 
 
 def test_named_windows_keep_their_stride_and_their_runs_damage_shows(tracks, tmp_path):
@@ -128,13 +155,14 @@ def test_errors_add_up_across_shards():
     assert added.worst_windows == whole.worst_windows
 
 
-def test_spool_returns_what_it_put_on_disk_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("posetok.run.worker._HELD_BYTES", 4000)
-    spool = Spool(tmp_path)
-    for index in range(8):
-        spool.add(Windows("v", np.array([index]), np.full((1, 8, 17, 3), index, np.float32)))
-    assert [block.poses.max() for block in spool] == list(range(8))
-    spool.close()
+def test_an_input_too_large_to_hold_gives_the_same_records(tracks, tmp_path, monkeypatch):
+    settings = {"source.units": "m", "source.up": "+y", "source.fps": 30, "input.dir": tracks}
+    for name in ("held", "spilled"):
+        start(
+            STAGES["clean"], load_config(None, settings | {"output.dir": tmp_path / name}), Local()
+        )
+        monkeypatch.setattr("posetok.run.worker._HELD_BYTES", 4000)
+    assert outputs(tmp_path / "held") == outputs(tmp_path / "spilled") != {}
 
 
 def test_a_joint_that_is_always_missing_is_named(tmp_path):

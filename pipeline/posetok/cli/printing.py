@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from posetok.run.dependencies import CORRECTED
 from posetok.wording import counted
 
 _SHOWN = 20
@@ -30,20 +29,15 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
         )
     if summary["low_yield"]:
         yield f"warning: {summary['low_yield']}"
-    warnings = [f"warning: {w['input']}: {w['warning']}" for w in summary["warnings"]]
-    yield from capped(warnings, "`posetok status --json`")
-    yield from capped(list(map(_failure, summary["failures"])), "`posetok status --json`")
-    for label, lines in (
-        ("missing", [f"{each['path']}: {each['detail']}" for each in summary["missing"]]),
-        ("incomplete", [f"{gap['path']}: {gap['detail']}" for gap in summary["incomplete_inputs"]]),
-        ("to redo", [f"{path}: {CORRECTED}" for path in summary["misread"]]),
+    for lines in (
+        [f"warning: {each['input']}: {each['warning']}" for each in summary["warnings"]],
+        list(map(_failure, summary["failures"])),
+        [f"missing: {each['path']}: {each['detail']}" for each in summary["missing"]],
+        [f"incomplete: {each['path']}: {each['detail']}" for each in summary["incomplete_inputs"]],
+        [f"to redo: {path}: its reader was corrected" for path in summary["misread"]],
+        [f"lost: shard {s['shard']}, log {s['log'] or 'none'}" for s in summary.get("lost", ())],
     ):
-        yield from capped([f"{label}: {line}" for line in lines], "`posetok status --json`")
-    lost = [
-        f"lost: shard {s['shard']}" + (f", log {s['log']}" if s["log"] else "")
-        for s in summary.get("lost", ())
-    ]
-    yield from capped(lost, "`posetok status --json`")
+        yield from capped(lines, "`posetok status --json`")
     if not summary["inputs_here"]:
         yield "warning: no input is here to compare with its receipt"
     if summary.get("scheduler_error"):
@@ -56,9 +50,7 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
             f"missing and run again, or go on without it: {retry} --prune"
         )
     elif not summary["whole"] and not busy:
-        first = (
-            "mend what failed, or list it in input.exclude, then " if summary["failures"] else ""
-        )
+        first = "mend what failed, or list it in input.exclude, then " * bool(summary["failures"])
         first += "complete the inputs, then " if summary["incomplete_inputs"] else ""
         yield f"Unfinished. Next: {first}{retry}"
 
@@ -72,8 +64,7 @@ def capped(lines: list[str], full_list: str) -> Iterator[str]:
 def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     inputs, frames, windows = summary["inputs"], summary["frames"], summary["windows"]
     outcomes = {name: inputs[name] for name in ("done", "empty", "failed", "pending")}
-    text = f"{inputs['total']:,}: {_listed(outcomes)}"
-    yield "inputs", text
+    yield "inputs", f"{inputs['total']:,}: {_listed(outcomes)}"
     if any(count != outcomes.get(name) for name, count in summary["videos"].items()):
         yield "videos", _listed(summary["videos"])
     for name, source in summary["sources"].items() if len(summary["sources"]) > 1 else ():
@@ -119,18 +110,12 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         text = "mean {mean_mm:.1f} mm, p99 {p99_mm:.1f} mm, worst {worst_mm:.1f} mm".format(**error)
         yield "error", text + (" (in a sample of the windows)" if error["sampled"] else "")
     if missed := windows["over_tolerance"]:
-        yield (
-            "missed",
-            f"{counted(missed, 'window')} over the tolerance; {summary['tolerance_advice']}",
-        )
+        advice = summary["tolerance_advice"]
+        yield "missed", f"{counted(missed, 'window')} over the tolerance; {advice}"
     if degrees := summary["rotation_error_deg"]:
         yield "turns", f"mean error of the rotations {degrees['mean']:.1f} degrees"
-    for key, what in (
-        ("over_tolerance_deg", "--tolerance-deg"),
-        ("over_finger_tolerance", "the fingers' tolerance"),
-    ):
-        if windows[key]:
-            yield "missed", f"{counted(windows[key], 'window')} over {what}"
+    if missed := windows["over_tolerance_deg"]:
+        yield "missed", f"{counted(missed, 'window')} with a rotation over --tolerance-deg"
     if angles := summary["clipped_hinge_angles"]:
         yield "clipped", f"{counted(angles, 'hinge angle')} beyond the joint's limits"
     if clipped := summary["clipped"]["coordinates"]:

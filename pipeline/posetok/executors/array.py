@@ -194,7 +194,7 @@ class StuckError(SchedulerError):
 
 
 def follow(
-    look: Callable[[], list[LiveTask]], done: Callable[[], int], total: int, unit: str = "inputs"
+    look: Callable[[], list[LiveTask]], done: Callable[[], int], total: int, unit: str = "shards"
 ) -> None:
     """Return once `look` finds no task. `done` counts towards `total`, to show the progress."""
     first_seen: dict[str, float] = {}

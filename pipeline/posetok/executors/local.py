@@ -10,10 +10,10 @@ import signal
 import sys
 import time
 import traceback
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -24,7 +24,7 @@ from posetok.executors.queue import live_jobs
 from posetok.run.config import Config
 from posetok.run.launch import ArrayShare
 from posetok.run.plan import Job, Shard
-from posetok.run.state import discard_stopped_attempt
+from posetok.run.state import ShardFiles
 from posetok.run.survey import Survey
 from posetok.run.worker import FORK, bring_up_to_date, cause_of_death, warm_up
 from posetok.store.atomic import despite_stale
@@ -49,14 +49,11 @@ class Local:
     def run(self, before: Survey, shards: list[Shard]) -> Survey:
         job = before.job
         workers = min(job.config.run.workers or usable_cpus(), len(shards))
-        log.info(
-            "%s of %d to do, on %s",
-            counted(len(shards), "shard"),
-            len(before.states),
-            counted(workers, "worker"),
-        )
+        to_do = f"{counted(len(shards), 'shard')} of {len(before.states)}"
+        log.info("%s to do, on %s", to_do, counted(workers, "worker"))
         run_shards(job, shards, workers)
-        return before.again()
+        after = Survey.take(job.out, before.plan, [state.shard for state in before.states])
+        return replace(after, is_partial=before.is_partial)
 
     def map(
         self, config: Config, out: Path, function: Callable[[Any], Any], items: Sequence[Any]
@@ -86,40 +83,28 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
         return "committed"
 
     def tidy(place: int, pid: int | None) -> None:
-        discard_stopped_attempt(job.out, shards[place].index, pid)
+        ShardFiles(job.out, shards[place].index).discard_attempt_of(pid)
 
     def show() -> None:
         progress.show(done, f"{counted(sum(videos), 'video')} read")
 
-    # A portion counts as its share of one input, so that the total is the number of files.
-    sizes, done = _input_shares(shards), 0.0
+    done = 0
     endings = as_completed(attempt, range(len(shards)), workers, tidy, show)
-    with closing(Progress(round(sum(sizes)))) as progress, closing(endings):
+    with closing(Progress(len(shards))) as progress, closing(endings):
         for place, ending in endings:
             if isinstance(ending, Death):
-                _report_death(shards[place], ending)
+                log.error(
+                    "the worker of shard %d died (%s). The next run of this command isolates any "
+                    "input that causes this",
+                    *(shards[place].index, ending.cause),
+                )
             elif ending == "cannot write":
                 raise PosetokError(
                     f"stopped, as {job.out} cannot be written. Check the free space, quota "
                     "and permissions, then run the command again; finished shards are kept"
                 )
-            done += sizes[place] if ending == "committed" else 0
+            done += ending == "committed"
             show()
-
-
-def _input_shares(shards: list[Shard]) -> list[float]:
-    portions = Counter(m.id for shard in shards for m in shard.members if m.portion)
-    return [sum(1 / portions.get(m.id, 1) for m in shard.members) for shard in shards]
-
-
-def _report_death(shard: Shard, death: "Death") -> None:
-    members = shard.members
-    log.error(
-        "the worker of shard %d died (%s). The next run of this command isolates any input "
-        "that causes this. The shard has %s, from %s",
-        *(shard.index, death.cause, counted(len(members), "input")),
-        members[0].path if members else "nowhere",
-    )
 
 
 def usable_cpus() -> int:
@@ -137,7 +122,7 @@ def usable_cpus() -> int:
 class Progress:
     """A bar on a terminal; now and then a plain line in a log."""
 
-    def __init__(self, total: int, unit: str = "inputs") -> None:
+    def __init__(self, total: int, unit: str = "shards") -> None:
         self._total, self._unit = total, unit
         self._logged_at = time.monotonic()
         self._logged: tuple[int, str] | None = None
@@ -148,8 +133,7 @@ class Progress:
             tqdm.monitor_interval = 0  # Its thread would not survive the workers' forks.
             self._bar = tqdm(total=total, unit=f" {unit}", leave=False, dynamic_ncols=True)
 
-    def show(self, done: float, note: str = "") -> None:
-        done = int(done + 1e-6)
+    def show(self, done: int, note: str = "") -> None:
         if self._bar is not None:
             self._bar.update(done - self._bar.n)
             self._bar.set_postfix_str(note)

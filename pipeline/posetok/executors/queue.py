@@ -18,15 +18,7 @@ import xxhash
 
 from posetok.errors import PosetokError
 from posetok.run.plan import Shard
-from posetok.run.state import (
-    DamagedStateError,
-    attempt_folders,
-    is_in_flight,
-    load_plan,
-    numbered,
-    read_sealed,
-    state_path,
-)
+from posetok.run.state import ShardFiles, is_in_flight, load_plan, numbered, read_sealed, state_path
 from posetok.run.summary import summarize
 from posetok.run.survey import Survey
 from posetok.store.atomic import refresh
@@ -228,13 +220,8 @@ def members_digest(shard: Shard) -> str:
 
 
 def load_submissions(out: Path) -> list[Submission]:
-    submissions = []
-    for number in numbered(state_path(out, "jobs")):
-        with suppress(FileNotFoundError, DamagedStateError):
-            submissions.append(
-                read_sealed(state_path(out, "jobs", str(number), RECORD), Submission)
-            )
-    return submissions
+    paths = (state_path(out, "jobs", str(n), RECORD) for n in numbered(state_path(out, "jobs")))
+    return list(filter(None, (read_sealed(path, Submission) for path in paths)))
 
 
 def _is_being_submitted(out: Path, submission: Submission) -> bool:
@@ -279,7 +266,7 @@ def status(out: Path) -> dict[str, Any]:
     shards, inputs, lost = Counter[str](), defaultdict[str, set[str]](set), []
     for state in survey.states:
         index = state.shard.index
-        attempts = [] if state.whole else attempt_folders(out, index)
+        attempts = [] if state.whole else ShardFiles(out, index).attempts()
         uncommitted = all(finding.kind == "uncommitted" for finding in state.findings)
         if state.receipt and not state.receipt.failures:
             name = "done"

@@ -14,36 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from posetok.errors import PosetokError
-from posetok.executors import array
+from posetok.executors import array, queue
 from posetok.executors.array import StuckError, explain_loss, follow, look_again
 from posetok.executors.local import Death, Outcome, as_completed, run_shards
-from posetok.executors.queue import (
-    ACCEPTED,
-    CANCELLED,
-    RECORD,
-    Queue,
-    SchedulerError,
-    Submission,
-    array_limit,
-    cancel_jobs,
-    live_jobs,
-    live_tasks,
-    load_submissions,
-    members_digest,
-    task_log,
-)
+from posetok.executors.queue import Queue, SchedulerError, Submission
 from posetok.run.config import Config
 from posetok.run.launch import Submitted
 from posetok.run.plan import Job, Plan, Shard
-from posetok.run.state import (
-    load_plan,
-    names_in,
-    numbered,
-    publish_numbered,
-    receipt_path,
-    seal,
-    state_path,
-)
+from posetok.run.state import load_plan, names_in, numbered, publish_numbered, seal, state_path
 from posetok.run.survey import ShardState, Survey, examine
 from posetok.run.worker import warm_up
 from posetok.store.atomic import despite_stale, refresh, replacing
@@ -79,7 +57,7 @@ class Slurm:
         return map_on_array(config, out, function, items)
 
     def live_jobs(self, out: Path) -> str:
-        return live_jobs(out)
+        return queue.live_jobs(out)
 
 
 @dataclass
@@ -106,16 +84,16 @@ class Task(array.ArrayTask):
 def submit(job: Job, shards: list[Shard]) -> str | None:
     """Submit the shards that no live task holds. Returns the job id, if there were any."""
     warm_up(job)
-    limit, parent = array_limit(array.clusters(job.config.slurm)), state_path(job.out, "jobs")
+    limit, parent = queue.array_limit(array.clusters(job.config.slurm)), state_path(job.out, "jobs")
     while True:
         number = max(numbered(parent), default=0) + 1
-        queue = Queue.settled(job.out)
-        free = [shard for shard in shards if not queue.holder(shard)]
+        jobs = Queue.settled(job.out)
+        free = [shard for shard in shards if not jobs.holder(shard)]
         if not (tasks := _pack(job, [s for s in free if examine(job, s).to_do], limit)):
             return None
         submission = _submission(job, number, tasks)
         # Of two launchers at once, one gets this number; the other then sees its job.
-        if not publish_numbered(parent, number, {RECORD: seal(submission)}):
+        if not publish_numbered(parent, number, {queue.RECORD: seal(submission)}):
             continue
         try:
             job_id = _array(job, submission).send([Task(job, shards) for shards in tasks])
@@ -126,7 +104,7 @@ def submit(job: Job, shards: list[Shard]) -> str | None:
                 raise
             limit = len(tasks) // 2
             continue
-        (submission.folder(job.out) / ACCEPTED).write_text(job_id)
+        (submission.folder(job.out) / queue.ACCEPTED).write_text(job_id)
         log.info("%s in %s", counted(len(submission.members), "shard"), counted(len(tasks), "task"))
         return job_id
 
@@ -134,7 +112,7 @@ def submit(job: Job, shards: list[Shard]) -> str | None:
 def preview(job: Job, shards: list[Shard]) -> str:
     """The tasks and the batch script that `submit` would send."""
     try:
-        limit = array_limit(array.clusters(job.config.slurm))
+        limit = queue.array_limit(array.clusters(job.config.slurm))
     except SchedulerError:
         limit = sys.maxsize
     tasks = _pack(job, shards, limit)
@@ -159,7 +137,7 @@ def _pack(job: Job, shards: list[Shard], limit: int) -> list[list[Shard]]:
 def _submission(job: Job, number: int, tasks: list[list[Shard]]) -> Submission:
     name, log_dir = array.new_name(), job.config.slurm.log_dir
     logs = str(log_dir / name) if log_dir else f"{STATE_FOLDER}/jobs/{number}"
-    members = {shard.index: members_digest(shard) for task in tasks for shard in task}
+    members = {shard.index: queue.members_digest(shard) for task in tasks for shard in task}
     indices = [[shard.index for shard in task] for task in tasks]
     return Submission(number, name, indices, members, logs, array.clusters(job.config.slurm))
 
@@ -171,16 +149,21 @@ def _array(job: Job, submission: Submission) -> array.Array:
 def wait_for(out: Path, plan: Plan) -> Survey:
     """Follow a run's jobs to the end, and resubmit what the cluster loses."""
     resubmits, cancel = plan.config.slurm.max_resubmits, f"posetok cancel {shlex.quote(str(out))}"
+
+    def committed() -> int:
+        # From a listing: asking for a name that is not there makes NFS remember that it is not.
+        return sum(name.endswith(".json") for name in names_in(state_path(out, "receipts")))
+
     try:
         while True:
-            _follow(out, plan)
-            queue = Queue(load_submissions(out), [])
-            if any((s.folder(out) / CANCELLED).exists() for s in queue.submissions[-1:]):
+            follow(lambda: Queue.look(out).tasks, committed, len(plan.shards))
+            jobs = Queue(queue.load_submissions(out), [])
+            if any((s.folder(out) / queue.CANCELLED).exists() for s in jobs.submissions[-1:]):
                 return Survey.take(out, load_plan(out))
-            survey = _settled_survey(out, plan := load_plan(out), queue)
+            survey = _settled_survey(out, plan := load_plan(out), jobs)
             if not (lost := [state.shard for state in survey.states if _is_lost(state)]):
                 return survey
-            cause = explain_loss(queue.last_log(out, lost[0].index))
+            cause = explain_loss(jobs.last_log(out, lost[0].index))
             log.warning(
                 "the tasks ended with %s unfinished. %s", counted(len(lost), "shard"), cause
             )
@@ -200,29 +183,19 @@ def _is_lost(state: ShardState) -> bool:
     return state.to_do and not state.receipt
 
 
-def _follow(out: Path, plan: Plan) -> None:
-    sizes = {receipt_path(out, shard.index).name: len(shard.members) for shard in plan.shards}
-
-    def done() -> int:
-        # From a listing: asking for a name that is not there makes NFS remember that it is not.
-        return sum(sizes.get(name, 0) for name in names_in(receipt_path(out, 0).parent))
-
-    follow(lambda: Queue.look(out).tasks, done, sum(sizes.values()))
-
-
-def _settled_survey(out: Path, plan: Plan, queue: Queue) -> Survey:
+def _settled_survey(out: Path, plan: Plan, jobs: Queue) -> Survey:
     survey = Survey.take(out, plan)
-    submitted = {index for submission in queue.submissions for index in submission.members}
+    submitted = {index for submission in jobs.submissions for index in submission.members}
     late = [s for s in survey.states if s.shard.index in submitted and _may_be_late(s)]
     if not late:
         return survey
 
     def missing() -> list[Path | None]:
         absent = (f.subject for state in late for f in state.findings if f.kind == "missing")
-        for folder in {Path(path).parent for path in (str(receipt_path(out, 0)), *absent)}:
+        for folder in {state_path(out, "receipts"), *(Path(path).parent for path in absent)}:
             refresh(folder)
         late[:] = filter(_may_be_late, [examine(survey.job, state.shard) for state in late])
-        return [queue.last_log(out, state.shard.index) for state in late]
+        return [jobs.last_log(out, state.shard.index) for state in late]
 
     look_again(missing)
     return Survey.take(out, plan)
@@ -255,7 +228,7 @@ def map_on_array(
             yield pickle.loads(despite_stale((results / str(index)).read_bytes)).unwrap()
     finally:
         with suppress(SchedulerError):  # Nobody else would collect their results.
-            cancel_jobs(name, array.clusters(config.slurm))
+            queue.cancel_jobs(name, array.clusters(config.slurm))
         shutil.rmtree(results if keep_logs else folder, ignore_errors=True)
 
 
@@ -271,7 +244,7 @@ def _one_array(
     if not to_do:
         return []
     clusters = array.clusters(config.slurm)
-    count = array.task_count(config.slurm, len(to_do), array_limit(clusters))
+    count = array.task_count(config.slurm, len(to_do), queue.array_limit(clusters))
     while True:
         shares = [{index: items[index] for index in to_do[task::count]} for task in range(count)]
         try:
@@ -281,7 +254,7 @@ def _one_array(
             count //= 2
     log.info("waiting for job %s, of %s; Ctrl-C cancels it", job_id, counted(count, "task"))
     follow(
-        partial(live_tasks, [jobs.name], clusters),
+        partial(queue.live_tasks, [jobs.name], clusters),
         lambda: len(numbered(results)),
         len(items),
         unit="parts",
@@ -290,7 +263,7 @@ def _one_array(
     def missing() -> list[Path | None]:
         done = set(numbered(results))
         tasks = (place % count for place, index in enumerate(to_do) if index not in done)
-        return [task_log(jobs.log_dir, job_id, task, count) for task in tasks]
+        return [queue.task_log(jobs.log_dir, job_id, task, count) for task in tasks]
 
     look_again(missing)
     return missing()

@@ -12,28 +12,16 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from posetok.codec.decoder import decode_batches
 from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.track import Axis, Tally
+from posetok.run import state
 from posetok.run.config import Config
 from posetok.run.dependencies import Finding
 from posetok.run.listing import list_again
 from posetok.run.plan import Job, Mapper, Output, Plan
 from posetok.run.planning import without_later_copies
 from posetok.run.stages import Recipe, Stage
-from posetok.run.state import (
-    DamagedStateError,
-    NoRunError,
-    attempt_folders,
-    claimed_outputs,
-    damaged_copies,
-    is_in_flight,
-    last_receipt,
-    load_plan,
-    run_holding,
-    run_tokenizer,
-    shards_with_attempts,
-    state_path,
-)
 from posetok.run.survey import UPSTREAM_FAILED, Failure, RunTrack, Survey
 from posetok.store.atomic import file_checksum
 from posetok.store.blocks import STATE_FOLDER
@@ -68,7 +56,7 @@ class FinishedRun:
 
 def open_run(out: Path, skip_failed: bool = False) -> FinishedRun:
     """The tokens in `out`, if they follow from their inputs and each file has its checksum."""
-    tokenizer, plan = run_tokenizer(out), load_plan(out)
+    tokenizer, plan = state.run_tokenizer(out), state.load_plan(out)
     survey = Survey.take(out, plan, checksums=True, remember=True)
     if reason := _why_outdated(survey):
         raise PosetokError(f"the run in {out} cannot be used: {reason}")
@@ -106,9 +94,9 @@ def _all_failures(survey: Survey) -> list[Failure]:
 
 def outdated(path: Path) -> str:
     """Why a run's folder, or one file in it, is unfinished, damaged or stale. "" if it is not."""
-    if (out := run_holding(path)) is None:
+    if (out := state.run_holding(path)) is None:
         return ""
-    plan = load_plan(out)
+    plan = state.load_plan(out)
     if not path.is_dir():
         return _why_file_is_outdated(out, plan, str(path.absolute().relative_to(out)))
     survey = Survey.take(out, plan, remember=True)
@@ -126,7 +114,7 @@ def _why_outdated(survey: Survey) -> str:
     if survey.is_current:
         return ""
     inputs = survey.inputs()
-    first = next(each for state in survey.states if not state.receipt for each in state.findings)
+    first = next(each for shard in survey.states if not shard.receipt for each in shard.findings)
     return (
         f"{inputs['pending']:,} of {counted(inputs['total'], 'input')} have unfinished, damaged or "
         f"outdated tokens {_cause_and_cure(first, survey.job.out)}"
@@ -145,14 +133,13 @@ def _why_kept(failure: Failure) -> str:
 def _why_file_is_outdated(out: Path, plan: Plan, name: str) -> str:
     video = name.removesuffix(plan.jsonl_suffix)
     for shard in plan.shards if plan.is_output_name(name) else ():
-        receipt = last_receipt(out, shard.index)
+        receipt = state.ShardFiles(out, shard.index).last_receipt()
         if not receipt or all(output.name != name for output in receipt.outputs):
             continue
         survey = Survey.take(out, plan, [shard])
         ids = {each.id for each in receipt.inputs if video == name or video in each.videos}
         inputs = [member.path for member in shard.members if member.id in ids]
-        state = survey.states[0]
-        for finding in state.inputs.changed + state.faults:
+        for finding in survey.states[0].inputs.changed + survey.states[0].faults:
             if finding.subject in (f"{out}/{name}", f"shard {shard.index}", *inputs):
                 return f"it is damaged or outdated {_cause_and_cure(finding, out)}"
         kept = (f for f in survey.failures if f.kept and (video == name or video in f.kept))
@@ -173,26 +160,28 @@ def check(out: Path, deep: bool, mapper: Mapper = map) -> Audit:
     # Listed before the receipts are read, so that a live run's new files are all accounted for.
     files = dict(_files(out))
     try:
-        plan = load_plan(out)
-    except (NoRunError, DamagedStateError) as error:
-        kind = "missing_state" if isinstance(error, NoRunError) else "damaged_state"
-        findings = [Finding(kind, str(state_path(out)), str(error))]
+        plan = state.load_plan(out)
+    except (state.NoRunError, state.DamagedStateError) as error:
+        kind = "missing_state" if isinstance(error, state.NoRunError) else "damaged_state"
+        findings = [Finding(kind, str(state.state_path(out)), str(error))]
         return Audit(_inventory(files, set(), set()), findings, {})
 
     survey = Survey.take(out, plan)
     survey, undecodable = _read_everything(survey, mapper) if deep else (survey, [])
-    findings = [Finding("damaged_state", str(path)) for path in damaged_copies(out, plan)]
-    findings += [finding for state in survey.states for finding in state.findings]
-    findings += [
-        Finding("failed_input", each.member.path, each.message)
-        for each in survey.failures
-        if not each.is_blocked
-    ]
+    findings = [Finding("damaged_state", str(path)) for path in state.damaged_copies(out, plan)]
+    findings += [finding for shard in survey.states for finding in shard.findings]
+    failures = (each for each in survey.failures if not each.is_blocked)
+    findings += [Finding("failed_input", each.member.path, each.message) for each in failures]
     findings += _new_inputs(survey)
     if not survey.job.inputs_here:
         findings.append(Finding("changed_input", "all", INPUTS_AWAY))
-    findings += _temporary_folders(out)
-    ours = {name for shard in plan.shards for name in claimed_outputs(out, shard.index)}
+    ours: set[str] = set()
+    for shard_files in state.ShardFiles.all_in(out):
+        ours |= shard_files.claimed_outputs()
+        for folder in shard_files.attempts():
+            kind = "in_flight" if state.is_in_flight(folder) else "abandoned"
+            detail = f"temporary files of shard {shard_files.index}"
+            findings += [Finding(kind, str(folder), detail)] if folder.exists() else []
     findings += _strangers(survey, files.keys() - ours)
     findings += undecodable
     return Audit(_inventory(files, ours, set(plan.foreign)), findings, survey.inputs())
@@ -236,14 +225,6 @@ def _inventory(
     return {kind: dict(totals) for kind, totals in inventory.items()}
 
 
-def _temporary_folders(out: Path) -> Iterator[Finding]:
-    for index in shards_with_attempts(out):
-        for folder in attempt_folders(out, index):
-            kind = "in_flight" if is_in_flight(folder) else "abandoned"
-            if folder.exists():
-                yield Finding(kind, str(folder), f"temporary files of shard {index}")
-
-
 def _strangers(survey: Survey, names: set[str]) -> Iterator[Finding]:
     out, inputs = survey.job.out, {member.path for member in survey.plan.members()}
     for name in sorted(names):
@@ -262,7 +243,7 @@ def _read_everything(survey: Survey, mapper: Mapper) -> tuple[Survey, list[Findi
     """The survey as the checksums correct it, and the intact outputs that do not decode."""
     batches = list(_batches(survey.outputs()))
     found = list(chain.from_iterable(mapper(partial(_faults, survey.job), batches)))
-    damage = chain(found, *(state.findings for state in survey.states))
+    damage = chain(found, *(shard.findings for shard in survey.states))
     if any(finding.kind not in ("undecodable", "uncommitted") for finding in damage):
         # Rare, so it may read it all again to tell which shards and inputs are hit.
         survey = Survey.take(survey.job.out, survey.plan, checksums=True)
@@ -280,46 +261,44 @@ def _batches(outputs: list[Output]) -> Iterator[list[Output]]:
 
 
 def _faults(job: Job, outputs: list[Output]) -> list[Finding]:
-    return [finding for output in outputs if (finding := _fault(job, output))]
+    findings = []
+    for output in outputs:
+        path = job.out / output.name
+        try:
+            if file_checksum(path) != output.checksum:
+                findings.append(Finding("altered", str(path)))
+            elif (records := _decoded_records(job, path)) != output.records:
+                raise DataError(f"{records} records, not {output.records}")
+        except (DataError, OSError) as error:
+            findings.append(Finding("undecodable", str(path), str(error)))
+    return findings
 
 
-def _fault(job: Job, output: Output) -> Finding | None:
-    path = job.out / output.name
-    try:
-        if file_checksum(path) != output.checksum:
-            return Finding("altered", str(path))
-        records = sum(_decoded_batches(job, path))
-    except (DataError, OSError) as error:
-        return Finding("undecodable", str(path), str(error))
-    if records != output.records:
-        return Finding("undecodable", str(path), f"{records} records, not {output.records}")
-    return None
-
-
-def _decoded_batches(job: Job, path: Path) -> Iterator[int]:
-    from posetok.codec.decoder import decode_batches
-
+def _decoded_records(job: Job, path: Path) -> int:
     config = job.config
     if job.stage.writes == "tokens":
         # One stream, since a window may continue the one before it.
         records = chain.from_iterable(read_tokens(path))
-        return map(len, decode_batches(records, bodies=(config.body,)))
+        return sum(map(len, decode_batches(records, bodies=(config.body,))))
     if job.stage.writes == "frames":
-        return (len(block.poses) for block in read_frames(path, "", config.body))
+        return sum(len(block.poses) for block in read_frames(path, "", config.body))
     windows = read_windows(path, "", config.window, Tally(), config.body)
-    return (len(block.poses) for block in windows)
+    return sum(len(block.poses) for block in windows)
 
 
 def stated_up(path: Path) -> Axis | None:
     """The up axis of the records in a run's file or folder, if the runs that led to it tell."""
     with suppress(PosetokError):
-        while out := run_holding(path):
-            plan = load_plan(out)
+        while out := state.run_holding(path):
+            plan = state.load_plan(out)
             if not path.is_dir() and not plan.is_output_name(path.name):
                 break
             if plan.stage.reads == "tracks":
                 return plan.config.clean.up or plan.config.source.up
-            if not (member := next(plan.members(), None)) or run_holding(Path(member.path)) == out:
+            if (
+                not (member := next(plan.members(), None))
+                or state.run_holding(Path(member.path)) == out
+            ):
                 break
             path = Path(member.path)
     return None
@@ -327,5 +306,7 @@ def stated_up(path: Path) -> Axis | None:
 
 def source_files(path: Path) -> set[Path]:
     """The inputs of the run that holds this path, if one does."""
-    out = run_holding(path)
-    return {Path(member.path).resolve() for member in load_plan(out).inputs()} if out else set()
+    out = state.run_holding(path)
+    return (
+        {Path(member.path).resolve() for member in state.load_plan(out).inputs()} if out else set()
+    )

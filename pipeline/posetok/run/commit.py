@@ -7,28 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import xxhash
-from msgspec.structs import replace
 
 from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Frames
+from posetok.run import state
 from posetok.run.dependencies import is_same_file
 from posetok.run.plan import Job, Output, Receipt, Shard, digest
-from posetok.run.state import (
-    DRAFT,
-    attempt_folders,
-    claimed_outputs,
-    discard_attempts,
-    load_plan,
-    newest_generation,
-    read_receipt,
-    receipt_path,
-    remove_outputs,
-    seal,
-    shards_with_state,
-    withdraw,
-    withdrawn_path,
-)
 from posetok.store.atomic import file_checksum, sync
 from posetok.store.blocks import Block, part_name
 from posetok.store.jsonl import block_lines
@@ -130,21 +116,34 @@ def _output(path: str, name: str, checksum: str, records: int) -> Output:
 
 
 def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Receipt) -> None:
-    out = job.out
+    """Gives the receipt its outputs, and puts both in place."""
+    out, files, draft = job.out, state.ShardFiles(job.out, shard.index), attempt / state.DRAFT
+    for temporary, output in list(staged.items()):
+        with suppress(OSError):  # A file that is right already is left as it is.
+            stat = os.stat(path := f"{out}/{output.name}")
+            if stat.st_size == output.size and file_checksum(path) == output.checksum:
+                sync(path)  # Whoever wrote it may not have.
+                output = msgspec.structs.replace(output, mtime_ns=stat.st_mtime_ns)
+                del staged[temporary]
+        receipt.outputs.append(output)
     # The draft is on disk before any rename, so the next attempt can find whatever this one placed.
-    (attempt / DRAFT).write_bytes(seal(receipt))
-    _sync_all([*staged, str(attempt / DRAFT), str(attempt)])
+    draft.write_bytes(state.seal(receipt))
+    paths = [*staged, draft, attempt]
+    shares = [paths[first::_SYNC_THREADS] for first in range(min(_SYNC_THREADS, len(paths)))]
+    with ThreadPoolExecutor(_SYNC_THREADS) as pool:  # A file system serves flushes together.
+        list(pool.map(lambda share: list(map(sync, share)), shares))
     if not _still_wanted(job, shard, receipt):
-        discard_attempts([attempt])
+        state.discard_attempts([attempt])
         raise PosetokError("its inputs or settings changed while it ran. Run the command again")
 
-    if not _vouches_for_same(receipt_path(out, shard.index), receipt):
-        withdraw(out, shard.index)
-    names = {output.name for output in receipt.outputs}
-    remove_outputs(out, _stale_outputs(job, shard, receipt))
-    folders = {out} | {(out / name).parent for name in names if "/" in name}
+    # An overlapping attempt with the same bytes leaves the shard complete all through its commit.
+    old, checksums = files.last_receipt(), {o.name: o.checksum for o in receipt.outputs}
+    if old is None or {output.name: output.checksum for output in old.outputs} != checksums:
+        files.withdraw()
+    state.remove_outputs(out, _stale_outputs(job, shard, receipt, files.claimed_outputs()))
+    folders = {out} | {(out / name).parent for name in checksums if "/" in name}
     try:
-        for folder in (*folders, receipt_path(out, shard.index).parent):
+        for folder in (*folders, files.receipt.parent):
             folder.mkdir(parents=True, exist_ok=True)
         for temporary, output in staged.items():
             os.replace(temporary, f"{out}/{output.name}")
@@ -156,35 +155,13 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
     for folder in folders:
         sync(folder)
 
-    os.replace(attempt / DRAFT, receipt_path(out, shard.index))
-    sync(receipt_path(out, shard.index).parent)
-    withdrawn_path(out, shard.index).unlink(missing_ok=True)
-    discard_attempts(attempt_folders(out, shard.index))
+    os.replace(draft, files.receipt)
+    sync(files.receipt.parent)
+    files.withdrawn.unlink(missing_ok=True)
+    state.discard_attempts(files.attempts())
 
 
-def spare_unchanged(out: Path, staged: Staged) -> list[Output]:
-    """All of the outputs. Those that are in place already are taken out of `staged`."""
-    outputs = []
-    for temporary, output in list(staged.items()):
-        with suppress(OSError):
-            stat = os.stat(path := f"{out}/{output.name}")
-            if stat.st_size == output.size and file_checksum(path) == output.checksum:
-                sync(path)  # Whoever wrote it may not have.
-                output = replace(output, mtime_ns=stat.st_mtime_ns)
-                del staged[temporary]
-        outputs.append(output)
-    return outputs
-
-
-def _sync_all(paths: list[str]) -> None:
-    """From several threads, since a file system serves simultaneous flushes together."""
-    shares = [paths[first::_SYNC_THREADS] for first in range(min(_SYNC_THREADS, len(paths)))]
-    with ThreadPoolExecutor(_SYNC_THREADS) as pool:
-        list(pool.map(lambda share: list(map(sync, share)), shares))
-
-
-def _stale_outputs(job: Job, shard: Shard, receipt: Receipt) -> set[str]:
-    stale = claimed_outputs(job.out, shard.index)
+def _stale_outputs(job: Job, shard: Shard, receipt: Receipt, stale: set[str]) -> set[str]:
     if job.config.output.format == "jsonl":
         # A video with no record has no file, even if --overwrite found one that has no receipt.
         videos = (name for result in receipt.inputs for name in result.named("empty", "excluded"))
@@ -193,15 +170,15 @@ def _stale_outputs(job: Job, shard: Shard, receipt: Receipt) -> set[str]:
     stale = {name for name in stale if os.path.isfile(job.out / name)}
     if stale - {part_name(shard.index), *(member.id + job.suffix for member in shard.members)}:
         # A video may have moved from one file of many videos to another shard's.
-        for other in shards_with_state(job.out) - {shard.index}:
-            stale -= claimed_outputs(job.out, other)
+        for other in state.ShardFiles.all_in(job.out):
+            stale -= other.claimed_outputs() if other.index != shard.index else set()
     return stale
 
 
 def _still_wanted(job: Job, shard: Shard, receipt: Receipt) -> bool:
     """An attempt on a lost node can wake up after the user has moved on."""
-    if newest_generation(job.out) != job.generation:
-        plan = load_plan(job.out)
+    if state.newest_generation(job.out) != job.generation:
+        plan = state.load_plan(job.out)
         if digest(plan.recipe) != job.recipe or shard not in plan.shards[shard.index :][:1]:
             return False
     with suppress(OSError):
@@ -212,10 +189,3 @@ def _still_wanted(job: Job, shard: Shard, receipt: Receipt) -> bool:
             if need.kind == "input"
         )
     return False
-
-
-def _vouches_for_same(path: Path, receipt: Receipt) -> bool:
-    """If so, an overlapping attempt leaves the shard complete all through its own commit."""
-    old = read_receipt(path)
-    checksums = [(output.name, output.checksum) for output in receipt.outputs]
-    return old is not None and [(o.name, o.checksum) for o in old.outputs] == checksums

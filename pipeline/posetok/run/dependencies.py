@@ -48,7 +48,7 @@ def checksum_of(path: str, portion: Portion | None = None) -> str:
     return file_checksum(path, portion.first_byte, portion.end_byte) + footer
 
 
-def input_entries(job: Job, member: PlannedInput) -> Iterator[Entry]:
+def input_entries(job: Job, member: PlannedInput) -> Iterator[tuple[str, str, str]]:
     """Those of a whole input, beside the file itself."""
     if job.stage.reads != "tracks":
         return
@@ -61,18 +61,13 @@ def input_entries(job: Job, member: PlannedInput) -> Iterator[Entry]:
 
 def track_entries(job: Job, member: PlannedInput, track: TrackId) -> Iterator[Entry]:
     """Raises DataError or UsageError if a table or folder of side files is out of reach."""
-    if is_excluded(job, track):
+    if job.config.input.excludes(track.name, track.video):
         yield "exclude", track.name, "excluded"
     elif job.stage.reads == "tracks":
         settings = job.source_of(member).settings
         for kind, side in side_sources(track, settings).items():
             is_optional = kind == "presence" and not settings.require_presence
             yield kind, track.name, side or ("optional" if is_optional else "")
-
-
-def is_excluded(job: Job, track: TrackId) -> bool:
-    inputs = job.config.input
-    return bool(inputs.exclude) and inputs.excludes(track.name, track.video)
 
 
 def input_dependency(member: PlannedInput) -> Dependency:

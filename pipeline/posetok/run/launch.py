@@ -3,45 +3,33 @@
 import logging
 import os
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from posetok.errors import PosetokError, UsageError
-from posetok.readers.read import require_declarations
+from posetok.errors import DataError, PosetokError, UsageError
+from posetok.pose.posture import doubtful_up
+from posetok.pose.track import Tally
+from posetok.readers.read import read_tracks, require_declarations
 from posetok.readers.side_files import check_side_names
-from posetok.run.config import Config, Tables, dotted
-from posetok.run.dependencies import CORRECTED
-from posetok.run.listing import (
-    Listing,
-    NoInputsError,
-    by_source,
-    list_again,
-    list_inputs,
-    named_paths,
-    walk,
-)
+from posetok.run import listing
+from posetok.run.config import Config, Source, dotted
 from posetok.run.plan import Job, Plan, PlannedInput, Shard
 from posetok.run.planning import Request, stored_plan, update_plan
 from posetok.run.stages import Stage, differences
-from posetok.run.state import (
-    attempt_folders,
-    discard_attempts,
-    erase_shard,
-    is_in_flight,
-    load_plan,
-    shards_with_attempts,
-    shards_with_records,
-    state_path,
-    withdraw,
-)
+from posetok.run.state import ShardFiles, discard_attempts, is_in_flight, load_plan, state_path
 from posetok.run.survey import Survey, find_upstream
 from posetok.store.atomic import replacing
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
+
+_SAMPLED_TRACKS = 12
+_LARGEST_SAMPLED_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -113,7 +101,7 @@ def start(
     stage: Stage, config: Config, executor: Executor, overwrite: bool = False, prune: bool = False
 ) -> Survey | Submitted:
     request = _request(stage, config, overwrite, prune)
-    out, listing = request.out, request.listing
+    out, found = request.out, request.listing
     share = executor.prepare(request.config, out)
     if share and config.input.files:
         share = replace(share, rank=None)  # Each task may have been given files of its own.
@@ -123,24 +111,20 @@ def start(
         raise PosetokError(f"job {alive} is working on {out}. Run `posetok cancel {out}` first")
     plan = update_plan(replace(request, array_tasks=share.tasks if share else 0))
     shards = share.select(plan.shards) if share else plan.shards
-    if overwrite or not listing.folders:
-        named = {member.path for member in listing.members}
-        ours = {shard.index for shard in shards if any(m.path in named for m in shard.members)}
-        # A requeued task has cleared its share before.
-        if overwrite and not (share and int(os.getenv("SLURM_RESTART_COUNT", "0"))):
-            for index in ours:
-                erase_shard(out, index)
-        if not listing.folders:
-            # Other commands' shards are left to them, unless they hold records that may be stale.
-            ours.update(shards_with_records(out))
-            shards = [shard for shard in shards if shard.index in ours or not shard.members]
-    del request, listing
+    named = {member.path for member in found.members if overwrite or not found.folders}
+    ours = {s.index for s in shards if named and any(m.path in named for m in s.members)}
+    # A requeued task has cleared its share before.
+    if overwrite and not (share and int(os.getenv("SLURM_RESTART_COUNT", "0"))):
+        for index in ours:
+            ShardFiles(out, index).erase()
+    if not found.folders:
+        # Other commands' shards are left to them, unless they hold records that may be stale.
+        ours.update(files.index for files in ShardFiles.all_in(out) if files.claims())
+        shards = [shard for shard in shards if shard.index in ours or not shard.members]
+    del request, found
     before = Survey.take(out, plan, shards, remember=True, needs_inputs=True, prune=prune)
-    if config.input.files:
-        # Such a command answers for its own files, and leaves the run's gaps to `status`.
-        _warn_of_gaps(plan.gaps)
-        before = replace(before, is_partial=True)
-    return _execute(before, executor)
+    # A command that names its files answers for them, and leaves the run's gaps to `status`.
+    return _execute(replace(before, is_partial=True) if config.input.files else before, executor)
 
 
 def retry_config(out: Path, given: Config) -> Config:
@@ -168,11 +152,13 @@ def retry(out: Path, config: Config, executor: Executor, prune: bool = False) ->
     """As the run's commands again, but with every output held against its checksum."""
     plan = load_plan(out)
     if config.all_sources != plan.config.all_sources:
-        _check_sources(plan.stage, config, list(plan.inputs()))
-    plan = update_plan(Request(out, plan.stage, config, list_again(out, plan, config), prune=prune))
+        _check_sources(plan.stage, config, plan.inputs(), plan)
+    plan = update_plan(
+        Request(out, plan.stage, config, listing.list_again(out, plan, config), prune=prune)
+    )
     before = Survey.take(out, plan, checksums=True, remember=True, needs_inputs=True, prune=prune)
     if before.unfinished():
-        _check_sources(plan.stage, config, list(plan.inputs()))
+        _check_sources(plan.stage, config, plan.inputs(), plan)
         executor.prepare(config, out)
     return _execute(before, executor)
 
@@ -193,164 +179,140 @@ def dry_run(stage: Stage, config: Config, executor: Executor, overwrite: bool, p
     return f"{text}\n{preview}" if preview else text
 
 
-def complete(stage: Stage, config: Config, named: list[str]) -> Config:
-    """Fills in the settings whose default depends on the command or on its inputs."""
+def complete(stage: Stage, config: Config, named: list[str], stored: Plan | None = None) -> Config:
+    """Fills in what the command leaves unsaid: from the stored run, or else from its inputs."""
     folder = Path(named[0]).parent if named else config.input.dir
-    _, upstream = (folder and find_upstream(stage, folder)) or (None, None)
-    has_presence = upstream and upstream.config.source.presence_dir
+    _, plan = (folder and find_upstream(stage, folder)) or (None, None)
+    upstream = plan.config if plan else None
+    if stored:
+        config = config.inheriting(stored.config.model_dump(exclude={"run", "slurm"}))
+    elif upstream:
+        window = {"frames"} if stage.reads == "windows" else set()
+        shared: Any = {"tokens": {"body"}, "body_table": True, "window": window}
+        config = config.inheriting(upstream.model_dump(include=shared))
+    has_presence = upstream and any(each.settings.presence_dir for each in upstream.all_sources)
     if stage.reads == "frames" and config.source.presence_dir and not has_presence:
         raise UsageError("presence scores travel with the frames. Give them to `posetok clean`")
 
-    filled: dict[str, object] = {}
+    stride, recursive = config.window.stride, config.input.recursive
     is_continuous = stage.writes == "tokens" and config.tokenizer.grammar.continues
-    if config.window.stride is None and upstream and not is_continuous:
-        filled["window.stride"] = upstream.recipe.get("window", {}).get("stride")
-    if config.window.stride is None and (is_continuous or stage.reads != "windows"):
-        filled["window.stride"] = config.window.frames
-    if is_continuous and upstream and upstream.config.clean.up:
-        # --up described the tracks, not what came of them.
-        filled["source.up"] = upstream.config.clean.up
-    if config.input.recursive is None:
-        filled["input.recursive"] = stage.reads != "windows" or upstream is not None
+    if is_continuous or stage.reads != "windows":
+        stride = stride or config.window.frames
+    elif upstream:
+        stride = stride or upstream.window.stride
+    if recursive is None:
+        recursive = stage.reads != "windows" or upstream is not None
+    filled: dict[str, object] = {"window.stride": stride, "input.recursive": recursive}
+    if is_continuous and upstream and upstream.clean.up:
+        filled["source.up"] = upstream.clean.up  # --up described the tracks, not what came of them
     return config.changed(filled)
 
 
-def _unsaid(stage: Stage, config: Config, named: list[str]) -> Tables:
-    """What a new run takes from the run that wrote its inputs: their body and window."""
-    folder = Path(named[0]).parent if named else config.input.dir
-    if not (found := folder and find_upstream(stage, folder)):
-        return {}
-    earlier = found[1].config
-    window = {"frames": earlier.window.frames} if stage.reads == "windows" else {}
-    tokens = {"body": earlier.tokens.body}
-    return {"tokens": tokens, "body_table": earlier.body_table, "window": window}
-
-
-def _settled(
-    stage: Stage, config: Config, named: list[str], stored: Plan | None, overwrite: bool
-) -> Config:
-    """What the command leaves unsaid comes from the stored run, unless it starts that afresh."""
-    if stored and stored.stage == stage and (named or not overwrite):
-        earlier = stored.config
-        resumed = config.inheriting(earlier.model_dump(exclude={"run", "slurm"}))
-        if not overwrite:
-            return complete(stage, resumed, named)
-        with suppress(UsageError):
-            resumed = complete(stage, resumed, named)
-            if not differences(stage.recipe(earlier), stage.recipe(resumed)):
-                return resumed
-    unsaid = _unsaid(stage, config, named)
-    return complete(stage, config.inheriting(unsaid) if unsaid else config, named)
-
-
-def _request(stage: Stage, config: Config, overwrite: bool, prune: bool) -> Request:
-    if config.output.dir is None:
+def _request(stage: Stage, said: Config, overwrite: bool, prune: bool) -> Request:
+    if said.output.dir is None:
         raise UsageError("no output folder. Give --output-dir, or output.dir in the config")
-    out = Path(os.path.realpath(config.output.dir))
+    out = Path(os.path.realpath(said.output.dir))
     if os.path.lexists(out) and not out.is_dir():
         raise UsageError(f"{out} is a file. Give a folder as --output-dir")
-    named, stored = named_paths(config.input), stored_plan(out, overwrite)
-    config = _settled(stage, config, named, stored, overwrite)
-    tokens = config.tokens
-    for key in sorted(config.said.get("tokens", {}).keys() - tokens.in_effect().keys() - {"body"}):
-        log.warning("tokens.%s has no effect with --method %s", key, tokens.method)
+    named, stored = listing.named_paths(said.input), stored_plan(out, overwrite)
+    # --overwrite starts from the defaults, unless it redoes some files with the run's recipe.
+    resumed = stored if stored and stored.stage == stage and (named or not overwrite) else None
+    config = complete(stage, said, named, resumed)
+    if resumed and overwrite and differences(stage.recipe(resumed.config), stage.recipe(config)):
+        config = complete(stage, said, named)
+    for key in said.said.get("tokens", {}).keys() - config.tokens.in_effect().keys() - {"body"}:
+        log.warning("tokens.%s has no effect with --method %s", key, config.tokens.method)
     try:
-        listing = list_inputs(stage, config, named)
-    except NoInputsError as error:
+        found = listing.list_inputs(stage, config, named)
+    except listing.NoInputsError as error:
         # The run's own folder is then missing, as an unmounted one is, and not mistyped.
         folder = f"{os.path.realpath(config.input.dir or '')}/"
         paths = [m.path for m in stored.members() if m.path.startswith(folder)] if stored else []
         if overwrite or prune or not paths or any(map(os.path.exists, paths)):
             raise
         log.warning("%s", error)
-        listing = Listing([], (folder,), from_command=False)
-    _check_sources(stage, config, listing.members)
-    return Request(out, stage, config, listing, overwrite, prune)
+        found = listing.Listing([], (folder,), from_command=False)
+    _check_sources(stage, config, found.members, None if overwrite else stored)
+    return Request(out, stage, config, found, overwrite, prune)
 
 
-def _check_sources(stage: Stage, config: Config, members: list[PlannedInput]) -> None:
-    if stage.reads != "tracks":
-        return
-    said = [table.get("pattern") for table in config.said.get("sources", ())]
-    for source, own in by_source(members, config):
-        pattern = source.table.get("pattern")
-        if not own and pattern in said and not config.input.files:
-            log.warning("warning: no input is left for the [[sources]] table for %r", pattern)
+def _check_sources(
+    stage: Stage, config: Config, members: Iterable[PlannedInput], stored: Plan | None
+) -> None:
+    """Refuse to start if the settings cannot read some source's inputs."""
+    judged = [source.table for source in stored.config.all_sources] if stored else []
+    groups: dict[int, list[PlannedInput]] = {id(source): [] for source in config.all_sources}
+    for member in members if stage.reads == "tracks" else ():
+        groups[id(config.source_for(*member.names))].append(member)
+    for source, own in zip(config.all_sources, groups.values(), strict=True):
         try:
             if own:
                 require_declarations(source.settings, (Path(member.path) for member in own))
                 check_side_names((member.id for member in own), source.settings)
-        except UsageError as error:
-            if not config.sources:
-                raise
+            if own and source.settings.checks and source.table not in judged:
+                _judge_up_axis(source, own, config)
+        except (DataError, UsageError) as error:
+            pattern = source.table.get("pattern")
             which = f"the [[sources]] table for {pattern!r}" if pattern else "no [[sources]] table"
-            raise UsageError(f"{own[0].path} matches {which}:\n{error}") from error
+            error.args = (f"{own[0].path} matches {which}:\n" * bool(config.sources) + str(error),)
+            raise
+
+
+def _judge_up_axis(source: Source, members: list[PlannedInput], config: Config) -> None:
+    """One person may be lying down, but hardly all of a source's, and all along one axis."""
+    axes: Counter[str | None] = Counter()
+    for member in members[:: len(members) // _SAMPLED_TRACKS + 1]:
+        if axes[None] > 1 or axes.total() >= _SAMPLED_TRACKS:
+            break
+        if member.size < _LARGEST_SAMPLED_BYTES or member.path.endswith(".parquet"):
+            with suppress(DataError, OSError):  # Its worker reports that.
+                path = Path(member.path)
+                tracks = read_tracks(path, member.id, source.settings, Tally(), config.body)
+                axes.update(map(doubtful_up, islice(tracks, -(-_SAMPLED_TRACKS // len(members)))))
+    for axis, count in axes.most_common(1):
+        if axis and count >= max(3, 0.9 * axes.total()):
+            raise DataError(
+                f"in {count} of {axes.total()} sampled tracks the trunk points along {axis}, which "
+                f"is not the declared up axis. Give --up {axis}; if they all lie down, add "
+                "--set source.checks=false"
+            )
 
 
 def _execute(before: Survey, executor: Executor) -> Survey | Submitted:
-    misread = [f for state in before.states for f in state.findings if f.detail == CORRECTED]
-    if misread:
-        log.warning(
-            "redoing %s that a corrected reader reads differently, such as %s",
-            counted(len(misread), "input"),
-            misread[0].subject,
-        )
-    _tidy(before)
-    _store_tokenizer(before.job)
-    if shards := before.unfinished():
-        result = executor.run(before, shards)
-    else:
-        log.info("nothing to do")
-        result = before
-    if isinstance(result, Survey):
-        _warn_of_strangers(result)
-        return result
-    for finding in before.missing[:1]:
-        raise PosetokError(
-            f"job {result.job_id or result.live_job_ids} has the shards that can be done, but "
-            f"{counted(len(before.missing), 'file')} cannot be reached, such as "
-            f"{finding.subject}: {finding.detail}"
-        )
-    _warn_of_gaps(before.gaps)
-    return result
-
-
-def _store_tokenizer(job: Job) -> None:
+    job = before.job
+    for state in before.states:
+        files = ShardFiles(job.out, state.shard.index)
+        if state.to_do and any(finding.kind != "uncommitted" for finding in state.findings):
+            files.withdraw()
+        elif state.whole:
+            discard_attempts(folder for folder in files.attempts() if not is_in_flight(folder))
+    if changed := [finding for state in before.states for finding in state.inputs.changed]:
+        cause = f"{changed[0].subject}: {changed[0].detail or 'it changed'}"
+        log.info("%s out of date, such as %s", counted(len(changed), "input"), cause)
     path = state_path(job.out, "tokenizer.json")
     if job.stage.writes != "tokens":
         path.unlink(missing_ok=True)
-        return
-    text = job.config.tokenizer.to_json().encode()
-    if not path.exists() or path.read_bytes() != text:
+    elif not path.exists() or path.read_bytes() != job.config.tokenizer.to_json().encode():
         with replacing(path) as temporary:
-            temporary.write_bytes(text)
+            temporary.write_bytes(job.config.tokenizer.to_json().encode())
 
-
-def _warn_of_gaps(gaps: dict[str, str]) -> None:
-    for path, reason in gaps.items():
-        log.warning("warning: %s: %s", path, reason)
-
-
-def _tidy(survey: Survey) -> None:
-    out, with_attempts = survey.job.out, set(shards_with_attempts(survey.job.out))
-    for state in survey.states:
-        index = state.shard.index
-        if state.to_do and any(finding.kind != "uncommitted" for finding in state.findings):
-            withdraw(out, index)
-        elif state.whole and index in with_attempts:
-            discard_attempts(f for f in attempt_folders(out, index) if not is_in_flight(f))
-
-
-def _warn_of_strangers(survey: Survey) -> None:
-    """Downstream code reads every output file in the folder, whoever wrote it."""
-    if survey.is_partial or not survey.whole:
-        return
-    found = sum(map(survey.plan.is_output_name, walk(survey.job.out)))
-    if found > sum(totals.output_files for totals in survey.totals()):
-        known = {output.name for output in survey.outputs()}
-        names = sorted(filter(survey.plan.is_output_name, set(walk(survey.job.out)) - known))
-        log.warning(
-            "warning: the folder also has %s that this run did not write, such as %s",
-            counted(len(names), "output file"),
-            ", ".join(names[:1]),
+    if not (shards := before.unfinished()):
+        log.info("nothing to do")
+    result = executor.run(before, shards) if shards else before
+    if isinstance(result, Submitted) or result.is_partial:
+        for place, reason in before.plan.gaps.items():
+            log.warning("warning: %s: %s", place, reason)
+    elif result.whole:
+        # Downstream code reads every output file in the folder, whoever wrote it.
+        found = sum(map(result.plan.is_output_name, listing.walk(job.out)))
+        if (others := found - sum(totals.output_files for totals in result.totals())) > 0:
+            log.warning(
+                "warning: `posetok check` names %s that this run did not write",
+                counted(others, "output file"),
+            )
+    for finding in before.missing[:1] if isinstance(result, Submitted) else ():
+        raise PosetokError(
+            f"what can be done is submitted, but {counted(len(before.missing), 'file')} "
+            f"cannot be reached, such as {finding.subject}: {finding.detail}"
         )
+    return result

@@ -3,7 +3,6 @@
 import errno
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from pathlib import Path
 from posetok.errors import UsageError
 from posetok.readers.folder import choose_tracks
 from posetok.readers.read import track_stem
-from posetok.run.config import Config, InputSettings, Source, Tables
+from posetok.run.config import Config, InputSettings, Tables
 from posetok.run.plan import Plan, PlannedInput, id_key
 from posetok.run.stages import Stage
 from posetok.run.survey import UPSTREAM_UNFINISHED, Survey, survey_upstreams, upstream_gaps
@@ -132,15 +131,6 @@ def list_again(out: Path, plan: Plan, config: Config) -> Listing:
 
 def is_left_out(member: PlannedInput, config: Config) -> bool:
     return bool(config.input.exclude) and config.input.excludes(member.id, *member.names)
-
-
-def by_source(
-    members: Iterable[PlannedInput], config: Config
-) -> Iterator[tuple[Source, list[PlannedInput]]]:
-    groups = defaultdict(list)
-    for member in members:
-        groups[id(config.source_for(*(member.names if config.sources else ())))].append(member)
-    return ((source, groups[id(source)]) for source in config.all_sources)
 
 
 def same_id_error(first: PlannedInput, second: PlannedInput, remedy: str) -> UsageError:

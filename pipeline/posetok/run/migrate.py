@@ -16,15 +16,13 @@ import msgspec
 
 from posetok.errors import DataError, UsageError
 from posetok.readers.registry import kind_of, reader_for
-from posetok.readers.settings import SourceSettings, parse_rate
-from posetok.readers.side_files import rate_table, side_folders, spellings
+from posetok.readers.settings import SourceSettings
 from posetok.run.config import SETTINGS
-from posetok.run.dependencies import input_entries, recorded, track_entries
+from posetok.run.dependencies import input_entries, track_entries
 from posetok.run.plan import (
     Dependency,
     InputResult,
     Job,
-    Output,
     Plan,
     PlannedInput,
     Receipt,
@@ -48,7 +46,7 @@ _MISREAD_HEADS = {
 }
 
 
-def upgraded_plan(body: msgspec.Raw) -> Plan:
+def _plan(body: msgspec.Raw) -> Plan:
     plan = msgspec.json.decode(body, type=Plan)
     settings = {
         table: {key: value for key, value in values.items() if f"{table}.{key}" in SETTINGS}
@@ -56,74 +54,39 @@ def upgraded_plan(body: msgspec.Raw) -> Plan:
     }
     settings["source"].setdefault("require_presence", False)
     settings["tokens"]["grammar_version"] = 1
-    sources = [{"started_in": _start_of_list(source, plan)} | source for source in plan.sources]
-    return msgspec.structs.replace(plan, settings=settings, sources=sources)
+    return msgspec.structs.replace(plan, settings=settings)
 
 
-def _start_of_list(source: dict[str, Any], plan: Plan) -> str | None:
-    """The first release did not store where a list's relative paths start, but its inputs tell."""
-    if "started_in" in source or not os.path.isfile(source.get("file_list") or ""):
-        return None
-    by_name = {os.path.basename(member.path): member.path for member in plan.members()}
-    for line in Path(source["file_list"]).read_text("utf-8-sig", "replace").splitlines():
-        path = os.path.normpath(line.strip().strip('"'))
-        whole = by_name.get(os.path.basename(path), "")
-        if whole.endswith(f"/{path}"):
-            return whole.removesuffix(f"/{path}") or "/"
-        if whole and not os.path.isabs(path) and os.path.realpath(path) == whole:
-            return os.getcwd()
-    return None
+def _receipt(body: msgspec.Raw) -> Receipt:
+    """All that can be told without the run at hand. `update_needs` does the rest."""
+    old = msgspec.json.decode(body)
+    written = {name.rpartition("_")[0] for name, *_ in old["outputs"]}
+    old |= {"inputs": [_result(each, written) for each in old["inputs"]], "format": 1}
+    return msgspec.json.decode(msgspec.json.encode(old), type=Receipt)
 
 
-class _OldResult(msgspec.Struct):
-    id: str
-    outcome: str
-    fingerprint: tuple[int, int, int, str] | None = None
-    videos: dict[str, dict[str, Any] | str] = {}  # with what the side files said
-    empty_videos: int = 0
-    error: str = ""
-    killed_worker: bool = False
-    warnings: list[str] = []
-    reader: int = 1
-    rows: tuple[int, int] | None = None
-    people: dict[str, str] | None = None
+UPGRADES: dict[type, Callable[[msgspec.Raw], Any]] = {Plan: _plan, Receipt: _receipt}
 
 
-class _OldReceipt(msgspec.Struct):
-    recipe: str
-    inputs: list[_OldResult]
-    outputs: list[Output]
-    counts: dict[str, int]
-    quality: msgspec.Raw
-    log: str = ""
-
-
-def upgraded_receipt(body: msgspec.Raw) -> Receipt:
-    """All that can be told without the run at hand. `with_todays_needs` does the rest."""
-    old = msgspec.json.decode(body, type=_OldReceipt)
-    written = {output.name.rpartition("_")[0] for output in old.outputs}
-    inputs = [_result(result, written) for result in old.inputs]
-    return Receipt(old.recipe, inputs, old.outputs, old.counts, old.quality, old.log, format=1)
-
-
-def _result(old: _OldResult, written: set[str]) -> InputResult:
-    result = InputResult(old.id, [], {}, old.error, old.killed_worker, old.warnings, old.rows)
-    if old.outcome == "unverified":
+def _result(old: dict[str, Any], written: set[str]) -> InputResult:
+    same = {key: old[key] for key in ("error", "warnings", "rows") if key in old}
+    result, names = InputResult(old["id"], **same), old.get("videos", {})
+    if old["outcome"] == "unverified":
         result.error = "its output was there before the run, and has not been compared yet"
         return result
-    people = old.people or {}
-    suffixed = all(name.startswith(f"{old.id}_") for name in old.videos)
-    if old.people is None and suffixed and 1 < len(old.videos) <= _MOST_PEOPLE:
-        people = dict.fromkeys(old.videos, old.id)
+    people = old.get("people", {})
+    suffixed = all(name.startswith(f"{result.id}_") for name in names)
+    if "people" not in old and suffixed and 1 < len(names) <= _MOST_PEOPLE:
+        people = dict.fromkeys(names, result.id)
     # A Parquet part does not say which of the videos were the empty ones.
-    empty = sorted(old.videos, key=lambda name: name in written)[: old.empty_videos]
-    for name, sides in old.videos.items():
+    empty = set(sorted(names, key=written.__contains__)[: old.get("empty_videos", 0)])
+    for name, sides in names.items():
         suffix = name.removeprefix(people.get(name, name))
         result.videos[name] = Video("empty" if name in empty else "done", suffix=suffix)
         result.needs += _side_needs(name, sides)
-    if old.fingerprint:
-        result.needs.append(Dependency("input", "", old.fingerprint[3], old.fingerprint[:3]))
-        result.needs.append(Dependency("reader", "", str(old.reader)))
+    if file := old.get("fingerprint"):
+        result.needs.append(Dependency("input", "", file[3], file[:3]))
+        result.needs.append(Dependency("reader", "", str(old.get("reader", 1))))
     return result
 
 
@@ -142,67 +105,46 @@ def _side_needs(name: str, sides: dict[str, Any] | str) -> Iterator[Dependency]:
             yield Dependency(kind, name, "optional" if is_optional else "")
 
 
-def with_todays_needs(
-    receipt: Receipt, job: Job, members: list[PlannedInput], remembered: Remembered
+def update_needs(
+    result: InputResult, job: Job, member: PlannedInput, remembered: Remembered
 ) -> None:
     """Puts today's entry in place of each old one that is spelt otherwise but still holds."""
-    by_id = {member.id: member for member in members}
-    for result in receipt.inputs:
-        if member := by_id.get(result.id):
-            needs = (_todays(need, job, member, result, remembered) for need in result.needs)
-            result.needs = [need for each in needs for need in each]
-
-
-def _todays(
-    need: Dependency, job: Job, member: PlannedInput, result: InputResult, remembered: Remembered
-) -> list[Dependency]:
-    source = job.config.source
-    folders = {folder.kind: folder.path for folder in side_folders(source)}
-    if need.kind == "reader":
-        today = list(recorded(each for each in input_entries(job, member) if each[0] == "reader"))
-        if not today or today == [need]:
-            return today
-        with suppress(OSError):  # The input's own entry tells that it is out of reach.
-            test = partial(_misread, Path(member.path), source, result.warnings)
-            return [need] if remembered("misread", member.path, test) else today
-        return today
-    if need.kind == "sides":
+    source, needs = job.config.source, []
+    for need in result.needs:
+        current = [need]
+        # What is out of reach is left as it is, and is reported by the usual comparison.
         with suppress(DataError, UsageError, OSError):
-            return _first_release_sides(need, job, member, result)
-    if need.path and need.kind in folders:
-        return [msgspec.structs.replace(need, path=str(folders[need.kind] / need.path))]
-    return [need]
+            if need.kind == "reader":
+                current = [Dependency(*entry) for entry in input_entries(job, member)]
+                test = partial(_misread, Path(member.path), source, result.warnings)
+                if current and current != [need] and remembered("misread", member.path, test):
+                    current = [need]
+            elif need.kind == "sides":
+                current = list(_first_release_sides(need, job, member, result))
+            elif need.path and (folder := getattr(source, f"{need.kind}_dir")):
+                current = [msgspec.structs.replace(need, path=str(folder / need.path))]
+        needs += current
+    result.needs = needs
 
 
 def _first_release_sides(
     need: Dependency, job: Job, member: PlannedInput, result: InputResult
-) -> list[Dependency]:
-    """It kept sizes and times as one text, and cut a track's name at each "_" to find its video."""
-    source, name, parts = job.config.source, need.track, []
-    names = spellings(name.rsplit("_", cuts)[0] for cuts in range(name.count("_") + 1))
-    if source.fps_json:
-        table = rate_table(source.fps_json)
-        parts.append(
-            next((str(parse_rate(table[each])) for each in names if each in table), "None")
-        )
-        # Its guess may have been another video's entry, which only the warning reveals.
-        if name in table and any(f"{name!r} is missing from" in each for each in result.warnings):
-            return [need]
-    for folder in side_folders(source):
-        stats = [(path.suffix, path.stat()) for path in folder.files(names)]
-        parts.append(str([(suffix, stat.st_size, stat.st_mtime_ns) for suffix, stat in stats]))
-        if not stats and "[('." in need.value:
-            return [Dependency(folder.kind, name, "", None, str(folder.path / name))]
-        parts += [] if stats or source.require_presence else ["present"]
-    if "|".join(parts) != need.value:
-        return [need]
+) -> Iterator[Dependency]:
+    """It kept one text, with the rate and with the presence file's size and time."""
+    name, parts = need.track, need.value.split("|")
     track = next(track for track in result.tracks() if track.name == name)
-    return [
-        Dependency(kind, name, value)
-        if isinstance(value, str)
-        else Dependency(kind, name, "", stamp_of(str(value)), str(value))
-        for kind, _, value in track_entries(job, member, track)
-    ]
+    # It could note the rate of a video with a shorter name, which only the warning reveals.
+    was_unlisted = any(f"{name!r} is missing from" in each for each in result.warnings)
+    rate = "" if was_unlisted or parts[0] == "None" else parts[0]
+    for kind, _, value in track_entries(job, member, track):
+        if isinstance(value, Path):
+            stamp = stamp_of(str(value))
+            is_same = f"{stamp[0]}, {stamp[1]})" in need.value
+            yield Dependency(kind, name, "", stamp if is_same else None, str(value))
+        elif kind == "fps":
+            yield Dependency(kind, name, rate)
+        else:
+            yield Dependency(kind, name, value, None, name if "[('." in need.value else "")
 
 
 def _misread(path: Path, source: SourceSettings, warnings: list[str]) -> str:

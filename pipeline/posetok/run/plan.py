@@ -158,6 +158,12 @@ class Job:
     def source_of(self, member: PlannedInput) -> Source:
         return self.config.source_for(*(member.names if self.config.sources else ()))
 
+    def source_name(self, member: PlannedInput) -> str:
+        """Its [[sources]] table's name or pattern, else its preset, else its kind of file."""
+        if self.stage.reads != "tracks":
+            return self.stage.reads
+        return self.source_of(member).name or os.path.splitext(member.path)[1][1:].lower()
+
 
 class Dependency(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One thing that an input's records were made from."""
@@ -183,7 +189,6 @@ class InputResult(msgspec.Struct, omit_defaults=True, gc=False):
     needs: list[Dependency] = []  # its records are stale when an entry differs
     videos: dict[str, Video] = {}
     error: str = ""  # of the file as a whole
-    killed_worker: bool = False
     warnings: list[str] = []
     rows: tuple[int, int] | None = None  # if it is a portion of its file
 
@@ -218,7 +223,6 @@ class Receipt(msgspec.Struct):
     counts: dict[str, int]
     quality: msgspec.Raw  # a quality.Quality; only reports pay for decoding it
     log: str = ""  # absolute, or relative to the output folder
-    sources: dict[str, dict[str, int]] = {}  # the main counts again, for each source
     format: int = STATE_FORMAT  # that it was written in
 
     def covers(self, members: list[PlannedInput]) -> bool:

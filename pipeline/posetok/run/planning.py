@@ -2,32 +2,20 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from posetok.errors import PosetokError, UsageError
 from posetok.readers.folder import take_of
+from posetok.run import state
 from posetok.run.config import Config, Tables
 from posetok.run.listing import STARTED_IN, Listing, is_left_out, same_id_error, walk
 from posetok.run.plan import Plan, PlannedInput, id_key, looks_purged
 from posetok.run.sharding import next_shards
 from posetok.run.stages import Stage, differences
-from posetok.run.state import (
-    DamagedStateError,
-    NoRunError,
-    claimed_outputs,
-    damaged_copies,
-    erase_shard,
-    load_plan,
-    newest_generation,
-    publish_plan,
-    remove_outputs,
-    shards_with_state,
-)
 from posetok.store.blocks import part_name
 from posetok.wording import counted
 
@@ -45,79 +33,75 @@ class Request:
     array_tasks: int = 0
 
 
-class _Case(NamedTuple):
-    keeps_shards: bool
-    keeps_unnamed_inputs: bool  # unless --prune is given
-    foreign: Literal["looked for", "kept but the named", "forgotten"]
-
-
-# Where a case of --overwrite keeps the shards, the caller clears those that are its own.
-_RESUME = _Case(True, True, "looked for")
-_OVERWRITE_NAMED_FILES = _Case(True, True, "kept but the named")
-_OVERWRITE_ARRAY_SHARE = _Case(True, False, "forgotten")  # Tasks cannot start afresh together.
-_OVERWRITE_ALL = _Case(False, False, "forgotten")
-
-
-def _case_of(request: Request, same_recipe: bool) -> _Case:
-    if not request.overwrite:
-        return _RESUME
-    if same_recipe and not request.listing.folders:
-        return _OVERWRITE_NAMED_FILES
-    return _OVERWRITE_ARRAY_SHARE if request.array_tasks else _OVERWRITE_ALL
-
-
 def update_plan(request: Request, store: bool = True) -> Plan:
     """Many processes may do this at once: one stores its plan, and the others start from that."""
     out, recipe = request.out, request.stage.recipe(request.config)
     while True:
-        blank = Plan(newest_generation(out), recipe, _settings(request.config), [], [], [])
+        blank = Plan(state.newest_generation(out), recipe, _settings(request.config), [], [], [])
         stored = stored_plan(out, request.overwrite)
         changes = differences(stored.stage.recipe(stored.config), recipe) if stored else []
         if stored and changes:
             _refuse_change(out, stored, request.listing, [] if request.overwrite else changes)
-        case = _case_of(request, same_recipe=bool(stored and not changes))
-        base = stored if stored and case.keeps_shards else blank
-        if not changes:
-            blank = replace(blank, recipe=base.recipe)
-        plan, has_shrunk = _next_plan(request, case, base, blank)
-        if not store or (case.keeps_shards and plan == stored and not damaged_copies(out, plan)):
+        # --overwrite leaves the other inputs alone if it names its own and keeps the recipe.
+        is_afresh = request.overwrite and bool(changes or not stored or request.listing.folders)
+        # An array's tasks cannot start afresh together, so each clears its own shards later.
+        erases = is_afresh and not request.array_tasks
+        base = stored if stored and not erases else blank
+        blank = blank if changes else replace(blank, recipe=base.recipe)
+        plan, has_shrunk = _next_plan(request, is_afresh, base, blank)
+        if not store or (not erases and plan == stored and not state.damaged_copies(out, plan)):
             return plan
-        for index in () if case.keeps_shards else shards_with_state(out):
-            erase_shard(out, index)
+        for files in state.ShardFiles.all_in(out) if erases else ():
+            files.erase()
         plan = replace(plan, generation=plan.generation + 1)
-        if publish_plan(out, plan):
+        if state.publish_plan(out, plan):
             # The next commit would remove these too, unless the receipt that names them is lost.
             if has_shrunk and not changes:
-                remove_outputs(out, _planned_names(base) - _planned_names(plan))
+                state.remove_outputs(out, _planned_names(base) - _planned_names(plan))
             return plan
 
 
 def stored_plan(out: Path, overwrite: bool) -> Plan | None:
-    try:
-        return load_plan(out)
-    except NoRunError:
-        return None
-    except DamagedStateError:
-        if overwrite:
-            return None
-        raise
+    with suppress(state.DamagedStateError if overwrite else state.NoRunError, state.NoRunError):
+        return state.load_plan(out)
+    return None
 
 
-def _next_plan(request: Request, case: _Case, base: Plan, blank: Plan) -> tuple[Plan, bool]:
+def _next_plan(request: Request, is_afresh: bool, base: Plan, blank: Plan) -> tuple[Plan, bool]:
     """Also tells whether any input has left it."""
     pruned = {*base.pruned, *(request.listing.unreadable if request.prune else ())}
     listing, old = request.listing.without(pruned), list(base.inputs())
-    only_these = not case.keeps_unnamed_inputs or (request.prune and listing.from_command)
+    only_these = is_afresh or (request.prune and listing.from_command)
     wanted = [member for member in old if not is_left_out(member, request.config)]
-    members = _reconcile(wanted, listing, drop_unnamed=only_these, drop_missing=request.prune)
-    if gone := [member for member in old if member.id not in members.staying]:
-        log.warning("removing the records of %s", _such_as(gone))
-    earlier = blank if only_these else base
+    staying, new = _match(wanted, listing, only_these)
+    if request.prune:
+        pruned.update(member.path for member in staying.values())
+    pruned = {path for path in pruned if not os.access(path, os.R_OK)}
+    # Unless one is asked to drop, only an input whose file was plainly deleted leaves the run.
+    unnamed = [] if only_these else [member for member in wanted if member.id not in staying]
+    present = [member for member in unnamed if os.path.exists(member.path)]
+    staying |= {member.id: member for member in unnamed}
+    if request.prune:
+        leaving = [member for member in staying.values() if not os.access(member.path, os.R_OK)]
+    else:
+        deleted = _deleted(set(unnamed) - set(present), [*staying.values(), *new], len(old))
+        leaving = [member for member in deleted if not listing.is_awaited(member.path)]
+    for member in leaving:
+        del staying[member.id]
+    new = without_later_copies(new, present) if listing.folders else new
 
-    foreign: set[str] = set()
-    if case.foreign == "looked for":
-        foreign = _found_foreign(request.out, base, bool(members.new))
-    elif case.foreign == "kept but the named":
+    if gone := [member for member in old if member.id not in staying]:
+        log.warning("removing the records of %s", _such_as(gone))
+    if new and old:
+        log.info("adding %s", _such_as(new))
+    if present and listing.from_command:
+        log.warning(
+            "keeping %s, which this command does not name; --prune removes them", _such_as(present)
+        )
+
+    earlier = blank if only_these else base
+    foreign = set() if request.overwrite else _found_foreign(request.out, base, bool(new))
+    if request.overwrite and not is_afresh:
         foreign = set(base.foreign) - {m.id + base.jsonl_suffix for m in listing.members}
     seen_again = {str(upstream.job.out) for upstream in listing.upstreams}
     gaps = {
@@ -125,17 +109,18 @@ def _next_plan(request: Request, case: _Case, base: Plan, blank: Plan) -> tuple[
         for path, reason in earlier.gaps.items()
         if path not in seen_again and not listing.searched(f"{path}/")
     }
+    tracks = (t for run in listing.upstreams for each in run.results() for t in run.tracks(*each))
     plan = Plan(
         base.generation,
         blank.recipe,
         # A plan that only lacks later settings is left as it is.
         base.settings if _settings(base.config) == blank.settings else blank.settings,
         _with_source(earlier.sources, listing.source),
-        next_shards(request.stage, request.config, base.shards, *members[:2], request.array_tasks),
+        next_shards(request.stage, request.config, base.shards, staying, new, request.array_tasks),
         sorted(foreign),
         gaps | listing.gaps,
-        sorted(path for path in pruned.union(members.pruned) if not os.access(path, os.R_OK)),
-        base.people | {k: v for upstream in listing.upstreams for k, v in upstream.people.items()},
+        sorted(pruned),
+        base.people | {track.name: track.video for track in tracks if track.name != track.video},
     )
     return plan, bool(gone)
 
@@ -148,7 +133,7 @@ def _settings(config: Config) -> Tables:
 
 def _with_source(sources: list[Tables], new: Tables | None) -> list[Tables]:
     anywhere = {STARTED_IN: None}
-    if new is None or any(anywhere | old == anywhere | new for old in sources):
+    if new is None or new in sources:
         return sources
     return [*(old for old in sources if old | anywhere != new | anywhere), new]
 
@@ -174,11 +159,15 @@ def _found_foreign(out: Path, base: Plan, has_new_inputs: bool) -> set[str]:
     if has_new_inputs and out.is_dir():
         found = {name for name in walk(out) if base.is_output_name(name)} - known
         found -= _planned_names(base)
-        for index in shards_with_state(out) if found else ():
-            found -= claimed_outputs(out, index)
+        for files in state.ShardFiles.all_in(out) if found else ():
+            found -= files.claimed_outputs()
         known |= found
     # A plan stored meanwhile may own these files; then this plan is never stored.
-    if known and base.recipe["format"] == "parquet" and newest_generation(out) == base.generation:
+    if (
+        known
+        and base.recipe["format"] == "parquet"
+        and state.newest_generation(out) == base.generation
+    ):
         raise UsageError(
             f"{out} already holds {min(known)}, which no receipt accounts for. "
             "Add --overwrite to replace it, or use a new --output-dir"
@@ -191,43 +180,6 @@ def _planned_names(plan: Plan) -> set[str]:
         return {part_name(shard.index) for shard in plan.shards}
     suffix = plan.jsonl_suffix
     return {member.id + suffix for member in plan.members()} - set(plan.foreign)
-
-
-class _Membership(NamedTuple):
-    staying: dict[str, PlannedInput]  # by id, at their present paths
-    new: list[PlannedInput]
-    pruned: list[str]  # the paths of listed inputs that leave because they are out of reach
-
-
-def _reconcile(
-    old: list[PlannedInput], listing: Listing, drop_unnamed: bool, drop_missing: bool
-) -> _Membership:
-    """Unless one is asked to drop, only an input whose file was plainly deleted leaves the run."""
-    staying, new = _match(old, listing, drop_unnamed)
-    unnamed = [] if drop_unnamed else [member for member in old if member.id not in staying]
-    present = [member for member in unnamed if os.path.exists(member.path)]
-    pruned = _out_of_reach(staying.values()) if drop_missing else []
-    staying |= {member.id: member for member in unnamed}
-    if drop_missing:
-        leaving = pruned + _out_of_reach(unnamed)
-    else:
-        vanished = set(unnamed) - set(present)
-        deleted = _deleted(vanished, [*staying.values(), *new], len(old))
-        leaving = [member for member in deleted if not listing.is_awaited(member.path)]
-    for member in leaving:
-        del staying[member.id]
-
-    new = without_later_copies(new, present) if listing.folders else new
-    if new and old:
-        log.info("adding %s", _such_as(new))
-    if present and listing.from_command:
-        log.warning(
-            "keeping the records of %s that this command does not name, such as %s; "
-            "--prune removes them",
-            counted(len(present), "input"),
-            present[0].path,
-        )
-    return _Membership(staying, new, [member.path for member in pruned])
 
 
 def without_later_copies(
@@ -287,11 +239,7 @@ def _deleted(
     for other in others:
         if os.path.dirname(other.path) not in lived_in and os.path.exists(other.path):
             lived_in.update(map(str, Path(other.path).parents))
-    return [
-        member
-        for member in vanished
-        if os.path.dirname(member.path) in lived_in and _is_no_such_name(member.path)
-    ]
+    return [m for m in vanished if os.path.dirname(m.path) in lived_in and _is_no_such_name(m.path)]
 
 
 def _is_no_such_name(path: str) -> bool:
@@ -300,10 +248,6 @@ def _is_no_such_name(path: str) -> bool:
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     return False
-
-
-def _out_of_reach(members: Iterable[PlannedInput]) -> list[PlannedInput]:
-    return [member for member in members if not os.access(member.path, os.R_OK)]
 
 
 def _such_as(members: list[PlannedInput]) -> str:

@@ -9,7 +9,6 @@ from posetok.errors import DataError
 from posetok.pose.track import Frames, Tally, Track, TrackId, Windows
 from posetok.pose.windows import stage_frames, stage_windows
 from posetok.readers.read import read_tracks
-from posetok.readers.settings import SourceSettings
 from posetok.run.config import Config, dotted
 from posetok.store.blocks import Kind
 from posetok.store.read import read_frames, read_windows
@@ -38,15 +37,14 @@ class Stage:
         config: Config,
         tally: Tally,
         rows: tuple[int, int] | None = None,
-        source: SourceSettings | None = None,
         wanted: Callable[[TrackId], bool] = lambda track: True,
         failed: Callable[[TrackId, DataError], None] | None = None,
     ) -> Iterator[Item]:
         """`failed` hears of a bad clip in a file of many, whose other clips are still read."""
         span, body = range(*rows) if rows else None, config.body
         if self.reads == "tracks":
-            relative = str(Path(video_id).parent / path.name)
-            source = source or config.source_for(relative, str(path)).settings
+            relative = video_id[: video_id.rfind("/") + 1] + path.name
+            source = config.source_for(relative, str(path)).settings
             rotations = self.writes != "tokens" or config.tokenizer.grammar.continues
             options: dict[str, Any] = {"rotations": rotations, "failed": failed, "wanted": wanted}
             return read_tracks(path, video_id, source, tally, body, span, **options)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 import xxhash
@@ -26,8 +26,6 @@ from posetok.run.plan import STATE_FORMAT, Plan, Portion, Receipt, Stamp, stamp_
 from posetok.store.atomic import despite_stale, replacing, sync
 from posetok.store.blocks import STATE_FOLDER
 from posetok.tokenizer import Tokenizer
-
-Content = TypeVar("Content")
 
 DRAFT = "receipt.json"
 HEARTBEAT_S = 10
@@ -56,28 +54,23 @@ def state_path(out: Path, *names: str) -> Path:
 
 def seal(body: object) -> bytes:
     raw = msgspec.json.encode(body)
-    envelope = _Envelope(STATE_FORMAT, _checksum(STATE_FORMAT, raw), msgspec.Raw(raw))
-    return msgspec.json.encode(envelope)
+    checksum = xxhash.xxh3_64_hexdigest(raw, seed=STATE_FORMAT)
+    return msgspec.json.encode(_Envelope(STATE_FORMAT, checksum, msgspec.Raw(raw)))
 
 
-def read_sealed(
-    path: Path, kind: type[Content], upgraded: Callable[[msgspec.Raw], Content] | None = None
-) -> Content:
+def read_sealed(path: Path, kind: Any) -> Any:
+    """None if the file is not there, or is damaged."""
     try:
         envelope = msgspec.json.decode(despite_stale(path.read_bytes), type=_Envelope)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise DamagedStateError(f"{path} is damaged") from error
-    if envelope.checksum != _checksum(envelope.format, memoryview(envelope.body)):
-        raise DamagedStateError(f"{path} is damaged")
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    if envelope.checksum != xxhash.xxh3_64_hexdigest(envelope.body, seed=envelope.format):
+        return None
     if envelope.format > STATE_FORMAT:
         raise PosetokError(f"{path} was written by a newer posetok. Upgrade posetok")
-    if upgraded and envelope.format < STATE_FORMAT:
-        return upgraded(envelope.body)
+    if envelope.format < STATE_FORMAT and kind in migrate.UPGRADES:
+        return migrate.UPGRADES[kind](envelope.body)
     return msgspec.json.decode(envelope.body, type=kind)
-
-
-def _checksum(version: int, raw: bytes | memoryview) -> str:
-    return xxhash.xxh3_64_hexdigest(raw, seed=version)
 
 
 def names_in(folder: Path) -> list[str]:
@@ -122,10 +115,8 @@ def load_plan(out: Path) -> Plan:
     has_receipts = state_path(out, "receipts").exists()  # First, since a plan precedes them.
     while generation := newest_generation(out):
         for name in _COPIES:
-            with suppress(FileNotFoundError, DamagedStateError):
-                return read_sealed(
-                    state_path(out, "plan", str(generation), name), Plan, migrate.upgraded_plan
-                )
+            if plan := read_sealed(state_path(out, "plan", str(generation), name), Plan):
+                return plan
         if generation == newest_generation(out):
             break
     if generation or has_receipts:
@@ -134,19 +125,14 @@ def load_plan(out: Path) -> Plan:
             "trusted. Run the original command with --overwrite"
         )
     raise NoRunError(
-        f"{out} has no run state ({state_path(Path())}). Give a folder that posetok wrote to; "
+        f"{out} has no run state ({STATE_FOLDER}). Give a folder that posetok wrote to; "
         "if the state was deleted, run the original command with --overwrite"
     )
 
 
 def damaged_copies(out: Path, plan: Plan) -> list[Path]:
-    damaged = []
-    for name in _COPIES:
-        path = state_path(out, "plan", str(plan.generation), name)
-        try:
-            read_sealed(path, msgspec.Raw)
-        except (FileNotFoundError, DamagedStateError):
-            damaged.append(path)
+    paths = (state_path(out, "plan", str(plan.generation), name) for name in _COPIES)
+    damaged = [path for path in paths if read_sealed(path, msgspec.Raw) is None]
     return damaged if newest_generation(out) == plan.generation else []
 
 
@@ -177,36 +163,106 @@ def run_tokenizer(out: Path) -> Tokenizer:
     return plan.config.tokenizer
 
 
-def receipt_path(out: Path, index: int) -> Path:
-    return state_path(out, "receipts", f"{index:05d}.json")
+class ShardFiles:
+    """What is stored about one shard."""
 
+    def __init__(self, out: Path, index: int) -> None:
+        self.out, self.index = out, index
+        self.receipt = state_path(out, "receipts", f"{index:05d}.json")
+        self.withdrawn = self.receipt.with_suffix(".withdrawn")
+        self._attempts = state_path(out, "attempts", str(index))
+        self._memo = state_path(out, "memos", self.receipt.name)
+        self._found: dict[str, tuple[Stamp, str]] = {}
 
-def withdrawn_path(out: Path, index: int) -> Path:
-    return state_path(out, "receipts", f"{index:05d}.withdrawn")
+    @classmethod
+    def all_in(cls, out: Path) -> list["ShardFiles"]:
+        """Of the shards that have a receipt or an attempt."""
+        names = names_in(state_path(out, "receipts")) + names_in(state_path(out, "attempts"))
+        stems = {name.partition(".")[0] for name in names}
+        return [cls(out, index) for index in sorted({int(s) for s in stems if s.isdecimal()})]
 
+    def last_receipt(self) -> Receipt | None:
+        return read_sealed(self.receipt, Receipt) or read_sealed(self.withdrawn, Receipt)
 
-def withdraw(out: Path, index: int) -> None:
-    """Stop vouching for a shard, but remember which files are ours."""
-    with suppress(FileNotFoundError):
-        receipt_path(out, index).replace(withdrawn_path(out, index))
+    def withdraw(self) -> None:
+        """Stop vouching for the shard, but remember which files are its own."""
+        with suppress(FileNotFoundError):
+            self.receipt.replace(self.withdrawn)
 
+    def claims(self) -> list[Path]:
+        """The receipts and drafts that name files which may be in the output folder."""
+        drafts = (folder / DRAFT for folder in self.attempts())
+        return [path for path in (*drafts, self.receipt, self.withdrawn) if path.exists()]
 
-def read_receipt(path: Path) -> Receipt | None:
-    """None if it is not there, or is damaged."""
-    with suppress(FileNotFoundError, DamagedStateError):
-        return read_sealed(path, Receipt, migrate.upgraded_receipt)
-    return None
+    def claimed_outputs(self) -> set[str]:
+        receipts = filter(None, (read_sealed(path, Receipt) for path in self.claims()))
+        return {output.name for receipt in receipts for output in receipt.outputs}
 
+    def erase(self) -> None:
+        self.withdraw()
+        remove_outputs(self.out, self.claimed_outputs())
+        discard_attempts(self.attempts())
+        self.withdrawn.unlink(missing_ok=True)
 
-def last_receipt(out: Path, index: int) -> Receipt | None:
-    return read_receipt(receipt_path(out, index)) or read_receipt(withdrawn_path(out, index))
+    def attempts(self) -> list[Path]:
+        return [self._attempts / name for name in names_in(self._attempts)]
 
+    @contextmanager
+    def new_attempt(self) -> Iterator[Path]:
+        """A folder that stays behind only if the process dies or the commit is cut short."""
+        folder = self._attempts / f"{uuid.uuid4().hex[:12]}@{os.getpid()}@{socket.gethostname()}"
+        while not folder.is_dir():
+            with suppress(FileNotFoundError):  # Another attempt may just have removed the parent.
+                folder.mkdir(parents=True)
+        stop = threading.Event()
 
-def claimed_outputs(out: Path, index: int) -> set[str]:
-    """Every file that an attempt at this shard has, or may have, put in the output folder."""
-    drafts = [folder / DRAFT for folder in attempt_folders(out, index)]
-    receipts = map(read_receipt, (*drafts, receipt_path(out, index), withdrawn_path(out, index)))
-    return {output.name for receipt in receipts if receipt for output in receipt.outputs}
+        def beat() -> None:
+            while not stop.wait(HEARTBEAT_S):
+                with suppress(OSError):
+                    os.utime(folder)
+
+        (heart := threading.Thread(target=beat, daemon=True)).start()
+        try:
+            yield folder
+        except (OSError, PosetokError):
+            # Free the space, but keep the draft: it names the files that are already in place.
+            for path in folder.glob("*.tmp"):
+                path.unlink(missing_ok=True)
+            with suppress(OSError):
+                folder.rmdir()
+            raise
+        finally:
+            stop.set()
+            heart.join()
+
+    def discard_attempt_of(self, pid: int | None) -> None:
+        """Tidy up after a worker of ours, unless its draft may name files that are now in place."""
+        own = (f for f in self.attempts() if f.name.endswith(f"@{pid}@{socket.gethostname()}"))
+        discard_attempts(folder for folder in own if not (folder / DRAFT).exists())
+
+    @cached_property
+    def _answers(self) -> dict[str, tuple[Stamp, str]]:
+        with suppress(OSError):
+            return read_sealed(self._memo, dict[str, tuple[Stamp, str]]) or {}
+        return {}
+
+    def answer(self, question: str, path: str, find: Callable[[], str]) -> str:
+        """Something that takes reading a file, found only once while the file is untouched."""
+        key, stamp = f"{question} {path}", stamp_of(path)
+        known = self._found.get(key) or self._answers.get(key)
+        if known is None or known[0] != stamp:
+            known = self._found[key] = stamp, find()
+        return known[1]
+
+    def checksum(self, path: str, portion: Portion | None = None) -> str:
+        question = f"bytes {portion.first_byte}-{portion.end_byte}" if portion else "checksum"
+        return self.answer(question, path, lambda: checksum_of(path, portion))
+
+    def remember(self) -> None:
+        if self._found:
+            # Whoever may only read the run can still ask for its status.
+            with suppress(OSError, UnicodeError), replacing(self._memo) as temporary:
+                temporary.write_bytes(seal(self._answers | self._found))
 
 
 def remove_outputs(out: Path, names: Iterable[str]) -> None:
@@ -216,68 +272,6 @@ def remove_outputs(out: Path, names: Iterable[str]) -> None:
         for folder in Path(name).parents[:-1]:
             with suppress(OSError):
                 (out / folder).rmdir()
-
-
-def erase_shard(out: Path, index: int) -> None:
-    withdraw(out, index)
-    remove_outputs(out, claimed_outputs(out, index))
-    discard_attempts(attempt_folders(out, index))
-    withdrawn_path(out, index).unlink(missing_ok=True)
-
-
-def shards_with_records(out: Path) -> set[int]:
-    """Those that have put files in place, or may have."""
-    stems = (name.partition(".")[0] for name in names_in(state_path(out, "receipts")))
-    return {int(stem) for stem in stems if stem.isdecimal()} | {
-        index
-        for index in shards_with_attempts(out)
-        if any((folder / DRAFT).exists() for folder in attempt_folders(out, index))
-    }
-
-
-def shards_with_state(out: Path) -> set[int]:
-    return shards_with_records(out).union(shards_with_attempts(out))
-
-
-@contextmanager
-def new_attempt(out: Path, index: int) -> Iterator[Path]:
-    """A folder that stays behind only if the process dies or the commit is cut short."""
-    name = f"{uuid.uuid4().hex[:12]}@{os.getpid()}@{socket.gethostname()}"
-    folder = state_path(out, "attempts", str(index), name)
-    while not folder.is_dir():
-        with suppress(FileNotFoundError):  # Another attempt may just have removed the parent.
-            folder.mkdir(parents=True)
-    stop = threading.Event()
-    heart = threading.Thread(target=_beat, args=(folder, stop), daemon=True)
-    heart.start()
-    try:
-        yield folder
-    except (OSError, PosetokError):
-        # Free the space, but keep the draft: it names the files that are already in place.
-        for path in folder.glob("*.tmp"):
-            path.unlink(missing_ok=True)
-        with suppress(OSError):
-            folder.rmdir()
-        raise
-    finally:
-        stop.set()
-        heart.join()
-
-
-def _beat(folder: Path, stop: threading.Event) -> None:
-    while not stop.wait(HEARTBEAT_S):
-        with suppress(OSError):
-            os.utime(folder)
-
-
-def shards_with_attempts(out: Path) -> list[int]:
-    return numbered(state_path(out, "attempts"))
-
-
-def attempt_folders(out: Path, index: int) -> list[Path]:
-    with suppress(FileNotFoundError):
-        return sorted(state_path(out, "attempts", str(index)).iterdir())
-    return []
 
 
 def is_in_flight(folder: Path) -> bool:
@@ -304,41 +298,3 @@ def discard_attempts(folders: Iterable[Path]) -> None:
         shutil.rmtree(gone, ignore_errors=True)
         with suppress(OSError):
             folder.parent.rmdir()
-
-
-def discard_stopped_attempt(out: Path, index: int, pid: int | None) -> None:
-    """Tidy up after a worker of ours, unless its draft may name files that are now in place."""
-    ending = f"@{pid}@{socket.gethostname()}"
-    folders = [folder for folder in attempt_folders(out, index) if folder.name.endswith(ending)]
-    discard_attempts(folder for folder in folders if not (folder / DRAFT).exists())
-
-
-class Memo:
-    """Answers about one shard's files that took reading them. Losing it costs only time."""
-
-    def __init__(self, out: Path, index: int) -> None:
-        self._path = state_path(out, "memos", f"{index:05d}.json")
-        self._found: dict[str, tuple[Stamp, str]] = {}
-
-    @cached_property
-    def _stored(self) -> dict[str, tuple[Stamp, str]]:
-        with suppress(OSError, DamagedStateError):
-            return read_sealed(self._path, dict[str, tuple[Stamp, str]])
-        return {}
-
-    def answer(self, question: str, path: str, find: Callable[[], str]) -> str:
-        key, stamp = f"{question} {path}", stamp_of(path)
-        known = self._found.get(key) or self._stored.get(key)
-        if known is None or known[0] != stamp:
-            known = self._found[key] = stamp, find()
-        return known[1]
-
-    def checksum(self, path: str, portion: Portion | None = None) -> str:
-        question = f"bytes {portion.first_byte}-{portion.end_byte}" if portion else "checksum"
-        return self.answer(question, path, lambda: checksum_of(path, portion))
-
-    def save(self) -> None:
-        if self._found:
-            # Whoever may only read the run can still ask for its status.
-            with suppress(OSError, UnicodeError), replacing(self._path) as temporary:
-                temporary.write_bytes(seal(self._stored | self._found))

@@ -38,14 +38,16 @@ _WINDOW_REASONS = {
 
 def summarize(survey: Survey) -> dict[str, Any]:
     counts, totals, config = survey.counts, survey.totals(), survey.job.config
-    meter = survey.errors
+    meter, sources = survey.errors, {key.rpartition(":")[0] for key in under(counts, "source")}
+    changed = (finding for state in survey.states for finding in state.inputs.changed)
     error, reach = meter.summary(), config.tokens.chosen.grammar.reach_m
     return {
         "output_dir": str(survey.job.out),
         "command": survey.plan.stage.name,
         "inputs": survey.inputs(),
-        "videos": survey.videos(),
-        "sources": {name: _source(survey, name) for name in survey.sources},
+        "videos": {"done": 0, "empty": 0}
+        | dict(sum((each.videos for each in totals), Counter[str]())),
+        "sources": {name: _source(survey, name) for name in sorted(sources)},
         "videos_without_presence": counts["videos.without_presence"],
         "videos_without_confidence": counts["videos.without_confidence"],
         "videos_without_travel": counts["videos.without_travel"],
@@ -68,7 +70,6 @@ def summarize(survey: Survey) -> dict[str, Any]:
             "dropped": under(counts, "windows.dropped"),
             "over_tolerance": counts["windows.over_tolerance"],
             "over_tolerance_deg": counts["windows.over_tolerance_deg"],
-            "over_finger_tolerance": counts["windows.over_finger_tolerance"],
             "made_canonical": counts["windows.made_canonical"],
             "out_of_order": counts["windows.out_of_order"],
         },
@@ -101,24 +102,21 @@ def summarize(survey: Survey) -> dict[str, Any]:
         "tolerance_advice": tolerance_advice(counts, config),
         "missing": [{"path": each.subject, "detail": each.detail} for each in survey.missing],
         "incomplete_inputs": [{"path": path, "detail": why} for path, why in survey.gaps.items()],
-        "misread": [
-            finding.subject
-            for state in survey.states
-            for finding in state.inputs.changed
-            if finding.detail == CORRECTED
-        ],
+        "misread": [finding.subject for finding in changed if finding.detail == CORRECTED],
     }
 
 
 def _source(survey: Survey, name: str) -> dict[str, Any]:
-    counts, error = survey.sources[name], survey.errors.sources.get(name)
+    counts, error = Counter(under(survey.counts, f"source.{name}", ":")), None
+    for worst in survey.errors.standouts.get(f"source.{name}", [])[:1]:
+        error = {"mean_mm": counts["error_um"] / 1000 / counts["errors"], "worst_mm": worst.amount}
     return {
         "videos": {key: counts[f"videos.{key}"] for key in ("done", "empty", "failed", "excluded")},
         "videos_without_travel": counts["videos.without_travel"],
         "frames": {key: counts[f"frames.{key}"] for key in ("read", "clean")},
         "windows": counts["windows.kept"],
         "tokens": counts["tokens"],
-        "error_mm": error and {"mean_mm": error.sum_mm / error.count, "worst_mm": error.worst_mm},
+        "error_mm": error,
     }
 
 
@@ -135,9 +133,9 @@ def _failure(survey: Survey, failure: Failure) -> dict[str, Any]:
     }
 
 
-def under(counts: Counter[str], prefix: str) -> dict[str, int]:
+def under(counts: Counter[str], prefix: str, separator: str = ".") -> dict[str, int]:
     """The counts named `prefix.*`, largest first."""
-    start = f"{prefix}."
+    start = prefix + separator
     return {
         name.removeprefix(start): n for name, n in counts.most_common() if name.startswith(start)
     }

@@ -30,17 +30,9 @@ from posetok.run.plan import (
     id_key,
     looks_purged,
 )
-from posetok.run.quality import ErrorMeter
+from posetok.run.quality import ErrorMeter, Quality
 from posetok.run.stages import Stage
-from posetok.run.state import (
-    Memo,
-    last_receipt,
-    load_plan,
-    names_in,
-    read_receipt,
-    receipt_path,
-    run_holding,
-)
+from posetok.run.state import ShardFiles, load_plan, names_in, read_sealed, run_holding
 from posetok.store.atomic import despite_stale, file_checksum
 
 log = logging.getLogger(__name__)
@@ -75,43 +67,32 @@ class Failure:
         return IN_THE_WAY in self.error
 
 
-@dataclass(frozen=True)
+class RunTrack(NamedTuple):
+    name: str  # the `video_id` of its records
+    video: str  # what it shares with the other people of its video, and other copies of its take
+    source: str
+
+
 class Totals:
     """What is kept of a receipt once it is examined: little, as there may be a million inputs."""
 
-    has_records: bytes  # for each input
-    failures: list[Failure]
-    warnings: list[tuple[str, str]]  # with the input's path
-    videos: Counter[str]  # by outcome
-    video_hashes: NDArray[np.int64]
-    output_files: int
-    output_bytes: int
-    counts: dict[str, int]
-    sources: dict[str, dict[str, int]]
-    quality: msgspec.Raw
-
-    @classmethod
-    def of(cls, out: Path, receipt: Receipt, members: list[PlannedInput]) -> "Totals":
-        results, task_log = receipt.inputs, receipt.log and str(out / receipt.log)
-        pairs = list(zip(members, results, strict=True))
-        failures = []
-        for member, result in pairs:
+    def __init__(self, out: Path, receipt: Receipt, members: list[PlannedInput]) -> None:
+        self.counts, self.quality = receipt.counts, receipt.quality.copy()
+        self.output_files = len(receipt.outputs)
+        self.output_bytes = sum(output.size for output in receipt.outputs)
+        self.has_records = bytes(bool(result.named("done")) for result in receipt.inputs)
+        videos = (video for result in receipt.inputs for video in result.videos.values())
+        self.videos = Counter("failed" if v.outcome == "kept" else v.outcome for v in videos)
+        names = (name for result in receipt.inputs for name in result.named("done", "empty"))
+        self.video_hashes: NDArray = np.fromiter((hash(id_key(name)) for name in names), np.int64)
+        self.failures: list[Failure] = []
+        self.warnings: list[tuple[str, str]] = []  # with the input's path
+        task_log = receipt.log and str(out / receipt.log)
+        for member, result in zip(members, receipt.inputs, strict=True):
+            self.warnings += ((member.path, warning) for warning in result.warnings)
             for video, error in result.errors.items():
                 kept = tuple(name for name in result.named("kept") if video in ("", name))
-                failures.append(Failure(member, video, error, task_log, kept))
-        names = (name for result in results for name in result.named("done", "empty"))
-        return cls(
-            bytes(bool(result.named("done")) for result in results),
-            failures,
-            [(member.path, warning) for member, result in pairs for warning in result.warnings],
-            Counter(video.outcome for result in results for video in result.videos.values()),
-            np.fromiter((hash(id_key(name)) for name in names), np.int64),
-            len(receipt.outputs),
-            sum(output.size for output in receipt.outputs),
-            receipt.counts,
-            receipt.sources,
-            receipt.quality.copy(),
-        )
+                self.failures.append(Failure(member, video, error, task_log, kept))
 
 
 @dataclass(frozen=True)
@@ -144,73 +125,53 @@ class ShardState:
         return not self.held and not self.whole
 
 
-def examine(
-    job: Job, shard: Shard, *, checksums: bool = False, remember: bool = False
-) -> ShardState:
+def examine(job: Job, shard: Shard, checksums: bool = False, remember: bool = False) -> ShardState:
     """Without `checksums`, only outputs whose modification time has changed are read.
 
     To `remember` is to store what had to be read, which is all that this ever writes.
     """
-    members, path, faults = shard.members, receipt_path(job.out, shard.index), []
+    members, files, faults = shard.members, ShardFiles(job.out, shard.index), []
     uncommitted = partial(Finding, "uncommitted", f"shard {shard.index}")
-    if (receipt := read_receipt(path)) is None:
-        if path.exists() and not read_receipt(path):
-            return ShardState(shard, faults=[Finding("damaged_state", str(path))])
-        receipt = last_receipt(job.out, shard.index)
+    is_there = files.receipt.exists()
+    if (receipt := read_sealed(files.receipt, Receipt)) is None:
+        if is_there and files.receipt.exists():
+            return ShardState(shard, faults=[Finding("damaged_state", str(files.receipt))])
+        receipt = files.last_receipt()
         faults = [uncommitted(f"no receipt for its {len(members)} inputs")]
     elif receipt.recipe != job.recipe or not receipt.covers(members):
         faults = [uncommitted("its inputs or settings changed after its commit")]
-    if receipt is None or receipt.recipe != job.recipe:
-        return ShardState(shard, faults=faults)
 
     # Even a receipt that no longer counts tells which inputs have records to lose.
-    memo, review = Memo(job.out, shard.index), Review()
-    if receipt.format < STATE_FORMAT:
-        migrate.with_todays_needs(receipt, job, members, memo.answer)
-    results = {result.id: result for result in receipt.inputs}
-    for member in members:
-        if member.id in results:
-            review.add(job, member, results[member.id], memo.checksum)
+    review = Review()
+    for member, result in earlier_results(job, files, members, receipt):
+        review.add(job, member, result, files.checksum)
     if faults:
-        review.changed = []
-    totals = None if faults or review.changed else Totals.of(job.out, receipt, members)
-    for output in () if faults else receipt.outputs:
-        look = partial(_damage, f"{job.out}/{output.name}", output, checksums, memo.checksum)
-        if damage := despite_stale(look):
-            faults.append(damage)
+        return ShardState(shard, replace(review, changed=[]), faults)
+    for output in receipt.outputs:
+        look = partial(damage, f"{job.out}/{output.name}", output, checksums, files.checksum)
+        faults += filter(None, [despite_stale(look)])
     if remember:
-        memo.save()
+        files.remember()
+    totals = None if review.changed else Totals(job.out, receipt, members)
     return ShardState(shard, review, faults, totals)
 
 
-def still_true(job: Job, shard: Shard) -> dict[str, InputResult]:
-    """The last results of the inputs that have not changed, and whose JSONL files are intact."""
-    receipt, members = last_receipt(job.out, shard.index), shard.members
+def earlier_results(
+    job: Job, files: ShardFiles, members: list[PlannedInput], receipt: Receipt | None
+) -> Iterator[tuple[PlannedInput, InputResult]]:
+    """What a receipt of this recipe says of those of the inputs that it knows."""
     if receipt is None or receipt.recipe != job.recipe:
-        return {}
-    memo, standing = Memo(job.out, shard.index), {}
-    if receipt.format < STATE_FORMAT:
-        migrate.with_todays_needs(receipt, job, members, memo.answer)
-    results = {(result.id, result.rows): result for result in receipt.inputs if not result.errors}
-    intact = {
-        output.name
-        for output in receipt.outputs
-        if not _damage(f"{job.out}/{output.name}", output, True, memo.checksum)
-    }
+        return
+    results = {result.id: result for result in receipt.inputs}
     for member in members:
-        if result := results.get((member.id, member.rows)):
-            review = Review()
-            review.add(job, member, result, memo.checksum)
-            if (
-                review == Review()
-                and {name + job.suffix for name in result.named("done")} <= intact
-            ):
-                standing[member.id] = result
-    return standing
+        if result := results.get(member.id):
+            if receipt.format < STATE_FORMAT:
+                migrate.update_needs(result, job, member, files.answer)
+            yield member, result
 
 
-def _damage(
-    path: str, output: Output, afresh: bool, remembered: Callable[[str], str]
+def damage(
+    path: str, output: Output, afresh: bool, remembered: Callable[[str], str] = file_checksum
 ) -> Finding | None:
     try:
         stat = os.stat(path)
@@ -224,12 +185,6 @@ def _damage(
     except (FileNotFoundError, NotADirectoryError):
         return Finding("missing", path)
     return None
-
-
-class RunTrack(NamedTuple):
-    name: str  # the `video_id` of its records
-    video: str  # what it shares with the other people of its video, and other copies of its take
-    source: str
 
 
 @dataclass(frozen=True)
@@ -260,17 +215,16 @@ class Survey:
         job = replace(Job.of(out, plan), inputs_here=needs_inputs or any(here) or not plan.shards)
         look = partial(examine, checksums=checksums, remember=remember)
         states = [look(job, shard) for shard in (plan.shards if shards is None else shards)]
-        if any(state.inputs.vanished_sides for state in states):
-            everything = states if shards is None else [look(job, s) for s in plan.shards]
-            job = replace(job, deleted_sides=_deleted_sides(everything, prune))
-            states = [look(job, s.shard) if s.inputs.vanished_sides else s for s in states]
+        if vanished := frozenset(path for s in states for path in s.inputs.vanished_sides):
+            # Side files count as deleted by the rule that holds for inputs.
+            videos = sum(s.read.videos.total() if s.read else len(s.shard.members) for s in states)
+            is_lived_in = all(map(names_in, {Path(path).parent for path in vanished}))
+            if prune or (is_lived_in and not looks_purged(len(vanished), videos)):
+                job = replace(job, deleted_sides=vanished)
+                states = [look(job, s.shard) if s.inputs.vanished_sides else s for s in states]
         if unseen := next((state.inputs.unseen for state in states if state.inputs.unseen), ""):
             log.warning("warning: changes to a side file cannot be seen: %s", unseen)
         return cls(job, plan, states, len(states) < len(plan.shards))
-
-    def again(self) -> "Survey":
-        survey = Survey.take(self.job.out, self.plan, [state.shard for state in self.states])
-        return replace(survey, is_partial=self.is_partial)
 
     @property
     def is_current(self) -> bool:
@@ -301,20 +255,15 @@ class Survey:
     def totals(self) -> list[Totals]:
         return [state.receipt for state in self.states if state.receipt]
 
-    def receipts(self) -> Iterator[tuple[list[PlannedInput], Receipt]]:
-        """Those that hold, read again one at a time, each after its shard's inputs."""
-        return self._receipts(state for state in self.states if state.receipt)
-
-    def _receipts(
-        self, states: Iterable[ShardState]
-    ) -> Iterator[tuple[list[PlannedInput], Receipt]]:
-        for state in states:
-            receipt, members = last_receipt(self.job.out, state.shard.index), state.shard.members
+    def receipts(self, damaged: bool = False) -> Iterator[tuple[list[PlannedInput], Receipt]]:
+        """Read again one at a time, each after its inputs. With `damaged`, whatever the outputs."""
+        for shard in (s.shard for s in self.states if (s.read if damaged else s.receipt)):
+            receipt, members = ShardFiles(self.job.out, shard.index).last_receipt(), shard.members
             if receipt and receipt.covers(members):
                 yield members, receipt
 
-    def results(self) -> Iterator[tuple[PlannedInput, InputResult]]:
-        for members, receipt in self.receipts():
+    def results(self, damaged: bool = False) -> Iterator[tuple[PlannedInput, InputResult]]:
+        for members, receipt in self.receipts(damaged):
             yield from zip(members, receipt.inputs, strict=True)
 
     def outputs(self) -> list[Output]:
@@ -325,16 +274,13 @@ class Survey:
         """Includes video ids that two shards met inside their files, which neither could know."""
         read = [state.read for state in self.states if state.read]
         failures = [failure for totals in read for failure in totals.failures]
-        hashes = np.sort(np.concatenate([np.zeros(0, np.int64), *(t.video_hashes for t in read)]))
-        repeated, owners = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist()), dict[str, str]()
-        for members, receipt in self._receipts(s for s in self.states if s.read and repeated):
-            for member, result in zip(members, receipt.inputs, strict=True):
-                for name in (
-                    n for n in result.named("done", "empty") if hash(id_key(n)) in repeated
-                ):
-                    if (other := owners.setdefault(id_key(name), member.path)) != member.path:
-                        error = f"the video id {name!r} is also in {other}. Rename one"
-                        failures.append(Failure(member, name, error, kept=(name,)))
+        hashes = np.concatenate([np.zeros(0, np.int64), *(each.video_hashes for each in read)])
+        owners: dict[str, str] = {}
+        for member, result in self.results(True) if len(np.unique(hashes)) < len(hashes) else ():
+            for name in result.named("done", "empty"):
+                if (other := owners.setdefault(id_key(name), member.path)) != member.path:
+                    error = f"the video id {name!r} is also in {other}. Rename one"
+                    failures.append(Failure(member, name, error, kept=(name,)))
         return failures
 
     def inputs(self) -> dict[str, int]:
@@ -355,13 +301,6 @@ class Survey:
         blocked = {failure.member.id for failure in self.failures if failure.is_blocked}
         return {"total": counts.total(), **listed, "unverified": len(blocked)}
 
-    def videos(self) -> dict[str, int]:
-        """Differs from `inputs` when a file holds many videos."""
-        counts = sum((totals.videos for totals in self.totals()), Counter[str]())
-        counts["failed"] += counts["kept"]
-        rare = {name: counts[name] for name in ("failed", "excluded") if counts[name]}
-        return {"done": counts["done"], "empty": counts["empty"], **rare}
-
     def input_of(self, video_id: str) -> PlannedInput:
         return next(member for member, result in self.results() if video_id in result.videos)
 
@@ -370,14 +309,7 @@ class Survey:
         for track, video in zip(result.tracks(), result.videos.values(), strict=True):
             if video.outcome in ("done", "empty"):
                 take = self.plan.people.get(track.name) or take_of(track.video, member.path)
-                source = video.source or source_name(self.job, member)
-                yield RunTrack(track.name, take, source)
-
-    @cached_property
-    def people(self) -> dict[str, str]:
-        """The video of each track whose name is not its video's."""
-        tracks = (track for pair in self.results() for track in self.tracks(*pair))
-        return {track.name: track.video for track in tracks if track.name != track.video}
+                yield RunTrack(track.name, take, video.source or self.job.source_name(member))
 
     @cached_property
     def counts(self) -> Counter[str]:
@@ -387,40 +319,8 @@ class Survey:
         return counts
 
     @cached_property
-    def sources(self) -> dict[str, Counter[str]]:
-        """The main counts of each source."""
-        sources = defaultdict[str, Counter[str]](Counter)
-        for totals in self.totals():
-            for name, counts in totals.sources.items():
-                sources[name].update(counts)
-        return dict(sorted(sources.items()))
-
-    @cached_property
     def errors(self) -> ErrorMeter:
-        return ErrorMeter(totals.quality for totals in self.totals())
-
-
-def source_name(job: Job, member: PlannedInput) -> str:
-    """Its [[sources]] table's name or pattern, else its preset, else its kind of file."""
-    if job.stage.reads != "tracks":
-        return job.stage.reads
-    return job.source_of(member).name or os.path.splitext(member.path)[1][1:].lower()
-
-
-def _deleted_sides(states: list[ShardState], prune: bool) -> frozenset[str]:
-    """The vanished side files that count as deleted, by the rule that holds for inputs."""
-    vanished = frozenset(path for state in states for path in state.inputs.vanished_sides)
-    if prune:
-        return vanished
-    videos = sum(s.read.videos.total() if s.read else len(s.shard.members) for s in states)
-    if looks_purged(len(vanished), videos):
-        return frozenset()
-    lived_in = {
-        folder
-        for folder in {os.path.dirname(path) for path in vanished}
-        if any(not name.startswith(".") for name in names_in(Path(folder)))
-    }
-    return frozenset(path for path in vanished if os.path.dirname(path) in lived_in)
+        return ErrorMeter(msgspec.json.decode(t.quality, type=Quality) for t in self.totals())
 
 
 def find_upstream(stage: Stage, folder: Path) -> tuple[Path, Plan] | None:

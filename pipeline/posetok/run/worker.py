@@ -2,52 +2,41 @@
 
 import errno
 import multiprocessing
-import os
 import pickle
 import signal
-import tempfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import IO, Any
+from tempfile import SpooledTemporaryFile
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from posetok.codec.encoder import Encoded, Encoder, prepare
 from posetok.errors import DataError, PosetokError
-from posetok.pose.track import Frames, Tally, Track, TrackId, Windows
-from posetok.run.commit import JsonlSink, ParquetSink, Staged, commit, spare_unchanged
-from posetok.run.dependencies import (
-    input_dependency,
-    input_entries,
-    is_excluded,
-    is_same_file,
-    recorded,
-    track_entries,
-)
+from posetok.pose.track import Frames, Tally, TrackId, Windows
+from posetok.run import dependencies
+from posetok.run.commit import JsonlSink, ParquetSink, Staged, commit
 from posetok.run.plan import InputResult, Job, PlannedInput, Receipt, Shard, Video, id_key
-from posetok.run.quality import ErrorMeter, Owner, Standout
+from posetok.run.quality import ErrorMeter, Standout
 from posetok.run.stages import Item
-from posetok.run.state import (
-    attempt_folders,
-    claimed_outputs,
-    last_receipt,
-    new_attempt,
-    state_path,
-)
-from posetok.run.survey import IN_THE_WAY, examine, source_name, still_true
+from posetok.run.state import ShardFiles, state_path
+from posetok.run.survey import IN_THE_WAY, damage, earlier_results, examine
 from posetok.store.atomic import file_checksum
 from posetok.store.blocks import Block, check_file_name
+from posetok.store.scanner import prepare_scanner
 
 # Forking shares the loaded modules and compiled kernels. None of our threads is alive at a fork.
 FORK = multiprocessing.get_context("fork")
 
 _SOURCE_FACT = "source_name"  # so that later stages count a video under the same name
+# These are counted again for each source, as "source.NAME:COUNT".
 _BY_SOURCE = ("frames.read", "frames.clean", "windows.kept", "videos.without_travel")
 _WARNINGS_KEPT = 10
 _BATCH_FRAMES = 2048
@@ -59,36 +48,40 @@ def warm_up(job: Job) -> None:
     if job.stage.writes == "tokens":
         prepare(job.config.tokenizer.encoder(), state_path(job.out, "kernels"))
     if job.stage.reads == "windows":
-        from posetok.store.scanner import prepare_scanner
-
         prepare_scanner()
     if job.config.output.format == "parquet":
-        from posetok.store.parquet import prepare_writer
+        import pyarrow
 
-        prepare_writer()
+        pyarrow.array([0])  # Its first array imports pandas, if that is installed.
 
 
 def bring_up_to_date(job: Job, shard: Shard, on_video: Callable[[], None] = lambda: None) -> None:
     """Does what another attempt at the shard must do, given how the earlier ones ended."""
-    state = examine(job, shard, remember=True)
+    state, files = examine(job, shard, remember=True), ShardFiles(job.out, shard.index)
     for finding in state.inputs.missing[:1]:
         raise PosetokError(f"{finding.subject}: {finding.detail}")
     if state.held and not state.whole:
         raise PosetokError(state.inputs.unseen)
     if not state.to_do:
         return
-    receipt = state.receipt and last_receipt(job.out, shard.index)
-    pairs = zip(shard.members, receipt.inputs, strict=False) if receipt else ()
-    failed = {member: result for member, result in pairs if result.errors}
-    died = bool(attempt_folders(job.out, shard.index))
-    killers = _find_killers(job, shard.members if died else list(failed))
+    receipt, died = files.last_receipt(), bool(files.attempts())
+    earlier = dict(earlier_results(job, files, shard.members, receipt))
+    failed = [member for member, result in earlier.items() if state.receipt and result.errors]
+    killers = _find_killers(job, shard.members if died else failed)
     # Inputs that only fail again must not cost their shard's work at every rerun and requeue.
-    fail_alike = (
-        result.killed_worker if member.id in killers else _errors_of(job, member) == result.errors
-        for member, result in failed.items()
-    )
-    if died or not receipt or not all(fail_alike):
-        process_shard(job, shard, killers, on_video)
+    alike = (_errors_of(job, m, killers.get(m.id)) == earlier[m].errors for m in failed)
+    if failed and not died and all(alike):
+        return
+    with files.new_attempt() as attempt:
+        try:
+            _ShardWriter(job, shard, attempt, earlier).run(killers, on_video)
+        except MemoryError:
+            raise PosetokError(
+                "out of memory. Give the job more, or lower --workers, and run it again"
+            ) from None
+        except OSError:
+            if attempt.exists():  # An attempt that commits discards the others.
+                raise
 
 
 def cause_of_death(process: BaseProcess) -> str:
@@ -99,9 +92,15 @@ def cause_of_death(process: BaseProcess) -> str:
 def _find_killers(job: Job, members: list[PlannedInput]) -> dict[str, str]:
     """Read the inputs in a spare process. One that ends it twice in a row is to blame."""
     killers, position, last_death = {}, FORK.RawValue("i", 0), -1
+
+    def read_on() -> None:
+        for member in members[position.value :]:
+            with suppress(PosetokError, OSError):  # It is the death of a process that is sought.
+                _errors_of(job, member, None)
+            position.value += 1
+
     while position.value < len(members):
-        probe = FORK.Process(target=_read_from, args=(job, members, position))
-        probe.start()
+        (probe := FORK.Process(target=read_on)).start()
         probe.join()
         if position.value == last_death:
             killers[members[last_death].id] = cause_of_death(probe)
@@ -111,34 +110,10 @@ def _find_killers(job: Job, members: list[PlannedInput]) -> dict[str, str]:
     return killers
 
 
-def _read_from(job: Job, members: list[PlannedInput], position: Any) -> None:
-    for member in members[position.value :]:
-        with suppress(PosetokError, OSError):  # It is the death of a process that is sought.
-            _errors_of(job, member)
-        position.value += 1
-
-
-def _errors_of(job: Job, member: PlannedInput) -> dict[str, str]:
+def _errors_of(job: Job, member: PlannedInput, death: str | None) -> dict[str, str]:
     reading = _Reading(job, member)
-    deque(reading.blocks(lambda: None), maxlen=0)
+    deque(reading.blocks(death, lambda: None), maxlen=0)
     return reading.result.errors
-
-
-def process_shard(
-    job: Job, shard: Shard, killers: dict[str, str], on_video: Callable[[], None] = lambda: None
-) -> None:
-    """`killers` maps the inputs that must not be read to the way that they ended a process."""
-    with new_attempt(job.out, shard.index) as attempt:
-        try:
-            _ShardWriter(job, shard, attempt).run(killers, on_video)
-        except MemoryError:
-            raise PosetokError(
-                "out of memory. Give the job more, or lower --workers, and run it again"
-            ) from None
-        except OSError:
-            # An attempt that commits discards the others.
-            if attempt.exists():
-                raise
 
 
 class _Reading:
@@ -146,277 +121,227 @@ class _Reading:
 
     def __init__(self, job: Job, member: PlannedInput) -> None:
         self._job, self._member = job, member
-        self._source_name = source_name(job, member)
         self._file_error: DataError | None = None
         self.result = InputResult(member.id, rows=member.rows)
-        self.tally = Tally()  # of the file, and then of each video
-        self.tallies = defaultdict[str, Tally](Tally)
+        self.tallies = defaultdict[str, Tally](Tally)  # of each video, and under "" of the file
 
-    def blocks(self, on_video: Callable[[], None]) -> Iterator[Frames | Windows]:
+    def blocks(self, death: str | None, on_video: Callable[[], None]) -> Iterator[Frames | Windows]:
         """Errors in reading are the input's; those in the caller's writing never pass through."""
         try:
+            if death:
+                raise DataError(f"reading it kills the worker ({death}); it may need more memory")
             yield from self._blocks(on_video)
+            return
         except DataError as error:
-            self.fail_file(str(error))
+            cause = str(error)
         except MemoryError:
-            self.fail_file(
-                "reading it takes more memory than there is. Give the job more, or split the file"
-            )
+            cause = "reading it takes more memory than there is. Give the job more, or split it"
         except OSError as error:
             if error.errno == errno.ESTALE:
                 raise  # It passes, and the executor tries again.
-            cause = error.strerror or error
-            self.fail_file(f"cannot be read ({cause}). Restore it, or leave it out with --prune")
+            cause = f"cannot be read ({error.strerror}). Restore it, or leave it out with --prune"
+        self.result = InputResult(self._member.id, error=cause, rows=self._member.rows)
 
-    def fail_file(self, error: str) -> None:
-        self.result.error, self.result.needs, self.result.videos = error, [], {}
-
-    def fail(self, track: TrackId | str, error: object) -> None:
-        video = self.result.videos[track if isinstance(track, str) else track.name]
+    def fail(self, track: TrackId, error: object) -> None:
+        video = self.result.videos[track.name]
         video.outcome, video.error = "failed", str(error)
 
     def _blocks(self, on_video: Callable[[], None]) -> Iterator[Frames | Windows]:
         job, member, portion = self._job, self._member, self._member.portion
-        file = input_dependency(member)
+        file = dependencies.input_dependency(member)
         if portion and file.stamp and portion.cut_from[:2] != file.stamp[:2]:
             raise PosetokError(
                 f"{member.path} changed after it was cut into shards. Run the command again"
             )
-        self.result.needs += [file, *recorded(input_entries(job, member))]
+        self.result.needs += [file, *dependencies.recorded(dependencies.input_entries(job, member))]
         for name, items in groupby(self._items(), lambda item: item.video_id):
             try:
-                if not self.result.videos[name].error:
-                    yield from job.stage.apply(items, job.config, self.tallies[name])
+                yield from job.stage.apply(items, job.config, self.tallies[name])
             except DataError as error:
                 if error is self._file_error:
                     raise
-                self.fail(name, error)
+                self.fail(TrackId(name), error)
             on_video()
         if not self.result.videos and not portion:
             self._wanted(TrackId(member.id))
-        if not is_same_file(file, member.path, portion):
+        if not dependencies.is_same_file(file, member.path, portion):
             raise DataError("it changed while it was being read. Run again once it is complete")
 
     def _items(self) -> Iterator[Item]:
         job, member = self._job, self._member
-        place = Path(member.path), member.id, job.config, self.tally, member.rows
+        place = Path(member.path), member.id, job.config, self.tallies[""], member.rows
         try:
-            source = job.source_of(member).settings
-            yield from map(self._labelled, job.stage.read(*place, source, self._wanted, self.fail))
+            yield from map(self._labelled, job.stage.read(*place, self._wanted, self.fail))
         except DataError as error:
             self._file_error = error
             raise
 
     def _wanted(self, track: TrackId) -> bool:
-        videos = self.result.videos
+        job, member, videos = self._job, self._member, self.result.videos
         if track.name not in videos:
-            outcome: Any = "excluded" if is_excluded(self._job, track) else "empty"
-            videos[track.name] = Video(outcome, self._source_name, track.suffix)
+            outcome: Any = (
+                "excluded" if job.config.input.excludes(track.name, track.video) else "empty"
+            )
+            videos[track.name] = Video(outcome, job.source_name(member), track.suffix)
             try:
-                self.result.needs += recorded(track_entries(self._job, self._member, track))
+                entries = dependencies.track_entries(job, member, track)
+                self.result.needs += dependencies.recorded(entries)
             except DataError as error:
                 self.fail(track, error)
         return videos[track.name].outcome == "empty"
 
     def _labelled(self, item: Item) -> Item:
-        if not isinstance(item, Track):
-            self.result.videos[item.video_id].source = item.facts.get(
-                _SOURCE_FACT, self._source_name
-            )
-        facts = {key: value for key, value in item.facts.items() if key != _SOURCE_FACT}
+        video, facts = self.result.videos[item.video_id], dict(item.facts)
+        video.source = facts.pop(_SOURCE_FACT, video.source)
         if self._job.stage.writes != "tokens":
-            facts[_SOURCE_FACT] = self.result.videos[item.video_id].source
-        return replace(item, facts=facts)
+            facts[_SOURCE_FACT] = video.source
+        return item if facts == item.facts else replace(item, facts=facts)
 
 
 class _ShardWriter:
-    def __init__(self, job: Job, shard: Shard, attempt: Path) -> None:
-        self._job, self._shard, self._attempt = job, shard, attempt
+    def __init__(
+        self, job: Job, shard: Shard, attempt: Path, earlier: dict[PlannedInput, InputResult]
+    ) -> None:
+        self._job, self._shard, self._attempt, self._earlier = job, shard, attempt, earlier
+        self._files = ShardFiles(job.out, shard.index)
+        self._foreign = job.foreign and job.foreign - self._files.claimed_outputs()
+        self._sink: JsonlSink | ParquetSink = JsonlSink(job, attempt)
+        if job.config.output.format == "parquet":
+            self._sink = ParquetSink(job, attempt, shard.index)
         self._counts: Counter[str] = Counter()
-        self._sources = defaultdict[str, Counter[str]](Counter)
         self._meter = ErrorMeter()
+        self._encoder = _BatchEncoder(job, self._write, self._counts, self._meter)
         self._video_paths: dict[str, str] = {}
         self._unwritten: set[str] = set()
-        self._foreign = job.foreign and job.foreign - claimed_outputs(job.out, shard.index)
-        is_parquet = job.config.output.format == "parquet"
-        self._sink = (
-            ParquetSink(job, attempt, shard.index) if is_parquet else JsonlSink(job, attempt)
-        )
-        self._encoder = _BatchEncoder(
-            job, self._write_block, self._counts, self._sources, self._meter
-        )
 
     def run(self, killers: dict[str, str], on_video: Callable[[], None]) -> None:
-        job, results = self._job, []
-        # A part holds all of the shard, but a video's own file need not change with its neighbours.
-        standing = still_true(job, self._shard) if job.config.output.format == "jsonl" else {}
+        results, standing = [], self._standing()
         for member in self._shard.members:
-            reading = _Reading(job, member)
-            if death := killers.get(member.id):
-                reading.fail_file(f"reading it kills the worker ({death}); it may need more memory")
-                reading.result.killed_worker = True
-            else:
-                with closing(Spool(self._attempt)) as spool:
-                    for block in reading.blocks(on_video):
-                        spool.add(block)
-                    self._write(member, reading, spool, is_standing=member.id in standing)
-            if earlier := standing.get(member.id):
-                self._sink.keep(earlier.named("done"))
-            results.append(earlier or reading.result)
+            reading, videos = _Reading(self._job, member), []
+            # An input's blocks wait until all of it has proved sound. The file has no name, so
+            # only this process can ever read what it unpickles.
+            with SpooledTemporaryFile(_HELD_BYTES, dir=self._attempt) as spool:
+                for block in reading.blocks(killers.get(member.id), on_video):
+                    if len(block.poses):
+                        pickle.dump(block, spool, protocol=5)
+                        videos.append(block.video_id)
+                self._settle(member, reading, set(videos))
+                if member in standing:  # It is encoded all the same, for the shard's counts.
+                    self._unwritten.update(reading.result.named("done"))
+                    self._sink.keep(standing[member].named("done"))
+                spool.seek(0)
+                for name in videos:
+                    self._take(member, reading.result.videos.get(name), pickle.load(spool))
+            results.append(standing.get(member, reading.result))
         self._encoder.finish()
         self._keep_earlier_records(results)
         staged = self._sink.close()
         self._leave_foreign_files(staged, results)
-        outputs = spare_unchanged(job.out, staged)
-        sources = {name: dict(+counts) for name, counts in self._sources.items()}
-        counts, quality = dict(+self._counts), self._meter.stored()
-        receipt = Receipt(job.recipe, results, outputs, counts, quality, job.log, sources)
-        commit(job, self._shard, self._attempt, staged, receipt)
+        quality = msgspec.Raw(msgspec.json.encode(self._meter.stored()))
+        receipt = Receipt(
+            self._job.recipe, results, [], dict(+self._counts), quality, self._job.log
+        )
+        commit(self._job, self._shard, self._attempt, staged, receipt)
 
-    def _write(
-        self, member: PlannedInput, reading: _Reading, spool: "Spool", is_standing: bool
-    ) -> None:
-        """Records that stand are encoded all the same, as a receipt counts its whole shard."""
-        result, tallies = reading.result, [reading.tally]
+    def _standing(self) -> dict[PlannedInput, InputResult]:
+        """The inputs that have not changed, and whose files are intact. They keep their tokens."""
+        job, receipt, standing = self._job, self._files.last_receipt(), {}
+        if not receipt or job.config.output.format != "jsonl":
+            return {}
+        intact = {o.name for o in receipt.outputs if not damage(f"{job.out}/{o.name}", o, True)}
+        for member, result in self._earlier.items():
+            (review := dependencies.Review()).add(job, member, result, self._files.checksum)
+            is_same = review == dependencies.Review() and result.rows == member.rows
+            names = {name + job.suffix for name in result.named("done")}
+            if is_same and not result.errors and names <= intact:
+                standing[member] = result
+        return standing
+
+    def _settle(self, member: PlannedInput, reading: _Reading, with_records: set[str]) -> None:
+        """Gives each video its outcome, and counts those that have not failed."""
+        result, counts = reading.result, self._counts
         if result.error:
-            self._sources[source_name(self._job, member)]["videos.failed"] += 1
+            counts[f"source.{self._job.source_name(member)}:videos.failed"] += 1
             return
+        tallies = [(member.id, reading.tallies[""])]
         for name in result.named("empty"):
             try:
                 self._claim(member, name)
             except DataError as error:
-                reading.fail(name, error)
+                reading.fail(TrackId(name), error)
                 continue
-            self._unwritten.update([name] if is_standing else [])
-            tallies.append(tally := reading.tallies[name])
-            prefix = "" if name == member.id else f"{name}: "
-            tally.warnings = [prefix + warning for warning in tally.warnings]
+            tallies.append((name, tally := reading.tallies[name]))
             video = result.videos[name]
-            video.outcome = "done" if name in spool.videos else "empty"
-            self._sources[video.source].update({key: tally.counts[key] for key in _BY_SOURCE})
-        for video in result.videos.values():
-            self._sources[video.source][f"videos.{video.outcome}"] += 1
-        for tally in tallies:
-            self._counts.update(tally.counts)
-            self._meter.add_losses(member.id, tally)
-        warnings = [warning for tally in tallies for warning in tally.warnings]
-        result.warnings = warnings[:_WARNINGS_KEPT]
-        if more := warnings[_WARNINGS_KEPT:]:
-            result.warnings.append(f"and {len(more):,} more, which `posetok inspect` shows")
-        for block in spool:
-            if (video := result.videos[block.video_id]).error:
-                continue
-            if isinstance(block, Windows) and self._job.stage.writes == "tokens":
-                self._encoder.add(member.id, video.source, block)
-            else:
-                self._write_block(block)
-
-    def _write_block(self, block: Block) -> None:
-        if block.video_id not in self._unwritten:
-            self._sink.write(block)
+            video.outcome = "done" if name in with_records else "empty"
+            counts.update({f"source.{video.source}:{key}": tally.counts[key] for key in _BY_SOURCE})
+        counts.update(f"source.{v.source}:videos.{v.outcome}" for v in result.videos.values())
+        for name, tally in tallies:
+            counts.update(tally.counts)
+            result.warnings += (f"{name}: " * (name != member.id) + w for w in tally.warnings)
+            for (video_id, loss), count in tally.losses.items():
+                self._meter.add_standouts(loss, [Standout(count, video_id, member.id)])
+        if more := len(result.warnings[_WARNINGS_KEPT:]):
+            result.warnings[_WARNINGS_KEPT:] = [f"and {more:,} more, which `posetok inspect` shows"]
 
     def _claim(self, member: PlannedInput, video_id: str) -> None:
         check_file_name(video_id, self._job.suffix)
-        if (other := self._video_paths.get(key := id_key(video_id))) == member.path:
-            raise DataError(
-                f"the video id {video_id!r} is spelt both as Unicode's NFC and NFD. Use one"
-            )
-        if other:
-            raise DataError(f"the video id {video_id!r} is also in {other}. Rename one")
+        if other := self._video_paths.get(key := id_key(video_id)):
+            spelling = ", with its accents in another form" if other == member.path else ""
+            raise DataError(f"the video id {video_id!r} is also in {other}{spelling}. Rename one")
         self._sink.reserve(video_id)
         self._video_paths[key] = member.path
 
+    def _take(self, member: PlannedInput, video: Video | None, block: Frames | Windows) -> None:
+        if video is None or video.error:
+            return
+        if isinstance(block, Windows) and self._job.stage.writes == "tokens":
+            self._encoder.add(member.id, video.source, block)
+        else:
+            self._write(block)
+
+    def _write(self, block: Block) -> None:
+        if block.video_id not in self._unwritten:
+            self._sink.write(block)
+
     def _keep_earlier_records(self, results: list[InputResult]) -> None:
         """Finished records are replaced only by a success."""
-        if not (failed := [result for result in results if result.errors]):
-            return
-        receipt = last_receipt(self._job.out, self._shard.index)
-        earlier = {each.id: each for each in receipt.inputs} if receipt else {}
-        candidates: dict[str, tuple[InputResult, Video]] = {}
-        for result in failed:
-            videos = {name: result.videos[name] for name in result.errors if name}
-            if result.error:
-                before = earlier.get(result.id)
-                videos = before.videos if before else {result.id: Video("failed")}
-            candidates |= {name: (result, video) for name, video in videos.items()}
-        if receipt and receipt.recipe != self._job.recipe:
-            return
-        is_ours = {
-            name
-            for name in candidates
-            if id_key(name) not in self._video_paths
-            and name + self._job.suffix not in self._foreign
-        }
-        if receipt:
-            is_ours &= {name for each in receipt.inputs for name in each.named("done", "kept")}
-        for name in self._sink.keep(is_ours):
-            result, video = candidates[name]
-            video.outcome, result.videos[name] = "kept", video
+        owners: dict[str, InputResult] = {}
+        for member, result in zip(self._shard.members, results, strict=True):
+            before = self._earlier.get(member)
+            had = before.named("done", "kept") if before else [member.id, *result.videos]
+            for name in had if result.errors else ():
+                is_free = id_key(name) not in self._video_paths
+                if is_free and name + self._job.suffix not in self._foreign:
+                    owners |= {name: result} if result.error or name in result.errors else {}
+        for name in self._sink.keep(owners):
+            owners[name].videos.setdefault(name, Video("kept")).outcome = "kept"
 
     def _leave_foreign_files(self, staged: Staged, results: list[InputResult]) -> None:
         """A file from before the run is taken over only if it is what we wrote, or a cut copy."""
-        for temporary, output in list(staged.items()) if self._foreign else ():
-            path, name = self._job.out / output.name, output.name.removesuffix(self._job.suffix)
-            if output.name not in self._foreign or not path.is_file():
+        for temporary, output in list(staged.items()):
+            if (
+                output.name not in self._foreign
+                or not (path := self._job.out / output.name).is_file()
+            ):
                 continue
-            if file_checksum(path) != file_checksum(temporary, 0, os.stat(path).st_size):
+            if file_checksum(path) != file_checksum(temporary, 0, path.stat().st_size):
                 del staged[temporary]
+                name = output.name.removesuffix(self._job.suffix)
                 video = next(result.videos[name] for result in results if name in result.videos)
                 video.outcome = "failed"
                 video.error = f"{path} {IN_THE_WAY}. Delete it, or replace it with --overwrite"
-
-
-class Spool:
-    """Keeps an input's blocks until all of it is read: in memory, or on disk if they are many."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._held: list[Frames | Windows] = []
-        self._held_bytes = 0
-        self._file: IO[bytes] | None = None
-        self._spills = 0
-        self.videos: set[str] = set()
-
-    def add(self, block: Frames | Windows) -> None:
-        if not len(block.poses):
-            return
-        self.videos.add(block.video_id)
-        self._held.append(block)
-        self._held_bytes += sum(each.nbytes for each in (block.poses, *block.channels.values()))
-        if self._held_bytes > _HELD_BYTES:
-            # Nameless, so only this process can ever read what it unpickles.
-            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            pickle.dump(self._held, self._file, protocol=5)
-            self._held, self._held_bytes = [], 0
-            self._spills += 1
-
-    def __iter__(self) -> Iterator[Frames | Windows]:
-        if self._file:
-            self._file.seek(0)
-            for _ in range(self._spills):
-                yield from pickle.load(self._file)
-        yield from self._held
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
 
 
 class _BatchEncoder:
     """Encodes windows in batches that span videos, so that tiny files cost little, and counts."""
 
     def __init__(
-        self,
-        job: Job,
-        write: Callable[[Block], None],
-        counts: Counter[str],
-        sources: defaultdict[str, Counter[str]],
-        meter: ErrorMeter,
+        self, job: Job, write: Callable[[Block], None], counts: Counter[str], meter: ErrorMeter
     ) -> None:
-        self._config, self._write, self._meter = job.config, write, meter
-        self._counts, self._sources = counts, sources
-        self._waiting: list[tuple[str, str, Windows]] = []
-        self._waiting_windows = self._encoded_windows = 0
+        self._config, self._write, self._counts, self._meter = job.config, write, counts, meter
+        self._batches: list[Windows] = []
+        self._owners: list[tuple[str, str, int, str]] = []  # of each waiting window
+        self._encoded_windows = 0
         self._video_tokens: Counter[tuple[str, str]] = Counter()
         self._video_windows: Counter[tuple[str, str]] = Counter()
 
@@ -425,40 +350,45 @@ class _BatchEncoder:
         return self._config.tokenizer.encoder()
 
     def add(self, input_id: str, source: str, windows: Windows) -> None:
-        if self._waiting_windows * self._config.window.frames >= _BATCH_FRAMES:
+        if len(self._owners) * self._config.window.frames >= _BATCH_FRAMES:
             self._encode(sample=self._config.run.error_sample)
-        self._waiting.append((input_id, source, windows))
-        self._waiting_windows += len(windows.poses)
+        self._batches.append(windows)
+        ids = windows.window_ids.tolist()
+        self._owners += [(input_id, windows.video_id, id_, source) for id_ in ids]
 
     def finish(self) -> None:
-        if not self._waiting:
-            return
-        # A shard of one batch is cheap to measure whole.
-        self._encode(sample=self._config.run.error_sample if self._encoded_windows else 1)
-        costs = [
-            Standout(tokens / self._video_windows[ids], *ids)
-            for ids, tokens in self._video_tokens.items()
-        ]
-        self._meter.add_standouts("tokens_per_window", costs)
+        if self._batches:
+            # A shard of one batch is cheap to measure whole.
+            self._encode(sample=self._config.run.error_sample if self._encoded_windows else 1)
+            tokens, windows = self._video_tokens, self._video_windows
+            costs = [Standout(tokens[ids] / windows[ids], *ids) for ids in tokens]
+            self._meter.add_standouts("tokens_per_window", costs)
 
     def _encode(self, sample: int) -> None:
-        batches = [windows for *_, windows in self._waiting]
-        owners: list[Owner] = [
-            (input_id, windows.video_id, window_id, source)
-            for input_id, source, windows in self._waiting
-            for window_id in windows.window_ids.tolist()
-        ]
+        batches, owners = self._batches, self._owners
         encoded = self._encoder.encode(batches, measure=sample == 1)
         self._count(encoded)
         if encoded.errors_mm is not None:
-            self._meter.add(encoded.errors_mm, owners, 1, encoded.source_errors_mm)
+            self._measure(owners, 1, encoded.errors_mm, encoded.source_errors_mm)
         elif owners[(chosen := slice(-self._encoded_windows % sample, None, sample))]:
-            errors, source_errors = self._encoder.measure([Windows.joined(batches).rows(chosen)])
-            self._meter.add(errors, owners[chosen], sample, source_errors)
+            errors = self._encoder.measure([Windows.joined(batches).rows(chosen)])
+            self._measure(owners[chosen], sample, *errors)
         for block in self._config.tokenizer.token_blocks(batches, encoded):
             self._write(block)
         self._encoded_windows += len(owners)
-        self._waiting, self._waiting_windows = [], 0
+        self._batches, self._owners = [], []
+
+    def _measure(self, owners: list[Any], weight: int, errors: Any, source_errors: Any) -> None:
+        self._meter.add(errors, owners, weight, source_errors)
+        sources = np.array([owner[3] for owner in owners])
+        for source in np.unique(sources).tolist():
+            own = errors[sources == source]
+            if len(own := own[~np.isnan(own)]):
+                self._counts[f"source.{source}:errors"] += weight * len(own)
+                self._counts[f"source.{source}:error_um"] += weight * round(
+                    1000 * own.sum(dtype=float)
+                )
+                self._meter.add_standouts(f"source.{source}", [Standout(float(own.max()), "", "")])
 
     def _count(self, encoded: Encoded) -> None:
         counts, knot_counts = self._counts, encoded.is_knot.sum(axis=2)
@@ -475,8 +405,9 @@ class _BatchEncoder:
             for value in np.flatnonzero(tallies).tolist():
                 counts[f"{name}.{value}"] += int(tallies[value])
         token_counts, start = encoded.token_counts.tolist(), 0
-        for input_id, source, batch in self._waiting:
+        for batch in self._batches:
+            input_id, video_id, _, source = self._owners[start]
             own = token_counts[start : (start := start + len(batch.poses))]
-            self._sources[source]["tokens"] += sum(own)
-            self._video_tokens[batch.video_id, input_id] += sum(own)
-            self._video_windows[batch.video_id, input_id] += len(own)
+            counts[f"source.{source}:tokens"] += sum(own)
+            self._video_tokens[video_id, input_id] += sum(own)
+            self._video_windows[video_id, input_id] += len(own)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import accumulate, chain, groupby, pairwise, product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,20 @@ def row_groups(file: pq.ParquetFile) -> list[tuple[range, pq.RowGroupMetaData]]:
     if edges[-1] != file.metadata.num_rows:
         raise damaged(f"it has {edges[-1]:,} of its {file.metadata.num_rows:,} rows")
     return [(range(*span), group) for span, group in zip(pairwise(edges), groups, strict=True)]
+
+
+def group_places(path: Path) -> NDArray[np.int64]:
+    """For each row group that has rows: its first row, its first byte and the end of its bytes."""
+    places = []
+    with open_parquet(path) as file:
+        for rows, group in filter(itemgetter(0), row_groups(file)):
+            columns = list(map(group.column, range(group.num_columns)))
+            starts = [each.dictionary_page_offset or each.data_page_offset for each in columns]
+            ends = (
+                at + each.total_compressed_size for at, each in zip(starts, columns, strict=True)
+            )
+            places.append((rows.start, min(starts), max(ends)))
+    return np.array(places, np.int64).reshape(-1, 3).T
 
 
 def row_batches(
@@ -236,11 +251,6 @@ def _numbers(column: pa.Array, dtype: type) -> NDArray:
     return np.frombuffer(column.buffers()[1], dtype, column.offset + len(column))[column.offset :]
 
 
-def prepare_writer() -> None:
-    """Arrow imports pandas, if it is installed, at its first array. Do so before workers fork."""
-    pa.array([0])
-
-
 class ParquetWriter:
     """Creates its file at the first block, so that a shard with no record leaves none."""
 
@@ -284,8 +294,7 @@ class ParquetWriter:
         if isinstance(blocks[0], Tokens):
             columns = _token_columns(blocks)
         else:
-            columns = (_frame_columns if isinstance(blocks[0], Frames) else _window_columns)(blocks)
-            columns |= _channel_column(blocks) | self._facts_column(blocks)
+            columns = _pose_columns(blocks) | _channel_column(blocks) | self._facts_column(blocks)
         self._append(pa.table(columns))
         self._blocks, self._size = [], 0
 
@@ -352,19 +361,15 @@ def _side_value(value: dict[str, Any] | None) -> dict[str, Any] | None:
     return value | {FACTS: _facts_text(value[FACTS])} if value and FACTS in value else value
 
 
-def _window_columns(blocks: list[Windows]) -> dict[str, pa.Array]:
-    columns = _keys(blocks, "window_id", [block.window_ids for block in blocks])
-    columns["states"] = _nested(np.concatenate([block.poses for block in blocks]))
-    return columns
-
-
-def _frame_columns(blocks: list[Frames]) -> dict[str, pa.Array]:
-    columns = _keys(blocks, "frame", [block.frame_ids for block in blocks])
-    columns["joints"] = _nested(np.concatenate([block.poses for block in blocks]))
-    columns["presence"] = pa.chunked_array(
+def _pose_columns(blocks: list[Any]) -> dict[str, pa.Array]:
+    poses = _nested(np.concatenate([block.poses for block in blocks]))
+    if isinstance(blocks[0], Windows):
+        return _keys(blocks, "window_id", [each.window_ids for each in blocks]) | {"states": poses}
+    presence = pa.chunked_array(
         block.channels.get("presence", pa.nulls(len(block.poses), pa.float32())) for block in blocks
     )
-    return columns
+    keys = _keys(blocks, "frame", [block.frame_ids for block in blocks])
+    return keys | {"joints": poses, "presence": presence}
 
 
 def _channel_column(blocks: Sequence[Frames | Windows]) -> dict[str, pa.Array]:

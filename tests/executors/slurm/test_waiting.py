@@ -11,7 +11,7 @@ from posetok.executors import array, local, slurm
 from posetok.executors.array import ENDED
 from posetok.executors.queue import ACCEPTED, RECORD, LiveTask, Queue, Submission
 from posetok.run.plan import Job
-from posetok.run.state import load_plan, publish_numbered, receipt_path, seal, state_path
+from posetok.run.state import ShardFiles, load_plan, publish_numbered, seal, state_path
 from posetok.store import atomic
 from support import posetok, write_windows
 
@@ -105,7 +105,7 @@ def test_a_file_that_nfs_shows_a_minute_late_is_not_lost(out, name, clock, monke
 
 
 def test_a_task_that_was_cut_short_is_resubmitted_within_seconds(out, clock, monkeypatch):
-    hidden = receipt_path(out, 0)
+    hidden = ShardFiles(out, 0).receipt
     survey, resubmitted = wait_with_a_hidden_file(out, hidden, 999, "Killed", clock, monkeypatch)
     assert (survey.whole, len(resubmitted)) == (False, 2)
     assert resubmitted[0] < 5
@@ -124,11 +124,11 @@ def failing(function, number, times):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("times", [2, 99])
 def test_a_stale_handle_is_tried_again_and_never_stops_the_run(out, clock, monkeypatch, times):
-    receipt_path(out, 0).unlink()
+    ShardFiles(out, 0).receipt.unlink()
     monkeypatch.setattr(os, "replace", failing(os.replace, errno.ESTALE, times))
     plan = load_plan(out)
     local.run_shards(Job.of(out, plan), plan.shards, 1)
-    assert receipt_path(out, 0).exists() == (times == 2)
+    assert ShardFiles(out, 0).receipt.exists() == (times == 2)
 
 
 def test_only_a_folder_may_lack_a_flush(tmp_path, monkeypatch):
