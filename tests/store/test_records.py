@@ -70,9 +70,18 @@ def test_any_channel_comes_back_bit_for_bit(tmp_path, suffix, body):
 
 
 @both_formats
+def test_facts_and_unseen_joints_come_back(tmp_path, suffix):
+    facts = {"up": "+z", "rest": [[0.5, 1.0, 2.0]], "frames": 3}
+    windows = Windows("v", 4 * np.arange(3), numbers(3, 8, 17, 3), facts=facts)
+    windows.poses[1, 2:, 5] = np.nan
+    [read] = windows_of(written(tmp_path / f"a{suffix}", windows))
+    assert (bits(read), read.facts) == (bits(windows), facts)
+
+
+@both_formats
 def test_channels_stay_with_their_windows_when_others_are_dropped(tmp_path, suffix):
     windows = Windows("v", np.array([0, 3, 8, 16]), numbers(4, 8, 17, 3), odd_channels(4, 8))
-    windows.poses[2, 0] = np.nan
+    windows.poses[2, 0] = np.inf
     [kept] = windows_of(written(tmp_path / f"a{suffix}", windows))
     assert bits(kept) == bits(windows.rows([0, 3]))
 

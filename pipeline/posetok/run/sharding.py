@@ -112,5 +112,5 @@ def _portions(
     count = math.ceil(stamp[0] / max(target, np.median(ends - starts) / _MOST_PORTIONS_OF_A_GROUP))
     numbers = (before[:-1] + np.diff(before) // 2) * count // (stamp[0] + 1)
     for first, stop in pairwise([*np.unique(numbers, return_index=True)[1], len(videos)]):
-        place = cuts[first], cuts[stop], before[stop] - before[first], starts[first], ends[stop - 1]
-        yield Portion(*map(int, place), cut_from=stamp)  # type: ignore[misc]
+        rows, size = (int(cuts[first]), int(cuts[stop])), int(before[stop] - before[first])
+        yield Portion(*rows, size, int(starts[first]), int(ends[stop - 1]), stamp)

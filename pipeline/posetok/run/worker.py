@@ -220,7 +220,7 @@ class _ShardWriter:
             reading, videos = _Reading(self._job, member), []
             # An input's blocks wait until all of it has proved sound. The file has no name, so
             # only this process can ever read what it unpickles.
-            with SpooledTemporaryFile(_HELD_BYTES, dir=self._attempt) as spool:
+            with SpooledTemporaryFile(_HELD_BYTES, dir=str(self._attempt)) as spool:
                 for block in reading.blocks(killers.get(member.id), on_video):
                     if len(block.poses):
                         pickle.dump(block, spool, protocol=5)
