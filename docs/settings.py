@@ -11,8 +11,9 @@ INTRODUCTION = """\
 # Settings
 
 Give a setting in a TOML file (`--config FILE`), by its flag, or as `--set table.key=value`. Flags
-win over the file, and the file over a `--source` preset. An unknown key is refused. Relative paths
-start from the folder that you run in. `python docs/settings.py` writes this page.
+win over the file, the file over a [stored run](run-state.md), and that over a `--source` preset.
+[`[[sources]]` tables](many-sources.md) take any key of `[source]`. Relative paths start from the
+folder that you run in. `python docs/settings.py` writes this page.
 """
 
 

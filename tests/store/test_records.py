@@ -81,9 +81,8 @@ def test_facts_and_unseen_joints_come_back(tmp_path, suffix):
 @both_formats
 def test_channels_stay_with_their_windows_when_others_are_dropped(tmp_path, suffix):
     windows = Windows("v", np.array([0, 3, 8, 16]), numbers(4, 8, 17, 3), odd_channels(4, 8))
-    windows.poses[2, 0] = np.inf
     [kept] = windows_of(written(tmp_path / f"a{suffix}", windows))
-    assert bits(kept) == bits(windows.rows([0, 3]))
+    assert bits(kept) == bits(windows.rows([0, 2, 3]))
 
 
 @pytest.mark.parametrize("group_bytes", [1, 2**20])

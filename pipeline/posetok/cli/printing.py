@@ -87,7 +87,9 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "job", f"{job}: {counted(tasks, 'task')}"
     if frames["read"]:
         kept = "{read:,} read; {clean:,} clean at 30 fps, {filled:,} filled".format(**frames)
-        yield "frames", kept + _dropped(frames)
+        # Where the tokens can say "unseen", a fault costs its own joints and not the frame.
+        fate = "with unseen joints" if summary["joint_frames"]["seen"] else "dropped"
+        yield "frames", kept + _dropped(frames, fate)
     if frames["mended"]:
         yield "mended", f"frames: {_listed(frames['mended'])}"
     if summary["command"] != "clean":
@@ -131,8 +133,8 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
 
 
-def _dropped(stage: dict[str, Any]) -> str:
-    return f"; dropped: {_listed(stage['dropped'])}" if stage["dropped"] else ""
+def _dropped(stage: dict[str, Any], fate: str = "dropped") -> str:
+    return f"; {fate}: {_listed(stage['dropped'])}" if stage["dropped"] else ""
 
 
 def _failure(failure: dict[str, Any]) -> str:

@@ -194,9 +194,9 @@ def _new_inputs(survey: Survey) -> list[Finding]:
         listing = list_again(survey.job.out, plan, survey.job.config).without(plan.pruned)
     except UsageError as error:
         return [Finding("new_input", "the inputs", str(error))]
-    unlisted = {member.path: member for member in plan.inputs()}
-    new = [member for member in listing.members if not unlisted.pop(member.path, None)]
-    new = without_later_copies(new, [m for path, m in unlisted.items() if os.path.exists(path)])
+    listed, unlisted = listing.members.beside(plan)
+    present = {member.path: member for member in unlisted if os.path.exists(member.path)}
+    new = without_later_copies([m for m in listed if m.path not in present], [*present.values()])
     gaps = plan.gaps | listing.gaps
     return [Finding("new_input", member.path) for member in new] + [
         Finding("incomplete_inputs", path, reason) for path, reason in gaps.items()

@@ -111,7 +111,7 @@ def start(
         raise PosetokError(f"job {alive} is working on {out}. Run `posetok cancel {out}` first")
     plan = update_plan(replace(request, array_tasks=share.tasks if share else 0))
     shards = share.select(plan.shards) if share else plan.shards
-    named = {member.path for member in found.members if overwrite or not found.folders}
+    named = {member.path for member in found.members} if overwrite or not found.folders else ()
     ours = {s.index for s in shards if named and any(m.path in named for m in s.members)}
     # A requeued task has cleared its share before.
     if overwrite and not (share and int(os.getenv("SLURM_RESTART_COUNT", "0"))):
@@ -231,8 +231,14 @@ def _request(stage: Stage, said: Config, overwrite: bool, prune: bool) -> Reques
         if overwrite or prune or not paths or any(map(os.path.exists, paths)):
             raise
         log.warning("%s", error)
-        found = listing.Listing([], (folder,), from_command=False)
-    _check_sources(stage, config, found.members, None if overwrite else stored)
+        found = listing.Listing(listing.Members(), (folder,), from_command=False)
+    known = None if overwrite else stored
+    if (
+        not known
+        or known.config.all_sources != config.all_sources
+        or found.members.beside(known)[0]
+    ):
+        _check_sources(stage, config, found.members, known)
     return Request(out, stage, config, found, overwrite, prune)
 
 

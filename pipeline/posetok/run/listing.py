@@ -3,17 +3,21 @@
 import errno
 import logging
 import os
+from array import array
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import compress, islice
 from pathlib import Path
+
+import numpy as np
 
 from posetok.errors import UsageError
 from posetok.readers.folder import choose_tracks
 from posetok.readers.read import track_stem
 from posetok.run.config import Config, InputSettings, Tables
-from posetok.run.plan import Plan, PlannedInput, id_key
+from posetok.run.plan import Plan, PlannedInput, Shard, id_key
 from posetok.run.stages import Stage
 from posetok.run.survey import UPSTREAM_UNFINISHED, Survey, survey_upstreams, upstream_gaps
 from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
@@ -27,9 +31,39 @@ class NoInputsError(UsageError):
     """The folder or list is not there, or is empty."""
 
 
+class Members:
+    """Inputs with distinct ids. They are held as JSON, since a million objects take 300 MB."""
+
+    def __init__(self, members: Iterable[PlannedInput] = ()) -> None:
+        self._packs: list[Shard] = []
+        keys, rest = array("q"), iter(members)
+        while pack := list(islice(rest, 1000)):
+            for path in (m.path for m in pack if not m.path.isprintable()):
+                if any("\ud800" <= letter <= "\udfff" for letter in path):
+                    raise UsageError(f"{path!r}: the name is not UTF-8. Rename the file")
+            keys.extend(hash(id_key(member.id)) for member in pack)
+            self._packs.append(Shard.of(0, 0, pack))
+        if len(np.unique(keys)) < len(keys):
+            by_id: dict[str, PlannedInput] = {}
+            for member in self:
+                if (first := by_id.setdefault(id_key(member.id), member)).path != member.path:
+                    remedy = "Rename one, or leave one out with input.exclude"
+                    raise same_id_error(first, member, remedy)
+            self._packs = [Shard.of(0, 0, list(by_id.values()))]
+
+    def __iter__(self) -> Iterator[PlannedInput]:
+        return (member for pack in self._packs for member in pack.members)
+
+    def beside(self, plan: Plan) -> tuple[list[PlannedInput], list[PlannedInput]]:
+        """Those that the plan lacks, and the plan's inputs that are not among these."""
+        ours, theirs = (np.fromiter(map(hash, each), np.int64) for each in (self, plan.inputs()))
+        are_new, are_unlisted = ~np.isin(ours, theirs), ~np.isin(theirs, ours)
+        return list(compress(self, are_new)), list(compress(plan.inputs(), are_unlisted))
+
+
 @dataclass(frozen=True)
 class Listing:
-    members: list[PlannedInput]
+    members: Members
     folders: tuple[str, ...] = ()  # those that were searched, each with a slash at its end
     unreadable: dict[str, str] = field(default_factory=dict)  # their subfolders, and why
     upstreams: tuple[Survey, ...] = ()
@@ -57,7 +91,7 @@ class Listing:
         if not (away := {path for path in pruned if not os.access(path, os.R_OK)}):
             return self
         unreadable = {path: why for path, why in self.unreadable.items() if path not in away}
-        members = [member for member in self.members if member.path not in away]
+        members = Members(member for member in self.members if member.path not in away)
         return replace(self, members=members, unreadable=unreadable)
 
 
@@ -93,7 +127,7 @@ def list_inputs(stage: Stage, config: Config, named: list[str]) -> Listing:
         source[STARTED_IN] = os.getcwd()
     if named:
         members = (_named_member(path, stage, config) for path in named)
-        listing = Listing(_unique(m for m in members if not is_left_out(m, config)))
+        listing = Listing(Members(m for m in members if not is_left_out(m, config)))
     elif inputs.dir:
         listing = _list_folder(inputs.dir, stage, config)
     else:
@@ -104,7 +138,7 @@ def list_inputs(stage: Stage, config: Config, named: list[str]) -> Listing:
 
 def list_again(out: Path, plan: Plan, config: Config) -> Listing:
     """What the run's folders and lists hold now. One that is gone or empty adds nothing."""
-    known, listings = {member.path: member for member in plan.inputs()}, []
+    listings = []
     for source in plan.sources:
         settings = {f"input.{key}": value for key, value in source.items() if key != STARTED_IN}
         own, start = config.changed(settings | {"output.dir": out}), source.get(STARTED_IN)
@@ -115,11 +149,16 @@ def list_again(out: Path, plan: Plan, config: Config) -> Listing:
             named = [os.path.join(start or "", path) for path in paths]
             if named or not own.input.file_list:
                 listings.append(list_inputs(plan.stage, own, named))
-    members = _unique(known.get(m.path, m) for listing in listings for m in listing.members)
+    members = listings[0].members if listings else Members()
+    if len(listings) > 1 or (listings and not listings[0].folders):
+        # A file keeps the id that it has, whichever folder or list names it.
+        known = {member.path: member for member in plan.inputs()}
+        members = Members(known.get(m.path, m) for listing in listings for m in listing.members)
     upstreams = [upstream for listing in listings for upstream in listing.upstreams]
     # Inputs that were given as arguments are in no stored source.
     seen = tuple(f"{upstream.job.out}/" for upstream in upstreams)
-    upstreams += survey_upstreams(plan.stage, (path for path in known if not path.startswith(seen)))
+    others = (member.path for member in plan.members() if not member.path.startswith(seen))
+    upstreams += survey_upstreams(plan.stage, others)
     return Listing(
         members,
         tuple(folder for listing in listings for folder in listing.folders),
@@ -141,16 +180,6 @@ def same_id_error(first: PlannedInput, second: PlannedInput, remedy: str) -> Usa
     )
 
 
-def _unique(members: Iterable[PlannedInput]) -> list[PlannedInput]:
-    by_id: dict[str, PlannedInput] = {}
-    for member in members:
-        if not member.path.isprintable() and any("\ud800" <= c <= "\udfff" for c in member.path):
-            raise UsageError(f"{member.path!r}: the name is not UTF-8. Rename the file")
-        if (first := by_id.setdefault(id_key(member.id), member)).path != member.path:
-            raise same_id_error(first, member, "Rename one, or leave one out with input.exclude")
-    return list(by_id.values())
-
-
 def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
     if not os.path.isdir(folder):
         raise NoInputsError(f"{folder} is not a folder. Check --input-dir")
@@ -160,15 +189,15 @@ def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
     if stage.reads != "windows" and os.path.realpath(config.output.dir or "/") == root:
         raise UsageError(f"outputs in {folder} would be taken for inputs. Use another --output-dir")
 
-    found, passed_over, unreadable = {}, [], dict[str, str]()
+    found, passed_over, unreadable = [], [], dict[str, str]()
     for relative in sorted(walk(folder, bool(config.input.recursive), skip, unreadable)):
         path = os.path.join(root, relative)
         if path in skip or not fnmatchcase(relative, config.input.pattern):
             continue
         if (video_id := _video_id(path, relative, stage)) is None:
             passed_over += [] if config.input.excludes(relative) else [relative]
-        elif not is_left_out(member := PlannedInput(video_id, path), config):
-            found[relative] = member
+        elif not config.input.excludes(video_id, relative, path):
+            found.append(relative)
 
     examples = ", ".join(passed_over[:3]) + (", ..." if len(passed_over) > 3 else "")
     if any(name.endswith("/") for name in passed_over):
@@ -186,14 +215,15 @@ def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
         )
     if passed_over:
         log.info("not inputs of `%s`, so passed over (%d): %s", stage, len(passed_over), examples)
-    taken = list(found)
     if stage.reads == "tracks":
-        taken, notes = choose_tracks(
-            taken, lambda name: config.source_for(name, f"{root}/{name}").settings, Path(root)
+        found, notes = choose_tracks(
+            found, lambda name: config.source_for(name, f"{root}/{name}").settings, Path(root)
         )
         for note in notes:
             log.info("%s", note)
-    return Listing(_unique(map(found.__getitem__, taken)), (f"{root}/",), unreadable)
+    paths = ((os.path.join(root, relative), relative) for relative in found)
+    members = (PlannedInput(_video_id(path, name, stage) or "", path) for path, name in paths)
+    return Listing(Members(members), (f"{root}/",), unreadable)
 
 
 def _named_member(path: str, stage: Stage, config: Config) -> PlannedInput:

@@ -4,6 +4,7 @@ import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -70,29 +71,30 @@ def stored_plan(out: Path, overwrite: bool) -> Plan | None:
 def _next_plan(request: Request, is_afresh: bool, base: Plan, blank: Plan) -> tuple[Plan, bool]:
     """Also tells whether any input has left it."""
     pruned = {*base.pruned, *(request.listing.unreadable if request.prune else ())}
-    listing, old = request.listing.without(pruned), list(base.inputs())
+    listing = request.listing.without(pruned)
     only_these = is_afresh or (request.prune and listing.from_command)
+    listed, old = listing.members.beside(base)
     wanted = [member for member in old if not is_left_out(member, request.config)]
-    staying, new = _match(wanted, listing, only_these)
-    if request.prune:
-        pruned.update(member.path for member in staying.values())
-    pruned = {path for path in pruned if not os.access(path, os.R_OK)}
+    staying, new = _match(wanted, listed, listing, only_these)
     # Unless one is asked to drop, only an input whose file was plainly deleted leaves the run.
     unnamed = [] if only_these else [member for member in wanted if member.id not in staying]
     present = [member for member in unnamed if os.path.exists(member.path)]
-    staying |= {member.id: member for member in unnamed}
-    if request.prune:
-        leaving = [member for member in staying.values() if not os.access(member.path, os.R_OK)]
-    else:
-        deleted = _deleted(set(unnamed) - set(present), [*staying.values(), *new], len(old))
-        leaving = [member for member in deleted if not listing.is_awaited(member.path)]
-    for member in leaving:
-        del staying[member.id]
     new = without_later_copies(new, present) if listing.folders else new
+    staying |= {member.id: member for member in unnamed}
+    # Each input that has another path now, or None if it leaves.
+    moves = {member.id: staying.get(member.id) for member in old}
+    if request.prune:
+        inputs = (moves.get(member.id, member) for member in base.inputs())
+        leaving = [member for member in inputs if member and not os.access(member.path, os.R_OK)]
+        pruned.update(member.path for member in set(leaving) - set(unnamed))
+    else:
+        deleted = _deleted(set(unnamed) - set(present), base, listing)
+        leaving = [member for member in deleted if not listing.is_awaited(member.path)]
+    moves |= {member.id: None for member in leaving}
 
-    if gone := [member for member in old if member.id not in staying]:
+    if gone := list({m.id: m for m in (*old, *leaving) if not moves[m.id]}.values()):
         log.warning("removing the records of %s", _such_as(gone))
-    if new and old:
+    if new and base.shards:
         log.info("adding %s", _such_as(new))
     if present and listing.from_command:
         log.warning(
@@ -116,10 +118,10 @@ def _next_plan(request: Request, is_afresh: bool, base: Plan, blank: Plan) -> tu
         # A plan that only lacks later settings is left as it is.
         base.settings if _settings(base.config) == blank.settings else blank.settings,
         _with_source(earlier.sources, listing.source),
-        next_shards(request.stage, request.config, base.shards, staying, new, request.array_tasks),
+        next_shards(request.stage, request.config, base.shards, moves, new, request.array_tasks),
         sorted(foreign),
         gaps | listing.gaps,
-        sorted(pruned),
+        sorted(path for path in pruned if not os.access(path, os.R_OK)),
         base.people | {track.name: track.video for track in tracks if track.name != track.video},
     )
     return plan, bool(gone)
@@ -157,8 +159,7 @@ def _found_foreign(out: Path, base: Plan, has_new_inputs: bool) -> set[str]:
     """Output files that this run did not write. Later, any file under a member's name is ours."""
     known = {name for name in base.foreign if (out / name).exists()}
     if has_new_inputs and out.is_dir():
-        found = {name for name in walk(out) if base.is_output_name(name)} - known
-        found -= _planned_names(base)
+        found = {name for name in walk(out) if base.is_output_name(name)} - _planned_names(base)
         for files in state.ShardFiles.all_in(out) if found else ():
             found -= files.claimed_outputs()
         known |= found
@@ -191,11 +192,11 @@ def without_later_copies(
 
 
 def _match(
-    old: list[PlannedInput], listing: Listing, drop_unnamed: bool
+    old: list[PlannedInput], listed: list[PlannedInput], listing: Listing, drop_unnamed: bool
 ) -> tuple[dict[str, PlannedInput], list[PlannedInput]]:
     by_path, by_id = {m.path: m for m in old}, {id_key(m.id): m for m in old}
     staying, new = {}, []
-    for member in listing.members:
+    for member in listed:
         twin, namesake = by_path.get(member.path), by_id.get(id_key(member.id))
         if twin and id_key(twin.id) == id_key(member.id):
             staying[twin.id] = twin
@@ -229,14 +230,12 @@ def _has_moved(old: PlannedInput, listed: PlannedInput, listing: Listing) -> boo
     return True
 
 
-def _deleted(
-    vanished: set[PlannedInput], others: list[PlannedInput], total: int
-) -> list[PlannedInput]:
+def _deleted(vanished: set[PlannedInput], plan: Plan, listing: Listing) -> list[PlannedInput]:
     """A few files that are no longer in a folder that still has inputs. The rest are missing."""
-    if not vanished or looks_purged(len(vanished), total):
+    if not vanished or looks_purged(len(vanished), sum(1 for _ in plan.inputs())):
         return []
     lived_in: set[str] = set()
-    for other in others:
+    for other in chain(listing.members, plan.inputs()):
         if os.path.dirname(other.path) not in lived_in and os.path.exists(other.path):
             lived_in.update(map(str, Path(other.path).parents))
     return [m for m in vanished if os.path.dirname(m.path) in lived_in and _is_no_such_name(m.path)]

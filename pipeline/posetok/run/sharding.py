@@ -26,23 +26,25 @@ def next_shards(
     stage: Stage,
     config: Config,
     old: list[Shard],
-    staying: dict[str, PlannedInput],
+    moves: dict[str, PlannedInput | None],
     new: list[PlannedInput],
     array_tasks: int,
 ) -> list[Shard]:
-    """The old shards with the inputs that stay in them, and then shards for the new ones."""
-    split: defaultdict[str, list[Portion]] = defaultdict(list)
+    """The old shards, with the inputs that have moved or left, and then shards for the new ones."""
+    split: defaultdict[PlannedInput, list[Portion]] = defaultdict(list)
     for member in (member for shard in old for member in shard.members):
-        if member.portion and member.id in staying:
-            split[member.id].append(member.portion)
+        if member.portion and (whole := moves.get(member.id, member)):
+            split[PlannedInput(whole.id, whole.path)].append(member.portion)
     # A file that was cut anew fills its old shards in order.
-    places = {id_: iter(_cut(staying[id_], split[id_], stage, config)) for id_ in split}
+    places = {whole.id: iter(_cut(whole, split[whole], stage, config)) for whole in split}
     shards = []
     for shard in old:
-        kept = (
-            next(places[m.id], None) if m.id in places else staying.get(m.id) for m in shard.members
+        members = shard.members
+        kept = [next(places[m.id], None) if m.id in places else moves.get(m.id, m) for m in members]
+        is_same = kept == members
+        shards.append(
+            shard if is_same else Shard.of(shard.index, shard.lane, [*filter(None, kept)])
         )
-        shards.append(Shard.of(shard.index, shard.lane, list(filter(None, kept))))
 
     added = [member for rest in places.values() for member in rest]
     added += (portion for member in new for portion in _cut(member, [], stage, config))

@@ -311,11 +311,11 @@ def test_one_large_input_fans_out_over_an_array(cluster):
     assert "in 3 tasks" in cluster.submit("--wait", "--set", "slurm.tasks=3", *flags).stderr
     assert cluster.queue("%T", "-t", "all") == ["COMPLETED"] * 3
     assert len(outputs(cluster.out)) == 6
-    cluster.assert_like_local(*flags, "--set", "output.split_inputs=false")
+    cluster.assert_like_local(*flags, "--shard-mb", "32")
 
 
 def test_exports_on_an_array_have_the_bytes_of_local_ones(cluster):
-    released = archive.unpack(cluster.work / "released", exports=True)
+    released = archive.unpack("dab410c", cluster.work / "released", exports=True)
     write_windows(cluster.source, 6, count=220)
     posetok(*cluster.local, "--output-dir", cluster.out)
     tokenizer = ["--tokenizer", released / "exports" / "tokenizer"]
@@ -329,3 +329,13 @@ def test_exports_on_an_array_have_the_bytes_of_local_ones(cluster):
         )
     assert set(cluster.queue("%T", "-t", "all")) == {"COMPLETED"}
     assert outputs(cluster.work / "slurm") == outputs(cluster.work / "local") != {}
+
+
+def test_the_runbooks_examples(cluster):
+    (folder := cluster.work / "checkout").mkdir()
+    code = "import sys, pathlib, test_docs; page, folder = map(pathlib.Path, sys.argv[1:]); "
+    code += "test_docs.run_examples(page, folder, ('sh', 'sh slurm'))"
+    tests = Path(__file__).parents[2]
+    command = ["env", f"PYTHONPATH={tests}", sys.executable, "-c", code]
+    cluster.shell(*command, tests.parent / "docs" / "runbook.md", folder)
+    assert len(outputs(folder / "tokens")) > 1
