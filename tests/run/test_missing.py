@@ -235,7 +235,7 @@ def test_one_deleted_presence_file_redoes_its_video(run, out, presence):
 
 
 def test_a_moved_fps_table_stops_no_reader_of_the_tokens(run, out, tmp_path):
-    (table := tmp_path / "fps.json").write_text('{"v00": 30}')
+    (table := tmp_path / "fps.json").write_text('{"v01": 30}')
     run("--fps-json", table)
     table.unlink()
     assert "fps.json" in posetok("status", out).stderr

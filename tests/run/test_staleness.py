@@ -149,7 +149,7 @@ def test_a_changed_track_shows_two_stages_down(tracks, chain):
         assert outdated(chain[-1])
         assert outdated(chain[-1] / "v01_tokens.jsonl")
         assert not outdated(chain[-1] / "v00_tokens.jsonl")
-        with pytest.raises(PosetokError, match="out of date|outdated"):
+        with pytest.raises(PosetokError, match=r"out of date|outdated"):
             open_run(chain[-1], skip_failed=True)
         findings = as_json("check", chain[-1], expect=1)["findings"]
         assert findings[0]["kind"] in ("incomplete_inputs", "changed_input")

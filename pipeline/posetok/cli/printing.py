@@ -86,7 +86,7 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for job, tasks in summary.get("jobs", {}).items():
         yield "job", f"{job}: {counted(tasks, 'task')}"
     if frames["read"]:
-        kept = "{read:,} read; {clean:,} clean at 30 fps, {filled:,} filled".format(**frames)
+        kept = "{read:,} read; {clean:,} whole at 30 fps, {filled:,} filled".format(**frames)
         # Where the tokens can say "unseen", a fault costs its own joints and not the frame.
         fate = "with unseen joints" if summary["joint_frames"]["seen"] else "dropped"
         yield "frames", kept + _dropped(frames, fate)

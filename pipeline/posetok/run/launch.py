@@ -11,24 +11,25 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+from posetok.codec.jit import share_between_hosts
 from posetok.errors import DataError, PosetokError, UsageError
-from posetok.pose.posture import doubtful_up
 from posetok.pose.track import Tally
-from posetok.readers.read import read_tracks, require_declarations
+from posetok.readers.read import require_declarations
 from posetok.readers.side_files import check_side_names
 from posetok.run import listing
-from posetok.run.config import Config, Source, dotted
+from posetok.run.config import Config, dotted
 from posetok.run.plan import Job, Plan, PlannedInput, Shard
 from posetok.run.planning import Request, stored_plan, update_plan
 from posetok.run.stages import Stage, differences
 from posetok.run.state import ShardFiles, discard_attempts, is_in_flight, load_plan, state_path
+from posetok.run.summary import under
 from posetok.run.survey import Survey, find_upstream
 from posetok.store.atomic import replacing
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 
-_SAMPLED_TRACKS = 12
+_SAMPLED_VIDEOS = 12
 _LARGEST_SAMPLED_BYTES = 2**28
 
 
@@ -233,11 +234,9 @@ def _request(stage: Stage, said: Config, overwrite: bool, prune: bool) -> Reques
         log.warning("%s", error)
         found = listing.Listing(listing.Members(), (folder,), from_command=False)
     known = None if overwrite else stored
-    if (
-        not known
-        or known.config.all_sources != config.all_sources
-        or found.members.beside(known)[0]
-    ):
+    has_sides = any(source.side_paths for source in config.all_sources)
+    is_idle = known and known.config.all_sources == config.all_sources and not has_sides
+    if not (known and is_idle) or found.members.beside(known)[0]:
         _check_sources(stage, config, found.members, known)
     return Request(out, stage, config, found, overwrite, prune)
 
@@ -246,17 +245,22 @@ def _check_sources(
     stage: Stage, config: Config, members: Iterable[PlannedInput], stored: Plan | None
 ) -> None:
     """Refuse to start if the settings cannot read some source's inputs."""
+    if stage.reads != "tracks":
+        if stage.writes == "tokens" and config.tokenizer.grammar.continues and not stored:
+            share_between_hosts(None)  # before the scanner is loaded
+            _judge_up_axis(stage, config, list(islice(members, _SAMPLED_VIDEOS**2)))
+        return
     judged = [source.table for source in stored.config.all_sources] if stored else []
     groups: dict[int, list[PlannedInput]] = {id(source): [] for source in config.all_sources}
-    for member in members if stage.reads == "tracks" else ():
+    for member in members:
         groups[id(config.source_for(*member.names))].append(member)
     for source, own in zip(config.all_sources, groups.values(), strict=True):
         try:
             if own:
                 require_declarations(source.settings, (Path(member.path) for member in own))
                 check_side_names((member.id for member in own), source.settings)
-            if own and source.settings.checks and source.table not in judged:
-                _judge_up_axis(source, own, config)
+            if source.table not in judged:
+                _judge_up_axis(stage, config, own)
         except (DataError, UsageError) as error:
             pattern = source.table.get("pattern")
             which = f"the [[sources]] table for {pattern!r}" if pattern else "no [[sources]] table"
@@ -264,22 +268,23 @@ def _check_sources(
             raise
 
 
-def _judge_up_axis(source: Source, members: list[PlannedInput], config: Config) -> None:
+def _judge_up_axis(stage: Stage, config: Config, members: list[PlannedInput]) -> None:
     """One person may be lying down, but hardly all of a source's, and all along one axis."""
-    axes: Counter[str | None] = Counter()
-    for member in members[:: len(members) // _SAMPLED_TRACKS + 1]:
-        if axes[None] > 1 or axes.total() >= _SAMPLED_TRACKS:
-            break
-        if member.size < _LARGEST_SAMPLED_BYTES or member.path.endswith(".parquet"):
+    axes, videos = Counter[str](), 0
+    for member in members[:: len(members) // _SAMPLED_VIDEOS + 1]:
+        is_light = member.size < _LARGEST_SAMPLED_BYTES or member.path.endswith(".parquet")
+        if is_light and videos - axes.total() < 2:
             with suppress(DataError, OSError):  # Its worker reports that.
-                path = Path(member.path)
-                tracks = read_tracks(path, member.id, source.settings, Tally(), config.body)
-                axes.update(map(doubtful_up, islice(tracks, -(-_SAMPLED_TRACKS // len(members)))))
+                items = stage.read(Path(member.path), member.id, config, tally := Tally())
+                items = items if stage.reads == "tracks" else stage.apply(items, config, tally)
+                sample = islice(items, _SAMPLED_VIDEOS // len(members) or 1)
+                videos += len({item.video_id for item in sample})
+                axes.update(under(tally.counts, "videos.doubtful_up"))
     for axis, count in axes.most_common(1):
-        if axis and count >= max(3, 0.9 * axes.total()):
+        if count >= max(3, 0.9 * videos):
             raise DataError(
-                f"in {count} of {axes.total()} sampled tracks the trunk points along {axis}, which "
-                f"is not the declared up axis. Give --up {axis}; if they all lie down, add "
+                f"in {count} of {videos} sampled videos the trunk points along {axis}, which is "
+                f"not the declared up axis. Give --up {axis}; if they all lie down, add "
                 "--set source.checks=false"
             )
 
