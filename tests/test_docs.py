@@ -41,7 +41,9 @@ def run_examples(page, folder, kinds=("sh", "python"), **env):
 
 
 @pytest.mark.manual
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
 def test_examples_run(tmp_path, page):
     run_examples(page, tmp_path)
 
