@@ -154,7 +154,7 @@ def encode(
 def _require_end_to_end(windows: NDArray[np.float32]) -> None:
     """Windows overlap if most of those that move begin with the end of the one before."""
     frames = windows.shape[1]
-    sample = np.unique(np.linspace(0, len(windows) - 2, 200, dtype=int)) if len(windows) > 1 else []
+    sample = slice(None, None, 1 + len(windows) // 200)
     pairs = np.stack([windows[:-1][sample], windows[1:][sample]])
     for first, second in (pairs, pairs - pairs[..., :1, :]):  # Each may have its own origin.
         steps = np.abs(np.diff(first, axis=1)).max(axis=(2, 3))

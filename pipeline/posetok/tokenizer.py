@@ -108,7 +108,7 @@ class Tokenizer:
         `track` comes from `posetok.read`. Or it is an array (T, joints, 3), which is then called
         `video_id`, and needs `units`, `up` and `fps`, or a `source`.
         """
-        tally, encoder, records = Tally(), self.encoder(), []
+        tally, encoder, records = Tally(), self.encoder(), list[Record]()
         with naming_arguments():
             track = self._track(track, video_id, source, tally)
             for batch in encoder.prepared(self.windows([track], tally)):

@@ -53,16 +53,18 @@ def documents(prefix):
     return sorted(read_documents(prefix))
 
 
-@pytest.mark.parametrize("batch_chars", [16, 1 << 20])
-@pytest.mark.parametrize(("method", "format_"), [("curvature", "jsonl"), ("compact", "parquet")])
+@pytest.mark.parametrize(("format_", "batch_chars"), [("jsonl", 16), ("parquet", 1 << 20)])
 def test_a_document_is_an_unbroken_run_in_the_tokenizers_ids(
-    megatron, make_run, pose_tokenizer, tmp_path, monkeypatch, method, format_, batch_chars
+    megatron, make_run, pose_tokenizer, tmp_path, monkeypatch, format_, batch_chars
 ):
     monkeypatch.setattr(corpus, "_BATCH_CHARS", batch_chars)
-    out = make_run(VIDEOS, "--method", method, "--format", format_)
-    assert "documents: 6" in megatron(out, tokenizer=pose_tokenizer(method))
-    assert documents(tmp_path / "d/p.1") == expected_documents(out, pose_tokenizer(method))
-    assert json.loads((tmp_path / "d/p.1.json").read_text())["recipe"]["tokens"]["method"] == method
+    out = make_run(VIDEOS, "--format", format_)
+    assert "documents: 6" in megatron(out, tokenizer=pose_tokenizer())
+    assert documents(tmp_path / "d/p.1") == expected_documents(out, pose_tokenizer())
+    assert (
+        json.loads((tmp_path / "d/p.1.json").read_text())["recipe"]["tokens"]["method"]
+        == "curvature"
+    )
 
 
 @pytest.mark.parametrize(

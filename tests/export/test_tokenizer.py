@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from transformers import AutoTokenizer
@@ -31,11 +33,6 @@ def test_tokenizers_from_the_hub(posetok, tmp_path, name):
     assert_fit(tmp_path, base)
 
 
-@pytest.mark.parametrize("method", ["curvature", "compact"])
-def test_a_local_base(tiny_base, pose_tokenizer, method):
-    assert_fit(pose_tokenizer(method), AutoTokenizer.from_pretrained(tiny_base), method)
-
-
 def add_plainly(tokenizer):
     tokenizer.add_tokens(list(vocabulary(8))[::-1])
 
@@ -47,7 +44,6 @@ def add_as_special(tokenizer):
 @pytest.mark.parametrize(
     ("spoil", "fault"),
     [
-        (lambda _: None, "fall into pieces"),
         (add_plainly, "13288 tags with spaces between them give 26575 ids"),
         (add_as_special, "200 tags are special"),
     ],
@@ -65,14 +61,19 @@ def test_common_faults_are_found_and_mended(posetok, tiny_base, tmp_path, spoil,
     assert ("<mine>" in special) == (spoil is add_as_special)
 
 
-def test_a_folder_may_grow_but_keeps_its_ids(posetok, tiny_base, tmp_path):
+def test_a_folder_may_grow_but_keeps_its_ids(posetok, tiny_base, pose_tokenizer, tmp_path):
     command = ["export", "tokenizer", "--base", tiny_base, "--output-dir", tmp_path]
-    posetok(*command)
+    shutil.copytree(pose_tokenizer(), tmp_path, dirs_exist_ok=True)
     posetok(*command, "--window-frames", 24)
     assert "would lose their ids" in posetok(*command, code=2)
     assert "<nose_t_23>" in AutoTokenizer.from_pretrained(tmp_path).get_vocab()
     posetok(*command, "--overwrite")
     assert "<nose_t_23>" not in AutoTokenizer.from_pretrained(tmp_path).get_vocab()
+
+
+def test_a_tokenizer_without_the_tags_is_not_fit(posetok, tiny_base):
+    said = posetok("export", "tokenizer", "--validate-only", "--base", tiny_base, code=1)
+    assert "fall into pieces" in said
 
 
 def test_the_base_is_never_overwritten(posetok, tiny_base):

@@ -88,11 +88,11 @@ class Decoded(np.ndarray):
         whole.facts = [facts for part in parts for facts in part.facts]
         whole.grammar, whole.channels, start = parts[0].grammar, {}, 0
         for part in parts:
-            whole.fill(slice(start, start := start + len(part)), part.channels)
+            whole.set_channels(slice(start, start := start + len(part)), part.channels)
         return whole
 
-    def fill(self, rows: Any, channels: Mapping[str, NDArray[Any]]) -> None:
-        """Set some windows' channels. The others have seen all, and have no other channel."""
+    def set_channels(self, rows: Any, channels: Mapping[str, NDArray[Any]]) -> None:
+        """The other windows have seen all, and have no other channel."""
         for name, values in channels.items():
             if name not in self.channels:
                 shape, absent = (len(self), *values.shape[1:]), 1 if name == "seen" else np.nan
@@ -375,7 +375,7 @@ def _decode(windows: list[Window], grammar: Grammar) -> Decoded:
             if poses.itemsize > decoded.itemsize:  # as for places on a map
                 decoded = Decoded.joined([decoded], poses.dtype)
             decoded.poses[rows] = poses
-            decoded.fill(rows, channels)
+            decoded.set_channels(rows, channels)
     decoded.poses.swapaxes(1, 2)[~decoded.valid] = np.nan
     decoded.is_knot[~decoded.valid] = False
     if "rotations" in decoded.channels:

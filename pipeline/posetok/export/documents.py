@@ -165,7 +165,8 @@ class Cuts:
     def documents(self, caption: str, rows: NDArray[np.intp]) -> Iterator[Document]:
         """For each unbroken stretch of these windows. A mirror image follows its original."""
         captions = [caption, with_sides_swapped(caption)] if self._options.mirror else [caption]
-        sides = [self._template.around(each, self._ids and self._ids.special) for each in captions]
+        special = self._ids.special if self._ids else None
+        sides = [self._template.around(each, special) for each in captions]
         prose = max(self._count_prose(*each) for each in sides) if self._options.max_tokens else 0
         for stretch in np.split(rows, np.flatnonzero(np.diff(self._stretches[rows])) + 1):
             start, stop = int(stretch[0]), int(stretch[-1]) + 1
