@@ -1,8 +1,8 @@
-"""A learned peer: a residual VQ-VAE of MoMask's kind, made small enough to train on a CPU.
+"""A residual VQ-VAE of MoMask's kind, made small enough to train on a CPU.
 
 As in MoMask, convolutions shorten time four times, and each of six codebooks of 512 entries
 quantises what the ones before it left. The codebooks follow a moving average, idle entries are
-reset, and some batches use only the first few, so that any number of them decodes.
+reset, and some clips use only the first few, so that any number of them decodes.
 """
 
 import time
@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-Poses = NDArray[np.float32]
+from tracks import Poses
 
 LEVELS, ENTRIES, FRAMES_A_CODE = 6, 512, 4
 WIDTH, CODE_WIDTH = 160, 32

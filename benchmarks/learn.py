@@ -7,10 +7,10 @@ processes can share the work by --seed.
 
 import json
 import pickle
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +21,17 @@ from numpy.typing import NDArray
 
 import posetok
 import small_model
+from codebook import ENTRIES, FRAMES_A_CODE, LEVELS, Codebook
 from posetok.body.body import FPS, H36M17
 from posetok.export.vocabulary import embeddings
-from posetok.pose.track import Tally, Windows
 from posetok.view.scores import known_poses, nearest_by_second, scores
 from rivals import Fast
-from tracks import Poses
+from tracks import Poses, clean_clips
 
-FRAMES = 8
-METHODS = ("curvature", "FAST", "compact", "motion")
+FRAMES = 8  # that a model must predict
+METHODS = ("curvature", "FAST", "compact", "motion", "coarse", "codebook")
 HELD_OUT_SHARE = 0.1
-SCORED_CLIPS, NEXT_WINDOWS, ROLLOUTS, ROLLOUT_WINDOWS = 48, 192, 16, 38
+SCORED_CLIPS, NEXT_WINDOWS, ROLLOUTS, ROLLOUT_SECONDS = 48, 192, 16, 10
 PROMPT_WINDOWS, PROMPT_TOKENS = 2, 512
 FAST_SCALE = 25  # at which its mean error is about that of the others
 
@@ -46,9 +46,10 @@ class Coding:
     groups: NDArray[np.int64]  # of the tokens
     rows: NDArray[np.float32] | None  # the embeddings
     grammar: Any  # has start()
+    frames: int = FRAMES  # in a window
 
     def decode(self, ids: Ids) -> Poses:
-        if isinstance(self.grammar, Fast):
+        if isinstance(self.grammar, Fast | Codes):
             return self.grammar.decode(ids)
         return posetok.decode(self.grammar.text(ids)).poses
 
@@ -57,31 +58,65 @@ class Coding:
         return [id_ for clip in clips for window in [[end], *self.clips[clip]] for id_ in window]
 
 
-def unbroken_clips(path: Path, units: str) -> tuple[list[Any], list[Poses]]:
-    """The tracks that cleaning leaves in one piece, and their clean windows."""
-    tracks, clips = [], []
-    for track in posetok.read(path, units=units, up="+y", fps=FPS):
-        if batches := list(posetok.Tokenizer("compact").windows([track], Tally())):
-            windows = Windows.joined(batches)
-            if (
-                len(windows.poses) > PROMPT_WINDOWS
-                and (np.diff(windows.window_ids) == FRAMES).all()
-            ):
-                tracks.append(track)
-                clips.append(windows.poses)
-    return tracks, clips
+@dataclass
+class Codes:
+    """The codebook as a grammar, and as its own state: a code of each level in turn."""
+
+    model: Codebook
+    written: int = 0
+    continues = True
+    window_codes = LEVELS * FRAMES // FRAMES_A_CODE
+
+    @property
+    def windows(self) -> int:
+        return self.written // self.window_codes
+
+    def start(self) -> "Codes":
+        return Codes(self.model)
+
+    def allowed(self) -> NDArray[np.bool_]:
+        return np.arange(LEVELS * ENTRIES) // ENTRIES == self.written % LEVELS
+
+    def push(self, id_: int) -> None:
+        self.written += 1
+
+    def encode(self, clip: Poses) -> list[Ids]:
+        ids = self.model.encode(clip) + ENTRIES * torch.arange(LEVELS)
+        return ids.reshape(-1, self.window_codes).tolist()
+
+    def decode(self, ids: Ids) -> Poses:
+        codes = torch.tensor(ids).reshape(-1, LEVELS) % ENTRIES
+        return self.model.decode(codes).reshape(-1, FRAMES, 17, 3)
+
+    def rows(self) -> NDArray[np.float32]:
+        """Its own entries, spread over the model's width, as our embeddings are."""
+        entries = self.model.entries - self.model.entries.mean(dim=1, keepdim=True)
+        rows = entries @ torch.randn(LEVELS, entries.shape[2], small_model.WIDTH)
+        rows = rows / rows.std(dim=(1, 2), keepdim=True) + torch.randn(LEVELS, 1, rows.shape[2]) / 2
+        return rows.flatten(0, 1).numpy()
 
 
-def coding(method: str, tracks: list[Any], clips: list[Poses], training: list[int]) -> Coding:
+def coding(method: str, corpus: dict[str, Any], codebook: Path) -> Coding:
+    clips = corpus["clips"]
     if method == "FAST":
-        fast = Fast(np.concatenate([clips[i] for i in training]), np.concatenate(clips), FAST_SCALE)
+        training = np.concatenate([clips[i] for i in corpus["training"]])
+        fast = Fast(training, np.concatenate(clips), FAST_SCALE)
         return Coding(list(map(fast.encode, clips)), fast.groups(), None, fast)
-    grammar = posetok.grammar(method, FRAMES)
+    if method == "codebook":
+        (codes := Codes(Codebook().eval())).model.load_state_dict(torch.load(codebook))
+        groups = np.arange(LEVELS * ENTRIES) // ENTRIES
+        return Coding(list(map(codes.encode, corpus["travelling"])), groups, codes.rows(), codes)
+    settings = {"method": "motion", "detail": method} if method == "coarse" else {"method": method}
+    tokenizer = posetok.Tokenizer(**settings)
+    grammar, frames = tokenizer.grammar, tokenizer.window.frames
     ids = {token: id_ for id_, token in enumerate(grammar.vocabulary)}
-    records = (posetok.tokenize(track, method=method) for track in tracks)
-    coded = [[[ids[tag] for tag in r["token_str"].split()] for r in clip] for clip in records]
+    coded = []
+    for track, clip in zip(corpus["tracks"], clips, strict=True):
+        whole = tokenizer.encode(track)[: len(clip) * FRAMES // frames]
+        coded.append([[ids[tag] for tag in record["token_str"].split()] for record in whole])
     joints, roles, _ = grammar.meanings()
-    return Coding(coded, joints * 100 + roles, embeddings(grammar, small_model.WIDTH), grammar)
+    rows = embeddings(grammar, small_model.WIDTH)
+    return Coding(coded, joints * 100 + roles, rows, grammar, frames)
 
 
 def error_mm(decoded: Poses, truth: Poses, true_decoded: Poses | None = None) -> float:
@@ -106,7 +141,7 @@ def trial(
     )
     small_model.train(model, torch.tensor(code.stream(corpus["training"])), tokens)
     scored = torch.tensor(code.stream(held_out[:SCORED_CLIPS]))
-    seconds = sum(len(clips[clip]) for clip in held_out[:SCORED_CLIPS]) * FRAMES / FPS
+    seconds = sum(len(code.clips[clip]) for clip in held_out[:SCORED_CLIPS]) * code.frames / FPS
     filler = code.stream(corpus["training"][: PROMPT_TOKENS // 8])[-PROMPT_TOKENS:]
 
     def go_on(
@@ -126,22 +161,29 @@ def trial(
             )
             yield from zip(pasts, new, strict=True)
 
-    errors, cases = [], corpus["cases"]
+    # Longer windows are asked about the first frames of the window in which a case lies.
+    errors, stills, each = [], [], code.frames // FRAMES
+    cases = [(c, w // each) for c, w in corpus["cases"] if 0 < w // each < len(code.clips[c])]
     for (clip, window), (past, new) in zip(
         cases, go_on(cases, 1, small_model.likeliest, True), strict=True
     ):
-        true = code.decode(past + code.clips[clip][window])[-1] if code.grammar.continues else None
-        errors.append(error_mm(code.decode(past + new)[-1], clips[clip][window], true))
+        last, truth = clips[clip][window * each - 1 : window * each + 1]
+        true = code.decode(past + code.clips[clip][window])[-1, :FRAMES]
+        predicted = code.decode(past + new)[-1, :FRAMES]
+        errors.append(error_mm(predicted, truth, true if code.grammar.continues else None))
+        stills.append(error_mm(last[-1:], truth))
     valid = [new is not None for _, new in go_on(cases, 1, small_model.drawn, False)]
-    starts = [(clip, PROMPT_WINDOWS) for clip in held_out[:ROLLOUTS]]
+    given, frames = max(PROMPT_WINDOWS // each, 1), corpus["rollout_seconds"] * FPS
+    starts = [(clip, given) for clip in held_out if len(code.clips[clip]) >= given][:ROLLOUTS]
     rollouts = [
-        code.decode(past + new)[PROMPT_WINDOWS:].reshape(-1, 17, 3)[: 10 * FPS]
-        for past, new in go_on(starts, corpus["rollout_windows"], small_model.drawn, True)
+        code.decode(past + new)[given:].reshape(-1, 17, 3)[:frames]
+        for past, new in go_on(starts, -(-frames // code.frames), small_model.drawn, True)
     ]
     return {
         "tokens a second": len(scored) / seconds,
         "bits a second": small_model.bits(model, scored) / seconds,
-        "next window, mm": np.mean(errors),
+        "next 8 frames, mm": np.mean(errors),
+        "standing still, mm": np.mean(stills),
         "valid, %": 100 * np.mean(valid),
     } | motion_scores(rollouts, corpus)
 
@@ -158,27 +200,29 @@ def motion_scores(clips: list[Poses], corpus: dict[str, Any]) -> dict[str, Any]:
 
 
 def prepared(path: Path, units: str) -> dict[str, Any]:
-    tracks, clips = unbroken_clips(path, units)
+    tracks, travelling = zip(*clean_clips(path, units=units, up="+y", fps=FPS), strict=True)
+    clips = [(clip - clip[:, :1]).reshape(-1, FRAMES, 17, 3) for clip in travelling]
     random = np.random.default_rng(0)
     order, held = random.permutation(len(clips)).tolist(), max(int(HELD_OUT_SHARE * len(clips)), 2)
     held_out, training = order[:held], order[held:]
     cases = [(clip, w) for clip in held_out for w in range(PROMPT_WINDOWS, len(clips[clip]))]
     corpus: dict[str, Any] = {
+        "tracks": tracks,
+        "travelling": travelling,
         "clips": clips,
         "training": training,
         "held_out": held_out,
         "cases": sorted(cases[i] for i in random.permutation(len(cases))[:NEXT_WINDOWS]),
         "known": known_poses([clips[i].reshape(-1, 17, 3) for i in training], H36M17),
-        "codings": {method: coding(method, tracks, clips, training) for method in METHODS},
     }
-    stills = (error_mm(clips[c][w - 1][-1:], clips[c][w]) for c, w in corpus["cases"])
-    motion = corpus["codings"]["motion"]
-    real = [motion.decode(motion.stream([clip])[1:]).reshape(-1, 17, 3) for clip in held_out]
-    corpus["baselines"] = {
-        "standing still": {"next window, mm": np.mean(list(stills))},
-        "held-out clips, as `motion`": motion_scores(real, corpus),
-    }
+    corpus["real"] = motion_scores([travelling[clip] for clip in held_out], corpus)
     return corpus
+
+
+def kept(path: Path, make: Callable[[], Any]) -> Any:
+    if not path.exists():
+        path.write_bytes(pickle.dumps(make()))
+    return pickle.loads(path.read_bytes())
 
 
 def table(results: dict[str, list[dict[str, Any]]]) -> str:
@@ -202,7 +246,9 @@ def table(results: dict[str, list[dict[str, Any]]]) -> str:
 @click.option("--tokens", default=1_500_000, show_default=True, help="that each model trains on")
 @click.option("--seed", "seeds", multiple=True, default=(0, 1, 2), show_default=True)
 @click.option("--method", "methods", multiple=True, default=METHODS, type=click.Choice(METHODS))
-@click.option("--rollout-windows", default=ROLLOUT_WINDOWS, show_default=True)
+@click.option("--plain/--no-plain", default=True, help="also train without the embeddings")
+@click.option("--codebook", type=Path, default="outputs/peer/codebook.pt", help="from peer.py")
+@click.option("--rollout-seconds", default=ROLLOUT_SECONDS, show_default=True)
 @click.option("--output-dir", type=Path, default="outputs/learn", show_default=True)
 def main(
     tracks: Path,
@@ -210,32 +256,28 @@ def main(
     tokens: int,
     seeds: tuple[int, ...],
     methods: tuple[str, ...],
-    rollout_windows: int,
+    plain: bool,
+    codebook: Path,
+    rollout_seconds: int,
     output_dir: Path,
 ) -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    folder = output_dir / f"{tracks.stem}-{tokens}-{rollout_windows}"
+    folder = output_dir / f"{tracks.stem}-{tokens}-{rollout_seconds}"
     folder.mkdir(parents=True, exist_ok=True)
-    if not (stored := folder / "corpus.pickle").exists():
-        stored.write_bytes(pickle.dumps(prepared(tracks, units)))
-    corpus = pickle.loads(stored.read_bytes()) | {"rollout_windows": rollout_windows}
-    results = {name: [figures] for name, figures in corpus["baselines"].items()}
-    for method, code in corpus["codings"].items():
-        for seeded in (False, True) if code.rows is not None else (False,):
-            name = method + ", embeddings" * seeded
-            for seed in seeds if method in methods else ():
-                if not (path := folder / f"{name} {seed}.json").exists():
-                    began = time.process_time()
-                    path.write_text(
-                        json.dumps(figures := trial(code, corpus, seeded, seed, tokens))
-                    )
-                    click.echo(
-                        f"{name}, seed {seed}, {time.process_time() - began:.0f} s: {figures}",
-                        err=True,
-                    )
-            if paths := sorted(folder.glob(f"{name} *.json")):
-                results[name] = [json.loads(path.read_text()) for path in paths]
+    corpus = kept(folder / "corpus.pickle", partial(prepared, tracks, units))
+    corpus["rollout_seconds"] = rollout_seconds
+    for method in methods:
+        code = kept(folder / f"{method}.pickle", partial(coding, method, corpus, codebook))
+        for seeded in [False] * plain + [True] * (code.rows is not None):
+            for seed in seeds:
+                path = folder / f"{method}{', embeddings' * seeded} {seed}.json"
+                if not path.exists():
+                    path.write_text(json.dumps(trial(code, corpus, seeded, seed, tokens)))
+                    click.echo(f"{path.stem}: {path.read_text()}", err=True)
+    results = {"held-out clips": [corpus["real"]]}
+    for path in sorted(folder.glob("*.json")):
+        results.setdefault(path.stem.rpartition(" ")[0], []).append(json.loads(path.read_text()))
     (folder / "learn.md").write_text(table(results), encoding="utf-8")
     click.echo(table(results))
 

@@ -1,19 +1,22 @@
 """The tracks that the quality benchmarks score, in groups."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 import click
 import numpy as np
 from numpy.typing import NDArray
 
+import posetok
 from posetok.body.body import H36M17
 from posetok.body.synthetic import synthetic_motion
+from posetok.decoding.pictures import trunk_axis
 from posetok.errors import DataError
 from posetok.pose.cleaning import clean_track
-from posetok.pose.geometry import rotated_planes
+from posetok.pose.geometry import turned
 from posetok.pose.settings import CleanSettings
-from posetok.pose.track import Axis, Tally, Track, TrackId
+from posetok.pose.track import Tally, Track, TrackId, Windows
 
 Poses = NDArray[np.float32]
 
@@ -35,6 +38,20 @@ def load_groups(data: Path | None) -> dict[str, list[Poses]]:
     return groups
 
 
+def clean_clips(path: Path, **source: Any) -> Iterator[tuple[Track, Poses]]:
+    """The tracks that cleaning leaves in one piece, and their whole windows as (T, 17, 3).
+
+    The pelvis travels, if the track's does.
+    """
+    tokenizer = posetok.Tokenizer("motion", grammar_version=1)  # which takes only whole windows
+    for track in posetok.read(path, **source):
+        if batches := list(tokenizer.windows([track], Tally())):
+            windows = Windows.joined(batches)
+            if len(windows.poses) > 2 and (np.diff(windows.window_ids) == 8).all():
+                travel = np.nan_to_num(windows.channels["travel"])[:, :, None]
+                yield track, (windows.poses + travel).reshape(-1, 17, 3)
+
+
 def windows_of(tracks: list[Poses], frames: int, stride: int | None = None) -> Poses:
     """(N, frames, 17, 3). Windows do not overlap unless a stride says so."""
     windows = [
@@ -47,10 +64,7 @@ def windows_of(tracks: list[Poses], frames: int, stride: int | None = None) -> P
 
 def upright(track: Poses) -> Poses:
     """Turned so that +y is the axis along which the trunk mostly points."""
-    trunk = track[:, H36M17.joints.index("thorax")].sum(axis=0)
-    axis = np.abs(trunk).argmax()
-    up = get_args(Axis)[2 * axis + (trunk[axis] < 0)]
-    return np.stack(tuple(rotated_planes(track, up, "+y")), axis=2)
+    return turned(track, trunk_axis(track, H36M17))
 
 
 def _load(path: Path) -> Poses:

@@ -15,7 +15,7 @@ from posetok.body.synthetic import synthetic_motion
 from posetok.cli.main import cli
 from posetok.decoding.api import timeline
 from posetok.demo import DEMO_FLAGS
-from posetok.run.state import receipt_path
+from posetok.run.state import ShardFiles
 
 ODD_ID = "-a/<script>it's $(x) 走"
 
@@ -74,7 +74,7 @@ def test_it_says_when_errors_are_sampled_or_the_run_is_unfinished(tmp_path):
     out = start(tmp_path, 6000)
     assert "Errors come from a sample" in page(out)
     assert "unfinished" not in page(out)
-    receipt_path(out, 0).unlink()
+    ShardFiles(out, 0).receipt.unlink()
     assert "unfinished: 1 of 1 inputs" in page(out)
 
 
