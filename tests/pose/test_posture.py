@@ -6,7 +6,7 @@ import pytest
 from posetok.body.synthetic import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.geometry import turned
-from posetok.pose.posture import check_up, doubtful_up
+from posetok.pose.posture import check_up
 from posetok.pose.track import Axis, Tally, Windows
 from walking import prepared, track_of, walk
 
@@ -56,7 +56,6 @@ def test_swimming_passes():
 
 def test_a_lifter_on_its_side_is_in_doubt_and_one_upside_down_is_refused():
     assert counts_of(on_the_spot("+z")) == {"videos.doubtful_up.+z": 1}
-    assert doubtful_up(track_of(on_the_spot("+z"))) == "+z"
     with pytest.raises(DataError, match="upside down"):
         counts_of(on_the_spot("-y"))
 

@@ -35,11 +35,6 @@ def check_up(track: Track, tally: Tally) -> None:
     tally.counts[f"videos.doubtful_up.{tilt.axis}"] += 1
 
 
-def doubtful_up(track: Track) -> Axis | None:
-    """The trunk's axis, if it is not the declared one, and neither floor nor travel explains it."""
-    return tilt.axis if (tilt := _tilt(track)) else None
-
-
 @np.errstate(all="ignore")
 def _tilt(track: Track) -> _Tilt | None:
     body = track.body
