@@ -89,7 +89,7 @@ def test_a_table_from_one_clip_brings_another_back_as_it_was(tmp_path, scale, ta
     (before,), (after,) = (read_rigs(p, SourceSettings()) for p in (other, tmp_path / "back.bvh"))
     assert list(after.rig.names) == list(before.rig.names)
     assert_allclose(after.rig.rest, before.rig.rest, atol=2e-3)
-    assert 10 * norm(after.positions - before.positions).max() < 1.01 * 24 * body.size
+    assert 10 * norm(after.positions - before.positions).max() < 1.1 * 24 * body.size
     assert np.degrees(angle_between(after.rotations, before.rotations)).max() < 12.1
 
 

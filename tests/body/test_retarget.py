@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from posetok.body.body import BODIES, H36M17, SMPL22, SMPLH52
+import posetok
+from posetok.body.body import BODIES, H36M17, SMPL22, SMPLH52, Body
 from posetok.body.kinematics import estimate_rotations, joint_places, to_world
 from posetok.body.mapping import map_joints
 from posetok.body.names import SKELETONS
@@ -177,6 +178,11 @@ def test_rigs_that_put_their_joints_elsewhere_stand_alike(body, variant):
     )
 
 
+def test_an_edited_copy_of_a_built_in_body_takes_the_same_sources():
+    copy = Body.from_table(SMPL22.table() | {"name": "coarse", "size": 2})
+    assert_allclose(on_body(copy, *person())[0], on_body(SMPL22, *person())[0])
+
+
 def test_the_legs_stay_where_they_are():
     joint_map, poses, _ = mapped(H36M17, *person(moved={"UpLeg": (7, -9, 0)}))
     moved, _ = retargeted(H36M17, joint_map.rest, poses)
@@ -258,3 +264,8 @@ def test_rotations_estimated_from_places_give_those_places(body):
     assert np.degrees(angle_between(estimated, rotations))[:, forks].max() < 0.1
     poses[:, body.limbs["l_arm"]] = np.nan
     assert np.isfinite(estimate_rotations(body, poses)).all()
+
+
+def test_a_real_rig_whose_root_is_its_torso(shared):
+    (track,) = posetok.read(shared / "data/faults/bvh_torso_root.bvh")
+    assert_allclose(track.positions[0, 0], (-128.9, 95.4, -2.1), atol=0.1)

@@ -251,6 +251,11 @@ class Body:
     def is_built_in(self) -> bool:
         return self.name in _BUILT_IN
 
+    @property
+    def has_standard_joints(self) -> bool:
+        """Whether any human source maps to it, as to a built-in body or an edited copy of one."""
+        return self.is_human and any(self.joints == body.joints for body in BODIES.values())
+
     def line(self, joint: int) -> tuple[int, ...]:
         """From the root down to this joint."""
         line = [joint]

@@ -43,6 +43,7 @@ _FARTHEST_SLIDE = 1.0
 _ADULTS = (0.7, 1.2)  # people of these sizes count as 1 on the built-in bodies, and so do others
 _REAL_POSE = 0.75  # the mean distance between a bone's rest direction and its usual one
 _NARROWEST_SPREAD, _WIDEST_SPREAD = 30, 110
+_LARGEST_USUAL_AREA = 350  # both spreads times a bone's length squared, as for a person's thigh
 _CARRIER = re.compile(r"root|armature|reference|world|origin|master|global|trajectory")
 
 
@@ -246,12 +247,15 @@ class _Figure:
         """(J, 3), made each other's mirror images."""
         return np.asarray((vectors + vectors[self.mirror] * _MIRROR) / 2)
 
+    def size(self) -> float:
+        """A long body that is low, or long by its tail, moves as a smaller one does."""
+        height = np.clip(np.ptp(self.pose()[:, 1]), self.extent / 4, self.extent)
+        size = float(f"{np.sqrt(self.extent * height) / ADULT_METRES:.3g}")
+        return 1.0 if _ADULTS[0] < size < _ADULTS[1] else size
+
     def roles(self) -> dict[str, Any]:
         pose, tree = self.pose(), self.tree
-        # A long body that is low, or long by its tail, moves as a smaller one does.
-        metres = np.sqrt(self.extent * np.clip(np.ptp(pose[:, 1]), self.extent / 4, self.extent))
-        size = float(f"{metres / ADULT_METRES:.3g}")
-        ground = pose[:, 1].min() + _ON_GROUND * metres
+        ground = pose[:, 1].min() + _ON_GROUND * ADULT_METRES * self.size()
         # A leg is a chain of pairs that reaches the ground. Its foot is where it first does.
         paired = [joint for pair in self.pairs for joint in pair]
         low = [joint for joint in paired if pose[joint, 1] < ground and pose[joint, 1] < 0]
@@ -268,7 +272,7 @@ class _Figure:
             return [self.names[joint] for joint in joints]
 
         return {
-            "size": 1.0 if _ADULTS[0] < size < _ADULTS[1] else size,
+            "size": self.size(),
             "top": self.names[top],
             **({"ahead": named(self.ahead)} if self.ahead else {}),
             "heading": [named(pair) for pair in self.heading],
@@ -323,9 +327,12 @@ class _Figure:
         swings = np.abs(np.nan_to_num(normalized(parts))) * degrees[..., None]
         spreads = 1.25 * np.quantile(swings, 0.98, axis=0) + 15
         spreads = np.maximum(spreads, spreads[self.mirror]) if len(self.bones) > 1 else spreads + 40
-        return usual, np.clip(5 * np.ceil(spreads / 5), _NARROWEST_SPREAD, _WIDEST_SPREAD).astype(
-            int
-        )
+        spreads = np.clip(spreads, _NARROWEST_SPREAD, _WIDEST_SPREAD)
+        # Each usual direction is a word of the vocabulary, and a long bone has many to a degree.
+        lengths = (norm(offsets) + norm(offsets[self.mirror])) / 2 / self.size()
+        area = spreads[:, 0] * spreads[:, 1] * lengths * lengths
+        spreads /= np.sqrt(np.maximum(area / _LARGEST_USUAL_AREA, 1))[:, None]
+        return usual, (5 * np.ceil(spreads / 5)).astype(int)
 
 
 def _rounded(vector: Array, digits: int) -> list[float]:

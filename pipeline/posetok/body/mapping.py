@@ -207,7 +207,7 @@ def _map(
         raise DataError(f"source.joints maps {', '.join(foreign)}, which {body.name} does not have")
     plain = named_points(dict(enumerate(names)))
     own = {joint: _own_weights(rule, names, plain) for joint, rule in own_rules.items()}
-    if not body.is_built_in:
+    if not body.has_standard_joints:
         return _map_to_table(names, own, body, rig)
 
     def limbs(weights: tuple[Weights, ...]) -> int:

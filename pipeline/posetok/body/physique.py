@@ -50,8 +50,8 @@ class Physique:
 
     @classmethod
     def of(cls, points: NDArray, joint_map: JointMap) -> "Physique | None":
-        """None if it is not mapped to a built-in body, or too little of it is seen."""
-        if not joint_map.body.is_built_in:
+        """None if it is not mapped to a standard body, or too little of it is seen."""
+        if not joint_map.body.has_standard_joints:
             return None
         at = {joint: index for index, joint in enumerate(joint_map.body.joints)}
         at["trunk_top"] = at["neck" if "neck" in at else "thorax"]

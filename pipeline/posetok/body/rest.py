@@ -50,7 +50,7 @@ def calibrated(joint_map: JointMap, points: Array, rotations: Array | None = Non
     if not len(points):
         rotations = np.empty((0, points.shape[1], 4))
     with np.errstate(all="ignore"):
-        if not body.is_built_in:
+        if not body.has_standard_joints:
             if rig and rotations is not None and len(points):
                 _require_same_rest(joint_map, points, rotations)
             return joint_map
