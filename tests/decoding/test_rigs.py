@@ -168,7 +168,7 @@ def test_a_character_without_arms_is_refused(tmp_path):
 
 
 def test_what_was_not_seen_is_nan_in_arrays_and_held_in_a_bvh(posetok, run_of, tmp_path):
-    source, (elbow, wrist) = motion(77, 1).copy(), H36M17.limbs["l_arm"][1:]
+    source, elbow = motion(77, 1).copy(), H36M17.limbs["l_arm"][1]
     source[:, H36M17.leg_joints] = source[20:50, elbow] = source[30:60, -2:] = np.nan
     out = run_of({"v": source}, "--method", "motion")
     poses = timeline(out)

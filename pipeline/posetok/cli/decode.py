@@ -80,11 +80,15 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
     from posetok.decoding.timeline import Decoding, person_in
     from posetok.run.audit import source_files, stated_up
 
-    settings, quaternion = _source_settings(flags)
+    settings = _source_settings(flags)
     destinations = []
     if output:
-        how_written = flags["gaps"], flags["units"], flags["onto"], quaternion
-        destinations.append(Destination(output, *_kind(file, output, flags), *how_written))
+        suffix, is_folder = _kind(file, output, flags)
+        options = {key: flags[key] for key in ("gaps", "units", "onto")}
+        quaternion = settings.get("source.quaternion")
+        destinations.append(
+            Destination(output, suffix, is_folder, **options, quaternion=quaternion)
+        )
     elif flags["onto"] or flags["units"]:
         raise click.UsageError("--onto and --units need --output")
     if animate:
@@ -105,11 +109,10 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
     how = Decoding(strict, flags["window_frames"], flags["restore"], up, fps, person, bodies)
     sources = {path.resolve() for path in (file, flags["onto"], flags["restore_from"]) if path}
     sources |= source_files(file) if destinations else set()
-    safety = {"overwrite": flags["overwrite"], "job": f"{file} {output}", "sources": sources}
     if timeline:
-        summary = write_timelines(file, how, destinations, **safety)
+        summary = write_timelines(file, how, destinations, flags["overwrite"], sources)
     else:
-        summary = write_stack(file, how, output, animate, **safety)
+        summary = write_stack(file, how, output, animate, flags["overwrite"], sources)
     if is_turned and not person and up != stated:
         summary.doubt_up(up)
     for line in summary.warnings():
@@ -129,14 +132,14 @@ def _kind(file: Path, output: Path, flags: dict[str, Any]) -> tuple[str, bool]:
     return _suffix(output, (f".{format_}",) if format_ else _OUTPUTS, "--output"), False
 
 
-def _source_settings(flags: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+def _source_settings(flags: dict[str, Any]) -> dict[str, Any]:
     """How to read --restore-from, and the order of a quaternion's parts in a .csv."""
     own = {key: flags[key] for key in ("source_preset", "assignments")}
     settings = dict(overrides_from(own)) if any(own.values()) else {}
     keys = settings.keys() - {"source.quaternion"}
     if keys and not (flags["restore_from"] and all(key.startswith("source.") for key in keys)):
         raise click.UsageError("--source and --set source.KEY say how to read --restore-from")
-    return settings, settings.get("source.quaternion")
+    return settings
 
 
 def _suffix(path: Path, allowed: tuple[str, ...], flag: str) -> str:

@@ -55,17 +55,7 @@ def timeline(tokens: Tokens, **options: Any) -> Array:
     return first[1]
 
 
-def timelines(tokens: Tokens, **options: Any) -> Generator[tuple[str | None, Array], None, None]:
-    """Each video's id or document's number, or None if there is but one, and its `timeline`.
-
-    The options are `fps`, `restore`, `restore_from`, `strict`, `window_frames`, `up` and
-    `tokenizer`. They work as the flags of `posetok decode` do.
-    """
-    with closing(_motions(tokens, **options)) as found:
-        yield from ((name, motion.array()) for name, motion in found)
-
-
-def _motions(
+def timelines(
     tokens: Tokens,
     *,
     fps: float = FPS,
@@ -75,7 +65,11 @@ def _motions(
     window_frames: int | None = None,
     up: Axis | None = None,
     tokenizer: Tokenizer | FilePath | None = None,
-) -> Generator[tuple[str | None, Motion], None, None]:
+) -> Generator[tuple[str | None, Array], None, None]:
+    """Each video's id or document's number, or None if there is but one, and its `timeline`.
+
+    The options work as the flags of `posetok decode` do.
+    """
     opened: AbstractContextManager[Any] = nullcontext(tokens)
     if isinstance(tokens, os.PathLike):
         opened, up = token_sources(Path(tokens), strict), up or stated_up(Path(tokens))
@@ -91,7 +85,7 @@ def _motions(
         person = None if restore_from is None else person_in(restore_from, {})
         bodies = known_bodies(tokens, tokenizer)
         how = Decoding(strict, window_frames, restore, up or "+y", fps, person, bodies)
-        yield from motions(sources, how)
+        yield from ((name, motion.array()) for name, motion in motions(sources, how))
 
 
 def save_motion(
@@ -101,7 +95,7 @@ def save_motion(
     fps: float = FPS,
     gaps: Gaps | None = None,
     rotations: ArrayLike | None = None,
-    body: Body | FilePath | None = None,
+    body: Body | str | Path | None = None,
     units: Units | None = None,
     onto: FilePath | None = None,
     quaternion: str | None = None,
@@ -120,8 +114,7 @@ def save_motion(
         to = Destination(Path(path), suffix, False, gaps, units, rig, quaternion)
         body = None if body is None else find_body(body)
         motion = _motion(poses, rotations, float(Decoding(fps=fps).fps), body)
-        sources = {rig.resolve()} if rig else ()
-        files = Files(to, stack, notes, overwrite=overwrite, job=to.path.name, sources=sources)
+        files = Files(to, stack, notes, overwrite, {rig.resolve()} if rig else ())
         files.add("", motion)
     warn(path, notes)
     return list(files.paths)

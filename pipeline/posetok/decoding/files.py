@@ -2,13 +2,13 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, get_args
+from typing import BinaryIO, Literal, get_args
 
 import numpy as np
 
@@ -25,10 +25,11 @@ from posetok.decoding.timeline import Decoding, motions
 from posetok.errors import DataError, UsageError
 from posetok.pose.track import Axis
 from posetok.store.blocks import check_file_name, record_stem
-from posetok.store.output import Output
+from posetok.store.output import Output, writing
 from posetok.wording import counted
 
 Gaps = Literal["hold", "split"]
+Paths = Collection[Path]
 
 SUFFIXES = (".npy", ".bvh", ".trc", ".glb", ".npz", ".csv", ".mp4", ".gif")
 _RIGGED = (".bvh", ".glb", ".npz", ".csv")  # These have no way to mark a missing joint.
@@ -66,7 +67,7 @@ class Destination:
         return Character(self.onto) if self.onto else None
 
     def pieces(self, name: str, motion: Motion) -> Iterator[tuple[Path, Motion]]:
-        """What goes into which file. The pieces of a split motion are named by their first frames."""
+        """What goes into which file. Split pieces are named by their first frames."""
         path = self.path
         if self.is_folder:
             check_file_name(name, self.suffix)
@@ -208,9 +209,12 @@ def _shortened(lines: list[str], total: int) -> list[str]:
 class Files:
     """Those of one destination. They appear when `stack` closes without an error."""
 
-    def __init__(self, to: Destination, stack: ExitStack, notes: list[str], **safety: Any) -> None:
+    def __init__(
+        self, to: Destination, stack: ExitStack, notes: list[str], overwrite: bool, sources: Paths
+    ) -> None:
         folder = to.path if to.is_folder else to.path.parent
-        self.output = stack.enter_context(Output(folder, "decode", **safety))
+        job = " ".join(sorted(map(str, {to.path, *sources})))
+        self.output = stack.enter_context(Output(folder, "decode", overwrite, job, sources))
         self.to, self.paths, self._notes = to, dict[Path, None](), notes
         self._frames = self._held = 0
 
@@ -244,13 +248,10 @@ class Files:
 
 
 def write_timelines(
-    path: Path, how: Decoding, destinations: Sequence[Destination], **safety: Any
+    path: Path, how: Decoding, destinations: Sequence[Destination], overwrite: bool, kept: Paths
 ) -> Summary:
-    """One video is in memory at a time. No file appears unless all of `path` can be decoded.
-
-    `safety` holds the arguments of `Output`.
-    """
-    summary, has_pose = Summary(), False
+    """One video is in memory at a time. No file appears unless all of `path` can be decoded."""
+    summary = Summary()
     stem = "decoded" if path == STANDARD_INPUT else record_stem(path.name, "tokens") or path.stem
     with token_sources(path, how.strict) as sources, ExitStack() as stack:
         videos = motions(sources, how, summary.add)
@@ -262,34 +263,29 @@ def write_timelines(
             else to
             for to in destinations
         ]
-        writers = [Files(to, stack, summary.notes, **safety) for to in destinations]
+        writers = [Files(to, stack, summary.notes, overwrite, kept) for to in destinations]
         for name, motion in chain(first_two, videos):
             if not len(motion.seen):
                 summary.notes.append(f"{name or stem} has no pose, and so no file")
                 continue
-            has_pose = True
             for writer in writers:
                 writer.add(name or stem, motion)
         summary.require_a_pose()
-        if not has_pose:
+        if not all(writer.paths for writer in writers):
             raise DataError("no frame has a pose")
         summary.written += [writer.finish() for writer in writers]
     return summary
 
 
 def write_stack(
-    path: Path, how: Decoding, array: Path | None, gif: Path | None, **safety: Any
+    path: Path, how: Decoding, array: Path | None, gif: Path | None, overwrite: bool, kept: Paths
 ) -> Summary:
     """Every window in one `.npy`, a batch at a time. Nothing appears unless all can be decoded."""
     summary, opening, npy, kinds = Summary(), [], None, set[object]()
-
-    def staged(file: Path) -> Path:
-        output = stack.enter_context(Output(file.parent, "decode", **safety))
-        return files.enter_context(output.file(file))
-
-    with token_sources(path, how.strict) as sources, ExitStack() as stack, ExitStack() as files:
+    with token_sources(path, how.strict) as sources, ExitStack() as stack:
         if array:
-            npy = files.enter_context(staged(array).open("wb"))
+            temporary = stack.enter_context(writing(array, "decode", overwrite, kept))
+            npy = stack.enter_context(temporary.open("wb"))
             summary.written.append(str(array))
         for batch in how.batches(sources):
             if gif and summary.windows * summary.frames < MAX_FRAMES:
@@ -305,6 +301,7 @@ def write_stack(
         summary.require_a_pose()
         if gif:
             poses = how.upright(np.concatenate(opening)[:MAX_FRAMES])
-            write_gif(staged(gif), Motion.of(batch.body, FPS, poses))
+            with writing(gif, "decode", overwrite, kept) as temporary:
+                write_gif(temporary, Motion.of(batch.body, FPS, poses))
             summary.written.append(f"{gif}, with the first {len(poses)} frames")
     return summary

@@ -25,7 +25,7 @@ from posetok.body.rotations import (
     to_matrix,
 )
 from posetok.decoding.motion import Motion
-from posetok.decoding.rigs import Animation, driven, on_own_rig, standing
+from posetok.decoding.rigs import Animation, driven, on_own_rig
 from posetok.decoding.sources import named
 from posetok.errors import DataError
 from posetok.readers.scenes.gltf import load_gltf
@@ -70,7 +70,7 @@ class _Glb:
         keys = np.union1d(ids, [motion.first, motion.frames - 1, *(ids - 1).clip(motion.first)])
         rows, seconds = motion.rows_at(keys), (keys - motion.first) / motion.fps
         clocks = {"all": self.accessor(seconds), "ends": self.accessor(np.unique(seconds[[0, -1]]))}
-        samplers, channels = [], []
+        samplers, channels = list[Any](), []
         for (node, path), values in curves.items():
             values = continuous(normalized(values)) if path == "rotation" else values
             is_still = np.ptp(values, axis=0).max() < _STILL
@@ -198,7 +198,7 @@ class Character:
     def write(self, path: Path, motion: Motion) -> tuple[str, ...]:
         """Give the names of the body's joints that the character lacks."""
         try:
-            animation = driven(standing(motion), self._rig)
+            animation = driven(motion, self._rig)
         except DataError as error:
             cause = re.split(r"\. (?:Map|Give) ", str(error))[
                 0

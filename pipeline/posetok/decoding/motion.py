@@ -45,7 +45,7 @@ class Motion:
     @classmethod
     def of(cls, body: Body, fps: float, poses: Array, rotations: Array | None = None) -> "Motion":
         """From (T, J, 3) poses with a row for every frame."""
-        seen = np.isfinite(poses).all(axis=2)
+        seen: Any = np.isfinite(poses).all(axis=2)
         places = np.where(seen[..., None], poses, np.float32("nan"))
         motion = cls(body, fps, len(seen), np.arange(len(seen)), places, seen, rotations)
         return motion.only(seen.any(axis=1))

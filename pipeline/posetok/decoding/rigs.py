@@ -93,14 +93,14 @@ def driven(motion: Motion, rig: Rig, fits_steps: bool = True) -> Animation:
 
     If it `fits_steps`, the path is scaled to the rig's legs, and the feet keep to the floor.
     """
-    body = motion.body
+    body, motion = motion.body, motion if motion.has_floor else motion.grounded()
     joint_map = calibrated(
         map_joints(rig.names, body=body, rig=rig), np.empty((0, *rig.rest.shape))
     )
     carriers, rest = np.array(joint_map.carriers), motion.facts.get("rest")
     missing = np.flatnonzero(carriers < 0).tolist()
-    if lost := [body.joints[joint] for joint in missing if joint in (0, *body.leg_joints)]:
-        raise DataError(f"the rig has no joint for {', '.join(lost)}")
+    if needed := [body.joints[joint] for joint in missing if joint in (0, *body.leg_joints)]:
+        raise DataError(f"the rig has no joint for {', '.join(needed)}")
     places, rotations = retargeted(body, rest, motion.places, motion.rotations)
     places, world, _ = completed(replace(motion, places=places, rotations=rotations, facts={}))
     places, turned = unretargeted(body, joint_map.rest, places, world)
@@ -135,18 +135,10 @@ def driven(motion: Motion, rig: Rig, fits_steps: bool = True) -> Animation:
         lowest = places[:, feet, 1].min(axis=1) * scale + sole
         shift[:, 1] = lowest - nodes[:, carriers[feet], 1].min(axis=1)
     nodes[:, moving] += shift[:, None]
-    return Animation(rig, nodes, rotations, _unmatched(motion, missing))
-
-
-def _unmatched(motion: Motion, missing: list[int]) -> tuple[str, ...]:
-    """A joint that ends a chain has nothing to show, unless the tokens hold its rotation."""
-    body, is_seen = motion.body, motion.seen.any(axis=0)
-    shown = (j for j in missing if body.children[j] or motion.rotations is not None)
-    return tuple(body.joints[joint] for joint in shown if is_seen[joint])
-
-
-def standing(motion: Motion) -> Motion:
-    return motion if motion.has_floor else motion.grounded()
+    # A joint that ends a chain has nothing to show, unless the tokens hold its rotation.
+    lost = [j for j in missing if body.children[j] or motion.rotations is not None]
+    unmatched = tuple(body.joints[joint] for joint in lost if motion.seen[:, joint].any())
+    return Animation(rig, nodes, rotations, unmatched)
 
 
 def _with_up(up: str, places: Array, rotations: Array) -> tuple[Array, Array]:
@@ -162,7 +154,7 @@ def write_smpl(path: Path, motion: Motion) -> None:
     model = facts.get("model", "smplx")
     model = "smplh" if model == "smpl" and body.hands else model
     rig = smpl_rig(model, bool(body.hands))
-    _, places, world, _ = driven(standing(motion), rig, fits_steps=not facts)
+    _, places, world, _ = driven(motion, rig, fits_steps=not facts)
     root, world = _with_up(facts.get("up", "+z"), places[:, 0], world)
     angles = to_rotvec(to_local(rig.parents, world))
     poses = np.zeros((len(angles), _POSE_JOINTS[model], 3))

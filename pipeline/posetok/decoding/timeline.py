@@ -1,7 +1,6 @@
-"""Decoded windows, each put at its place in its video, and on a given person if one is asked for."""
+"""Decoded windows, each put at its place in its video, and perhaps on a given person."""
 
 import io
-import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -23,8 +22,6 @@ from posetok.errors import DataError, UsageError
 from posetok.pose.geometry import turned
 from posetok.pose.track import MAX_SOURCE_FPS, MAX_TRACK_FRAMES, MIN_SOURCE_FPS, Axis, Tally, Track
 from posetok.store.read import record_kind
-
-log = logging.getLogger(__name__)
 
 # Gives a person's opening poses, (n, J, 3) in metres with +y up, with the joints of a body.
 Person = Callable[[Body], Array]
@@ -136,7 +133,7 @@ class _Placer:
     def add(self, batch: Decoded) -> Iterator[Motion]:
         """Give the documents that end in this batch."""
         self._drop_other_rates(batch)
-        self._grammar, starts = batch.grammar, []
+        self._grammar, starts = batch.grammar, list[int]()
         for row, (source, document) in enumerate(zip(batch.sources, batch.documents, strict=True)):
             if self._document not in (None, document) and source not in self._stated:
                 self._place(batch, slice(row - len(starts), row), starts)
@@ -300,7 +297,7 @@ def _file_poses(path: Path, settings: Mapping[str, object], body: Body) -> Array
     from posetok.readers.registry import reader_for
     from posetok.run.config import load_config
 
-    source, tally = load_config(None, settings).source, Tally()
+    source = load_config(None, settings).source
     with named(f"--restore-from {path}"):
         if source.preset is None:
             unknown = {key for key, value in source if value is None}
@@ -308,19 +305,14 @@ def _file_poses(path: Path, settings: Mapping[str, object], body: Body) -> Array
             assumed = {key: value for key, value in _AS_DECODE_WRITES.items() if key in unknown}
             source = source.model_copy(update=assumed)
         try:
-            track = next(read_tracks(path, path.stem, source, tally, body), None)
+            track = next(read_tracks(path, path.stem, source, Tally(), body), None)
         except DataError as error:
-            raise DataError(_in_our_flags(str(error))) from error
-        for warning in tally.warnings:
-            log.warning("warning: %s: %s", path, _in_our_flags(warning))
+            # The readers name the flags of `posetok run`, which mean other things to `decode`.
+            flags = r"--(units|up|skeleton|fps) (\S+)"
+            raise DataError(re.sub(flags, r"--set source.\1=\2", str(error))) from error
         if track is None:
             raise DataError("it holds no track")
         return _track_poses(track, body)
-
-
-def _in_our_flags(advice: str) -> str:
-    """The readers name the flags of `posetok run`, some of which mean other things to `decode`."""
-    return re.sub(r"--(units|up|skeleton|fps) (\S+)", r"--set source.\1=\2", advice)
 
 
 def _track_poses(track: Track, body: Body) -> Array:

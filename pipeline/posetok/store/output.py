@@ -188,7 +188,8 @@ def writing(
     path: Path, command: str, overwrite: bool = False, sources: Iterable[Path] = ()
 ) -> Iterator[Path]:
     """Give a temporary path, with the same suffix, that becomes `path` if the block succeeds."""
-    output = Output(path.parent, command, overwrite, path.name, {s.resolve() for s in sources})
+    kept = {source.resolve() for source in sources} if os.path.lexists(path) else ()
+    output = Output(path.parent, command, overwrite, path.name, kept)
     with output, output.file(path) as temporary:
         yield temporary
 
