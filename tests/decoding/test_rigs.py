@@ -223,6 +223,12 @@ def test_any_body_comes_back_on_its_own_skeleton(posetok, tokenized, tmp_path):
         turns = (Rotation.from_matrix(bvh.axes[name]) for bvh in (before, after))
         assert degrees_between(*turns).max() < 12.5
 
+    (larger := tmp_path / "larger.bvh").write_text(source.read_text().replace("0 2 20", "0 2.4 24"))
+    posetok(
+        "decode", tokenized(larger, "--body", table), "--restore", "--output", tmp_path / "x.bvh"
+    )
+    assert_allclose(Bvh(tmp_path / "x.bvh").hierarchy[3], (3, 0, 2.4, 24), atol=0.02)
+
     (text := tmp_path / "t.jsonl").write_bytes((out / "walk_tokens.jsonl").read_bytes())
     assert "lizard" in posetok("decode", text, code=1)
     files = ("--output", tmp_path / "x.glb", "--animate", tmp_path / "x.gif")

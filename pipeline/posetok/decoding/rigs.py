@@ -200,7 +200,13 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
     metres = metres or facts.get("metres", 1)
     if body.source:
         metres = body.source.metres if metres == facts.get("metres") else metres
-        rig = replace(body.source.rig, rest=body.source.rig.rest * body.source.metres)
+        rig, offsets = body.source.rig, body.source.rig.offsets * body.source.metres
+        # Another performer of the same rig has bones of other lengths.
+        for joint, length in enumerate(motion.lengths()):
+            if body.kinds[joint] != "slide" and (usual := body.lengths[joint]):
+                is_other = abs(length - usual) > 0.02 * usual + 1e-4
+                offsets[body.source.joints[joint]] *= length / usual if is_other else 1
+        rig = Rig.from_offsets(rig.names, rig.parents, offsets, rig.ends)
         places, world = on_source_rig(body, *completed(motion)[:2])
     else:
         rig, places, world, _ = on_own_rig(motion, as_source=facts.get("source") == "bvh")
