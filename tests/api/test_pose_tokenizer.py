@@ -10,7 +10,9 @@ from posetok import DataError, Tokenizer, UsageError
 from posetok.tokenizer import as_arguments
 
 DECLARED = {"units": "m", "up": "+y", "fps": 30}
-TRACK = support.motion(200, 1) + np.arange(200, dtype="f4")[:, None, None] * np.float32([0, 0, 0.03])
+TRACK = support.motion(200, 1) + np.arange(200, dtype="f4")[:, None, None] * np.float32(
+    [0, 0, 0.03]
+)
 
 
 def spans(poses):
@@ -50,6 +52,7 @@ def test_a_run_gives_the_tokenizer_that_made_it(tmp_path):
     np.testing.assert_array_equal(tokenizer.decode(records), tokenizer.decode(file))
 
 
+@pytest.mark.filterwarnings("ignore:.*dropped")
 @pytest.mark.parametrize("start", [0, 3, 9, 16, -2])
 def test_records_can_be_cropped_at_any_window_and_across_a_gap(start):
     tokenizer, track = Tokenizer("motion"), TRACK.copy()
@@ -95,7 +98,10 @@ def test_errors_name_arguments_and_no_flags(call):
 
 def test_flags_become_arguments_but_commands_and_names_stay():
     said = "a--b.npy: give --up +z, --fps 30 or --set clean.center=true. `posetok inspect --json`"
-    assert as_arguments(said) == 'a--b.npy: give up="+z", fps=30 or center=True. `posetok inspect --json`'
+    assert (
+        as_arguments(said)
+        == 'a--b.npy: give up="+z", fps=30 or center=True. `posetok inspect --json`'
+    )
 
 
 @pytest.mark.parametrize("stride", [1, 4, 7])

@@ -77,7 +77,7 @@ def test_the_result_acts_as_an_array(tmp_path):
     assert np.isscalar(decoded.max())
     np.save(tmp_path / "poses.npy", decoded)
     np.testing.assert_array_equal(np.load(tmp_path / "poses.npy"), decoded)
-    for twin in pickle.loads(pickle.dumps(decoded)), copy.deepcopy(decoded), decoded.copy():
+    for twin in pickle.loads(pickle.dumps(decoded, 5)), copy.deepcopy(decoded), decoded.copy():
         np.testing.assert_array_equal(twin, decoded)
         assert twin.problems == decoded.problems and twin.valid_rate == 6 / 7
 

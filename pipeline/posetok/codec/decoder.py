@@ -130,9 +130,6 @@ class Decoded(np.ndarray):
     def __reduce__(self) -> tuple[Any, ...]:
         return np.ndarray.view, (self.poses, Decoded), vars(self) or None
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self.__reduce__()
-
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state)
 
@@ -145,7 +142,7 @@ class Window(NamedTuple):
 class WindowFinder:
     """Texts that are given one after the other may continue each other."""
 
-    def __init__(self, restore: bool, bodies: Iterable[Body]) -> None:
+    def __init__(self, restore: bool, bodies: list[Body]) -> None:
         self._token, self._opening, self._boundary = _patterns(grammars())
         self._readers = {k.name: k.reader(k, self._token, restore) for k in grammars()}
         for reader in self._readers.values():
@@ -315,15 +312,13 @@ class _Documents:
         is_new = last is None or (last is not passage and last.is_last)
         opens = last is None or parsed.opens_document
         if is_new and last:
-            opens |= "text" in record or record.get("video_id") != (last.record or {}).get(
-                "video_id"
-            )
+            last_video = (last.record or {}).get("video_id")
+            opens |= "text" in record or record.get("video_id") != last_video
         if parsed.grammar and not parsed.grammar.continues and "window_id" not in record:
             # Windows that stand alone have no mark of a start, but a caption or a line of its own.
             start = window.section.start + parsed.start
-            gap = (
-                passage.text[max(start - 200, 0) : start].replace(AGENT_OPEN, "").rpartition(">")[2]
-            )
+            before = passage.text[max(start - 200, 0) : start]
+            gap = before.replace(AGENT_OPEN, "").rpartition(">")[2]
             if is_new or "\n" in gap:
                 opens, self._on_line = opens or self._on_line > 1, 0
             opens |= _WORDS.search(gap) is not None

@@ -166,7 +166,8 @@ class Grammar(ABC):
         groups: list[KnotTokens] = []
         held: list[str] = []
         for token in re.findall(r"<[^<>]*>", text):
-            joint = self.joint_of(token)
+            names = enumerate(self.body.joints)
+            joint = next((j for j, name in names if re.match(rf"</?{name}[_>]", token)), None)
             held.append(token)
             if joint is None or token.strip("</>") in self.body.joints:
                 groups.append(KnotTokens(joint, None, held))
@@ -175,11 +176,6 @@ class Grammar(ABC):
                 groups.append(KnotTokens(joint, frames[joint].pop(0), held))
                 held = []
         return groups
-
-    def joint_of(self, token: str) -> int | None:
-        """The joint that a token names."""
-        names = enumerate(self.body.joints)
-        return next((joint for joint, name in names if re.match(rf"</?{name}[_>]", token)), None)
 
 
 class KnotTokens(NamedTuple):
