@@ -53,7 +53,9 @@ def main(tracks: Path, units: str, every: int) -> None:
         results = {"input": figures(given, given)}
         for method in "compact", "motion":
             records = posetok.tokenize(track, method=method)
-            results[method] = figures(posetok.decode(records).poses.reshape(given.shape), given)
+            records = records[: len(given) // 8]  # without a tail
+            poses = posetok.decode(records).poses.reshape(given.shape)
+            results[method] = figures(poses, given)
             results[method]["tokens"] = np.array([r["token_str"].count("<") for r in records])
         for name, result in results.items():
             for figure, values in result.items():

@@ -297,3 +297,13 @@ def test_a_bad_twist_harms_its_limb_alone():
     )
     lost = np.flatnonzero(~tokenizer.decode(texts, strict=False).valid[row])
     assert tuple(lost) == SMPL22.below(SMPL22.joints.index("l_shoulder"))
+
+
+def test_the_mirror_image_of_a_robot_leaves_its_camera_where_it_is():
+    table = robot().table()
+    table["joints"]["eye"]["offset"] = [0.05, 0.1, 0.1]
+    body = Body.from_table(table)
+    tokenizer, records, _ = coded(body, *moving(body))
+    image, expected = (tokenizer.decode(each) for each in (tokenizer.mirror(records), records))
+    moved = errors_mm(image, expected[:, :, body.mirror] * (-1, 1, 1)).max(axis=(0, 1))
+    assert [body.joints[joint] for joint in np.flatnonzero(moved > 0.1)] == ["eye"]

@@ -15,7 +15,7 @@ from posetok.codec.motion.constants import NO_CURVE, NO_JOINT, NO_TOKEN
 from posetok.codec.motion.layout import Chart, Ints, layout_of, ring_members
 from posetok.errors import UsageError
 
-_MIRROR_MM = 4.0  # by which a body's sides may differ, and its tokens still have a mirror image
+_MIRROR_MM = 16.0  # by which a body's sides may differ, for its tokens to have a mirror image
 _NUMBER = re.compile(r"(?<=[_.][a-z])-?\d+")
 
 
@@ -202,7 +202,11 @@ class Vocabulary:
         other = layout.curves[image := twins[own.index(curve)]].chart
         is_turning = role > c.BONE and role != c.SLIDE
         if is_turning or (rotations and role == c.BONE):
-            joints = [joint, *body.children[joint]] if role != c.BONE else [joint]
+            # A fixed tip, such as a camera, moves nothing else, and stays on its side.
+            children = [
+                k for k in body.children[joint] if body.kinds[k] != "fixed" or body.children[k]
+            ]
+            joints = [joint] if role == c.BONE else [joint, *children]
             apart = layout.offsets[joints] * flip - layout.offsets[[body.mirror[j] for j in joints]]
             leads_agree = layout.leads[twin] == (lead if lead == NO_JOINT else body.mirror[lead])
             if np.abs(apart).max() > _MIRROR_MM or not leads_agree:
