@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 
 import posetok
 from posetok.body.body import FPS
-from posetok.pose.cleaning import clean_track
-from posetok.pose.settings import CleanSettings
-from posetok.pose.track import Frames, Tally
+from posetok.pose.track import Tally
 from posetok.view.scores import is_planted
 
 ANKLES = [posetok.JOINTS.index("l_ankle"), posetok.JOINTS.index("r_ankle")]
@@ -45,15 +43,19 @@ def figures(poses: NDArray, given: NDArray) -> dict[str, NDArray]:
 def main(tracks: Path, units: str, every: int) -> None:
     warnings.simplefilter("ignore")
     found: dict[str, dict[str, list[NDArray]]] = defaultdict(lambda: defaultdict(list))
+    motion = posetok.Tokenizer("motion", grammar_version=1)  # which takes what `compact` does
     for track in posetok.read(tracks, units=units, up="+y", fps=FPS)[::every]:
-        frames = Frames.joined(list(clean_track(track, CleanSettings(travel=True), Tally())))
-        given = (frames.poses + frames.channels["travel"][:, None])[: len(frames.poses) // 8 * 8]
+        windows = list(motion.windows([track], Tally()))
+        if not windows:
+            continue
+        path = np.concatenate([each.channels["travel"] for each in windows])
+        given = np.concatenate([each.poses for each in windows]) + path[:, :, None]
+        given = given.reshape(-1, *given.shape[2:])
         if len(given) < 16 or not np.isfinite(given).all():
             continue
         results = {"input": figures(given, given)}
         for method in "compact", "motion":
-            records = posetok.tokenize(track, method=method)
-            records = records[: len(given) // 8]  # without a tail
+            records = posetok.tokenize(track, method=method, grammar_version=1)
             poses = posetok.decode(records).poses.reshape(given.shape)
             results[method] = figures(poses, given)
             results[method]["tokens"] = np.array([r["token_str"].count("<") for r in records])

@@ -177,7 +177,7 @@ GOLDEN = {
     "smpl22 places": "9db5bed0a0bc6fbf",
     "h36m17 whole": "a3d8626d0ec7e136",
     "smpl22 whole": "6ad7d6e2523dc9f6",
-    "smplh52 whole": "66d7388435861254",
+    "smplh52 whole": "22190c6a45101540",
     "beast whole": "9a44e85b336ab329",
     "robot whole": "e8d6049621fbbc15",
     "tokens 2": "944acb1be94f9f89",

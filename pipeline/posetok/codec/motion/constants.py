@@ -37,8 +37,8 @@ ARM_MM = 115.0
 FINGER_MM = 12.0  # between neighbouring shapes
 BEND_STEP, SPREAD_STEP, CURL_STEP = math.pi / 15, math.pi / 18, math.pi / 12
 LEAST_BEND, BENDS = -6, 20
-LEAST_SPREAD, SPREADS = -6, 13
-LEAST_CURL, CURLS = -3, 12
+LEAST_SPREAD, SPREADS = -5, 11
+LEAST_CURL, CURLS = -3, 15
 LAST_CURL = 0.7  # the last joint's share of the curl
 
 

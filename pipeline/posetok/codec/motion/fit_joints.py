@@ -451,12 +451,12 @@ def _fit_finger(job: Job, knuckle: int) -> None:
     for frame in range(goal.frames):
         x, y, z = v.at(goal.balls[frame], ZERO)
         bend, spread, curl = v.angle_of(y, x), v.angle_of(z, math.sqrt(x * x + y * y)), 0.0
-        if goal.balls[frame, 1, 3]:
+        if goal.balls[frame, 1, 3]:  # curls lie around 1 radian, so they wrap opposite to that
             (x, y, z), (sin, cos) = v.at(goal.balls[frame], ZERO + 1), v.near_sin_cos(bend)
             x, y = x * cos + y * sin, y * cos - x * sin
             sin, cos = v.near_sin_cos(spread)
             x, z = x * cos + z * sin, z * cos - x * sin
-            curl = v.wrapped(v.angle_of(y, x - length) - v.angle_of(rest[1], rest[0]))
+            curl = 1 + v.wrapped(v.angle_of(y, x - length) - v.angle_of(rest[1], rest[0]) - 1)
             spread += (z - rest[2]) * x / (length * length + x * x)  # the knuckle mends a sway
         bend = min(max(bend / c.BEND_STEP, c.LEAST_BEND), c.LEAST_BEND + c.BENDS - 1)
         spread = min(max(spread / c.SPREAD_STEP, c.LEAST_SPREAD), c.LEAST_SPREAD + c.SPREADS - 1)
