@@ -167,7 +167,7 @@ def _data(folder):
     files = outputs(folder)
     if tokenizer := files.get("tokenizer.json"):
         return {each["content"]: each["id"] for each in json.loads(tokenizer)["added_tokens"]}
-    if vocabulary := files.get("vocab.txt"):
+    if vocabulary := files.get("pose_vocab.txt"):
         return dict(enumerate(vocabulary.splitlines()))
     if "train.jsonl" in files:
         rows = enumerate(records(folder / "train.jsonl"))
