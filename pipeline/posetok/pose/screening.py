@@ -246,7 +246,7 @@ def _blamed(is_wrong: Flags, is_measured: Flags, body: Body) -> Flags:
         counts[:, parent] += inner[:, joint] & (inner[:, parent] | ~is_finger[joint])
     is_displaced = counts > 1
     blamed = is_displaced | (inner & ~is_displaced[:, body.parents])
-    for joint in np.flatnonzero(is_finger & is_finger.take(body.parents)):
+    for joint in np.flatnonzero(is_finger & is_finger.take(body.parents)).tolist():
         blamed[:, joint] |= blamed[:, body.parents[joint]]
     wrong, measured = (each[:, ~is_finger[1:]].sum(axis=1) for each in (is_wrong, is_measured))
     return np.asarray(blamed | (3 * wrong > np.maximum(measured, 6))[:, None])

@@ -143,7 +143,7 @@ def _mean(points: list[Array]) -> Array:
 
 
 def with_rigid_palms(poses: Floats, body: Body) -> Floats:
-    """Canonical (n, J, 3) poses, with each finger moved to where the body's palm has its knuckle."""
+    """Canonical (n, J, 3) poses, with each finger moved to its knuckle's place on the palm."""
     moved = poses.copy()
     for wrist, fingers in body.hands:
         turn = hand_rotation(body, wrist, poses)
