@@ -77,9 +77,10 @@ def test_pairs_are_found_by_their_places_and_a_snake_has_none(tmp_path):
 
 @pytest.mark.parametrize(("scale", "tail"), [(0.1, 4), (10, 4), (1, 260)])
 def test_a_table_from_one_clip_brings_another_back_as_it_was(tmp_path, scale, tail):
-    first = saved(tmp_path / "first/a.bvh", bvh(lizard(tail), 24, 0, scale)[0])
+    joints = [(n, p, (0, -6.5, 0) if n == "BackPaw.L" else o) for n, p, o in lizard(tail)]
+    first = saved(tmp_path / "first/a.bvh", bvh(joints, 24, 0, scale)[0])
     body = table_of(first, "--units", "cm")
-    other = saved(tmp_path / "in/b.bvh", bvh(lizard(tail), 20, 1, scale)[0])
+    other = saved(tmp_path / "in/b.bvh", bvh(joints, 20, 1, scale)[0])
     flags = "--method", "motion", "--body", tmp_path / "own.toml", "--rotations", "--workers", 1
     command("run", "--input-dir", other.parent, "--output-dir", tmp_path / "out", *flags)
     (tmp_path / "own.toml").unlink()

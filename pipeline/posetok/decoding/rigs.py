@@ -202,10 +202,13 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
         metres = body.source.metres if metres == facts.get("metres") else metres
         rig, offsets = body.source.rig, body.source.rig.offsets * body.source.metres
         # Another performer of the same rig has bones of other lengths.
-        for joint, length in enumerate(motion.lengths()):
-            if body.kinds[joint] != "slide" and (usual := body.lengths[joint]):
-                is_other = abs(length - usual) > 0.02 * usual + 1e-4
-                offsets[body.source.joints[joint]] *= length / usual if is_other else 1
+        nodes = body.source.joints
+        for joint, (node, length) in enumerate(zip(nodes, motion.lengths(), strict=True)):
+            is_bone = (
+                body.kinds[joint] != "slide" and rig.parents[node] == nodes[body.parents[joint]]
+            )
+            if is_bone and (usual := rig.lengths[node] * body.source.metres):
+                offsets[node] *= length / usual if abs(length - usual) > 0.02 * usual + 1e-4 else 1
         rig = Rig.from_offsets(rig.names, rig.parents, offsets, rig.ends)
         places, world = on_source_rig(body, *completed(motion)[:2])
     else:
