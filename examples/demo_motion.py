@@ -1,4 +1,4 @@
-"""Made-up clips of a person who walks, runs, squats or waves, each with its caption."""
+"""Made-up clips of a person who walks, runs, squats or waves."""
 
 from pathlib import Path
 
@@ -12,14 +12,11 @@ FPS = 30
 
 
 def write_corpus(folder: Path, clips: int = 400) -> None:
-    """Write tracks/*.npy, in metres with +y up, and captions.csv."""
-    (folder / "tracks").mkdir(parents=True, exist_ok=True)
-    captions = ["video_id,text"]
+    """Write .npy files, in metres with +y up."""
+    folder.mkdir(parents=True, exist_ok=True)
     for number in range(clips):
-        action, name = ACTIONS[number % len(ACTIONS)], f"clip_{number:03}"
-        np.save(folder / "tracks" / f"{name}.npy", acted(action, 4 * FPS, seed=number))
-        captions.append(f"{name},{action}")
-    (folder / "captions.csv").write_text("\n".join(captions) + "\n", encoding="utf-8")
+        action = ACTIONS[number % len(ACTIONS)]
+        np.save(folder / f"clip_{number:03}.npy", acted(action, 4 * FPS, seed=number))
 
 
 def acted(action: str, frames: int, seed: int) -> NDArray[np.float32]:

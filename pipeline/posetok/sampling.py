@@ -116,20 +116,17 @@ class LiveDecoder:
 
 
 def init_embeddings(model: Any, tokenizer: Any, grammar: Grammar | Tokenizer) -> None:
-    """Put the rows of `posetok export embeddings` into a Hugging Face model, in place.
+    """Add the pose tokens to a Hugging Face model, with the rows of `posetok export embeddings`.
 
     They get the mean and the spread of the model's other rows, which stay as they are. An output
     layer that is not tied to the input gets them too.
     """
     pairs = ModelIds(grammar, tokenizer)
     ids = pairs.theirs.tolist()
+    if len(model.get_input_embeddings().weight) <= max(ids):
+        model.resize_token_embeddings(max(tokenizer.get_vocab().values()) + 1, mean_resizing=False)
     layers = model.get_input_embeddings(), model.get_output_embeddings()
     for weight in {id(layer.weight): layer.weight.data for layer in layers if layer}.values():
-        if len(weight) <= max(ids):
-            raise UsageError(
-                f"the model has {len(weight)} rows, fewer than the tokenizer has tokens. "
-                "Call model.resize_token_embeddings(len(tokenizer))"
-            )
         others = sorted(set(tokenizer.get_vocab().values()).difference(ids))
         own = weight[others if len(others) > 1 else ids].float()
         mean = own.mean(dim=0)
@@ -144,6 +141,7 @@ class _Place:
     state: State
     in_agent: bool = False
     window_due: bool = False  # right after <agent>
+    space_due: bool = False  # right after a word, where training had a space before the motion
 
 
 class _Guide:
@@ -174,6 +172,8 @@ class _Guide:
             raise UsageError(
                 "no token ends the motion. Give end_ids, or the tokenizer an eos_token"
             )
+        spaced, unspaced = (tokenizer.encode(f"a{gap}{AGENT_OPEN}") for gap in (" ", ""))
+        self._space_ids = [id_ for id_ in set(spaced) - set(unspaced) if self._ids.is_space(id_)]
         self._highest_id = max(self._ids.theirs.max(), *self._end_ids)
         # The last call's rows. None marks a beam that was kept although it has no chance.
         self._places: dict[bytes, _Place | None] = {}
@@ -183,7 +183,7 @@ class _Guide:
         if scores.shape[-1] <= self._highest_id:
             raise UsageError(
                 f"the model scores {scores.shape[-1]} tokens, fewer than the tokenizer has. "
-                "Call model.resize_token_embeddings(len(tokenizer))"
+                "Call init_embeddings, which does resize_token_embeddings and fills the new rows"
             )
         rows = input_ids.cpu().numpy()
         places = [self._place_of(row) for row in rows]
@@ -203,6 +203,7 @@ class _Guide:
             mask[self._end_ids] = True
             return
         state, ids = place.state, self._ids
+        mask[self._space_ids] = place.space_due
         may_pause = state.between_windows and not place.window_due
         if not may_pause or state.windows < self._max_windows:
             mask[ids.theirs[state.allowed()[ids.ours]]] = True
@@ -227,6 +228,8 @@ class _Guide:
         ids, place = self._ids, _Place(self._ids.grammar.start(self._allow_unseen))
         tail = takewhile(lambda id_: id_ in ids.to_grammar or ids.is_space(id_), reversed(prompt))
         motion = [id_ for id_ in tail if id_ in ids.to_grammar][::-1]
+        if not motion and prompt and not ids.is_space(prompt[-1]):
+            return replace(place, space_due=True)
         for number, id_ in enumerate(motion, 1):
             try:
                 place = self._after(place, id_)
@@ -246,7 +249,7 @@ class _Guide:
             return _Place(place.state, opens, opens)
         state = copy.copy(place.state)
         state.push(ids.to_grammar[model_id])
-        return replace(place, state=state, window_due=False)
+        return replace(place, state=state, window_due=False, space_due=False)
 
 
 if TYPE_CHECKING:

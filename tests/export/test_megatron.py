@@ -43,7 +43,7 @@ def expected_documents(out, tokenizer_folder, runs=RUNS):
         for record in batch
     }
     return sorted(
-        tokenizer.encode(" ".join(f"<agent> {texts[video, id_]} </agent>" for id_ in run) + "<eos>")
+        tokenizer.encode(" ".join(texts[video, id_] for id_ in run) + "<eos>")
         for video in runs
         for run in runs[video]
     )

@@ -183,7 +183,9 @@ def test_datasets_loads_the_folder(export, out, tmp_path):
     captions = [(video, 'a "b"\u2028c') for video in VIDEOS]
     splits, _ = export(out, captions, "--val-fraction", 0.5, "--test-fraction", 1e-9, "--seed", 1)
     loaded = datasets.load_dataset(str(tmp_path / "d"), cache_dir=tmp_path / "cache")
-    assert loaded["train"].column_names == ["video_id", "start", "end", "caption", "text", "source"]
+    assert " ".join(loaded["train"].column_names) == (
+        "video_id start end caption text source captioned_by mirrored part parts"
+    )
     assert {name: rows.to_list() for name, rows in loaded.items()} == {
         "train": splits["train"],
         "validation": splits["val"],

@@ -52,6 +52,8 @@ corpus_options = _together(
         type=click.Path(exists=True, path_type=Path),
         help="a CSV, JSONL or Parquet table, or a folder of HumanML3D texts",
     ),
+    click.option("--describe", is_flag=True, help="add captions that rules write from the motion"),
+    click.option("--agent-tags/--no-agent-tags", help="wrap each window in <agent> and </agent>"),
     click.option(
         "--template",
         metavar="TEXT",
@@ -65,7 +67,7 @@ corpus_options = _together(
     ),
     click.option("--val-fraction", type=FRACTION, default=0.0, help="share of the videos for val"),
     click.option("--test-fraction", type=FRACTION, default=0.0, help="and for test"),
-    click.option("--seed", default=0, show_default=True, help="of the split by fractions"),
+    click.option("--seed", default=0, show_default=True, help="of fractions, and of --describe"),
     click.option("--mirror", is_flag=True, help="add each document's mirror image"),
     click.option(
         "--max-tokens", type=click.IntRange(1), metavar="N", help="split longer documents"
@@ -105,15 +107,6 @@ def _tokenizer(options: dict[str, Any]) -> "Tokenizer":
     if len(options["runs"]) > 1:
         raise click.UsageError("this export takes one run")
     return _tokenizers(**options)[0]
-
-
-def agent_tags_option(default: bool) -> Decorator:
-    return click.option(
-        "--agent-tags/--no-agent-tags",
-        default=default,
-        show_default=True,
-        help="wrap each window in <agent> and </agent>",
-    )
 
 
 def _print_figures(figures: "Figures") -> None:
@@ -204,7 +197,6 @@ def onnx(output_dir: Path, overwrite: bool, **options: Any) -> None:
     help="P, for P.bin and P.idx; with splits, for P_train.*, P_val.* and so on",
 )
 @click.option("--eod-token", help="ends each document; by default the tokenizer's eos_token")
-@agent_tags_option(default=True)
 @corpus_options
 def megatron(
     tokenizer: Path, output_prefix: str, eod_token: str | None, overwrite: bool, **options: Any
@@ -214,7 +206,7 @@ def megatron(
 
     if output_prefix.rpartition("/")[2] in ("", ".", ".."):  # Path would drop a final slash
         raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")
-    if options["template"] is None and not options["captions"]:
+    if options["template"] is None and not (options["captions"] or options["describe"]):
         options["template"] = "{motion}"
     (runs, corpus, mapper), prefix = _corpus(options), Path(output_prefix)
     _print(export_megatron(runs, tokenizer, prefix, corpus, eod_token, mapper, overwrite))
@@ -227,7 +219,7 @@ def megatron(
     type=EXISTING_FOLDER,
     help="counts a caption's tokens for --max-tokens; without it, a word counts as one",
 )
-@agent_tags_option(default=False)
+@click.option("--chat", is_flag=True, help="write rows of messages, for a chat template")
 @corpus_options
 def text(output_dir: Path, tokenizer: Path | None, overwrite: bool, **options: Any) -> None:
     """Write finished runs with their captions, as {split}.jsonl.

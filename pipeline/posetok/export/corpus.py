@@ -16,7 +16,7 @@ import numpy as np
 
 from posetok.body.body import FPS
 from posetok.errors import DataError, UsageError
-from posetok.export.documents import CorpusOptions, Cuts, Cutter, Document, Template
+from posetok.export.documents import CHAT, CorpusOptions, Cuts, Cutter, Document, Template
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Runs, Shard, read_tracks_tokens
 from posetok.export.splits import TrackNames, hashed_split, listed_splits, original_of, split_lists
@@ -97,7 +97,12 @@ class Part:
                 if 2 * cuts.ends[-1] / FPS + 2 < caption.end < math.inf:
                     written.lists["beyond tokens"].append(caption)
                 if split is not None:
-                    yield from zip(repeat(split), cuts.documents(caption.text, rows))
+                    yield from zip(repeat(split), cuts.captioned(caption.text, rows))
+            rows, options = np.arange(len(is_bare)), self.cutter.options
+            if split is not None and options.describe:
+                yield from zip(repeat(split), cuts.captioned(None, rows))
+            if split is not None and options.chat:
+                yield from zip(repeat(split), cuts.continued(rows))
             written.counts.update(windows=len(is_bare), windows_without_captions=int(is_bare.sum()))
             written.lists["without captions"] += [listed.name] if is_bare.all() else []
 
@@ -109,12 +114,22 @@ class Corpus:
         self._runs, self._options, self._ids = runs, options, ids
         self._tracks = [track for shard in runs.shards for track in shard.tracks.values()]
         self._names = TrackNames(self._tracks)
-        self._template = Template.parse(options.template, runs.tokenizer.vocabulary[2:])
+        template = Template.parse(options.template, runs.tokenizer.vocabulary[2:])
+        framing = ids.framing(options.chat) if ids else 1
+        templates = CHAT if options.chat else (template,)
+        self._cutter = Cutter(runs.tokenizer, options, templates, ids, framing)
+        if options.describe and not template.has_caption:
+            raise UsageError("--describe writes captions. Give the --template a {caption}")
+        if options.describe and not runs.tokenizer.grammar.continues:
+            raise UsageError(
+                f"--describe must know which way is up and where the body goes, which "
+                f"{runs.tokenizer.grammar.name} tokens do not say. Tokenize with --method motion"
+            )
         if options.mirror:
             runs.tokenizer.require_mirror()
             if images := [t.video for t in self._tracks if original_of(t.video) != t.video]:
                 log.warning("warning: --mirror repeats the run's own images: %s", _some(images))
-        self._has_captions = bool(options.captions) or self._template.has_caption
+        self._has_captions = bool(options.captions) or template.has_caption
         self._captions = self._read_captions() if self._has_captions else []
         self._unknown_ids: list[str] = []
         if lists := split_lists(options.splits):
@@ -161,13 +176,12 @@ class Corpus:
         return publish_export(sidecar, description, write, lambda _: figures, origin, overwrite)
 
     def _write(self, form: Form, scratch: Path, mapper: Mapper) -> Written:
-        cutter = Cutter(self._runs.tokenizer, self._options, self._template, self._ids)
         captions, parts = self._captions_by_track(), []
         for index, shard in enumerate(self._runs.shards):
             names = [track.name for track in shard.tracks.values()]
             splits = {name: self._splits[name] for name in names if name in self._splits}
             own = {name: captions[name] for name in names if name in captions}
-            parts.append(Part(shard, splits, own, cutter, form, scratch / str(index)))
+            parts.append(Part(shard, splits, own, self._cutter, form, scratch / str(index)))
         written = Written(Counter(), defaultdict(list))
         for counts, lists in mapper(Part.write, [part for part in parts if part.shard.paths]):
             written.counts.update(counts)
@@ -192,7 +206,7 @@ class Corpus:
             if examples:
                 log.warning("warning: %s%s: %s (%s)", name, hint, len(examples), _some(examples))
 
-        if self._has_captions:
+        if self._captions:
             used, beyond = set(lists["with tokens"]), dict.fromkeys(lists["beyond tokens"])
             unused = [each for each in self._captions if each not in used]
             figures["captions"] = len(self._captions)
@@ -213,10 +227,10 @@ class Corpus:
         if path := self._options.captions:
             if not (captions := read_captions(path, self._names)):
                 raise DataError(f"{path} holds no caption")
-        elif not (captions := self._own_captions()):
+        elif not (captions := self._own_captions()) and not self._options.describe:
             raise UsageError(
                 "no input of the run has a `text` or `caption` column. Give --captions, "
-                "or --template '{motion}' for documents without captions"
+                "--describe, or --template '{motion}' for documents without captions"
             )
         return captions
 

@@ -1,8 +1,9 @@
 """From one track's windows and captions to documents that each stand alone."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from string import Formatter
@@ -12,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS
+from posetok.codec.decoder import decode_text
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
 from posetok.errors import UsageError
+from posetok.export.describe import describe
 from posetok.export.huggingface import TokenizerIds
 from posetok.export.runs import Listed, TrackTokens
 from posetok.readers.captions import Caption
@@ -36,7 +39,9 @@ class CorpusOptions:
 
     captions: Path | None = None
     template: str = "{caption} {motion}"
-    agent_tags: bool = True
+    describe: bool = False
+    chat: bool = False
+    agent_tags: bool = False
     mirror: bool = False
     max_tokens: int | None = None
     splits: tuple[str, ...] = ()
@@ -45,6 +50,8 @@ class CorpusOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        if self.chat and self.template != CorpusOptions.template:
+            raise UsageError("a model's own template lays out chat rows. Leave out --template")
         if self.splits and (self.val_fraction or self.test_fraction):
             raise UsageError("give --splits or fractions, not both")
         if not self.val_fraction + self.test_fraction < 1:
@@ -56,6 +63,7 @@ class Template:
     # The text on each side of the motion, cut where the caption goes.
     before: tuple[str, ...]
     after: tuple[str, ...]
+    task: str = ""  # of a chat row
 
     @classmethod
     def parse(cls, template: str, pose_tokens: Container[str]) -> "Template":
@@ -96,6 +104,14 @@ class Template:
         return plain.join(self.before), plain.join(self.after)
 
 
+# In a chat, the last of the three parts that has any text is the assistant's.
+CHAT = (
+    Template(("Show this motion: ", ""), ("",), "text_to_motion"),
+    Template(("Describe this motion: ",), ("", ""), "motion_to_text"),
+)
+CONTINUATION = Template(("Continue this motion: ",), ("",), "continue_motion")
+
+
 def without_tags(caption: str, special: re.Pattern[str] | None) -> str:
     """Changed wherever a tokenizer could see a tag, ours or its own. `special` matches its own."""
     words = re.split(r"(\s)", _SQUARE_TAG.sub(r"(\1)", caption))
@@ -123,10 +139,23 @@ class Document(NamedTuple):
     motion: str  # tags, with one space between each two
     after: str
     windows: int
+    task: str
+    captioned_by: str
+    mirrored: bool
+    part: int = 1
+    parts: int = 1
 
     @property
     def text(self) -> str:
         return self.before + self.motion + self.after
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        asked, answer = self.before + self.motion * bool(self.after), self.after or self.motion
+        return [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
+
+
+Maker = Callable[[int, int], list[Document]]  # the documents of a range of windows
 
 
 class Cutter(NamedTuple):
@@ -134,8 +163,9 @@ class Cutter(NamedTuple):
 
     tokenizer: Tokenizer
     options: CorpusOptions
-    template: Template
+    templates: tuple[Template, ...]  # each gives a caption a document
     ids: TokenizerIds | None  # without it, a word counts as a token
+    framing: int  # tokens that a trainer adds to a document
 
 
 class Cuts:
@@ -144,7 +174,8 @@ class Cuts:
     def __init__(
         self, cutter: Cutter, track: TrackTokens, listed: Listed, unbroken_steps: frozenset[int]
     ) -> None:
-        self._tokenizer, self._options, self._template, self._ids = cutter
+        self._tokenizer, self._options, self._templates, self._ids, self._framing = cutter
+        self._excerpt = cache(self._standing_alone)
         self._grammar, self._texts, self._listed = cutter.tokenizer.grammar, track.texts, listed
         is_break = ~np.isin(np.diff(track.window_ids), list(unbroken_steps))
         self._stretches = np.append(0, is_break.cumsum())
@@ -162,50 +193,90 @@ class Cuts:
         short_by = max(self._grammar.window_frames - (last - first), 0) if last > first else 0
         return np.flatnonzero((middles >= first - short_by / 2) & (middles < last + short_by / 2))
 
-    def documents(self, caption: str, rows: NDArray[np.intp]) -> Iterator[Document]:
-        """For each unbroken stretch of these windows. A mirror image follows its original."""
-        captions = [caption, with_sides_swapped(caption)] if self._options.mirror else [caption]
-        special = self._ids.special if self._ids else None
-        sides = [self._template.around(each, special) for each in captions]
-        prose = max(self._count_prose(*each) for each in sides) if self._options.max_tokens else 0
-        for stretch in np.split(rows, np.flatnonzero(np.diff(self._stretches[rows])) + 1):
-            start, stop = int(stretch[0]), int(stretch[-1]) + 1
-            while start < stop:
-                windows = self._piece(start, stop, prose)
-                first, last = self.starts[start], self.ends[start + len(windows) - 1]
-                about = self._listed.name, int(first) / FPS, int(last) / FPS, self._listed.source
-                images = [windows, self._grammar.mirrored(windows)] if captions[1:] else [windows]
-                for each, (before, after), image in zip(captions, sides, images, strict=True):
-                    yield Document(*about, each, before, self._joined(image), after, len(image))
-                start += len(windows)
+    def captioned(self, caption: str | None, rows: NDArray[np.intp]) -> Iterator[Document]:
+        """Of these windows. Where the caption is None, rules describe each part."""
+        return self._numbered(rows, lambda start, stop: self._captioned(caption, start, stop))
 
-    def _piece(self, start: int, stop: int, prose: int) -> list[str]:
-        """As many of these windows as fit, rewritten to stand alone."""
-        texts, limit = self._texts, self._options.max_tokens
+    def continued(self, rows: NDArray[np.intp]) -> Iterator[Document]:
+        """Each part's first half asks for its second."""
+        return self._numbered(rows, self._continued)
+
+    def _numbered(self, rows: NDArray[np.intp], make: Maker) -> Iterator[Document]:
+        stretches = np.split(rows, np.flatnonzero(np.diff(self._stretches[rows])) + 1)
+        cut = (self._evenly(int(each[0]), int(each[-1]) + 1, make) for each in stretches)
+        parts = [part for each in cut for part in each if part]
+        for number, part in enumerate(parts, 1):
+            yield from (each._replace(part=number, parts=len(parts)) for each in part)
+
+    def _evenly(self, start: int, stop: int, make: Maker) -> list[list[Document]]:
+        """The documents of as few parts as fit, which have about as many tokens each."""
+        if (limit := self._options.max_tokens) is None:
+            return [make(start, stop)]
+        sizes = (text.count("<") + 2 * self._options.agent_tags for text in self._texts[start:stop])
+        totals = np.cumsum([0, *sizes])
+        middles = (totals[1:] + totals[:-1]) / 2 / totals[-1]
+        count, added = totals[-1] // limit, 0  # prose and a keyframe add to a part's windows
+        while True:
+            count += 1 + count // 100
+            cuts = np.flatnonzero(np.diff(np.floor(middles * count), prepend=-1, append=-1))
+            if np.diff(totals[cuts]).max() + added > limit and len(cuts) < len(totals):
+                continue
+            parts = []
+            for first, last in pairwise(cuts.tolist()):
+                parts.append(make(start + first, start + last))
+                if (size := max(map(self._size, parts[-1]), default=0)) > limit:
+                    if last == first + 1:
+                        raise UsageError(
+                            f"a document of {self._listed.name!r} takes {size} tokens with only "
+                            f"one window, which is over --max-tokens {limit}. Give a higher limit"
+                        )
+                    added = size - (totals[last] - totals[first])
+                    break
+            else:
+                return parts
+
+    def _captioned(self, caption: str | None, start: int, stop: int) -> list[Document]:
+        author = "rule" if caption is None else "user" if caption else ""
+        if caption is None:
+            poses = decode_text(self._excerpt(start, stop), bodies=[self._grammar.body]).poses
+            caption = describe(np.concatenate(poses), self._grammar.body, self._options.seed)
+        documents, motions = [], self._images(start, stop)
+        for template in self._templates:
+            for is_image, motion in enumerate(motions):
+                words = with_sides_swapped(caption) if is_image else caption
+                before, after = template.around(words, self._ids and self._ids.special)
+                about = words, before, motion, after, stop - start, template.task, author
+                documents.append(Document(*self._span(start, stop), *about, bool(is_image)))
+        return documents
+
+    def _continued(self, start: int, stop: int) -> list[Document]:
+        if (middle := (start + stop) // 2) == start:
+            return []
+        documents, (before, _) = [], CONTINUATION.around("")
+        halves = zip(self._images(start, middle), self._images(middle, stop), strict=True)
+        for is_image, (first, second) in enumerate(halves):
+            about = "", before, first, second, stop - start, CONTINUATION.task, ""
+            documents.append(Document(*self._span(start, stop), *about, bool(is_image)))
+        return documents
+
+    def _span(self, start: int, stop: int) -> tuple[str, float, float, str]:
+        first, last = int(self.starts[start]) / FPS, int(self.ends[stop - 1]) / FPS
+        return self._listed.name, first, last, self._listed.source
+
+    def _standing_alone(self, start: int, stop: int) -> list[str]:
         first = max(start - self._tokenizer.tokens.keyframe_every, 0)
-        if limit is None:
-            return self._grammar.excerpt(texts[first:stop], start - first, stop - first)
-        room = limit - prose - 1  # a trainer adds an end token
-        end, size = start + 1, self._size(texts[start])
-        while end < stop and (size := size + self._size(texts[end])) <= room:
-            end += 1
-        windows = self._grammar.excerpt(texts[first:end], start - first, end - first)
-        size = sum(map(self._size, windows))  # more, if the first became a keyframe
-        while size > room and len(windows) > 1:
-            size -= self._size(windows.pop())
-        if size > room:
-            raise UsageError(
-                f"a document of {self._listed.name!r} takes {size + prose + 1} tokens with only "
-                f"one window, which is over --max-tokens {limit}. Give a higher limit"
-            )
-        return windows
+        return self._grammar.excerpt(self._texts[first:stop], start - first, stop - first)
 
-    def _count_prose(self, before: str, after: str) -> int:
+    def _images(self, start: int, stop: int) -> list[str]:
+        """A motion's text, and its mirror image's if that is asked for."""
+        windows = self._excerpt(start, stop)
+        images = [windows, self._grammar.mirrored(windows)] if self._options.mirror else [windows]
+        return list(map(self._joined, images))
+
+    def _size(self, document: Document) -> int:
+        before, after = document.before, document.after
         sides = self._ids.prose_ids(before, after) if self._ids else (before.split(), after.split())
-        return sum(map(len, sides))
-
-    def _size(self, window: str) -> int:
-        return window.count("<") + 2 * self._options.agent_tags
+        return sum(map(len, sides)) + document.motion.count("<") + self._framing
 
     def _joined(self, windows: list[str]) -> str:
         if not self._options.agent_tags:

@@ -41,9 +41,10 @@ def export_tokenizer(
 
     def write(folder: Path) -> None:
         merged, token = load_tokenizer(base), import_extra("tokenizers", "tokenizer").AddedToken
-        # lstrip makes the space before a tag a part of it. A tag that the base has keeps its id.
+        # A tag takes in the space after it. The space before it may be the end of a prompt, whose
+        # ids must not change with what follows. A tag that the base has keeps its id.
         merged.add_tokens(
-            [token(tag, lstrip=True, normalized=False, special=False) for tag in tags]
+            [token(tag, rstrip=True, normalized=False, special=False) for tag in tags]
         )
         merged.save_pretrained(folder)
         _mend_configs(folder, set(tags), {_BODIES: json.dumps(tables)} if tables else {})
@@ -193,6 +194,24 @@ class TokenizerIds:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TokenizerIds, (self.folder, self._ours, self._run)
+
+    @cached_property
+    def start_ids(self) -> list[int]:
+        """What the tokenizer puts before a prompt."""
+        ids = self._tokenizer.encode(self.tags[-1]).ids
+        return ids[: ids.index(self.tag_ids[-1])]
+
+    def framing(self, chat: bool) -> int:
+        """How many tokens a trainer adds: a start and an end token, or a chat's template."""
+        if chat and self.prose_ids("a\n", "")[0] != self.encode("a\n"):
+            raise DataError(
+                f"in the tokenizer in {self.folder}, a pose token takes in the new line before "
+                f"it, so a model would not be prompted as it was trained. {self.remedy}"
+            )
+        if chat and (theirs := load_tokenizer(str(self.folder))).chat_template:
+            messages = [{"role": role, "content": "a"} for role in ("user", "assistant")]
+            return len(self.encode(theirs.apply_chat_template(messages, tokenize=False)))
+        return len(self.start_ids) + 1
 
     @cached_property
     def special(self) -> re.Pattern[str]:

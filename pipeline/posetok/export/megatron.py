@@ -82,7 +82,8 @@ class _Ids:
                     f"the caption {caption[:80]!r} of {document.video_id!r} holds the token "
                     "that ends a document. Change it, or give another --eod-token"
                 )
-            parts = before, motion, [*after, end]
+            start = tokenizer.start_ids  # unless the template begins with them
+            parts = start * (before[: len(start)] != start) + before, motion, [*after, end]
             yield b"".join([np.asarray(ids, self.dtype).data for ids in parts])
 
 
