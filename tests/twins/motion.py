@@ -146,7 +146,7 @@ class Figure:
         return self.turns(joint, rotations, fingers) and not needed.isdisjoint(tellers)
 
     def pose(self, values, rotations, fingers):
-        """Joints and rotations in the frame of the heading. One without its curves lies anywhere."""
+        """Joints and rotations in the frame of the heading. Those not needed lie anywhere."""
         body, places, turns, steps = self.body, [], [], {}
         for joint, parent in enumerate(body.parents):
             is_turned = joint and self.turns(parent, rotations, fingers)

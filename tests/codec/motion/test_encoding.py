@@ -149,7 +149,7 @@ def test_a_fall_keeps_the_bound_and_can_be_cropped(frames, speed):
 
 
 def test_map_coordinates_come_back(walk):
-    source = walk[:64].astype(float) + (5e6, 300, -4e6)
+    source = walk[:64].astype(float) + np.array([5e6, 300, -4e6])
     restored = posetok.decode(posetok.tokenize(source, **DECLARED), restore=True)
     assert errors_mm(restored.reshape(source.shape), source).max() < 50
 

@@ -260,7 +260,7 @@ def test_a_snake_of_256_joints():
 
 
 def test_the_wrong_body_is_an_error():
-    tokenizer, records, _ = coded(BEAST, moving(BEAST)[0])
+    records = coded(BEAST, moving(BEAST)[0])[1]
     edited = BEAST.table()
     edited["joints"]["neck"]["offset"] = [0.05, 0.1, 0.2]
     other = posetok.Tokenizer("motion", body=Body.from_table(edited))
