@@ -405,7 +405,8 @@ def described(body: Body) -> Iterator[str]:
     width, height, depth = np.ptp(body.rest_pose, axis=0)
     yield f"{body.name}: {len(body.joints)} joints"
     yield f"at rest: {height:.3g} m high, {width:.3g} m wide, {depth:.3g} m long"
-    yield f"size: {body.size:g} of a person's, so joints keep within {round(body.tolerances_mm[0], 2):g} mm"
+    tolerance = round(body.tolerances_mm[0], 2)
+    yield f"size: {body.size:g} of a person's, so joints keep within {tolerance:g} mm"
     yield f"root: {named([0])}; top: {named(body.trunk[-1:])}"
     pairs = "; ".join(map(named, body.heading))
     yield f"heading: across {pairs}" if pairs else f"heading: along {named(body.ahead)}"
