@@ -150,7 +150,8 @@ def test_an_export_replaces_the_released_one_and_keeps_its_data(root, commit, na
         pytest.skip("the archive's base tokenizer was saved by transformers 5")
     folder = archive.unpack(commit, root, exports=True) / "exports" / name
     before = _data(folder)
-    posetok("export", *RELEASES[commit].exports[name].format(folder).split())
+    upgrade = ["--agent-tags"] if name.startswith("megatron") else []
+    posetok("export", *RELEASES[commit].exports[name].format(folder).split(), *upgrade)
     after = _data(folder)
     assert before
     assert {key: after.get(key) for key in before} == before
