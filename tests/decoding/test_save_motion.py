@@ -36,7 +36,9 @@ def test_gaps_in_an_array(tmp_path):
         return {p.name: np.load(p) for p in save_motion(tmp_path / "x.npy", POSES, gaps=gaps)}
 
     assert_array_equal(saved(None)["x.npy"], POSES, strict=True)
-    assert_array_equal(saved("hold")["x.npy"], POSES[[2, 2, 2, 3, 4, 5, 5, 7, 8, 8, 10, 11]])
+    held = saved("hold")["x.npy"]
+    assert_array_equal(held[:, :16], POSES[[2, 2, 2, 3, 4, 5, 5, 7, 8, 9, 10, 11], :16])
+    assert_allclose(held[9, 16] - held[9, 15], POSES[8, 16] - POSES[8, 15], atol=0.03)
     lengths = {name: len(poses) for name, poses in saved("split").items()}
     assert lengths == {"x.000002.npy": 4, "x.000007.npy": 2, "x.000010.npy": 2}
 

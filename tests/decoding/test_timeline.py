@@ -170,3 +170,40 @@ def test_lenient_decoding_names_a_video_that_it_cannot_write(posetok, tmp_path):
     assert list(outputs(tmp_path / "p")) == ["a.bvh"]
     saved(tmp_path / "t.jsonl", rows[1:])
     assert "no pose could be decoded" in posetok(*command, code=1)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet"])
+def test_a_clip_keeps_its_length_when_the_person_leaves(posetok, run_of, tmp_path, form):
+    stays = {"edge": 32, "inside": 29, "whole": 61}
+    frames = np.arange(61)[:, None, None]
+    tracks = {name: np.where(frames < seen, TRACK[:61], np.nan) for name, seen in stays.items()}
+    out = run_of(tracks, "--method", "motion", "--format", form)
+    np.save(tmp_path / "person.npy", TRACK)
+    for options in ({}, {"restore": True}, {"restore_from": tmp_path / "person.npy"}):
+        for name, poses in timelines(out, **options):
+            assert_array_equal(np.isfinite(poses), np.isfinite(tracks[name]))
+    assert [len(poses) for _, poses in timelines(out, fps=15)] == [31] * 3
+    posetok("decode", out, "--output", tmp_path / "smpl", "--format", "npz")
+    assert len(np.load(tmp_path / "smpl/edge.npz")["poses"]) == 61
+
+
+def test_half_seen_frames_are_held_in_part_or_counted(posetok, run_of, tmp_path):
+    track = TRACK.copy()
+    track[20:40, [2, 3]] = track[:, 13] = np.nan
+    out = run_of({"v": track}, "--method", "motion")
+    command = ("decode", out, "--output", tmp_path / "v.npy", "--timeline", "--gaps")
+    assert "last pose in 20 half-seen frames" in posetok(*command, "hold")
+    held, poses = np.load(tmp_path / "v.npy"), timeline(out)
+    assert_array_equal(held[np.isfinite(poses)], poses[np.isfinite(poses)])
+    assert np.isnan(held).any(axis=(0, 2)).nonzero()[0].tolist() == [13]
+    shins = np.linalg.norm(held[:, 3] - held[:, 2], axis=1)
+    assert_allclose(shins, H36M17.lengths[3], atol=0.001)
+    assert "leaves out 20 half-seen frames" in posetok(*command, "split")
+
+
+def test_a_person_without_a_pelvis_is_refused_for_that(tmp_path):
+    track = TRACK.copy()
+    track[:, :8] = np.nan
+    np.save(tmp_path / "desk.npy", track)
+    with pytest.raises(DataError, match="no pose with a pelvis"):
+        timeline(TEXTS, restore_from=tmp_path / "desk.npy")

@@ -80,15 +80,16 @@ class Destination:
         if not self.gaps and self.suffix in _PLAYED:
             first = int(motion.frame_ids[0])
             motion = replace(motion, first=first * (first > _LEAD_IN_SECONDS * motion.fps))
-        if self.suffix in _RIGGED:
-            yield path, replace(motion, holds=True)
-        else:
-            yield path, replace(motion.whole(), holds=True) if self.gaps else motion
+        if not self.gaps and self.suffix == ".mp4":
+            motion = replace(motion, frames=int(motion.frame_ids[-1]) + 1)
+        yield path, replace(motion, holds=bool(self.gaps) or self.suffix in _RIGGED)
 
     def write(self, path: Path, motion: Motion) -> tuple[str, ...]:
         """Give the names of the body's joints that the file cannot show."""
         if self._character:
             return self._character.write(path, motion)
+        if motion.holds and self.suffix not in _RIGGED:
+            motion = motion.filled()
         writers: dict[str, Callable[[Path, Motion], None]] = {
             ".npy": _write_npy,
             ".trc": partial(_write_trc, units=self.units or "m"),
@@ -195,7 +196,7 @@ class Summary:
 
     def __str__(self) -> str:
         return (
-            f"{self.windows:,} windows of {self.frames} frames; valid: {self.valid_windows:,} "
+            f"{counted(self.windows, 'window')} of {self.frames} frames; valid: {self.valid_windows:,} "
             f"({self.valid_windows / self.windows:.1%}), and {self.valid_joints:,} of "
             f"{self.joints:,} joints; problems: {self.problems:,}"
         )
@@ -216,9 +217,10 @@ class Files:
         job = " ".join(sorted(map(str, {to.path, *sources})))
         self.output = stack.enter_context(Output(folder, "decode", overwrite, job, sources))
         self.to, self.paths, self._notes = to, dict[Path, None](), notes
-        self._frames = self._held = 0
+        self._frames = self._held = self._partial = 0
 
     def add(self, name: str, motion: Motion) -> None:
+        self._partial += int((motion.seen != motion.seen.any(axis=0)).any(axis=1).sum())
         for path, piece in self.to.pieces(name, motion):
             if path in self.paths:
                 raise DataError(f"two videos would both be written to {path}. Decode them apart")
@@ -241,6 +243,10 @@ class Files:
                 f"{self._held:,} of {self._frames:,} frames in {self.to.path} are gaps, and hold "
                 "the last pose. --gaps split writes a file for each unbroken stretch"
             )
+        if self._partial and (self.to.gaps or self.to.suffix in _RIGGED):
+            fate = "leaves out" if self.to.gaps == "split" else "holds a joint's last pose in"
+            frames = counted(self._partial, "half-seen frame")
+            self._notes.append(f"{self.to.path} {fate} {frames}")
         if self.to.is_folder:
             return f"{counted(len(self.paths), 'file')} in {self.to.path}"
         first, more = min(self.paths), len(self.paths) - 1

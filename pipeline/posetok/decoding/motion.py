@@ -98,6 +98,14 @@ class Motion:
             raise DataError("no frame has every joint. Without --gaps, all that is there is kept")
         return self.only(is_whole)
 
+    def filled(self) -> "Motion":
+        """A joint that is missing is held against its parent, unless no frame has it."""
+        seen = np.broadcast_to(self.seen.any(axis=0), self.seen.shape)
+        if (is_held := seen & ~self.seen).any():
+            places = np.where(is_held[..., None], completed(self)[0], self.places)
+            return replace(self, places=places.astype(self.places.dtype), seen=seen)
+        return self
+
     def split(self) -> Iterator[tuple[int, "Motion"]]:
         """Each unbroken stretch, with the frame at which it starts."""
         for piece in map(self.only, self.stretches()):

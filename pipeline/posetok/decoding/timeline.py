@@ -115,7 +115,7 @@ class _Placer:
         self._parts: list[_Frames] = []
         self._facts: Mapping[str, Any] = {}
         self._document: int | None = None
-        self.documents = self._windows = self._next = self._end = 0
+        self.documents = self._windows = self._next = self._end = self._length = 0
 
     def watched(self, sources: Iterable[Any]) -> Iterator[Any]:
         for index, source in enumerate(sources):
@@ -128,6 +128,9 @@ class _Placer:
                         f"window's first frame, from 0 to {MAX_TRACK_FRAMES - 1:,}"
                     )
                 self._stated[index] = int(start)
+                match source:  # The clip's last windows have no record if nobody is in them.
+                    case {"restore": {"facts": {"frames": int(frames)}}}:
+                        self._length = min(frames, MAX_TRACK_FRAMES)
             yield source
 
     def add(self, batch: Decoded) -> Iterator[Motion]:
@@ -183,7 +186,7 @@ class _Placer:
         motion = Motion(
             self._grammar.body,
             FPS,
-            self._end,
+            max(self._end, self._length),
             whole["ids"],
             whole["places"],
             whole["weights"] > 0,
@@ -193,7 +196,7 @@ class _Placer:
         )
         if whole["is_pinned"].any() and not is_placed:
             motion = motion.grounded(whole["is_pinned"])
-        self._parts, self._facts, self._next, self._end = [], {}, 0, 0
+        self._parts, self._facts, self._next, self._end, self._length = [], {}, 0, 0, 0
         return resampled(motion, float(how.fps))
 
     def _drop_other_rates(self, batch: Decoded) -> None:
@@ -287,7 +290,7 @@ def _token_poses(path: Path, body: Body) -> Array:
         own = takewhile(lambda r: r.get("video_id") == records[0].get("video_id"), records)
         decoded = decode_text(own, restore=True, bodies=[body])
         if not len(poses := _fullest(_places(decoded))):
-            raise DataError("it has no records")
+            raise DataError(f"its first records have no pose with a {body.joints[0]}")
         _check_body(decoded.body, body)
     return poses
 
@@ -326,7 +329,7 @@ def _track_poses(track: Track, body: Body) -> Array:
     for block in clean_track(track, settings, Tally()):
         if len(poses := _fullest(block.poses)):
             return poses
-    raise DataError("no frame of its first track has a pose")
+    raise DataError(f"its first track has no pose with a {body.joints[0]}")
 
 
 def _check_body(theirs: Body, ours: Body) -> None:
