@@ -179,6 +179,21 @@ def test_map_coordinates_keep_their_precision(tmp_path):
     assert "origin" not in read_one(npy(tmp_path, MOTION * 1000 + 9000), units="mm").facts
 
 
+def test_map_coordinates_that_float32_has_rounded_are_refused(tmp_path):
+    rounded = (MOTION + np.array([5e6, 0, -4e5])).astype(np.float32)
+    for array in (rounded, rounded.astype(np.float64)):
+        with pytest.raises(DataError, match=r"multiple of 0\.5\. Save it as float64"):
+            read_one(npy(tmp_path, array))
+    assert len(read_one(npy(tmp_path, MOTION + np.float32([5e3, 0, 0])))) == 40
+
+
+def test_rows_as_wide_as_an_smpl_pose_are_asked_about(tmp_path):
+    np.savez(tmp_path / "a.npz", poses=np.full((9, 72), 0.01), where=np.ones((9, 3)))
+    with pytest.raises(DataError, match="translation_key=NAME"):
+        read_one(tmp_path / "a.npz")
+    assert len(read_one(tmp_path / "a.npz", translation_key="where")) == 9
+
+
 def test_a_clock_beside_the_poses_keeps_its_gap(tmp_path):
     frames = np.r_[:20, 320:340]
     np.savez(tmp_path / "a.npz", joints=MOTION, pts=frames / 30)

@@ -16,6 +16,7 @@ from track_files import MOTION, csv_text, npy, read_one
         (None, "a.bvh b.c3d c.npy d.csv e.pkl f.amc", ""),
         ("bvh", "a.bvh b.c3d", "a.fbx"),
         (None, "a.bvh", "a.amc"),
+        (None, "a.csv b.csv.gz c.mat", "a.h5"),
         (None, "a/wham_output.pkl", "a/slam_results.pth"),
         (None, "a/hmr4d_results.pt", "a/preprocess/bbx.pt"),
         ("amass", "s1/walk.npz", "s1/shape.npz s1/male_stagei.npz"),
@@ -70,6 +71,7 @@ def test_other_files_are_told_from_motion_that_cannot_be_read(tmp_path, key):
     assert "hold no motion (3)" in note
 
 
-def test_a_format_that_is_not_read_fails_with_advice(tmp_path):
-    with pytest.raises(DataError, match="Convert it to BVH"):
-        read_one(tmp_path / "a.amc")
+@pytest.mark.parametrize("name", ["a.amc", "a.h5", "a.csv.gz"])
+def test_a_format_that_is_not_read_fails_with_advice(tmp_path, name):
+    with pytest.raises(DataError, match="convert it to BVH"):
+        read_one(tmp_path / name)

@@ -25,6 +25,7 @@ from posetok.readers.keys import (
     flat_width,
     marked,
     pose_like,
+    rotation_advice,
     values_beside,
 )
 from posetok.readers.settings import SourceSettings
@@ -178,6 +179,7 @@ def _axes(shape: tuple[int, ...], settings: SourceSettings) -> list[str]:
     raise (DataError if may_be_motion else NoMotionError)(
         f"expected the axes ({settings.axes or 'time,joint,xyz'}), got shape {shape}. "
         "Name its axes with --set source.axes=…, or choose another array with --key"
+        + rotation_advice(shape)
     )
 
 

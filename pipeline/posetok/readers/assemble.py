@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ UNDECLARED = {
 }
 _SAMPLE_FRAMES = 48
 _PROBES = 6  # points that tell whether somebody is in a frame
+_COARSEST_GRID = 0.01  # of the body's size
 _SAME_RATE = 0.05  # by which timestamps may miss a rate and still be those of that rate
 
 
@@ -52,6 +54,7 @@ def assemble(
         physique = Physique.of(sample, joint_map) if settings.checks else None
         units = _likelier_unit(units, settings.units, physique, tally)
     if settings.checks:
+        _check_precision(sample[:, joint_map.used()], facts["origin"])
         check_declarations(sample, joint_map, units, mirrored=settings.mirrored)
     if (clip.stated_frames or 0) > clip.shape[0]:
         tally.warnings.append(
@@ -108,6 +111,20 @@ def _overruled(clip: Clip, settings: SourceSettings) -> Clip:
             times = (exact if is_regular else times * stated) / settings.fps
         clip = replace(clip, fps=None, times=times)
     return clip
+
+
+def _check_precision(poses: NDArray, origin: Any) -> None:
+    """Refuse map coordinates that float32 has rounded to a grid too coarse for a body."""
+    if origin is None:
+        return
+    axis = np.abs(origin).argmax()
+    grid, values = float(np.spacing(np.float32(abs(origin[axis])))), poses[..., axis]
+    size = np.nanmedian(np.fmax.reduce(poses, axis=1) - np.fmin.reduce(poses, axis=1), 0).max()
+    if grid > _COARSEST_GRID * size and not np.nan_to_num(values % grid).any():
+        raise DataError(
+            f"it lies at {origin[axis]:g}, where float32 has rounded every position to a multiple "
+            f"of {grid:g}. Save it as float64, or subtract a nearby place before saving"
+        )
 
 
 def _likelier_unit(own: Units, declared: Units, physique: Physique | None, tally: Tally) -> Units:

@@ -21,7 +21,7 @@ from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.settings import SourceSettings
-from posetok.readers.text import parse_numbers, text_lines
+from posetok.readers.text import is_missing, parse_numbers, text_lines
 from posetok.store.blocks import damaged
 
 _CHANNEL = re.compile(r"[xyz](?:position|rotation|scale)")
@@ -32,8 +32,8 @@ _KEYWORDS = re.compile(
 )
 _NTSC_RATES = (24, 30, 60, 120, 240)
 _USUAL_RATES = (*_NTSC_RATES, 15, 20, 25, 50, 90, 100)
-_WINDOWS_NAN = re.compile(r"[-+]?1[.,]#\w+|[-+]?nan\(\w*\)")  # such as 1.#QNAN and -1.#IND00
 _SAMPLE_FRAMES = 64
+_CACHED_VALUES = 1 << 14  # that are worked on at once, to stay in the CPU's cache
 _SINE_SERIES = [(-1) ** (power // 2) / math.factorial(power) for power in range(14)]
 
 Lines = Iterator[tuple[int, str]]
@@ -67,7 +67,9 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
     is_added = _positions_are_added(header.joints, sample)
     extra = f"its header states {header.frames:,} frames; all {frames:,} that it holds are read"
 
-    figures = rig_people(_rig(header.joints, sample))
+    figures = [range(len(header.joints))]
+    if sum(joint.parent < 0 for joint in header.joints) > 1:
+        figures = rig_people(_rig(header.joints, sample))
     for index, span in enumerate(figures):
         own = header.joints[span.start : span.stop]
         joints = [replace(joint, parent=max(-1, joint.parent - span.start)) for joint in own]
@@ -113,10 +115,10 @@ def _survey(path: Path) -> tuple[Header, int, Values]:
     """The header, how many frames really follow it, and the first few of them."""
     lines = _lines(path)
     header = _header(lines)
-    limits.check_limit(header.frames, limits.MAX_FRAMES, "frames in one video")
+    limits.check_frames(header.frames)
     first = list(islice(lines, _SAMPLE_FRAMES))
     frames = len(first) + sum(1 for _ in islice(lines, limits.MAX_FRAMES))
-    limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
+    limits.check_frames(frames)
     rows = first or [(0, "0 " * header.columns)]
     return header, frames, _values(rows, header.columns, range(header.columns))
 
@@ -172,7 +174,7 @@ def _hierarchy(lines: Lines) -> list[Joint]:
 
 
 def _offset(words: list[str], line: int, is_end: bool) -> tuple[float, ...]:
-    if is_end and any(map(_WINDOWS_NAN.fullmatch, words)):
+    if is_end and any(map(is_missing, words)):
         return 0, 0, 0
     try:
         x, y, z = (float(word.replace(",", ".")) for word in words)
@@ -261,7 +263,7 @@ def _values(batch: list[tuple[int, str]], width: int, columns: Sequence[int]) ->
     except pa.ArrowInvalid:
         cells = []
     for number, text in batch:
-        if len(row := _WINDOWS_NAN.sub("nan", text).split()) != width:
+        if len(row := text.split()) != width:
             raise damaged(f"line {number} has {len(row)} values for the joints' {width} channels")
         cells += row
     values = parse_numbers(cells, lambda index: f"line {batch[index // width][0]}")
@@ -289,17 +291,18 @@ def _forward_kinematics(
     # A joint's own x, y and z axes in the world, and the parts of its quaternion.
     axes = {-1: list(np.eye(3, dtype=np.float32)[..., None])}
     turns = {-1: list(np.array([0, 0, 0, 1], np.float32)[:, None])}
+    channels = (channel for index in wanted for channel in joints[index].channels.items())
+    sines = _sines([values[column] for name, column in channels if "rotation" in name])
     for index in wanted:
         joint = joints[index]
         own, q = list(axes[joint.parent]), list(turns[joint.parent])
         x, y, z = _translation(joint, values, is_added)
         above = block[joint.parent, :3] if joint.parent >= 0 else 0
         block[index, :3] = above + (own[0] * x + own[1] * y + own[2] * z)
-        for name, column in joint.channels.items():
-            if name.endswith("rotation"):
+        for name in joint.channels:
+            if "rotation" in name:
                 k, a, b = {"x": (0, 1, 2), "y": (1, 2, 0), "z": (2, 0, 1)}[name[0]]
-                s, c = _half_sine_cosine(values[column])
-                sin, cos = 2 * s * c, c * c - s * s
+                s, c, sin, cos = next(sines)
                 own[a], own[b] = cos * own[a] + sin * own[b], cos * own[b] - sin * own[a]
                 if with_rotations:
                     q[a], q[b] = c * q[a] + s * q[b], c * q[b] - s * q[a]
@@ -313,15 +316,22 @@ def _forward_kinematics(
     return block.transpose(2, 0, 1)
 
 
-def _half_sine_cosine(degrees: NDArray) -> tuple[NDArray, NDArray]:
-    """To float32's precision, from sums and products alone: numpy's own differ between CPUs."""
-    half = (degrees - 360 * np.rint(degrees / 360)).astype(np.float32) * (math.pi / 360)
-    square, sin, cos = half * half, np.zeros_like(half), np.zeros_like(half)
-    for total, terms in ((sin, _SINE_SERIES[1::2]), (cos, _SINE_SERIES[::2])):
-        for term in reversed(terms):
-            total *= square
-            total += term
-    return sin * half, cos
+def _sines(angles: list[NDArray]) -> Iterator[tuple[NDArray, ...]]:
+    """For each column of degrees, the sine and cosine of its half, and then of the whole.
+
+    To float32's precision, from sums and products alone: numpy's own differ between CPUs.
+    """
+    step = _CACHED_VALUES // len(angles[0]) + 1 if angles else 1
+    for start in range(0, len(angles), step):
+        degrees = np.array(angles[start : start + step])
+        half = (degrees - 360 * np.rint(degrees / 360)).astype(np.float32) * (math.pi / 360)
+        square, s, c = half * half, np.zeros_like(half), np.zeros_like(half)
+        for total, terms in ((s, _SINE_SERIES[1::2]), (c, _SINE_SERIES[::2])):
+            for term in reversed(terms):
+                total *= square
+                total += term
+        s *= half
+        yield from zip(s, c, 2 * s * c, c * c - s * s, strict=True)
 
 
 def _length(vectors: NDArray | tuple[float, ...]) -> float:

@@ -199,7 +199,7 @@ def open_c3d(path: Path) -> C3dFile:
     counts = [analog, *(int(n) for n in counts if n > 0 or values.get("ANALOG:USED") == [0])]
     sizes = list(dict.fromkeys((4 * points + n) * (4 if scale < 0 else 2) for n in counts))
     size, first, frames = _layout(sizes, first, last, values, data_bytes)
-    limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
+    limits.check_frames(frames)
     return C3dFile(
         path, numbers, texts, points, first, frames, fps, scale, start, size, size != sizes[0]
     )

@@ -124,10 +124,10 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
         if suffix == ".npy":
-            yield _npy(file, os.fstat(file.fileno()).st_size, partial(nullcontext, file), "")
+            yield _npy(file, os.fstat(file.fileno()).st_size, lambda: nullcontext(file), "")
         elif suffix == ".pkl":
             with _unpacked(file) as plain:
-                yield _pickled(plain, partial(nullcontext, plain), "")
+                yield _pickled(plain, lambda: nullcontext(plain), "")
         elif file.read(1) == pickle.PROTO:
             raise DataError(
                 "this is PyTorch's legacy non-ZIP format, or a bare pickle. "

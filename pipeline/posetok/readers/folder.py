@@ -40,8 +40,8 @@ def choose_tracks(
     taken, notes = list(paths), []
     for find, what in (
         (_by_products, "what a tool saves beside its tracks"),
-        (_earlier_copies, "further copies of takes that are read"),
         (partial(_without_motion, root), "files that hold no motion"),
+        (_earlier_copies, "further copies of takes that are read"),
     ):
         if left := find(taken, settings_of):
             notes.append(f"passed over {what} ({len(left):,}), such as {min(left)}")
@@ -101,8 +101,7 @@ def _earlier_copies(paths: Sequence[str], settings_of: SettingsOf) -> set[str]:
         others = copies if own else filter(_is_trial, copies)
         left |= set(others) - {last} if last else set()
         unreadable = {path for path in copies if not reader_for(path).module}
-        is_converted = any(reader_for(path).presets for path in set(copies) - unreadable)
-        left |= unreadable if is_converted else set()
+        left |= unreadable if len(unreadable) < len(copies) else set()  # it was converted
     return left
 
 

@@ -17,7 +17,7 @@ from posetok.readers.settings import SourceSettings, stated_rate
 from posetok.readers.tables.columns import (
     column_choices,
     heed_hints,
-    is_hint,
+    hint_columns,
     settle_marks,
     ticks_per_second,
 )
@@ -112,7 +112,17 @@ def choose_pose_key(shapes: Shapes, key: str | None, dimensions: int) -> str:
     is_motion = any(len(shape) > 1 and max(shape) >= FEWEST_POINTS for shape in shapes.values())
     problem = "several arrays could hold" if likely else "found nothing shaped like"
     kind = DataError if is_motion else NoMotionError
-    raise kind(f"{problem} joint positions among {listing(shapes)}. Choose with --key")
+    advice = "".join(rotation_advice(shape) for shape in set(shapes.values()))
+    raise kind(f"{problem} joint positions among {listing(shapes)}. Choose with --key{advice}")
+
+
+def rotation_advice(shape: tuple[int, ...]) -> str:
+    """For rows as wide as SMPL's whole pose, which nothing else in their file shows to be that."""
+    advice = (
+        f". If {shape} holds SMPL's rotations, name the array of their path with "
+        "--set source.translation_key=NAME, or leave NAME out if there is none"
+    )
+    return advice if shape[1:] in ((66,), (72,), (156,), (165,)) else ""
 
 
 def check_pose_shape(shape: Sequence[int], seen: str, settings: SourceSettings) -> None:
@@ -129,7 +139,7 @@ def check_pose_shape(shape: Sequence[int], seen: str, settings: SourceSettings) 
             f"{limits.MAX_POINTS} joints, and x, y, z and perhaps confidence for each. Declare "
             "another order with --set source.axes=…, such as batch,joint,xyz,time (--source mdm)"
         )
-    limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
+    limits.check_frames(frames)
 
 
 def entry_lengths(near: Arrays, counts: Sequence[int], frames: int) -> NDArray | None:
@@ -166,9 +176,9 @@ def values_beside(
                 break
             if getattr(settings, f"{role}_key", None):
                 raise DataError(f"expected {name} of shape {(*counts, *own)}, got {near[name]}")
-    for name, array in near.items():  # such as a clock under a name of its own
-        if array.shape == (shape[0],) and array.dtype.kind in "fiu" and is_hint(name, settings):
-            found[f"hint {name}"] = name, np.broadcast_to(array.read("f8"), counts + shape[:1])
+    columns = [n for n, a in near.items() if a.shape == (shape[0],) and a.dtype.kind in "fiu"]
+    for name in hint_columns(columns, settings):
+        found[f"hint {name}"] = name, np.broadcast_to(near[name].read("f8"), counts + shape[:1])
     return found
 
 

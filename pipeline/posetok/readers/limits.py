@@ -29,6 +29,10 @@ def check_limit(count: float, limit: int, what: str) -> None:
         )
 
 
+def check_frames(count: float) -> None:
+    check_limit(count, MAX_FRAMES, "frames in one video")
+
+
 def check_expansion(unpacked_bytes: int, file_bytes: int) -> None:
     if unpacked_bytes > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * file_bytes):
         raise DataError(

@@ -13,6 +13,11 @@ from posetok.readers.settings import SourceSettings
 
 Declaration = Literal["units", "up", "fps"]
 _ALL: tuple[Declaration, ...] = ("units", "up", "fps")
+# What may be motion must fail aloud, where a file of any other kind is passed over.
+_UNSUPPORTED = (
+    *(".amc", ".htr", ".mvnx", ".vmd", ".cdf", ".h5", ".hdf5", ".mat"),
+    *(f".{kind}.gz" for kind in ("bvh", "c3d", "trc", "csv", "tsv", "npy", "pkl")),
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,10 @@ class Reader:
 
     def load(self) -> Any:
         if not self.module:
-            raise DataError("posetok cannot read this format. Convert it to BVH, glTF or C3D")
+            raise DataError(
+                "posetok cannot read this format. Unpack it if it is compressed, convert it to "
+                "BVH, C3D or .npz, or leave it out with input.exclude"
+            )
         return importlib.import_module(self.module, __package__)
 
 
@@ -65,8 +73,7 @@ READERS = {
     "ntu": Reader(".ntu", (".skeleton",), _ALL, presets=("ntu",)),
     "bvh": Reader(".bvh", (".bvh",), _ALL, 2, ("bvh",), takes_body=True),
     "c3d": Reader(".c3d", (".c3d",), ("units", "fps"), 2, ("c3d",)),
-    # Motion that must fail aloud, where a file of any other kind would be passed over.
-    "unsupported": Reader("", (".amc", ".htr", ".mvnx", ".vmd", ".bvh.gz"), _ALL, presets=("",)),
+    "unsupported": Reader("", _UNSUPPORTED, _ALL, presets=("",)),
 }
 
 

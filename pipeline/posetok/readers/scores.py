@@ -108,7 +108,7 @@ def track_confidence(
         return own
     try:
         found = read_joint_scores(path, settings)
-        names = found.names or _order(found.scores.shape[1], found.pixels, clip, settings, tally)
+        names = found.names or _order(found.scores.shape[1], found.pixels, clip, settings)
         if names is None:
             scores = joint_map.confidence(found.scores)
         else:
@@ -121,10 +121,10 @@ def track_confidence(
 
 
 def _order(
-    count: int, pixels: NDArray | None, clip: Clip, settings: SourceSettings, tally: Tally
+    count: int, pixels: NDArray | None, clip: Clip, settings: SourceSettings
 ) -> tuple[str, ...] | None:
     """The names of the file's first points, or None if they are the track's own points."""
-    if declared := settings.confidence_skeleton:
+    if (declared := settings.confidence_skeleton) not in (None, "track"):
         names = SKELETONS[declared]
         if count != len(names) and not (names is _COCO and count in _BEGIN_AS_COCO):
             raise DataError(f"expected the {len(names)} joints of {declared}, got {count}")
@@ -133,10 +133,15 @@ def _order(
     if is_coco is not None:
         return _COCO if is_coco else H36M17.joints
     if count == clip.shape[1]:
-        if count == len(_COCO) and (clip.skeleton or settings.skeleton) != "coco17":
-            tally.warnings.append(
-                "its 17 confidence scores are taken to be in the track's own order. Say so with "
-                "--set source.confidence_skeleton=h36m17, or give coco17 for a COCO detector's"
+        if (
+            count == len(_COCO)
+            and not declared
+            and (clip.skeleton or settings.skeleton) != "coco17"
+        ):
+            raise DataError(
+                "its 17 scores could be in COCO's order, as most 2D detectors save them, or in "
+                "the track's own. Give --set source.confidence_skeleton=coco17, or "
+                "--set source.confidence_skeleton=track"
             )
         return None
     if count in _BEGIN_AS_COCO[1:]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
@@ -37,6 +37,7 @@ _FIXED: dict[str, dict[str, Any]] = {
     **{kind: {} for kind in ("bvh", "c3d", "trc", "gltf", "fbx")},
 }
 Preset = Literal[tuple(_FIXED)]  # type: ignore[valid-type]
+ScoreOrder = Literal[(*get_args(Skeleton), "track")]  # type: ignore[valid-type]
 # These tools' positions are already smooth, so cleaning does not smooth them again.
 SMOOTH_PRESETS = ("pose2sim", "opencap", "mdm", "humanml3d", "amass", "aist", "gvhmr", "wham")
 
@@ -90,7 +91,7 @@ class SourceSettings(Section):
     confidence_dir: Path | None = Field(
         None, description="folder of per-joint confidence, one file per video"
     )
-    confidence_skeleton: Skeleton | None = Field(
+    confidence_skeleton: ScoreOrder | None = Field(  # type: ignore[valid-type]
         None, description="order of the joints in confidence files that do not show it"
     )
     key: str | None = Field(None, description="the array or column that holds joint positions")

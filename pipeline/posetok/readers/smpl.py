@@ -94,7 +94,7 @@ class _Person:
 
     def clip(self, suffix: str) -> Clip:
         layout, near, frames = self.found.layout, self.found.near, self.found.frames
-        limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
+        limits.check_frames(frames)
         for name in (*layout.rotations[:-1], *filter(None, [self.turn])):
             self._check_rows(name, (3, 6, 9))
         if "exist_frames" in near:  # GLAMR pads to the video's length
@@ -361,7 +361,7 @@ def _from_6d(values: NDArray, spelling: str) -> NDArray:
 
 def feature_clip(array: Stored, settings: SourceSettings) -> Clip:
     frames = array.shape[-2]
-    limits.check_limit(frames, limits.MAX_FRAMES, "frames in one video")
+    limits.check_frames(frames)
     return Clip(
         (frames, BODY_JOINTS, 3),
         _feature_blocks(array, frames, settings.checks),

@@ -95,7 +95,7 @@ class Parameters:
 
 def find_parameters(arrays: Arrays, settings: SourceSettings) -> list[Parameters]:
     """Every set of parameters in the file, best first."""
-    folders, found = _folders(arrays), []
+    folders, found = _folders(arrays), list[Parameters]()
     for layout in LAYOUTS:
         for folder, near in folders.items():
             if layout.rotations[-1] in near and _holds(layout, folder, near, settings):
@@ -133,10 +133,10 @@ def _tracked_people(arrays: Arrays) -> Arrays:
     for frame in (key[:-3] for key in arrays if key.endswith(".tid")):
         if f"{frame}time" not in arrays or f"{frame}smpl.0.body_pose" not in arrays:
             continue
-        ages = arrays[key].read() if (key := f"{frame}tracked_time") in arrays else defaultdict(int)
+        ages = arrays[key].read() if (key := f"{frame}tracked_time") in arrays else None
         for index, person in enumerate(arrays[f"{frame}tid"].read().ravel().tolist()):
             own = {n: arrays.get(f"{frame}smpl.{index}.{n}") for n in (*_SPLIT, "betas")}
-            if not ages[index]:  # else it repeats the last pose of someone who is out of sight
+            if ages is None or not ages[index]:  # else it repeats one who is out of sight
                 own |= {"frame_ids": arrays[f"{frame}time"], "tid": Stored.of(person)}
                 for name, array in own.items():
                     rows[f"{person}.{name}"] += [array.read()] if array else []
@@ -196,7 +196,8 @@ def _rotates(
     pose: Stored, joints: int, spelling: tuple[int, ...], near: Arrays, settings: SourceSettings
 ) -> bool:
     """Whether an array with a vague name holds rotations, and not joint positions."""
-    if settings.joints or not (settings.preset in SMPL_PRESETS or any(s in near for s in _SIGNS)):
+    is_declared = settings.preset in SMPL_PRESETS or settings.translation_key is not None
+    if settings.joints or not (is_declared or any(s in near for s in _SIGNS)):
         return False
     if spelling != (3,):
         return True

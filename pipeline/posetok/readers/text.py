@@ -18,7 +18,7 @@ from posetok.store.blocks import NOT_UTF8
 from posetok.store.json_text import parse_json
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "nan", "nat"}
-_NO_VALUE |= {"nan(ind)", "-nan(ind)", "1.#qnan", "-1.#qnan", "1.#ind", "-1.#ind"}  # from Windows
+_WINDOWS_NAN = re.compile(r"[-+]?(?:1[.,]#\w+|nan\(\w*\))")  # such as 1.#QNAN and -1.#IND00
 _TYPED_MINUS = str.maketrans("\u2212\u2013", "--")
 _LENGTH_UNITS: dict[str, Units] = {
     **{"m": "m", "cm": "cm", "mm": "mm"},
@@ -101,9 +101,7 @@ def _seconds(text: str) -> float | None:
 
 
 def is_missing(cell: str) -> bool:
-    return (text := cell.strip().lower()) in _NO_VALUE or (
-        "#" in text and text.rstrip("0") in _NO_VALUE
-    )
+    return (text := cell.strip().lower()) in _NO_VALUE or bool(_WINDOWS_NAN.fullmatch(text))
 
 
 def is_text(cell: str) -> bool:

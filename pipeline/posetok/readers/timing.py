@@ -74,7 +74,8 @@ def _stated_rate(
         tally.warnings.append(f"{absent}; using --fps {declared:g}")
     if clip.fps and declared and abs(clip.fps / declared - 1) > 1e-4:
         tally.warnings.append(
-            f"using the file's own {clip.fps:g} fps, not the declared {declared:g}"
+            f"using the file's own {clip.fps:g} fps, not the declared {declared:g}. "
+            "If the file is wrong, give its rate in --fps-json or a [[sources]] table"
         )
     if needed and not (clip.fps or declared):
         raise DataError(NO_RATE)

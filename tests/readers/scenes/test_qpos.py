@@ -60,8 +60,13 @@ def test_rows_become_the_places_of_the_links(read):
         (ROWS[:, [7, 8, *range(7)]] * 2, {}, "no quaternion"),
         (ROWS * ([1] * 7 + [57] * 2), {}, "Save radians"),
         (ROWS, {"header": "x,y,z,qx,qy,qz,qw,upper,wrist"}, "no column for lower_joint"),
+        (
+            np.column_stack([np.r_[:10, 30:40], ROWS]),
+            {"header": "Unnamed: 0,x,y,z,qx,qy,qz,qw,upper,lower"},
+            "goes from 9 to 30",
+        ),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_rows_name_the_cause(read, rows, changes, cause):
     with pytest.raises(DataError, match=cause):

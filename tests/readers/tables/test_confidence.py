@@ -45,6 +45,7 @@ def read(tmp_path):
     (folder := tmp_path / "2d").mkdir()
 
     def read(content, suffix="npy", track=None, tally=None, **declared):
+        declared.setdefault("confidence_skeleton", "track")
         path = folder / f"clip.{suffix}"
         if suffix == "npy":
             np.save(path, content)
@@ -92,11 +93,11 @@ def test_the_joint_is_masked(read):
 
 
 def test_scores_alone_do_not_show_their_order(read):
-    read(IN_COCO, tally=(tally := Tally()))
-    assert "confidence_skeleton" in tally.warnings[0]
-    track = read(IN_COCO, tally=(tally := Tally()), confidence_skeleton="coco17")
-    assert_array_equal(track.confidence, EXPECTED)
-    assert not tally.warnings
+    with pytest.raises(DataError, match="confidence_skeleton=coco17"):
+        read(IN_COCO, confidence_skeleton=None)
+    assert_array_equal(read(IN_COCO, confidence_skeleton="coco17").confidence, EXPECTED)
+    assert_array_equal(read(EXPECTED, confidence_skeleton="track").confidence, EXPECTED)
+    assert_array_equal(read(COCO_2D, confidence_skeleton="track").confidence, EXPECTED)
 
 
 def test_rows_follow_the_video_or_the_tracks_rows(read, tmp_path):

@@ -45,9 +45,54 @@ def test_a_table_cut_in_its_last_number_is_refused(tmp_path, kind, left):
     motion[-1, -1, -1] = 1.60254
     whole = WRITERS[kind](motion.round(5)).rstrip()
     assert_allclose(read_one(saved(tmp_path, kind, whole)).positions, motion, atol=1e-6)
-    if left != "1.602":  # which cannot be told from a whole number, and is half a millimetre off
-        with pytest.raises(DataError, match=f"cut short .it ends in '{left}'"):
-            read_one(saved(tmp_path, kind, whole.removesuffix("1.60254") + left))
+    with pytest.raises(DataError, match=f"cut short .it ends in '{left}'"):
+        read_one(saved(tmp_path, kind, whole.removesuffix("1.60254") + left))
+
+
+@pytest.mark.parametrize("spelling", ["{:.4f}", "{:g}", "{}"])
+@pytest.mark.parametrize("last", ["usual", "large", "small", "held"])
+def test_a_whole_table_needs_no_last_line_break(tmp_path, spelling, last):
+    motion = MOTION.astype(np.float64) * 100
+    motion[:, -1, -1] = {"usual": 1, "large": 123, "small": 0.01, "held": 0}[last] * np.linspace(
+        1.01, np.sqrt(1.3), 40
+    )
+    rows = (",".join(map(spelling.format, pose.ravel().tolist())) for pose in motion)
+    whole = "\n".join([csv_text().partition("\n")[0].removeprefix("frame,"), *rows])
+    assert len(read_one(saved(tmp_path, "csv", whole), units="cm", checks=False)) == 40
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "npz"])
+def test_a_clock_under_any_name_is_asked_about(tmp_path, kind):
+    def written(values):
+        if kind == "npz":
+            np.savez(tmp_path / "a.npz", joints=MOTION, Zeit=values)
+            return tmp_path / "a.npz"
+        if kind == "jsonl":
+            rows = zip(values.tolist(), MOTION.tolist(), strict=True)
+            return jsonl(tmp_path / "a.jsonl", [{"Zeit": t, "joints": pose} for t, pose in rows])
+        rows = zip(["Zeit", *values], csv_text().splitlines(), strict=True)
+        return saved(tmp_path, kind, "".join(f"{t},{row.partition(',')[2]}\n" for t, row in rows))
+
+    frames = np.r_[:20, 320:340]
+    path = written((frames / 30).round(3))
+    with pytest.raises(DataError, match="time_key=Zeit"):
+        read_one(path)
+    assert_allclose(read_one(path, time_key="Zeit").times, frames / 30)
+    assert read_one(path, frame_key="").times is None
+    for no_clock in (np.arange(40.0), np.arange(40.0) % 15, np.arange(40.0) ** 2, frames // 20):
+        assert read_one(written(no_clock)).times is None
+
+
+@pytest.mark.parametrize("word", ["1.#QNAN", "-1.#IND00", "1.#INF", "-nan(ind)", "nan(snan)"])
+def test_what_windows_writes_for_no_number_is_missing(tmp_path, word):
+    content = csv_text().rpartition(",")[0] + f",{word}\n"
+    assert np.isnan(read_one(saved(tmp_path, "csv", content)).positions[-1, -1]).all()
+
+
+def test_windows_are_not_taken_for_a_track(tmp_path):
+    path = jsonl(tmp_path / "a.jsonl", [{"window_id": 0, "states": MOTION[:8].tolist()}])
+    with pytest.raises(DataError, match="posetok tokenize"):
+        read_one(path)
 
 
 def test_a_fixed_number_of_decimals_shows_the_least_cut(tmp_path):

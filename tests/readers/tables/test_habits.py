@@ -1,6 +1,7 @@
 """Files as pandas, np.savez and hand-written loops leave them."""
 
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def test_an_unnamed_index_with_holes_needs_a_decision(wide, save):
     path = save(wide.iloc[KEPT])
     with pytest.raises(DataError, match="goes from 9 to 25") as caught:
         read_one(path)
-    key = str(caught.value).split("'source.frame_key=")[1].partition("'")[0]
+    key = shlex.split(str(caught.value).split("source.frame_key=")[1].partition(" if ")[0])[0]
     assert_allclose(read_one(path, frame_key=key).times * 30, KEPT)
     assert read_one(path, frame_key="").times is None
 
@@ -64,7 +65,7 @@ def test_an_unnamed_index_with_holes_needs_a_decision(wide, save):
 @pytest.mark.parametrize("labels", [["a"] * 20 + ["b"] * 20, ["a", "b"] * 20])
 def test_a_column_that_may_tell_videos_apart_needs_a_decision(wide, save, column, labels):
     path = save(wide.assign(**{column: labels}))
-    with pytest.raises(DataError, match=f"source.video_key={column}"):
+    with pytest.raises(DataError, match=f"source.video_key={shlex.quote(column)}"):
         read_one(path)
     assert list(read_all(path, video_key=column)) == ["a", "b"]
     assert len(read_one(path, video_key="").positions) == 40
@@ -121,7 +122,8 @@ def test_a_rate_beside_the_poses_wins_with_a_warning(tmp_path, rate, is_pickled)
     content, tally = {"joints": MOTION, "fps": rate}, Tally()
     path = npy(tmp_path, content) if is_pickled else npz(tmp_path, **content)
     assert read_one(path, tally).fps == 60
-    assert tally.warnings == ["using the file's own 60 fps, not the declared 30"]
+    (warning,) = tally.warnings
+    assert warning.startswith("using the file's own 60 fps, not the declared 30")
 
 
 def test_arrays_beside_the_poses_may_have_axes_of_one(tmp_path):

@@ -14,9 +14,15 @@ from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.containers import open_arrays
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.columns import column_choices, settle_marks, ticks_per_second
+from posetok.readers.tables.columns import (
+    column_choices,
+    heed_hints,
+    is_hint,
+    settle_marks,
+    ticks_per_second,
+)
 from posetok.readers.tables.csv import numeric_header
-from posetok.readers.tables.delimited import INDEX, csv_tables, numbered_lines
+from posetok.readers.tables.delimited import INDEX, csv_numbers
 from posetok.readers.text import simple_name
 
 _ROOT = 7  # columns
@@ -40,11 +46,11 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
     )
     rows = _rows({n: v for n, v in columns.items() if n not in (frame, time, INDEX)}, body)
     rows[:, _QUATERNION] = rows[:, _QUATERNION][:, [settings.quaternion.index(p) for p in "xyzw"]]
-    rows[:, :3] *= METRES_PER_UNIT.get(settings.units or "m", 1)
+    scale = METRES_PER_UNIT.get(settings.units or "m", 1)
+    rows[:, :3] *= scale
     _check(rows, body, settings)
     step = limits.BLOCK_VALUES // (WITH_ROTATION * len(body.joints))
     parts = (from_qpos(body, rows[start : start + step]) for start in range(0, len(rows), step))
-    scale = METRES_PER_UNIT.get(settings.units or "m", 1)
     clip = Clip(
         (len(rows), len(body.joints), WITH_ROTATION),
         (np.concatenate([poses / scale, rotations], axis=2) for poses, rotations in parts),
@@ -53,7 +59,8 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
         times=columns[time] / ticks_per_second(time, settings) if time else None,
         facts={"smooth": True, "animation": True, "quaternion": settings.quaternion},
     )
-    yield settle_marks(clip, frame, time, settings)
+    hints = {name: columns[name] for name in columns.keys() & {INDEX} if is_hint(name, settings)}
+    yield heed_hints(settle_marks(clip, frame, time, settings), hints, settings)
 
 
 def contents(path: Path) -> list[str]:
@@ -68,12 +75,9 @@ def _columns(path: Path) -> dict[str, Array]:
                 raise DataError(f"expected a row for each frame, got {', '.join(map(str, arrays))}")
             limits.check_limit(arrays[0].shape[1], limits.MAX_POINTS, "columns")
             return {str(n): column for n, column in enumerate(arrays[0].read(np.float64).T)}
-    header, blocks = numeric_header(path, _ROOT), []
+    header = numeric_header(path, _ROOT)
     names = list(filter(None, header.names))
-    for table in csv_tables(numbered_lines(path), header, names[-_ROOT:]):
-        blocks.append(np.stack([table.numbers(name) for name in names]))
-        limits.check_limit(table.places[-1], limits.MAX_FRAMES, "frames in one video")
-    return dict(zip(names, np.concatenate([np.empty((len(names), 0)), *blocks], 1), strict=True))
+    return dict(zip(names, csv_numbers(path, header, names, names[-_ROOT:]).T, strict=True))
 
 
 def _rows(columns: dict[str, Array], body: Body) -> Array:
@@ -93,7 +97,7 @@ def _rows(columns: dict[str, Array], body: Body) -> Array:
 
 def _check(rows: Array, body: Body, settings: SourceSettings) -> None:
     """Refuse what would otherwise be bent into some legal pose."""
-    limits.check_limit(len(rows), limits.MAX_FRAMES, "frames in one video")
+    limits.check_frames(len(rows))
     rows[~np.isfinite(rows).all(axis=1)] = np.nan
     if not len(rows := rows[np.isfinite(rows[:, 0])]):
         return

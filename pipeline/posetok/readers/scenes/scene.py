@@ -34,7 +34,7 @@ class Animation(NamedTuple):
 def frame_times(start: float, end: float, key_rate: float, nodes: int) -> tuple[float, Array]:
     """The rate at which an animation is evaluated, and the times."""
     fps = float(min(max(_LEAST_FPS, key_rate), _MOST_FPS))
-    limits.check_limit((end - start) * fps, limits.MAX_FRAMES, "frames in one video")
+    limits.check_frames((end - start) * fps)
     limits.check_limit((end - start) * fps * nodes, limits.MAX_ELEMENTS // 40, "poses of joints")
     return fps, start + np.arange(int((end - start) * fps + 1.01)) / fps
 

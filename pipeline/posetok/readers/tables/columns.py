@@ -1,6 +1,7 @@
 """Which column is the video id, the frame number or the time, and whether to believe it."""
 
 import re
+import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -76,6 +77,7 @@ _LATEST_EPOCH = 1e11  # in seconds, the year 5138; in milliseconds, 1973
 _LATE_START = 3600
 _GAP = 1.5  # times the usual step
 _FASTEST_CAMERA = 250
+_MOST_UNKNOWN = 4  # columns that are looked at; a clock is among the first
 
 
 def column_choices(names: Collection[str], role: str, settings: SourceSettings) -> list[str]:
@@ -112,6 +114,14 @@ def is_hint(name: str, settings: SourceSettings) -> bool:
         return settings.video_key is None and settings.person_key is None
     is_clock = bool(_CLOCK.fullmatch(simple)) and settings.time_key is None
     return settings.frame_key is None and (is_clock or simple in COUNTERS)
+
+
+def hint_columns(names: Collection[str], settings: SourceSettings) -> list[str]:
+    """Of the columns that hold no pose, those for `heed_hints`. A clock may have any name."""
+    is_open = settings.frame_key is None and settings.time_key is None
+    others = (name for name in names if is_open and simple_name(name) not in _OWNERS)
+    unknown = [name for name in others if not has_role(name, settings)]
+    return [name for name in names if is_hint(name, settings)] + unknown[:_MOST_UNKNOWN]
 
 
 def ticks_per_second(time_column: str, settings: SourceSettings) -> float:
@@ -158,7 +168,7 @@ def settle_marks(
         raise DataError(
             f"its first timestamp is {first:,.0f} s, which could be a time of day. If so, subtract "
             "the video's start. If it counts from that start, say so with "
-            f"--set 'source.time_key={time_column}'"
+            f"{_naming('time', time_column)}"
         )
     return replace(clip, times=times)
 
@@ -198,7 +208,7 @@ def _with_doubtful_times(clip: Clip, times: NDArray, name: str, settings: Source
         return without
     unheeded = (
         f"{name!r} moves by {usual:g} a frame, which does not fit {rate:g} fps, so it is not used. "
-        f"If it is the video's time, check --fps and give --set 'source.time_key={name}'"
+        f"If it is the video's time, check --fps and give {_naming('time', name)}"
     )
     return replace(without, warnings=(*clip.warnings, unheeded))
 
@@ -231,15 +241,30 @@ def heed_hints(clip: Clip, hints: Mapping[str, NDArray], settings: SourceSetting
             if labels and 1 < labels.count(labels[0]) < len(labels):
                 raise DataError(
                     f"its column {name!r} seems to tell several videos or people apart. If so, "
-                    f"give --set 'source.video_key={name}' or source.person_key; "
+                    f"give {_naming('video', name)} or source.person_key; "
                     "--set source.video_key= takes all rows as one video"
                 )
             continue
         values = _readings(hints[name])
+        if simple_name(name) not in COUNTERS:
+            if (row := _jump_of_a_clock(values)) is not None:
+                raise _out_of_step(name, values, row)
+            continue
         values = values[values % 1 == 0]
         if (uneven := np.diff(values, 2) != 0).any():
             raise _out_of_step(name, values, uneven.argmax() + 1)
     return clip
+
+
+def _jump_of_a_clock(values: NDArray) -> np.integer | None:
+    """Where a column jumps that otherwise rises more evenly than anything measured does."""
+    steps = np.diff(values)
+    if len(steps) < 10 or not (steps > 0).all():
+        return None
+    usual = np.median(steps)
+    is_even, jumps = np.abs(steps / usual - 1) < 0.07, steps > 1.75 * usual
+    is_clock = is_even.mean() > 0.7 and (is_even | jumps).all()
+    return jumps.argmax() if is_clock and jumps.any() else None
 
 
 def _frames_by_clock(
@@ -284,7 +309,11 @@ def _readings(labels: NDArray) -> NDArray:
 def _out_of_step(name: str, values: NDArray, row: np.integer) -> DataError:
     return DataError(
         f"its column {name!r} goes from {values[row]:g} to {values[row + 1]:g}, so rows may be "
-        "left out or be of several videos. If it holds frame numbers, give "
-        f"--set 'source.frame_key={name}'; --set source.frame_key= takes the rows as "
+        f"left out or be of several videos. Give {_naming('frame', name)} if it holds frame "
+        f"numbers, or {_naming('time', name)} if times; --set source.frame_key= takes the rows as "
         "consecutive frames"
     )
+
+
+def _naming(role: str, column: str) -> str:
+    return f"--set source.{role}_key={shlex.quote(column)}"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.readers import limits
@@ -25,6 +26,8 @@ INDEX = "Unnamed: 0"  # pandas saves its index first, without a name, and reads 
 # Vicon puts each table under one of these titles, with its rate on the next line.
 VICON_SECTIONS = ("trajectories", "devices", "modeloutputs", "joints", "segments")
 _RULE = re.compile(r"[\s,;|+:]*[-=_\u2014]{2}[-=_\u2014\s,;|+:]*")
+_RARE_SHARE = 0.08
+_ENOUGH_NUMBERS = 20  # to show how long their writer makes them
 Lines = Iterator[tuple[int, str]]
 
 
@@ -130,6 +133,17 @@ def csv_tables(
         if table.places[-1] == body.unended:
             _check_last_number(table, header.names, numeric)
         yield table
+
+
+def csv_numbers(
+    path: Path, header: Header, names: Sequence[str], numeric: Collection[str] = ()
+) -> NDArray[np.float64]:
+    """(rows, names), of a table with a row for each frame."""
+    blocks = [np.empty((0, len(names)))]
+    for table in csv_tables(numbered_lines(path), header, numeric):
+        blocks.append(np.stack([table.numbers(name) for name in names], axis=1))
+        limits.check_frames(table.places[-1])
+    return np.concatenate(blocks)
 
 
 class _Body:
@@ -250,20 +264,34 @@ def _check_last_number(table: Table, names: Sequence[str], numeric: Collection[s
         return
     row = table.part(len(table) - 1, len(table))
     beside = [row.labels(other)[0] for other in names[:-1] if other in numeric and name in numeric]
-    others = [text for text in (*table.labels(name)[:-1], *beside) if text and text != "0"]
-    if not others or last in beside[-1:] or is_text(others[0]) or last.isalpha():
+    above = table.labels(name)[:-1]
+    others = [text for text in (*above, *beside) if text and text.strip("-0.,")]
+    is_repeated = last in (*beside[-1:], *above[-1:])
+    if not others or is_repeated or is_text(others[0]) or last.isalpha():
         return
     digits = [sum(map(str.isdigit, text)) for text in (*others, last)]
-    decimals = [len(re.sub(r"^[^.,]*", "", text)) for text in (*others, last)]
     steps = np.abs(np.diff(table.numbers(name)))
-    lacking = np.median(digits) - digits[-1]
+    leaps = len(steps) > 1 and steps[-1] > 2 * np.fmax.reduce(steps[:-1])
     if (
         last[-1] in "-."
-        or (len(others) >= 20 and min(decimals[:-1]) == max(decimals) > decimals[-1])
-        or (lacking >= 3 and digits[-1] <= min(4, min(digits[:-1]) - 1))
-        or (lacking >= 1 and len(steps) > 1 and steps[-1] > 2 * np.fmax.reduce(steps[:-1]))
+        or _is_rarely_short(last, others)
+        or (leaps and digits[-1] <= np.median(digits) - 1)
     ):
         raise damaged(
             f"it ends in {last!r} without a line break, where it has numbers such as "
             f"{others[-1]!r}; if that is whole, add the line break"
         )
+
+
+def _is_rarely_short(last: str, others: list[str]) -> bool:
+    """A writer keeps a number of decimals or of significant digits, and may drop final zeros."""
+    figures = [re.split("[eE]", text)[0] for text in (*others, last)]
+    decimals = [len(re.sub(r"^[^.,]*.?", "", text)) for text in figures]
+    significant = [len(re.sub(r"\D", "", text).lstrip("0")) for text in figures]
+    *lengths, own = max(decimals, significant, key=lambda each: np.bincount(each[:-1]).max())
+    lacking = np.median(lengths) - own
+    # Dropped zeros shorten one number in ten by a digit, and one in a hundred by two. Numbers
+    # that are written in full vary by another digit.
+    is_short = lacking >= (2 if significant[-1] < 6 else 3)
+    is_rare = np.mean(np.array(lengths) <= own) <= (_RARE_SHARE if is_short else 0)
+    return bool(is_rare and (lacking >= 3 or len(lengths) >= _ENOUGH_NUMBERS))

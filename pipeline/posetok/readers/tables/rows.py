@@ -26,7 +26,7 @@ from posetok.readers.tables.columns import (
     FRAME_MARKS,
     column_choices,
     has_role,
-    is_hint,
+    hint_columns,
     is_loose,
     ticks_per_second,
 )
@@ -146,6 +146,8 @@ def _pose_source(shapes: dict[str, tuple[int, ...]], settings: SourceSettings) -
             return None
         refuse_rotations(settings.key, shape)
         return settings.key
+    if shapes.keys() >= {"window_id", "states"}:
+        raise DataError("it holds windows, not tracks. Give it to `posetok tokenize`")
     layout = find_layout(tuple(shapes), settings)
     shapes = {name: shape for name, shape in shapes.items() if not _hand_side(name, shape)}
     grids = {name: shape for name, shape in shapes.items() if shape[1:]}
@@ -226,9 +228,10 @@ def _frames(source: Source, settings: SourceSettings, table: Table) -> Rows:
     marks = _marks(table, settings, read, depth=0)
     if isinstance(source, Long):
         return _points(source, table, marks)
-    for name in table.columns:
-        if is_hint(name, settings) and not table.shape(name):
-            marks["hint", name] = np.array(table.labels(name), object)
+    of_points = set(chain(*source.columns)) if isinstance(source, Wide) else set()
+    others = [n for n in table.columns if n not in of_points and not table.shape(n)]
+    for name in hint_columns(others, settings):
+        marks["hint", name] = np.array(table.labels(name), object)
     if isinstance(source, tuple):
         cells = zip(*map(table.values, source), strict=True)
         poses = [dict(zip(source, row, strict=True)) for row in cells]
@@ -274,9 +277,8 @@ def _video(key: str, settings: SourceSettings, row: Table) -> Rows:
     if not any(role == "frame" for role, _ in marks):
         # Numbered, so that a second row with this id is refused, not appended.
         marks["frame", "frame"] = np.arange(len(rows), dtype=np.float64)
-    for name in row.columns:
-        if is_hint(name, settings) and row.shape(name) == (len(rows),):
-            marks["hint", name] = np.array(row.values(name)[0], object)
+    for name in hint_columns([n for n in row.columns if row.shape(n) == (len(rows),)], settings):
+        marks["hint", name] = np.array(row.values(name)[0], object)
     return replace(rows, marks=marks)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.readers import limits
 from posetok.readers.containers import open_arrays
 from posetok.readers.keys import FEWEST_POINTS, listing
 from posetok.readers.settings import SourceSettings
@@ -24,6 +23,7 @@ from posetok.readers.tables.columns import (
 from posetok.readers.tables.csv import numeric_header
 from posetok.readers.tables.delimited import (
     INDEX,
+    csv_numbers,
     csv_tables,
     named_header,
     no_header,
@@ -190,11 +190,7 @@ def _of_csv(path: Path, settings: SourceSettings) -> JointScores:
     order = numbered_order(list(points))
     frame = _key(header.names, COLUMNS["frame"]) or (INDEX if INDEX in header.names else None)
     wanted = [columns[point] for point in order or points] + ([frame] if frame else [])
-    blocks = [np.empty((0, len(wanted)))]
-    for table in csv_tables(numbered_lines(path), header):
-        blocks.append(np.stack([table.numbers(name) for name in wanted], axis=1))
-        limits.check_limit(table.places[-1], limits.MAX_FRAMES, "frames")
-    values = np.concatenate(blocks)
+    values = csv_numbers(path, header, wanted)
     first_frame = 0 if frame == INDEX else settings.first_frame
     return JointScores(
         values[:, :-1] if frame else values,

@@ -49,7 +49,7 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
         marks.append(values[:, :2].copy())
         blocks.append(narrowed(values[:, 2:].reshape(len(table), -1, 3)))
         at_origin &= ~np.nan_to_num(blocks[-1]).any(axis=(0, 2))
-        limits.check_limit(sum(map(len, marks)), limits.MAX_FRAMES, "frames in one video")
+        limits.check_frames(sum(map(len, marks)))
     for block in blocks:  # zeros stand for a lost marker, unless the data is centred on it
         block[~block.any(axis=2) & ~at_origin] = np.nan
     frames, times = np.concatenate(marks).T
