@@ -2,7 +2,7 @@
 the rest, since the same name means different joints in different rigs."""
 
 import re
-from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise, product
 
 import numpy as np
@@ -55,7 +55,8 @@ def rig_up(rig: Rig, places: Array) -> Axis:
     return "+z" if all(z > abs(y) and z > abs(x) for x, y, z in trunks) else "+y"
 
 
-def hierarchy_points(rig: Rig, joints: Sequence[int]) -> Points:
+@lru_cache(maxsize=8)  # a reader asks for its people, unit, up axis and joints in turn
+def hierarchy_points(rig: Rig, joints: range) -> Points:
     """Those of our joints that are among these, by plain name. Empty if no limbs are found."""
     words = {joint: side_and_words(rig.names[joint]) for joint in joints}
     legs = _limbs(rig, words, ("ankle", "foot"))

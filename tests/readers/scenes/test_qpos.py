@@ -51,6 +51,13 @@ def test_rows_become_the_places_of_the_links(read):
         assert_allclose(track.positions[:, 2], ROWS[:, :3] + ROOT.apply(reach), atol=1e-5)
 
 
+def test_a_missing_angle_costs_only_its_limb(read):
+    rows = ROWS.copy()
+    rows[5, 7], rows[6, 7], rows[9, 4] = np.nan, np.inf, np.nan
+    is_seen = np.isfinite(read(rows).positions).all(axis=2)
+    assert is_seen[[4, 5, 6, 9]].tolist() == [[1, 1, 1], [1, 1, 0], [1, 1, 0], [0, 0, 0]]
+
+
 @pytest.mark.parametrize(
     ("rows", "changes", "cause"),
     [

@@ -98,7 +98,8 @@ def _rows(columns: dict[str, Array], body: Body) -> Array:
 def _check(rows: Array, body: Body, settings: SourceSettings) -> None:
     """Refuse what would otherwise be bent into some legal pose."""
     limits.check_frames(len(rows))
-    rows[~np.isfinite(rows).all(axis=1)] = np.nan
+    rows[np.isinf(rows)] = np.nan  # a missing angle costs only what hangs from its joint
+    rows[np.isnan(rows[:, :_ROOT]).any(axis=1)] = np.nan
     if not len(rows := rows[np.isfinite(rows[:, 0])]):
         return
     if abs((length := np.median(norm(rows[:, _QUATERNION]))) - 1) > 0.05:
