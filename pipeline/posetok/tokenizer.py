@@ -19,6 +19,7 @@ from pydantic import ValidationError
 from posetok.body.body import FPS, Body, find_body
 from posetok.codec.decoder import Decoded, Sources
 from posetok.codec.encoder import Encoded, Encoder
+from posetok.codec.grammar import LEVELS
 from posetok.codec.registry import TokenSettings, grammar
 from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
@@ -86,7 +87,9 @@ class Tokenizer:
     def _set(
         self, tokens: TokenSettings, window: WindowSettings, clean: CleanSettings, body: str | Body
     ) -> None:
-        self.grammar = grammar(tokens.method, window.frames, body, tokens.rotations)
+        if "frames" not in window.model_fields_set:
+            window = window.model_copy(update={"frames": LEVELS[tokens.detail].window_frames})
+        self.grammar = grammar(tokens.method, window.frames, body, tokens.rotations, tokens.detail)
         self.body, self.window, self.clean = self.grammar.body, window, clean
         self.tokens = tokens.model_copy(update={"body": self.body.name})
         if self.grammar.continues and window.stride not in (None, window.frames):

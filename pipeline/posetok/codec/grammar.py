@@ -57,6 +57,23 @@ class Meanings(NamedTuple):
     places: NDArray[np.float64]  # (V, 3) in metres, or in a unit that matters about as much
 
 
+class Level(NamedTuple):
+    """What `tokens.detail` sets. The first two are defaults, which the user's settings overrule."""
+
+    window_frames: int
+    tokens: Mapping[str, Any]
+    thinning: int  # one place in this many is used
+    price: float  # of a token, in squared tolerances
+
+
+LEVELS = {
+    "normal": Level(8, {"tolerance_mm": None, "tolerance_deg": 12.0, "keyframe_every": 16}, 1, 1.3),
+    "coarse": Level(
+        32, {"tolerance_mm": 96.0, "tolerance_deg": 36.0, "keyframe_every": 16}, 2, 1.3
+    ),
+}
+
+
 @dataclass(frozen=True)
 class Grammar(ABC):
     """A grammar for one window length and one body, with or without rotations."""
@@ -64,6 +81,7 @@ class Grammar(ABC):
     window_frames: int = 8
     body: Body = H36M17
     rotations: bool = False
+    detail: str = "normal"  # which places are written and offered; it reads them all
 
     name: ClassVar[str]
     reader: ClassVar[type["TextReader"]]
@@ -102,7 +120,7 @@ class Grammar(ABC):
         return len(self.vocabulary)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.window_frames, self.body, self.rotations)  # without caches
+        return type(self), (self.window_frames, self.body, self.rotations, self.detail)  # no caches
 
     def text(self, ids: Sequence[int]) -> str:
         return " ".join(map(self.vocabulary.__getitem__, ids))

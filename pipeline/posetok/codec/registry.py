@@ -1,12 +1,12 @@
 """The methods by name, and their settings. A new method needs a line here and nothing else."""
 
-from typing import Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES, Body, find_body
 from posetok.codec.compact import COMPACT
-from posetok.codec.grammar import Grammar, Method
+from posetok.codec.grammar import LEVELS, Grammar, Method
 from posetok.codec.motion.grammar import MOTION
 from posetok.codec.xyz import CURVATURE, FIT
 from posetok.errors import UsageError
@@ -25,12 +25,16 @@ def grammars() -> tuple[type[Grammar], ...]:
 
 
 def grammar(
-    method: str, window_frames: int = 8, body: str | Body = H36M17, rotations: bool = False
+    method: str,
+    window_frames: int = 8,
+    body: str | Body = H36M17,
+    rotations: bool = False,
+    detail: str = "normal",
 ) -> Grammar:
     """The grammar that a method writes: its `vocabulary`, and `start()` to guide sampling."""
     if method not in METHODS:
         raise UsageError(f"{method!r} is not a method. Give one of {', '.join(METHODS)}")
-    return METHODS[method].grammar(window_frames, find_body(body), rotations)
+    return METHODS[method].grammar(window_frames, find_body(body), rotations, detail)
 
 
 class TokenSettings(Section):
@@ -40,6 +44,11 @@ class TokenSettings(Section):
     body: str = Field(
         H36M17.name,
         description=f"the joints that are kept ({', '.join(BODIES)}, or a body's TOML file)",
+    )
+    detail: Literal["normal", "coarse"] = Field(
+        "normal",
+        description="with motion, normal or coarse, which has fewer tokens and other "
+        "defaults for the window, the tolerances and the keyframes",
     )
     rotations: bool = Field(False, description="with motion, also keep each joint's rotation")
     tolerance_deg: float = Field(
@@ -66,6 +75,12 @@ class TokenSettings(Section):
         2, ge=1, le=2, description="with motion, 1 writes only whole windows that were wholly seen"
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_level(cls, given: Any) -> Any:
+        level = LEVELS.get(str(given.get("detail"))) if isinstance(given, dict) else None
+        return {**level.tokens, **given} if level else given
+
     @field_validator("method")
     @classmethod
     def _is_known(cls, name: str) -> str:
@@ -75,7 +90,10 @@ class TokenSettings(Section):
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
+        if self.detail != "normal" and "detail" not in self.chosen.settings:
+            raise ValueError(f"{self.method} has no {self.detail} level. Give --method motion")
         floor, reason = self.chosen.floor
+        floor *= LEVELS[self.detail].thinning
         if self.bound_mm is not None and self.bound_mm <= floor:
             raise ValueError(
                 f"a tolerance of {self.bound_mm:g} mm is too small for {self.method}: "
@@ -92,7 +110,8 @@ class TokenSettings(Section):
     @property
     def bound_mm(self) -> float | None:
         """The tolerance in effect; None for a method that has none."""
-        return self.chosen.tolerance_mm and (self.tolerance_mm or self.chosen.tolerance_mm)
+        given = self.tolerance_mm or LEVELS[self.detail].tokens["tolerance_mm"]
+        return self.chosen.tolerance_mm and (given or self.chosen.tolerance_mm)
 
     @property
     def most_knots(self) -> int:
@@ -100,7 +119,7 @@ class TokenSettings(Section):
         return self.max_cps or self.chosen.max_cps
 
     def grammar(self, window_frames: int) -> Grammar:
-        return grammar(self.method, window_frames, self.body, self.rotations)
+        return grammar(self.method, window_frames, self.body, self.rotations, self.detail)
 
     def in_effect(self) -> dict[str, object]:
         """The settings that this method reads, with its defaults filled in."""

@@ -160,6 +160,15 @@ class MotionGrammar(Grammar):
     def cropped(self, records: Sequence[Record], start: int, stop: int) -> list[dict[str, Any]]:
         """`records[start:stop]` of one track, which then begin with a keyframe."""
         start, stop, _ = slice(start, stop).indices(len(records))
+        cropped = self._rekeyed(records, start, stop)
+        if stop < len(records) and cropped and "window_id" in cropped[-1]:
+            end = cropped[-1]["window_id"] + self.window_frames
+            for record in cropped:
+                if "frames" in (facts := (record.get("restore") or {}).get("facts") or {}):
+                    record["restore"] = {**record["restore"], "facts": {**facts, "frames": end}}
+        return cropped
+
+    def _rekeyed(self, records: Sequence[Record], start: int, stop: int) -> list[dict[str, Any]]:
         texts, cropped = [r["token_str"] for r in records], [dict(r) for r in records[start:stop]]
         if not cropped:
             return []
@@ -247,8 +256,16 @@ def _order(image: tuple[str, Meaning]) -> tuple[int, int]:
 MOTION = Method(
     MotionGrammar,
     "posetok.codec.motion.search:MotionSearch",
-    ("tolerance_mm", "max_cps", "keyframe_every", "rotations", "tolerance_deg", "grammar_version"),
+    (
+        "tolerance_mm",
+        "max_cps",
+        "keyframe_every",
+        "rotations",
+        "tolerance_deg",
+        "grammar_version",
+        "detail",
+    ),
     max_cps=MAX_WINDOW_FRAMES,
     tolerance_mm=24.0,
-    floor=(18.0, "its lattice of places alone can put a joint nearly 18 mm off"),
+    floor=(18.0, "its lattice of places alone can put a joint nearly that far off"),
 )

@@ -32,6 +32,7 @@ _HELD_MM = 16.0  # how far one step of a rotation may move the joints that it ho
 _FEWEST_TWISTS, _FEWEST_HINGE_STEPS, _MOST_STEPS = 60, 120, 360  # in a whole turn
 _MOST_SLIDE_STEPS = 2000
 _LONGEST_HELD = 1.6  # a bone leads its joint only if nothing that it swings is this much longer
+_SMALL_RING = 6  # places, which are never thinned
 _FARTHEST_HINGE = 12  # the search looks no further down a chain
 
 
@@ -147,6 +148,7 @@ class Layout:
         self.finger_bits = sum(1 << joint for joint in self.finger_joints)
         self.awake = lru_cache(4096)(self._awake)
         self.wakers = cache(self._wakers)
+        self.thinned = cache(self._thinned)
 
     @cached_property
     def skeleton(self) -> Skeleton:
@@ -167,6 +169,25 @@ class Layout:
             held_hinges=hinges,
             **{name: np.array(getattr(self, name)) for name in lists},
         )
+
+    def _thinned(self, thinning: int) -> tuple[Lattice, Ints]:
+        """A lattice with fewer places around each ring, and their numbers in the whole one."""
+        if thinning == 1:
+            return self.lattice, np.arange(len(self.lattice.places))
+        charts, numbers = [], []
+        for first, (_, _, chart) in zip(self.first_places, self.curves, strict=False):
+            sizes = whole = chart.sizes
+            if chart.shape in (c.PLANE, c.SPHERE):
+                sizes = np.where(whole > _SMALL_RING, whole // thinning, whole)
+                sizes += sizes % 2 > whole % 2  # only an odd ring has a place on the mirror's line
+            rings, steps = ring_members(sizes)
+            steps, half = steps * whole[rings] / sizes[rings], (1 - whole[rings] % 2) / 2
+            steps = np.sign(steps) * (np.floor(np.abs(steps) + 0.5 - half) + half)
+            kept = ((np.cumsum(whole) - (whole + 1) / 2)[rings] + steps).astype(np.int64)
+            places, is_usual = chart.places[kept], chart.is_usual[kept]
+            charts.append(chart._replace(sizes=sizes, places=places, is_usual=is_usual))
+            numbers.append(first + kept)
+        return _joined(charts), np.concatenate(numbers)
 
     def curve_count(self, rotations: bool) -> int:
         """The curves that only rotations need come last."""

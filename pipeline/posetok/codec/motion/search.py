@@ -11,7 +11,7 @@ import numpy as np
 from posetok.body.body import BODY_TOLERANCE_MM, Body
 from posetok.body.kinematics import hand_rotation, leftward, rigid_rotation
 from posetok.body.rotations import Array, angle_between, inverse, norm, rotate
-from posetok.codec.grammar import Errors, Fitted, Grammar, Limits, Search, joint_errors_mm
+from posetok.codec.grammar import LEVELS, Errors, Fitted, Grammar, Limits, Search, joint_errors_mm
 from posetok.codec.motion import constants as c
 from posetok.codec.motion import frames as decoding
 from posetok.codec.motion.constants import KEY, NO_TOKEN, PLAIN, RESUME, START
@@ -40,12 +40,15 @@ class Fitter:
     def __init__(self, grammar: Grammar, mm: float, degrees: float, most_knots: int) -> None:
         self.words, frames = vocabulary_of(grammar.body), grammar.window_frames
         self.layout, self._grammar = self.words.layout, grammar
+        level = LEVELS[grammar.detail]
+        self._lattice, self.numbers = self.layout.thinned(level.thinning)
+        self._spellings = np.vstack([self.words.spellings[self.numbers], np.int32([NO_TOKEN] * 2)])
         self._curves = curves = self.layout.curve_count(grammar.rotations)
         # The built-in bodies' bound is on the pose about the root, and on the root's path.
         in_world, body = not grammar.body.is_built_in, grammar.body
         path_bound = max(_PATH_SHARE * mm, 13.5) if in_world else mm - _ROUNDING_MM
-        # A token's price keeps the mean error a little over a third of the tolerance.
-        goal = Goal.new(frames=frames, most_knots=min(most_knots, frames), price=1.3 * mm * mm)
+        price = level.price * mm * mm
+        goal = Goal.new(frames=frames, most_knots=min(most_knots, frames), price=price)
         goal["miss"], goal["most_radians"] = (
             MISS * mm * mm,
             (degrees - _ROUNDING_DEGREES) * np.pi / 180,
@@ -94,16 +97,13 @@ class Fitter:
         )
 
     def fit(self, batch: Batch, keep: bool) -> None:
-        fit_windows(self.layout.lattice, self.layout.skeleton, self.memory, batch, keep)
+        fit_windows(self._lattice, self.layout.skeleton, self.memory, batch, keep)
 
     def ids(self, batch: Batch, seen: Mask | None) -> tuple[Ids, Ints]:
         """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
         words, windows, places, counts = self.words, batch.windows, batch.places, batch.counts
         kinds, knots = windows["kind"], np.arange(places.shape[2])
-        is_key, spellings = (
-            kinds != PLAIN,
-            np.pad(words.spellings, ((0, 1), (0, 0)), constant_values=-1),
-        )
+        is_key, spellings = kinds != PLAIN, self._spellings
 
         def spelled(is_said: Array, places: Array) -> Array:
             return spellings.take(np.where(is_said, places, -1), axis=0).reshape(len(kinds), -1)
@@ -111,9 +111,8 @@ class Fitter:
         lifts = words.id_of(Role.LIFT, 1) + batch.lifts - (batch.lifts > 0)
         lifts = np.where(batch.lifts, lifts, NO_TOKEN)
         leaps = np.arange(c.MAX_LEAP_STEPS) < (windows["leap_count"] * (kinds == RESUME))[:, None]
-        is_stated = (
-            is_key[:, None] & (counts >= 0) & (places[..., 0] != self.layout.rests[: self._curves])
-        )
+        rests = self.numbers.take(places[..., 0], mode="clip") == self.layout.rests[: self._curves]
+        is_stated = is_key[:, None] & (counts >= 0) & ~rests
         is_knot = (knots <= counts[..., None]) & (
             knots >= ~(batch.wakes & ~is_key[:, None])[..., None]
         )
@@ -176,10 +175,11 @@ class MotionSearch(Search):
             grammar, settings.bound_mm or 0, settings.tolerance_deg, settings.most_knots
         )
         self._layout = self._fitter.layout
-        if grammar.rotations and settings.tolerance_deg < LEAST_DEGREES:
+        least = LEAST_DEGREES * LEVELS[grammar.detail].thinning
+        if grammar.rotations and settings.tolerance_deg < least:
             raise UsageError(
                 f"a tolerance of {settings.tolerance_deg:g}° is too small for motion: its lattice "
-                f"alone can turn a joint over 6°. Give --tolerance-deg {LEAST_DEGREES:g} or more"
+                f"alone can turn a joint nearly {least:g}°. Give --tolerance-deg {least:g} or more"
             )
 
     def regrouped(self, batches: Iterable[Windows]) -> Iterator[Windows]:
@@ -415,7 +415,8 @@ def _source_errors(body: Body, batch: Batch, restores: list[Restore], source: Ar
 def refitted(resolved: Sequence[Resolved], grammar: Grammar) -> list[str]:
     """An unbroken run's knots after a new keyframe, wherever they still give the same motion."""
     frames, first = grammar.window_frames, resolved[0]
-    fitter = Fitter(grammar, _EXCERPT_MM, _EXCERPT_DEGREES, frames)
+    slack = LEVELS[grammar.detail].thinning ** 2
+    fitter = Fitter(grammar, slack * _EXCERPT_MM, slack * _EXCERPT_DEGREES, frames)
     path, poses, turns, _ = decoding.trace(resolved, fitter.layout, frames)
     poses[:, :, 0], seen = path, decoding.seen_joints(resolved, fitter.layout, frames)
     windows = np.zeros(len(resolved), Window.new().dtype)
@@ -427,6 +428,7 @@ def refitted(resolved: Sequence[Resolved], grammar: Grammar) -> list[str]:
     for places, counts, window in zip(batch.places, batch.counts, resolved, strict=True):
         for curve, own in enumerate(window.curves):
             places[curve, : len(own)], counts[curve] = own, len(own) - 1
+    batch.places[:, c.GROUND :] = fitter.numbers[:-1].searchsorted(batch.places[:, c.GROUND :])
 
     # In a fall, the first height is far above the window's last floor.
     course, (x, floor, z), height = fitter.memory.course, first.position, first.curves[c.HEIGHT][0]

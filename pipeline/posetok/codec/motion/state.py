@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from posetok.body.body import Body
-from posetok.codec.grammar import Grammar, State
+from posetok.codec.grammar import LEVELS, Grammar, State
 from posetok.codec.motion.constants import (
     GROUND,
     HEIGHT,
@@ -31,6 +31,14 @@ class _Masks:
         self._begins_knot = (roles == Role.KNOT) | (roles == Role.RING)
         self.after_ring = cache(lambda ring: words.spellings[words.spellings[:, 0] == ring, 1])
         self.knots = lru_cache(64)(self._knots)
+        self.in_level = lru_cache(4096)(self._in_level)
+
+    def _in_level(self, thinning: int, ring: int) -> Mask:
+        """The tokens that name a level's places, at a knot's start or after this ring."""
+        spellings = self.words.spellings[self.words.layout.thinned(thinning)[1]]
+        mask = ~self._begins_knot & (ring == NO_TOKEN)
+        mask[spellings[:, 0] if ring == NO_TOKEN else spellings[spellings[:, 0] == ring, 1]] = True
+        return np.asarray(mask)
 
     def _knots(self, awake: tuple[bool, ...]) -> Mask:
         is_awake = np.array([*awake, False]).take(self._curves, mode="clip")
@@ -62,6 +70,9 @@ class MotionState(State):
 
     def allowed(self) -> Mask:
         mask = self._valid().copy()
+        if (thinning := LEVELS[self._grammar.detail].thinning) > 1:
+            offered = mask & self._masks.in_level(thinning, self._ring)
+            mask = offered if offered.any() else mask  # a finer prompt's pose must be restated
         if not self._offers_unseen:
             spans = self._masks.spans
             if self._previous != Role.FRAME:

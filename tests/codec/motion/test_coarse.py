@@ -1,0 +1,65 @@
+"""The coarse level: longer windows, wider bounds, and a subset of the places."""
+
+import numpy as np
+import pytest
+
+import posetok
+from figures import assert_sampling_allows, beast, coded, frames_of, moving, robot
+from motion import errors_mm
+from posetok import UsageError
+from posetok.body.body import H36M17, SMPL22, SMPLH52
+from posetok.body.rotations import angle_between
+from posetok.codec.grammar import LEVELS
+from posetok.codec.motion.vocabulary import vocabulary_of
+
+COARSE = posetok.Tokenizer("motion", detail="coarse")
+
+
+def test_the_level_sets_defaults_that_settings_overrule():
+    assert (COARSE.window.frames, COARSE.tokens.bound_mm) == (32, 96)
+    assert COARSE.vocabulary == posetok.Tokenizer("motion").vocabulary
+    assert posetok.Tokenizer.from_table(COARSE.table()).grammar == COARSE.grammar
+    own = posetok.Tokenizer("motion", detail="coarse", window_frames=8, tolerance_mm=60)
+    assert (own.window.frames, own.tokens.bound_mm) == (8, 60)
+    with pytest.raises(UsageError, match="no coarse level"):
+        posetok.Tokenizer("compact", detail="coarse")
+    with pytest.raises(UsageError, match="too small"):
+        posetok.Tokenizer("motion", detail="coarse", tolerance_mm=24)
+
+
+@pytest.mark.parametrize(
+    ("body", "rotations"),
+    [(H36M17, False), (SMPL22, True), (SMPLH52, True), (beast(), False), (robot(), True)],
+    ids=lambda each: getattr(each, "name", each),
+)
+def test_every_kind_keeps_its_bounds_and_its_places(body, rotations):
+    poses, turns = moving(body, 128)
+    turns, seen = turns if rotations else None, np.ones(poses.shape[:2], bool)
+    seen[20:70, body.below(body.children[0][0])[1:]] = seen[-9:] = False
+    tokenizer, records, encoded = coded(body, poses, turns, seen, 32, detail="coarse")
+    assert encoded.misses == 0
+    assert encoded.token_counts.sum() < 0.7 * coded(body, poses, turns, seen)[2].token_counts.sum()
+    ours, our_turns = frames_of(tokenizer.decode(records, restore=True))
+    joints = [joint for joint, kind in enumerate(body.kinds) if kind != "finger"]
+    np.testing.assert_array_equal(np.isfinite(ours[..., 0]), seen)
+    assert np.nanmax(errors_mm(ours - ours[:, :1], poses - poses[:, :1])[:, joints]) <= 96.2
+    if rotations:
+        assert np.degrees(np.nanmax(angle_between(our_turns, turns)[:, joints])) <= 36
+    cropped = tokenizer.crop(records, 1)
+    assert cropped[0]["token_str"].count("<") < encoded.token_counts[:2].sum()
+    for each in records, cropped, tokenizer.mirror(records):
+        assert_sampling_allows(tokenizer.grammar, each)
+
+
+def test_sampling_offers_the_subset_alone():
+    words = vocabulary_of(H36M17)
+    subset = set(map(tuple, words.spellings[words.layout.thinned(LEVELS["coarse"].thinning)[1]]))
+    assert len(subset) < 0.7 * len(words.spellings)
+    firsts, ids = set(words.spellings[:, 0]), sum(COARSE.grammar.sample_windows(6), [])
+    knots = [pair for pair in zip(ids, ids[1:], strict=False) if pair[0] in firsts]
+    assert knots and all(pair in subset or (pair[0], -1) in subset for pair in knots)
+
+
+def test_a_crop_ends_where_its_last_window_does(records):
+    facts = posetok.Tokenizer("motion").crop(records, 2, 5)[0]["restore"]["facts"]
+    assert facts["frames"] == 40
