@@ -196,9 +196,9 @@ class Summary:
 
     def __str__(self) -> str:
         return (
-            f"{counted(self.windows, 'window')} of {self.frames} frames; valid: {self.valid_windows:,} "
-            f"({self.valid_windows / self.windows:.1%}), and {self.valid_joints:,} of "
-            f"{self.joints:,} joints; problems: {self.problems:,}"
+            f"{counted(self.windows, 'window')} of {self.frames} frames; "
+            f"valid: {self.valid_windows:,} ({self.valid_windows / self.windows:.1%}), "
+            f"and {self.valid_joints:,} of {self.joints:,} joints; problems: {self.problems:,}"
         )
 
 
