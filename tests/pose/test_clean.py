@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from posetok.body.body import H36M17
 from posetok.body.synthetic import synthetic_motion
+from posetok.errors import DataError
 from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Tally, Track, TrackId
@@ -198,6 +199,16 @@ def test_a_zero_pelvis_is_a_pose_and_a_zero_frame_is_not():
     positions -= positions[:, :1]
     positions[20:30] = 0
     assert broken(clean(positions)[0]) == list(range(20, 30))
+
+
+def test_limbs_of_no_human_are_refused_but_placeholders_are_only_unseen():
+    positions, ankles = synthetic_motion(30, 1), list(H36M17.feet)
+    positions[:, ankles] += 2 * (positions - positions[:, H36M17.parents])[:, ankles]
+    with pytest.raises(DataError, match="bones to r_ankle, l_ankle are far too long"):
+        clean(positions)
+    assert broken(clean(positions, settings={"max_bone_error": 0})[0]) == []
+    positions[:, ankles] = -999
+    assert set(np.nonzero(np.isnan(clean(positions)[0]))[1]) == set(ankles)
 
 
 def test_a_zooming_camera_is_no_fault():

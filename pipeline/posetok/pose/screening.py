@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from posetok.body.body import FPS, Body
 from posetok.body.rig import METRES_PER_UNIT
 from posetok.body.rotations import dot
+from posetok.errors import DataError
 from posetok.pose.geometry import (
     Flags,
     Floats,
@@ -38,6 +39,7 @@ TIMESTAMP_ROUNDING_SECONDS = 0.00051
 RATE_SLACK = 1.005
 # In body lengths. A shorter bone has no direction but that of rounding noise.
 MIN_BONE = 1e-5
+JUNK_RATIO = 6  # a bone that is longer still leads to a placeholder, such as -999
 FINGER_LEEWAY = 0.3  # of the error that other bones may have
 
 # A shorter repeat is more likely a video whose frames were doubled.
@@ -234,6 +236,16 @@ def _usual_bone_shares(track: Track, settings: CleanSettings, least_confidence: 
     shares = np.where(shares > 0, shares, canonical)
     # A track that is wrong throughout must not set its own standard.
     leeway = settings.max_bone_error or np.inf
+    is_long = np.append(
+        False, (shares > canonical + 2 * leeway) & (shares < JUNK_RATIO * canonical)
+    )
+    is_long &= is_long.take(track.body.mirror) & (np.array(track.body.sides) != 0)
+    if is_long.any() and track.body.is_human:
+        raise DataError(
+            f"the bones to {', '.join(np.array(track.body.joints)[is_long])} are far too long for "
+            "a human. Check --skeleton and source.joints, or give --body a table from `posetok "
+            "body`; --set clean.max_bone_error=0 takes them as they are"
+        )
     return shares.clip(canonical - leeway, canonical + leeway)
 
 
