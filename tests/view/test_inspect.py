@@ -36,10 +36,12 @@ def test_without_flags_it_describes_and_writes_nothing(demo):
 
 def test_losses_come_with_reason_and_time(demo):
     text = posetok("inspect", demo / "demo_gaps.npy", *FLAGS)
-    assert "dropped: zero 30 at 4.33-5.33 s" in text
+    assert "joints lost: zero 30 at 4.33-5.33 s" in text
     assert "filled 7 at 1.67-1.77, 7.67-7.80 s" in text
     assert "dropped: missing 7 at 4.27-5.33, 9.60-10.40 s" in text
-    assert "dropped: jump 1 at 6.17-6.20 s" in posetok("inspect", demo / "demo_switch.npy", *FLAGS)
+    assert "joints lost: jump 1 at 6.17-6.20 s" in posetok(
+        "inspect", demo / "demo_switch.npy", *FLAGS
+    )
 
 
 @pytest.mark.parametrize("method", ["curvature", "fit", "compact"])
@@ -120,7 +122,7 @@ def test_real_captures_lose_only_their_broken_stretch(shared):
     folder = shared / "data/tracks/trc"
     for name in ("balancing", "standing"):
         text = posetok("inspect", folder / f"pose2sim_{name}.trc", "--source", "pose2sim")
-        assert "dropped" not in text
+        assert "dropped" not in text and "lost" not in text
     text = posetok("inspect", folder / "opencap_walk.trc", "--source", "opencap")
     assert "kept 9 at 1.07-3.47 s" in text
 

@@ -186,4 +186,4 @@ def test_half_a_body_is_drawn_and_counted(tmp_path):
     figures = json.loads(invoke("report", out, "--json"))
     assert figures["joint_frames"] == {"seen": 61 * 10, "unseen": 61 * 7}
     assert figures["joints"]["l_ankle"]["error_mm"] is None
-    assert page(out).count("<animate") == 2 and "nan" not in page(out).replace("dropped: nan", "")
+    assert page(out).count("<animate") == 2 and "nan" not in page(out).replace(": nan", "")

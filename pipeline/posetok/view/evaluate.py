@@ -55,7 +55,9 @@ class Clips:
         is_real = np.arange(decoded.shape[1]) < decoded.real_frames[:, None]
         clip = decoded.poses[is_real][: SECONDS * FPS].copy()
         channels = {name: each[is_real][: len(clip)] for name, each in decoded.channels.items()}
-        self.seen.append(float(np.mean(channels.get("seen", 1))))
+        # A source that has no fingers does not hide them.
+        counted = np.not_equal(decoded.body.kinds, "finger")
+        self.seen.append(float(channels["seen"][:, counted].mean()) if "seen" in channels else 1)
         if "bridged" in channels:  # Every score is measured from the root.
             clip[:, 0] = np.where(np.isnan(clip[:, 0]), channels["bridged"][:, 0], clip[:, 0])
         if (rotations := channels.get("rotations")) is not None:

@@ -164,6 +164,9 @@ def follow_frames(blocks: Iterable[Frames], config: Config, found: Findings) -> 
         }
         lost = np.setdiff1d(window_starts(first, last, config.window), found.window_ids, True)
         is_absent = np.searchsorted(whole, lost + length) - np.searchsorted(whole, lost) == length
+        found.timelines[WINDOWS]["kept"] = found.timelines[WINDOWS]["kept"].clip(
+            *holes.flat[[0, -1]]
+        )
         found.timelines[WINDOWS]["missing"] = spans(lost[~is_absent], length)
         found.timelines[WINDOWS]["absent"] = spans(lost[is_absent], length)
     return whole

@@ -152,7 +152,7 @@ def step_lines(found: Findings) -> Iterator[str]:
     counts, totals = found.tally.counts, found.totals
     if found.source:
         yield f"{SOURCE_FRAMES}: {counts['frames.read']:,} at {found.source}"
-        yield from _dropped_lines(found, SOURCE_FRAMES, "frames.dropped")
+        yield from _loss_lines(found, SOURCE_FRAMES, "frames.dropped", "joints lost")
         for reason, count in under(counts, "frames.mended").items():
             yield _outcome(f"mended: {reason}", count, None)
         if len(left_out := found.timelines.get(SOURCE_FRAMES, {}).get("not in the file", ())):
@@ -174,7 +174,7 @@ def step_lines(found: Findings) -> Iterator[str]:
     yield f"{WINDOWS}: {kept:,} kept" + (f", of {found.window_frames} frames" if kept else "")
     if kept:
         yield _outcome("kept", kept, found.timelines[WINDOWS]["kept"])
-    yield from _dropped_lines(found, WINDOWS, "windows.dropped")
+    yield from _loss_lines(found, WINDOWS, "windows.dropped", "dropped")
     if kept:
         yield from _token_lines(found)
 
@@ -233,13 +233,13 @@ def _token_lines(found: Findings) -> Iterator[str]:
         yield line
 
 
-def _dropped_lines(found: Findings, step: str, prefix: str) -> Iterator[str]:
+def _loss_lines(found: Findings, step: str, prefix: str, title: str) -> Iterator[str]:
     for reason, count in under(+found.tally.counts, prefix).items():
-        yield _outcome(f"dropped: {reason}", count, found.timelines.get(step, {}).get(reason))
+        yield _outcome(f"{title}: {reason}", count, found.timelines.get(step, {}).get(reason))
 
 
 def _outcome(name: str, count: int | None, where: Spans | None) -> str:
-    line = f"  {name:<22}{'' if count is None else format(count, ','):>9}"
+    line = f"  {name:<26}{'' if count is None else format(count, ','):>9}"
     if where is None or not len(where):
         return line
     shown = ", ".join(f"{start:.2f}-{end:.2f}" for start, end in where[:LISTED_SPANS])

@@ -247,7 +247,7 @@ def _funnel(figures: Figures) -> dict[str, dict[str, int]]:
     funnel = {
         "inputs": {name: inputs[name] for name in ("done", "empty", "failed", "pending")},
         "source frames": _kept_and_dropped(
-            frames["read"] - sum(frames["dropped"].values()), frames
+            frames["read"] - sum(frames["dropped"].values()), frames, "joints lost"
         ),
         "frames at 30 fps": {
             "with every joint": frames["clean"],
@@ -257,7 +257,7 @@ def _funnel(figures: Figures) -> dict[str, dict[str, int]]:
         if frames["timeline"]
         else {},
         "joints in those frames": figures["joint_frames"],
-        "windows": _kept_and_dropped(windows["kept"], windows),
+        "windows": _kept_and_dropped(windows["kept"], windows, "dropped"),
     }
     return {
         step: {name: count for name, count in outcomes.items() if count}
@@ -266,8 +266,8 @@ def _funnel(figures: Figures) -> dict[str, dict[str, int]]:
     }
 
 
-def _kept_and_dropped(kept: int, step: Figures) -> dict[str, int]:
-    return {"kept": kept} | {f"dropped: {why}": count for why, count in step["dropped"].items()}
+def _kept_and_dropped(kept: int, step: Figures, title: str) -> dict[str, int]:
+    return {"kept": kept} | {f"{title}: {why}": count for why, count in step["dropped"].items()}
 
 
 def _binned(counts: Mapping[str, int]) -> dict[str, int]:
