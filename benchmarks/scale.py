@@ -1,4 +1,4 @@
-"""How bookkeeping grows with the number of inputs."""
+"""How bookkeeping grows with the number of inputs, in CPU-seconds and peak memory."""
 
 import tempfile
 from pathlib import Path
@@ -29,7 +29,7 @@ def main(sizes: tuple[int, ...], format_: str) -> None:
                 measure(command),
                 measure([*POSETOK, "check", out]),
             ]
-            cells = " | ".join(f"{cost.seconds:.1f} s, {cost.peak_mb:.0f} MB" for cost in costs)
+            cells = " | ".join(f"{c.cpu_seconds:.1f} s, {c.peak_mb:.0f} MB" for c in costs)
             print(f"| {size:,} | {cells} | {size / len(list(out.rglob('*'))):.0f} |", flush=True)
 
 

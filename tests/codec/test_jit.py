@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,12 @@ def ask(tmp_path):
         return subprocess.check_output(command, env=environment, cwd=cwd, text=True).strip()
 
     return ask
+
+
+def test_of_an_arrays_tasks_only_one_compiles(ask, tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        answers = pool.map(lambda task: ask(tmp_path / "run", SLURM_ARRAY_TASK_ID=task), "012")
+    assert sorted(answers) == ["1 compiled", "1 loaded", "1 loaded"]
 
 
 def test_a_build_is_found_by_what_went_into_it(ask, tmp_path):

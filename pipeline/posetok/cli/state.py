@@ -51,8 +51,11 @@ def check(out: Path, deep: bool, as_json: bool, **where: Any) -> None:
         click.echo("\n".join(capped(lines, "--json")))
     if not audit.findings:
         click.echo(f"All is whole: {counted(audit.inputs['total'], 'input')} accounted for.")
-    elif audit.inputs and {finding.kind for finding in audit.findings} - _RETRY_LEAVES:
-        click.echo(f"Not whole. Once no job is running: posetok retry {shlex.quote(str(out))}")
+    elif audit.inputs and (kinds := {finding.kind for finding in audit.findings} - _RETRY_LEAVES):
+        first = "Once no job is running"
+        if "failed_input" in kinds:
+            first = "Mend what failed, or list it in input.exclude. Then"
+        click.echo(f"Not whole. {first}: posetok retry {shlex.quote(str(out))}")
     sys.exit(1 if audit.findings else 0)
 
 

@@ -6,9 +6,12 @@ slow to start, so it is imported when an entry is first called.
 """
 
 import hashlib
+import logging
 import os
 import pickle
+import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, update_wrapper
@@ -19,6 +22,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+log = logging.getLogger(__name__)
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Arguments for kernels, which numba would compile once more for each plain literal.
@@ -28,6 +33,7 @@ ZERO: Any = np.int64(0)
 ONE: Any = np.int64(1)
 TWO: Any = np.int64(2)
 
+_LONGEST_BUILD_S = 180
 _fallbacks: list[Path] = []
 
 
@@ -88,19 +94,38 @@ class _Entry(Kernel):
         from numba.core.compiler import CompileResult
 
         target = context.codegen().magic_tuple()
-        for usable in (target, (target[0], "generic", "")):
-            for _, file in self._files(signature, usable):
-                with suppress(OSError, EOFError, pickle.UnpicklingError):
-                    if build := file.load("build"):
-                        return CompileResult._rebuild(context, *build)
-        return None
+        while True:
+            for usable in (target, (target[0], "generic", "")):
+                for _, file in self._files(signature, usable):
+                    with suppress(OSError, EOFError, pickle.UnpicklingError):
+                        if build := file.load("build"):
+                            return CompileResult._rebuild(context, *build)
+            if not self._is_being_built(signature, target):
+                log.info("compiling %s, once; it may take half a minute", self.function.__name__)
+                return None
+            time.sleep(1)
+
+    def _is_being_built(self, signature: Any, target: Any) -> bool:
+        """Of an array's tasks, the first makes a mark and compiles, and the others wait for it."""
+        for mark, _ in (
+            self._files(signature, target) if "SLURM_ARRAY_TASK_ID" in os.environ else ()
+        ):
+            with suppress(OSError):
+                if mark.exists():
+                    return abs(time.time() - mark.stat().st_mtime) < _LONGEST_BUILD_S
+                with suppress(FileExistsError):
+                    mark.mkdir(parents=True)
+                    return False
+                return True
+        return False
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        for folder, file in self._files(signature, result.codegen.magic_tuple()):
+        for mark, file in self._files(signature, result.codegen.magic_tuple()):
             with suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
+                mark.parent.mkdir(parents=True, exist_ok=True)
                 file.flush()
-                return file.save("build", result._reduce())
+                file.save("build", result._reduce())
+                return shutil.rmtree(mark, ignore_errors=True)
 
     def _files(self, signature: Any, target: Any) -> Iterator[tuple[Path, Any]]:
         import llvmlite
@@ -113,8 +138,9 @@ class _Entry(Kernel):
         tools = sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__
         parts = (tools, sorted(settings.items()), target, tuple(signature), self)
         key = hashlib.sha256("\0".join(_contents(parts, set())).encode()).hexdigest()[:20]
+        name = f"{self.function.__name__}-{key}"
         for folder in _folders():
-            yield folder, IndexDataCacheFile(str(folder), f"{self.function.__name__}-{key}", key)
+            yield folder / f"{name}.building", IndexDataCacheFile(str(folder), name, key)
 
 
 def _contents(value: Any, seen: set[FunctionType]) -> Iterator[str]:

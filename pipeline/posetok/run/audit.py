@@ -111,14 +111,11 @@ def _why_outdated(survey: Survey) -> str:
     for place, reason in survey.gaps.items():
         if reason != UPSTREAM_FAILED:
             return f"it may lack records or hold stale ones: {place}: {reason}"
-    if survey.is_current:
+    faults = [each for shard in survey.states if not shard.receipt for each in shard.findings]
+    if not faults:
         return ""
-    inputs = survey.inputs()
-    first = next(each for shard in survey.states if not shard.receipt for each in shard.findings)
-    return (
-        f"{inputs['pending']:,} of {counted(inputs['total'], 'input')} have unfinished, damaged or "
-        f"outdated tokens {_cause_and_cure(first, survey.job.out)}"
-    )
+    cure = _cause_and_cure(faults[0], survey.job.out)
+    return f"it is unfinished, damaged or outdated in {counted(len(faults), 'place')} {cure}"
 
 
 def _cause_and_cure(finding: Finding, out: Path) -> str:

@@ -344,7 +344,9 @@ def _explain(problem: Mapping[str, Any]) -> str:
         key = ".".join(map(str, problem["loc"]))
         close = difflib.get_close_matches(key, [*SETTINGS, *Config.model_fields], n=1, cutoff=0.5)
         return f"{key}: no such setting" + (f". Did you mean {close[0]}?" if close else "")
-    given = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r}"
+    given = (
+        "" if isinstance(problem["input"], dict) or key == "sources" else f" = {problem['input']!r}"
+    )
     return f"{key}{given}: {problem['msg'].removeprefix('Value error, ')}"
 
 

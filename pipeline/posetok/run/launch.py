@@ -269,11 +269,11 @@ def _check_sources(
 
 
 def _judge_up_axis(stage: Stage, config: Config, members: list[PlannedInput]) -> None:
-    """One person may be lying down, but hardly all of a source's, and all along one axis."""
+    """One person may be lying down, but hardly three in four of a source's, along one axis."""
     axes, videos = Counter[str](), 0
     for member in members[:: len(members) // _SAMPLED_VIDEOS + 1]:
         is_light = member.size < _LARGEST_SAMPLED_BYTES or member.path.endswith(".parquet")
-        if is_light and videos - axes.total() < 2:
+        if is_light and videos - axes.total() < 4:
             with suppress(DataError, OSError):  # Its worker reports that.
                 items = stage.read(Path(member.path), member.id, config, tally := Tally())
                 items = items if stage.reads == "tracks" else stage.apply(items, config, tally)
@@ -281,7 +281,7 @@ def _judge_up_axis(stage: Stage, config: Config, members: list[PlannedInput]) ->
                 videos += len({item.video_id for item in sample})
                 axes.update(under(tally.counts, "videos.doubtful_up"))
     for axis, count in axes.most_common(1):
-        if count >= max(3, 0.9 * videos):
+        if count >= max(3, 0.75 * videos):
             raise DataError(
                 f"in {count} of {videos} sampled videos the trunk points along {axis}, which is "
                 f"not the declared up axis. Give --up {axis}; if they all lie down, add "

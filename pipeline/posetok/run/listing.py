@@ -237,6 +237,8 @@ def _named_member(path: str, stage: Stage, config: Config) -> PlannedInput:
         inside = os.path.relpath(path, os.path.realpath(config.input.dir))
         relative = name if inside.startswith("../") else inside
     video_id = _video_id(path, relative, stage)
+    if stage.reads == "tracks" and name.endswith(JSONL_SUFFIXES["windows"]):
+        raise UsageError(f"{path} holds windows, not tracks. Give it to `posetok tokenize`")
     return PlannedInput(os.path.splitext(relative)[0] if video_id is None else video_id, path)
 
 

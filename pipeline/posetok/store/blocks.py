@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -183,9 +184,9 @@ class WindowSieve:
             yield windows
 
     def _overlap(self, windows: Windows) -> bool:
-        earlier = self._highest_ids.get(windows.video_id, windows.window_ids[0])
-        steps = np.diff(np.sort(np.append(earlier, windows.window_ids)))
-        return bool(((steps > 0) & (steps < self.shape[0])).any())
+        ids = windows.window_ids.tolist()
+        starts = sorted({self._highest_ids.get(windows.video_id, ids[0]), *ids})
+        return any(later - start < self.shape[0] for start, later in pairwise(starts))
 
     def finish(self) -> None:
         """Warn of what was seen. Raise if the whole file has another length or another body."""
