@@ -59,6 +59,15 @@ def test_overwriting_one_file_without_the_flags_keeps_the_others(command, tmp_pa
     assert outputs(command[-1]) == before
 
 
+def test_a_level_of_detail_sets_the_window_unless_that_is_given(command):
+    coarse = {"tokens.method": "motion", "tokens.detail": "coarse"}
+    assert load_config(None, coarse).window.frames > load_config(None, {}).window.frames
+    assert load_config(None, coarse | {"window.frames": 12}).window.frames == 12
+    posetok(*command, *DECLARED, "--method", "motion")
+    refusal = posetok(*command, "--method", "motion", "--detail", "coarse", expect=2).stderr
+    assert "tokens.detail: normal -> coarse" in refusal
+
+
 def test_retry_uses_or_refuses_every_setting(command, tmp_path):
     posetok(*command, *DECLARED)
     out = command[-1]

@@ -35,6 +35,7 @@ FLAGS = {
     "--tau-low": ("tokens.tau_low", "X"),
     "--tau-high": ("tokens.tau_high", "X"),
     "--tolerance-mm": ("tokens.tolerance_mm", "X"),
+    "--detail": ("tokens.detail", "NAME"),
     "--rotations": ("tokens.rotations", ""),
     "--tolerance-deg": ("tokens.tolerance_deg", "X"),
     "--max-cps": ("tokens.max_cps", "N"),

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from posetok.body.body import BODIES, Body, find_body
+from posetok.codec.grammar import LEVELS
 from posetok.codec.registry import TokenSettings
 from posetok.errors import UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
@@ -228,9 +229,13 @@ class Config(Section):
         said_patterns = [table["pattern"] for table in self.sources]
         earlier = (t for t in stored.get("sources", ()) if t["pattern"] not in said_patterns)
         tables["sources"] = [*self.sources, *earlier]
-        body = self.said.get("tokens", {}).get("body")
-        stored_name = os.path.basename(stored.get("tokens", {}).get("body", ""))
-        if body and (os.path.basename(body) != stored_name or os.path.exists(body)):
+        old, new = stored["tokens"], self.said.get("tokens", {})
+        if any(new.get(key, old.get(key)) != old.get(key) for key in ("method", "detail")):
+            tables["tokens"] = {"body": old["body"]} | new  # The other method's may not fit.
+        body = new.get("body")
+        if body and (
+            os.path.basename(body) != os.path.basename(old["body"]) or os.path.exists(body)
+        ):
             tables["body_table"] = None
         config = _with_preset(tables)
         config._said = self.said
@@ -268,9 +273,12 @@ def load_config(file: Path | None, overrides: Mapping[str, object]) -> Config:
 
 
 def _with_preset(tables: Tables, file: Path | None = None) -> Config:
-    source = tables.get("source")
-    preset = preset_keys(str(source.get("preset"))) if isinstance(source, dict) else {}
-    return _validated(_merged({"source": preset}, tables), file)
+    """--source and --detail each stand for several settings, which the tables overrule."""
+    named = dict(dotted(tables))
+    presets: Tables = {"source": preset_keys(str(named.get("source.preset")))}
+    if level := LEVELS.get(str(named.get("tokens.detail"))):
+        presets["window"] = {"frames": level.window_frames}
+    return _validated(_merged(presets, tables), file)
 
 
 def dotted(tables: Tables) -> Iterable[tuple[str, Any]]:

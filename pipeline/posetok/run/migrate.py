@@ -53,6 +53,8 @@ def _plan(body: msgspec.Raw) -> Plan:
         for table, values in plan.settings.items()
     }
     settings["source"].setdefault("require_presence", False)
+    if settings["source"].get("confidence_dir") and not settings["source"]["confidence_skeleton"]:
+        settings["source"]["confidence_skeleton"] = "track"
     settings["tokens"]["grammar_version"] = 1
     return msgspec.structs.replace(plan, settings=settings)
 
