@@ -28,16 +28,18 @@ out, folder, target = map(Path, sys.argv[1:])
 tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 with target.open("wb") as file:
     for path in sorted(out.glob("*_tokens.jsonl")):
-        texts = [f"<agent> {json.loads(line)['token_str']} </agent>" for line in path.open()]
+        texts = [json.loads(line)["token_str"] for line in path.open()]
         for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False):
             array("i", encoding.ids).tofile(file)
 """
 
 
-def costs(tracks: Path, tokenizer: Path, method: str) -> Iterator[tuple[str, int, Cost, Cost]]:
+def costs(
+    tracks: Path, tokenizer: Path, method: str, parquet: bool
+) -> Iterator[tuple[str, int, Cost, Cost]]:
     """For each format: the number of ids, the baseline's cost and the export's."""
     prefix, their_ids = tracks.with_name("poses"), tracks.with_name("ids")
-    for format_ in ("jsonl", "parquet"):
+    for format_ in ("jsonl", "parquet")[: 1 + parquet]:
         out = Path(f"{tracks}-{method}-{format_}")
         flags = ["--input-dir", tracks, *DECLARED, "--method", method, "--format", format_]
         measure([*POSETOK, "run", *flags, "--output-dir", out], cores=2)
@@ -53,13 +55,13 @@ def costs(tracks: Path, tokenizer: Path, method: str) -> Iterator[tuple[str, int
         yield format_, len(ids), theirs, ours
 
 
-def compare(work: Path, base: str, method: str) -> None:
+def compare(work: Path, base: str, method: str, parquet: bool) -> None:
     tokenizer = work / f"{method}-tokenizer"
     flags = ["--base", base, "--method", method, "--output-dir", tokenizer]
     measure([*POSETOK, "export", "tokenizer", *flags])
     for (*_, their_start, our_start), (format_, ids, theirs, ours) in zip(
-        list(costs(work / "tiny", tokenizer, method)),
-        costs(work / "tracks", tokenizer, method),
+        list(costs(work / "tiny", tokenizer, method, parquet)),
+        costs(work / "tracks", tokenizer, method, parquet),
         strict=True,
     ):
         whole = theirs.cpu_seconds / ours.cpu_seconds
@@ -75,7 +77,8 @@ def compare(work: Path, base: str, method: str) -> None:
 @click.option("--base", default="openai-community/gpt2", show_default=True)
 @click.option("--windows", default=200_000, show_default=True)
 @click.option("--method", "methods", multiple=True, default=["curvature", "compact", "motion"])
-def main(base: str, windows: int, methods: tuple[str, ...]) -> None:
+@click.option("--parquet/--no-parquet", default=True, help="time a Parquet run too")
+def main(base: str, windows: int, methods: tuple[str, ...], parquet: bool) -> None:
     times = "tokenizer | export | its start-up | speed-up | after start-up"
     print(f"| run | ids | {times} | peak memory |\n{'|---' * 8}|")
     with tempfile.TemporaryDirectory() as work:
@@ -85,7 +88,7 @@ def main(base: str, windows: int, methods: tuple[str, ...]) -> None:
         for video in range(VIDEOS):
             np.save(tracks / f"{video:03}.npy", synthetic_motion(windows // VIDEOS * 8, video))
         for method in methods:
-            compare(Path(work), base, method)
+            compare(Path(work), base, method, parquet)
 
 
 if __name__ == "__main__":

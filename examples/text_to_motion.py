@@ -21,7 +21,7 @@ import posetok
 from demo_motion import write_corpus
 from posetok.sampling import PoseLogitsProcessor, init_embeddings
 
-ROW_TOKENS, ROWS_A_STEP, TEMPERATURE = 320, 4, 0.5
+ROW_TOKENS, ROWS_A_STEP, TEMPERATURE = 600, 4, 0.5
 ASKING = "Show this motion: "  # as the chat rows do
 # For a tokenizer that has no chat template of its own.
 CHAT_TEMPLATE = (

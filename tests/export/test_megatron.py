@@ -174,3 +174,12 @@ def test_every_tag_is_found_wherever_it_stands():
 def test_tags_may_differ_anywhere():
     tags = [f"<finger_{finger}_knuckle_d_1234>" for finger in range(3)]
     assert TagTable(tags, np.arange(3)).look_up([" ".join(tags[::-1])])[0].tolist() == [2, 1, 0]
+
+
+def test_wrong_ids_are_found_before_anything_is_published(megatron, out, tmp_path, monkeypatch):
+    look_up = TagTable.look_up
+    monkeypatch.setattr(
+        TagTable, "look_up", lambda *both: [ids[::-1].copy() for ids in look_up(*both)]
+    )
+    assert "lacks the tokens of" in megatron(out, "--workers", 1, code=1)
+    assert not (tmp_path / "d").exists()

@@ -3,18 +3,21 @@
 import logging
 import math
 import os
+import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from itertools import repeat
+from itertools import accumulate, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from posetok.body.body import FPS
+from posetok.codec.decoder import decode_text
+from posetok.codec.grammar import Grammar
 from posetok.errors import DataError, UsageError
 from posetok.export.documents import CHAT, CorpusOptions, Cuts, Cutter, Document, Template
 from posetok.export.huggingface import TokenizerIds
@@ -30,10 +33,11 @@ log = logging.getLogger(__name__)
 
 # From documents to the bytes of each. It is pickled for the workers.
 Form = Callable[[list[Document]], Iterable[bytes]]
-Pieces = list[tuple[Path, list[int]]]
+Pieces = list[tuple[Path, list[int], list[Document]]]  # with their sizes, and the last of them
 # Puts a split's pieces into the staging folder, and gives its figures from its counts.
 Place = Callable[[Path, str, Pieces, Figures], Figures]
-_BATCH_CHARS = 1 << 23  # Arrow hashes the vocabulary anew for each batch
+_DECODED_CHARS = 2000  # of a document that is read back
+_BATCH_CHARS = 1 << 21  # fits the CPU's cache, and repays hashing the vocabulary anew
 
 
 class Written(NamedTuple):
@@ -61,11 +65,13 @@ class Part:
         with ExitStack() as stack:
             for split, documents in self._batches(written):
                 if split not in files:
-                    written.lists[split] = [(path := Path(f"{self.prefix}.{split}"), [])]
+                    written.lists[split] = [(path := Path(f"{self.prefix}.{split}"), [], [])]
                     # A requeued part may run twice at once.
                     temporary = stack.enter_context(replacing(path))
                     files[split] = stack.enter_context(temporary.open("wb", buffering=1 << 20))
-                written.lists[split][0][1].extend(map(files[split].write, self.form(documents)))
+                _, sizes, last = written.lists[split][0]
+                sizes += map(files[split].write, self.form(documents))
+                last[:] = documents[-1:]
                 written.counts[f"{split}_documents"] += len(documents)
                 written.counts[f"{split}_windows"] += sum(each.windows for each in documents)
         return written
@@ -115,9 +121,7 @@ class Corpus:
         self._tracks = [track for shard in runs.shards for track in shard.tracks.values()]
         self._names = TrackNames(self._tracks)
         template = Template.parse(options.template, runs.tokenizer.vocabulary[2:])
-        framing = ids.framing(options.chat) if ids else 1
-        templates = CHAT if options.chat else (template,)
-        self._cutter = Cutter(runs.tokenizer, options, templates, ids, framing)
+        self._templates = CHAT if options.chat else (template,)
         if options.describe and not template.has_caption:
             raise UsageError("--describe writes captions. Give the --template a {caption}")
         if options.describe and not runs.tokenizer.grammar.continues:
@@ -151,11 +155,18 @@ class Corpus:
         overwrite: bool,
     ) -> Published:
         """Write the documents in this form. `about` is what the sidecar says of that form."""
-        figures = skipped(self._runs)
+        figures, ids = skipped(self._runs), self._ids
+        is_timed = about["export"] == "text" or any(
+            c.start or c.end < math.inf for c in self._captions
+        )
+        framing = ids.framing(self._options.chat) if ids else 1
+        cutter = Cutter(
+            self._runs.tokenizer, self._options, self._templates, ids, framing, is_timed
+        )
 
         def write(staged: Path) -> None:
             # Pieces beside the staging folder are not published.
-            written = self._write(form, staged.absolute().with_name("pieces"), mapper)
+            written = self._write(cutter, form, staged.absolute().with_name("pieces"), mapper)
             for split in self.split_names:
                 counts = {
                     name: written.counts[f"{split}_{name}"] for name in ("documents", "windows")
@@ -175,13 +186,13 @@ class Corpus:
         origin = self._runs.origin(sidecar.parent, choices)
         return publish_export(sidecar, description, write, lambda _: figures, origin, overwrite)
 
-    def _write(self, form: Form, scratch: Path, mapper: Mapper) -> Written:
+    def _write(self, cutter: Cutter, form: Form, scratch: Path, mapper: Mapper) -> Written:
         captions, parts = self._captions_by_track(), []
         for index, shard in enumerate(self._runs.shards):
             names = [track.name for track in shard.tracks.values()]
             splits = {name: self._splits[name] for name in names if name in self._splits}
             own = {name: captions[name] for name in names if name in captions}
-            parts.append(Part(shard, splits, own, self._cutter, form, scratch / str(index)))
+            parts.append(Part(shard, splits, own, cutter, form, scratch / str(index)))
         written = Written(Counter(), defaultdict(list))
         for counts, lists in mapper(Part.write, [part for part in parts if part.shard.paths]):
             written.counts.update(counts)
@@ -263,17 +274,27 @@ class Corpus:
         return by_track
 
 
-def join_pieces(pieces: Pieces, target: Path) -> list[int]:
-    """Move the pieces into one file, and give the sizes of its documents."""
+def join_pieces(
+    pieces: Pieces, target: Path, read: Callable[[bytes], str], grammar: Grammar
+) -> list[int]:
+    """Move the pieces into one file, `read` some documents back, and give the sizes of all."""
     with pieces[0][0].rename(target).open("ab") as whole:
-        for path, _ in pieces[1:]:
+        for path, *_ in pieces[1:]:
             with path.open("rb") as piece:
                 shutil.copyfileobj(piece, whole, 1 << 22)
             path.unlink()
-    sizes = [size for _, own in pieces for size in own]
-    if target.stat().st_size != sum(sizes):
+    ends = list(accumulate(sum(sizes) for _, sizes, _ in pieces))
+    if target.stat().st_size != ends[-1]:
         raise ValidationFailed(f"{target.name} is not as long as what was written to it")
-    return sizes
+    with target.open("rb") as whole:
+        for index in {0, len(pieces) // 2, len(pieces) - 1}:
+            _, sizes, (document,) = pieces[index]
+            whole.seek(ends[index] - sizes[-1])
+            if document.motion not in read(whole.read(sizes[-1])):
+                raise ValidationFailed(f"{target.name} lacks the tokens of {document.video_id!r}")
+            cut = re.compile(grammar.reader.boundary).search(document.motion, _DECODED_CHARS)
+            decode_text(document.motion[: cut and cut.end()], bodies=[grammar.body])
+    return [size for _, sizes, _ in pieces for size in sizes]
 
 
 def skipped(runs: Runs) -> Figures:

@@ -166,6 +166,7 @@ class Cutter(NamedTuple):
     templates: tuple[Template, ...]  # each gives a caption a document
     ids: TokenizerIds | None  # without it, a word counts as a token
     framing: int  # tokens that a trainer adds to a document
+    is_timed: bool  # whether anything needs a document's exact start and end
 
 
 class Cuts:
@@ -174,15 +175,17 @@ class Cuts:
     def __init__(
         self, cutter: Cutter, track: TrackTokens, listed: Listed, unbroken_steps: frozenset[int]
     ) -> None:
-        self._tokenizer, self._options, self._templates, self._ids, self._framing = cutter
+        self._tokenizer, self._options, self._templates, self._ids, self._framing, is_timed = cutter
         self._excerpt = cache(self._standing_alone)
         self._grammar, self._texts, self._listed = cutter.tokenizer.grammar, track.texts, listed
-        is_break = ~np.isin(np.diff(track.window_ids), list(unbroken_steps))
+        is_break = (np.diff(track.window_ids)[:, None] != list(unbroken_steps)).all(axis=1)
         self._stretches = np.append(0, is_break.cumsum())
         # The frames that each window shows, which are fewer at the ends of a stretch.
         self.starts = track.window_ids.copy()
         self.ends = track.window_ids + self._grammar.window_frames
-        for start, stop in pairwise([0, *np.flatnonzero(is_break) + 1, len(track.texts)]):
+        for start, stop in pairwise(
+            [0, *np.flatnonzero(is_break) + 1, len(track.texts)] * is_timed
+        ):
             lead, trail = self._grammar.unseen_ends(track.texts[start:stop])
             self.starts[start] += lead
             self.ends[stop - 1] -= trail
@@ -202,8 +205,8 @@ class Cuts:
         return self._numbered(rows, self._continued)
 
     def _numbered(self, rows: NDArray[np.intp], make: Maker) -> Iterator[Document]:
-        stretches = np.split(rows, np.flatnonzero(np.diff(self._stretches[rows])) + 1)
-        cut = (self._evenly(int(each[0]), int(each[-1]) + 1, make) for each in stretches)
+        ends = [0, *np.flatnonzero(np.diff(self._stretches[rows])) + 1, len(rows)]
+        cut = (self._evenly(int(rows[a]), int(rows[b - 1]) + 1, make) for a, b in pairwise(ends))
         parts = [part for each in cut for part in each if part]
         for number, part in enumerate(parts, 1):
             yield from (each._replace(part=number, parts=len(parts)) for each in part)
@@ -264,6 +267,8 @@ class Cuts:
         return self._listed.name, first, last, self._listed.source
 
     def _standing_alone(self, start: int, stop: int) -> list[str]:
+        if start == 0:  # nothing came before, so only the first window may need rewriting
+            return self._grammar.excerpt(self._texts[:1], 0, 1) + self._texts[1:stop]
         first = max(start - self._tokenizer.tokens.keyframe_every, 0)
         return self._grammar.excerpt(self._texts[first:stop], start - first, stop - first)
 

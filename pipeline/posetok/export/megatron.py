@@ -70,6 +70,11 @@ class _Ids:
     def _table(self) -> TagTable:
         return TagTable(self.tokenizer.tags, np.array(self.tokenizer.tag_ids, self.dtype))
 
+    def text(self, document: bytes) -> str:
+        """Its pose tags, with an empty word for any other id."""
+        tags = dict(zip(self.tokenizer.tag_ids, self.tokenizer.tags, strict=True))
+        return " ".join([tags.get(id_, "") for id_ in np.frombuffer(document, self.dtype).tolist()])
+
     def __call__(self, documents: list[Document]) -> Iterator[bytes]:
         tokenizer, end = self.tokenizer, self.eod_id
         motions = self._table.look_up([document.motion for document in documents])
@@ -115,7 +120,8 @@ def export_megatron(
         if not pieces:
             fix = "Leave out its list" if options.splits else "Change --val-fraction or --seed"
             raise DataError(f"no video falls into {prefix.name}, which Megatron cannot read. {fix}")
-        lengths = np.array(join_pieces(pieces, Path(f"{prefix}.bin"))) // form.dtype.itemsize
+        sizes = join_pieces(pieces, Path(f"{prefix}.bin"), form.text, runs.tokenizer.grammar)
+        lengths = np.array(sizes) // form.dtype.itemsize
         write_index(prefix, form.dtype, lengths)
         counts["tokens"] = int(lengths.sum())
         return {f"{side}_{name}".lstrip("_"): count for name, count in counts.items()}

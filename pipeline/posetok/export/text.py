@@ -34,12 +34,8 @@ def _lines(documents: list[Document]) -> Iterator[bytes]:
         yield msgspec.json.encode({name: getattr(document, name) for name in columns}) + b"\n"
 
 
-def _place(staged: Path, split: str, pieces: Pieces, counts: Figures) -> Figures:
-    if pieces:
-        join_pieces(pieces, staged / f"{split}.jsonl")
-    else:  # `datasets` cannot load an empty file
-        log.warning("warning: no document falls into %s, so it has no file", split)
-    return {f"{split}_{name}": count for name, count in counts.items()}
+def _row_text(line: bytes) -> str:
+    return str(msgspec.json.decode(line))
 
 
 def export_text(
@@ -52,9 +48,17 @@ def export_text(
 ) -> Published:
     require_outside_runs(output_dir)
     ids = TokenizerIds(tokenizer, runs.tokenizer, runs.newest.out) if tokenizer else None
+
+    def place(staged: Path, split: str, pieces: Pieces, counts: Figures) -> Figures:
+        if pieces:
+            join_pieces(pieces, staged / f"{split}.jsonl", _row_text, runs.tokenizer.grammar)
+        else:  # `datasets` cannot load an empty file
+            log.warning("warning: no document falls into %s, so it has no file", split)
+        return {f"{split}_{name}": count for name, count in counts.items()}
+
     about = {"export": "text", "tokenizer": tokenizer and str(tokenizer)}
     sidecar = output_dir / "posetok_text.json"
-    return Corpus(runs, options, ids).publish(sidecar, about, _lines, _place, mapper, overwrite)
+    return Corpus(runs, options, ids).publish(sidecar, about, _lines, place, mapper, overwrite)
 
 
 def export_jsonl(runs: Runs, output_dir: Path, overwrite: bool = False) -> Published:
