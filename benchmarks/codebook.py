@@ -123,7 +123,7 @@ class Codebook(nn.Module):
 
 
 def trained(clips: Sequence[Poses], mirror: Sequence[int], minutes: float, path: Path) -> Codebook:
-    """Trained for this much CPU time on the clips and their mirror images, or loaded from `path`."""
+    """Trained for this much CPU time on the clips and their mirror images, unless stored."""
     torch.manual_seed(0)
     model = Codebook()
     if path.exists():

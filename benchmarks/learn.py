@@ -26,10 +26,11 @@ from posetok.body.body import FPS, H36M17
 from posetok.export.vocabulary import embeddings
 from posetok.view.scores import known_poses, nearest_by_second, scores
 from rivals import Fast
-from tracks import Poses, clean_clips
+from tracks import Poses, clean_clips, motion_texts
 
 FRAMES = 8  # that a model must predict
 METHODS = ("curvature", "FAST", "compact", "motion", "coarse", "codebook")
+LEVELS_OF_MOTION = {"motion": "normal", "coarse": "coarse"}
 HELD_OUT_SHARE = 0.1
 SCORED_CLIPS, NEXT_WINDOWS, ROLLOUTS, ROLLOUT_SECONDS = 48, 192, 16, 10
 PROMPT_WINDOWS, PROMPT_TOKENS = 2, 512
@@ -106,14 +107,16 @@ def coding(method: str, corpus: dict[str, Any], codebook: Path) -> Coding:
         (codes := Codes(Codebook().eval())).model.load_state_dict(torch.load(codebook))
         groups = np.arange(LEVELS * ENTRIES) // ENTRIES
         return Coding(list(map(codes.encode, corpus["travelling"])), groups, codes.rows(), codes)
-    settings = {"method": "motion", "detail": method} if method == "coarse" else {"method": method}
-    tokenizer = posetok.Tokenizer(**settings)
-    grammar, frames = tokenizer.grammar, tokenizer.window.frames
+    if method in LEVELS_OF_MOTION:
+        tokenizer = posetok.Tokenizer("motion", detail=(detail := LEVELS_OF_MOTION[method]))
+        frames = tokenizer.window.frames
+        texts = (motion_texts(c, detail)[: len(c) // frames] for c in corpus["travelling"])
+    else:
+        tokenizer, frames = posetok.Tokenizer(method), FRAMES
+        texts = (list(posetok.encode(clip, method=method)) for clip in clips)
+    grammar = tokenizer.grammar
     ids = {token: id_ for id_, token in enumerate(grammar.vocabulary)}
-    coded = []
-    for track, clip in zip(corpus["tracks"], clips, strict=True):
-        whole = tokenizer.encode(track)[: len(clip) * FRAMES // frames]
-        coded.append([[ids[tag] for tag in record["token_str"].split()] for record in whole])
+    coded = [[[ids[tag] for tag in window.split()] for window in clip] for clip in texts]
     joints, roles, _ = grammar.meanings()
     rows = embeddings(grammar, small_model.WIDTH)
     return Coding(coded, joints * 100 + roles, rows, grammar, frames)
@@ -200,14 +203,13 @@ def motion_scores(clips: list[Poses], corpus: dict[str, Any]) -> dict[str, Any]:
 
 
 def prepared(path: Path, units: str) -> dict[str, Any]:
-    tracks, travelling = zip(*clean_clips(path, units=units, up="+y", fps=FPS), strict=True)
+    travelling = [clip for _, clip in clean_clips(path, units=units, up="+y", fps=FPS)]
     clips = [(clip - clip[:, :1]).reshape(-1, FRAMES, 17, 3) for clip in travelling]
     random = np.random.default_rng(0)
     order, held = random.permutation(len(clips)).tolist(), max(int(HELD_OUT_SHARE * len(clips)), 2)
     held_out, training = order[:held], order[held:]
     cases = [(clip, w) for clip in held_out for w in range(PROMPT_WINDOWS, len(clips[clip]))]
     corpus: dict[str, Any] = {
-        "tracks": tracks,
         "travelling": travelling,
         "clips": clips,
         "training": training,
@@ -246,7 +248,7 @@ def table(results: dict[str, list[dict[str, Any]]]) -> str:
 @click.option("--tokens", default=1_500_000, show_default=True, help="that each model trains on")
 @click.option("--seed", "seeds", multiple=True, default=(0, 1, 2), show_default=True)
 @click.option("--method", "methods", multiple=True, default=METHODS, type=click.Choice(METHODS))
-@click.option("--plain/--no-plain", default=True, help="also train without the embeddings")
+@click.option("--plain/--no-plain", default=False, help="also train without the embeddings")
 @click.option("--codebook", type=Path, default="outputs/peer/codebook.pt", help="from peer.py")
 @click.option("--rollout-seconds", default=ROLLOUT_SECONDS, show_default=True)
 @click.option("--output-dir", type=Path, default="outputs/learn", show_default=True)
@@ -269,7 +271,7 @@ def main(
     corpus["rollout_seconds"] = rollout_seconds
     for method in methods:
         code = kept(folder / f"{method}.pickle", partial(coding, method, corpus, codebook))
-        for seeded in [False] * plain + [True] * (code.rows is not None):
+        for seeded in [False] if code.rows is None else [False] * plain + [True]:
             for seed in seeds:
                 path = folder / f"{method}{', embeddings' * seeded} {seed}.json"
                 if not path.exists():

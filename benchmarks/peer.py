@@ -18,7 +18,7 @@ import posetok
 from codebook import Codebook, trained
 from posetok.body.body import FPS, H36M17
 from posetok.view.scores import facing_ahead
-from tracks import Poses, clean_clips, load_groups, upright
+from tracks import Poses, clean_clips, load_groups, motion_texts, upright
 
 Coder = Callable[[Poses], tuple[int, Poses]]  # from a clip to its tokens and what they decode to
 
@@ -33,9 +33,8 @@ def by_codebook(model: Codebook, levels: int, clip: Poses) -> tuple[int, Poses]:
 
 
 def by_motion(detail: str, clip: Poses) -> tuple[int, Poses]:
-    tokenizer = posetok.Tokenizer("motion", detail=detail, smooth_frames=0)
-    records = tokenizer.encode(clip, units="m", up="+y", fps=FPS)
-    return sum(record["token_str"].count("<") for record in records), posetok.timeline(records)
+    text = " ".join(motion_texts(clip, detail))
+    return text.count("<"), posetok.decode(text).poses.reshape(-1, 17, 3)[: len(clip)]
 
 
 def cell(coder: Coder, clips: list[Poses]) -> str:
@@ -47,7 +46,7 @@ def cell(coder: Coder, clips: list[Poses]) -> str:
         tokens += count
         errors.append(1000 * np.linalg.norm(misses, axis=2))
     mm = np.concatenate(errors)
-    return f"{tokens * FPS / len(mm):.1f}, {np.nanmean(mm):.1f} / {np.nanmax(mm):.0f}"
+    return f"{tokens * FPS / len(mm):.1f}, {mm.mean():.1f} / {mm.max():.0f}"
 
 
 def other_clips(path: Path) -> list[Poses]:
@@ -71,8 +70,8 @@ def main(
     output_dir.mkdir(parents=True, exist_ok=True)
     training: list[Poses] = []
     groups: dict[str, list[Poses]] = {"held out": []}
-    for track, clip in clean_clips(corpus, units=units, up="+y", fps=FPS):
-        (groups["held out"] if is_held_out(track.video_id) else training).append(clip)
+    for video_id, clip in clean_clips(corpus, units=units, up="+y", fps=FPS):
+        (groups["held out"] if is_held_out(video_id) else training).append(clip)
     groups |= {path.stem: other_clips(path) for path in others}
     model = trained(training, list(H36M17.mirror), minutes, output_dir / "codebook.pt")
     coders: dict[str, Coder] = {

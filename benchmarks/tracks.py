@@ -38,18 +38,25 @@ def load_groups(data: Path | None) -> dict[str, list[Poses]]:
     return groups
 
 
-def clean_clips(path: Path, **source: Any) -> Iterator[tuple[Track, Poses]]:
-    """The tracks that cleaning leaves in one piece, and their whole windows as (T, 17, 3).
+def clean_clips(path: Path, **source: Any) -> Iterator[tuple[str, Poses]]:
+    """The ids of the tracks that cleaning leaves in one piece, and their whole windows as (T, 17, 3).
 
     The pelvis travels, if the track's does.
     """
-    tokenizer = posetok.Tokenizer("motion", grammar_version=1)  # which takes only whole windows
+    tokenizer = posetok.Tokenizer("motion", grammar_version=1)  # whole windows, not retargeted
     for track in posetok.read(path, **source):
         if batches := list(tokenizer.windows([track], Tally())):
             windows = Windows.joined(batches)
             if len(windows.poses) > 2 and (np.diff(windows.window_ids) == 8).all():
                 travel = np.nan_to_num(windows.channels["travel"])[:, :, None]
-                yield track, (windows.poses + travel).reshape(-1, 17, 3)
+                yield track.video_id, (windows.poses + travel).reshape(-1, 17, 3)
+
+
+def motion_texts(clip: Poses, detail: str) -> list[str]:
+    """A clean clip's windows as `motion` tokens. It is not retargeted, so it stays the truth."""
+    frames = posetok.Tokenizer("motion", detail=detail).window.frames
+    padded = np.pad(clip, ((0, -len(clip) % frames), (0, 0), (0, 0)), constant_values=np.nan)
+    return list(posetok.encode(padded.reshape(-1, frames, 17, 3), method="motion", detail=detail))
 
 
 def windows_of(tracks: list[Poses], frames: int, stride: int | None = None) -> Poses:

@@ -13,7 +13,7 @@ def turn(axis, degrees):
 
 
 class Bvh:
-    """By joint name: `places` (T, 3) and `axes` (T, 3, 3) in the world, and `turns` from the parent."""
+    """By joint name: `places` (T, 3) and `axes` (T, 3, 3) in the world, and local `turns`."""
 
     def __init__(self, path):
         hierarchy, motion = path.read_text().split("MOTION")

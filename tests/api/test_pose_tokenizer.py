@@ -73,7 +73,7 @@ def test_records_can_be_mirrored(method):
 
 
 def test_the_wrong_body_is_an_error():
-    with pytest.raises(DataError, match="h36m17.*smpl22"):
+    with pytest.raises(DataError, match=r"h36m17.*smpl22"):
         Tokenizer("motion", "smpl22").decode(Tokenizer("motion").encode(TRACK, **DECLARED))
 
 

@@ -1,6 +1,5 @@
 """A grammar that lives wholly in this file works in every command that handles tokens."""
 
-from posetok.codec.grammar import Evaluated
 import json
 import re
 
@@ -13,6 +12,7 @@ from posetok.cli.main import cli
 from posetok.codec.grammar import (
     AGENT_CLOSE,
     AGENT_OPEN,
+    Evaluated,
     Fitted,
     Grammar,
     Method,
