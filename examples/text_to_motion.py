@@ -57,7 +57,7 @@ if options.tracks is None:
     write_corpus(out / "demo")
     options.tracks = out / "demo"
     run_flags += ["--units", "m", "--up", "+y", "--fps", "30"]
-run_flags = ["--method", "motion", *run_flags]
+run_flags = ["--method", "motion", "--detail", "coarse", *run_flags]
 run_flags += ["--overwrite", "--prune"]  # an earlier example may have had other tracks
 inputs = ["--input-dir", options.tracks] if options.tracks.is_dir() else [options.tracks]
 command("run", *inputs, "--output-dir", out / "tokens", *run_flags)
@@ -82,15 +82,15 @@ if not options.model:
     base.save_pretrained(out / "words")
 flags = ["--base", options.model or out / "words", "--output-dir", out / "tokenizer", "--overwrite"]
 command("export", "tokenizer", out / "tokens", *flags)
-tokenizer = transformers.AutoTokenizer.from_pretrained(out / "tokenizer", padding_side="left")
+tokenizer = transformers.AutoTokenizer.from_pretrained(out / "tokenizer")
 tokenizer.chat_template = tokenizer.chat_template or CHAT_TEMPLATE
-tokenizer.pad_token = tokenizer.eos_token
 
 
 def prompt_ids(caption: str) -> list[int]:
     """Training and sampling share this, so that the model is asked as it was taught."""
     message = {"role": "user", "content": ASKING + caption}
-    return tokenizer.apply_chat_template([message], add_generation_prompt=True, return_dict=False)
+    text = tokenizer.apply_chat_template([message], add_generation_prompt=True, tokenize=False)
+    return tokenizer.encode(str(text), add_special_tokens=False)
 
 
 def shortened(caption: str) -> str:
@@ -105,9 +105,10 @@ if options.model:
     config.num_hidden_layers = min(options.layers, config.num_hidden_layers)
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, config=config).float()
 else:
-    sizes = {"hidden_size": 128, "intermediate_size": 384, "num_attention_heads": 4}
     config = transformers.LlamaConfig(
-        **sizes,
+        hidden_size=128,
+        intermediate_size=384,
+        num_attention_heads=4,
         vocab_size=len(tokenizer),
         num_hidden_layers=options.layers,
         tie_word_embeddings=True,
@@ -126,7 +127,7 @@ layers = [weight for weight in model.base_model.parameters() if weight.requires_
 groups = [{"params": [pose_rows], "lr": 5e-4}, {"params": layers, "lr": 2e-3}]
 optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
 schedule = transformers.get_cosine_schedule_with_warmup(optimizer, 40, options.steps)
-has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
+has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 began, losses = time.process_time(), []
 for step in range(1, options.steps + 1):
     picked = sorted(

@@ -11,17 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damage import damaged, sample_tokens
-from posetok import DataError, decode
-from posetok.codec.onnx import decoder_model
-from posetok.codec.onnx import padded
-from posetok import grammar
+from posetok import DataError, decode, grammar
+from posetok.codec.onnx import decoder_model, padded
 
 METHODS = ["curvature", "compact"]
 
 
 @cache
 def graph(method, frames=8):
-    session = onnxruntime.InferenceSession(decoder_model(grammar(method, frames)).SerializeToString())
+    session = onnxruntime.InferenceSession(
+        decoder_model(grammar(method, frames)).SerializeToString()
+    )
     ids = {token: id_ for id_, token in enumerate(grammar(method, frames).vocabulary)}
     return (lambda rows: session.run(None, {"ids": padded(rows)})), ids
 

@@ -1,11 +1,11 @@
 """Half-seen people, rotations, fingers and bodies of one's own, from a run to a model and back."""
 
-from scipy.spatial.transform import Rotation
 import json
 
 import numpy as np
 import pytest
 import tomli_w
+from scipy.spatial.transform import Rotation
 from transformers import AutoTokenizer
 
 import posetok as api

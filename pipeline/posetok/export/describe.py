@@ -139,7 +139,7 @@ class _Figure:
             tip = max(feet or ends, key=lambda joint: reaches.get(joint, 0))
             limb = (self.poses[:, tip] - self.poses[:, base]) * (side or 1, 1, 1)
             if not self.is_person:
-                words = [w for w in name.split("_") if w not in ("l", "r", *_SIDES.values())]
+                words = [w for w in name.split("_") if w[1:] and w not in _SIDES.values()]
                 noun, length = " ".join(words) or "limb", reaches.get(tip, 0) / body.size
                 found = self._any_limb(limb / length, noun)
             else:

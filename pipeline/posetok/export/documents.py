@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from string import Formatter
 from typing import NamedTuple
@@ -109,7 +108,7 @@ CHAT = (
     Template(("Show this motion: ", ""), ("",), "text_to_motion"),
     Template(("Describe this motion: ",), ("", ""), "motion_to_text"),
 )
-CONTINUATION = Template(("Continue this motion: ",), ("",), "continue_motion")
+_CONTINUE = "Continue this motion: "
 
 
 def without_tags(caption: str, special: re.Pattern[str] | None) -> str:
@@ -134,11 +133,11 @@ class Document(NamedTuple):
     start: float
     end: float
     source: str
+    windows: int
     caption: str
     before: str
     motion: str  # tags, with one space between each two
     after: str
-    windows: int
     task: str
     captioned_by: str
     mirrored: bool
@@ -176,16 +175,15 @@ class Cuts:
         self, cutter: Cutter, track: TrackTokens, listed: Listed, unbroken_steps: frozenset[int]
     ) -> None:
         self._tokenizer, self._options, self._templates, self._ids, self._framing, is_timed = cutter
-        self._excerpt = cache(self._standing_alone)
+        self._excerpts: dict[tuple[int, int], list[str]] = {}  # captions often share one
         self._grammar, self._texts, self._listed = cutter.tokenizer.grammar, track.texts, listed
         is_break = (np.diff(track.window_ids)[:, None] != list(unbroken_steps)).all(axis=1)
         self._stretches = np.append(0, is_break.cumsum())
         # The frames that each window shows, which are fewer at the ends of a stretch.
         self.starts = track.window_ids.copy()
         self.ends = track.window_ids + self._grammar.window_frames
-        for start, stop in pairwise(
-            [0, *np.flatnonzero(is_break) + 1, len(track.texts)] * is_timed
-        ):
+        bounds = [0, *np.flatnonzero(is_break) + 1, len(track.texts)] if is_timed else []
+        for start, stop in pairwise(bounds):
             lead, trail = self._grammar.unseen_ends(track.texts[start:stop])
             self.starts[start] += lead
             self.ends[stop - 1] -= trail
@@ -244,46 +242,43 @@ class Cuts:
             poses = decode_text(self._excerpt(start, stop), bodies=[self._grammar.body]).poses
             caption = describe(np.concatenate(poses), self._grammar.body, self._options.seed)
         documents, motions = [], self._images(start, stop)
-        for template in self._templates:
-            for is_image, motion in enumerate(motions):
-                words = with_sides_swapped(caption) if is_image else caption
-                before, after = template.around(words, self._ids and self._ids.special)
-                about = words, before, motion, after, stop - start, template.task, author
-                documents.append(Document(*self._span(start, stop), *about, bool(is_image)))
+        for template, (image, motion) in product(self._templates, enumerate(motions)):
+            words = with_sides_swapped(caption) if image else caption
+            before, after = template.around(words, self._ids.special if self._ids else None)
+            about = words, before, motion, after, template.task, author, bool(image)
+            documents.append(Document._make(self._span(start, stop) + about + (1, 1)))
         return documents
 
     def _continued(self, start: int, stop: int) -> list[Document]:
         if (middle := (start + stop) // 2) == start:
             return []
-        documents, (before, _) = [], CONTINUATION.around("")
         halves = zip(self._images(start, middle), self._images(middle, stop), strict=True)
-        for is_image, (first, second) in enumerate(halves):
-            about = "", before, first, second, stop - start, CONTINUATION.task, ""
-            documents.append(Document(*self._span(start, stop), *about, bool(is_image)))
-        return documents
+        return [
+            Document(*self._span(start, stop), "", _CONTINUE, *both, "continue_motion", "", n > 0)
+            for n, both in enumerate(halves)
+        ]
 
-    def _span(self, start: int, stop: int) -> tuple[str, float, float, str]:
+    def _span(self, start: int, stop: int) -> tuple[str, float, float, str, int]:
         first, last = int(self.starts[start]) / FPS, int(self.ends[stop - 1]) / FPS
-        return self._listed.name, first, last, self._listed.source
+        return self._listed.name, first, last, self._listed.source, stop - start
 
-    def _standing_alone(self, start: int, stop: int) -> list[str]:
-        if start == 0:  # nothing came before, so only the first window may need rewriting
-            return self._grammar.excerpt(self._texts[:1], 0, 1) + self._texts[1:stop]
-        first = max(start - self._tokenizer.tokens.keyframe_every, 0)
-        return self._grammar.excerpt(self._texts[first:stop], start - first, stop - first)
+    def _excerpt(self, start: int, stop: int) -> list[str]:
+        """These windows, rewritten to stand alone. Of a track's start, only the first needs it."""
+        if (start, stop) not in self._excerpts:
+            key, end = max(start - self._tokenizer.tokens.keyframe_every, 0), stop if start else 1
+            head = self._grammar.excerpt(self._texts[key:end], start - key, end - key)
+            self._excerpts[start, stop] = head + self._texts[end:stop]
+        return self._excerpts[start, stop]
 
     def _images(self, start: int, stop: int) -> list[str]:
         """A motion's text, and its mirror image's if that is asked for."""
         windows = self._excerpt(start, stop)
         images = [windows, self._grammar.mirrored(windows)] if self._options.mirror else [windows]
-        return list(map(self._joined, images))
+        if not self._options.agent_tags:
+            return list(map(" ".join, images))
+        return [" ".join(f"{AGENT_OPEN} {text} {AGENT_CLOSE}" for text in each) for each in images]
 
     def _size(self, document: Document) -> int:
         before, after = document.before, document.after
         sides = self._ids.prose_ids(before, after) if self._ids else (before.split(), after.split())
         return sum(map(len, sides)) + document.motion.count("<") + self._framing
-
-    def _joined(self, windows: list[str]) -> str:
-        if not self._options.agent_tags:
-            return " ".join(windows)
-        return f"{AGENT_OPEN} {f' {AGENT_CLOSE} {AGENT_OPEN} '.join(windows)} {AGENT_CLOSE}"

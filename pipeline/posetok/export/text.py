@@ -22,15 +22,14 @@ from posetok.store.read import read_tokens
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = ("video_id", "start", "end", "caption", "text", "source")
-_MARKS = ("captioned_by", "mirrored", "part", "parts")
-_CHAT_COLUMNS = ("video_id", "start", "end", "caption", "messages", "source", "task")
+_MARKS = ("source", "captioned_by", "mirrored", "part", "parts")
 _SUFFIX = JSONL_SUFFIXES["tokens"]
 
 
 def _lines(documents: list[Document]) -> Iterator[bytes]:
     for document in documents:
-        columns = (_CHAT_COLUMNS if document.task else _COLUMNS) + _MARKS
+        content = ("messages", "task") if document.task else ("text",)
+        columns = "video_id", "start", "end", "caption", *content, *_MARKS
         yield msgspec.json.encode({name: getattr(document, name) for name in columns}) + b"\n"
 
 
