@@ -6,11 +6,12 @@ import shutil
 
 import pytest
 
+from in_process import as_json, posetok
 from posetok.errors import PosetokError
 from posetok.run import state
 from posetok.run.audit import open_run
 from posetok.run.state import load_plan
-from support import as_json, outputs, posetok, rewritten, stamps, write_windows
+from support import outputs, rewritten, stamps, write_windows
 
 VICTIM = "v02_tokens.jsonl"
 
@@ -119,6 +120,6 @@ def test_status_gives_a_command_that_reproduces_the_failure(out):
         file.write("{oops\n")
     posetok("retry", out, expect=1)
     (failure,) = as_json("status", out, expect=1)["failures"]
-    error = posetok(*shlex.split(failure["reproduce"])[1:], expect=1).stderr
+    error = posetok(*shlex.split(failure["reproduce"])[1:], expect=1, fresh=True).stderr
     assert "line 4" in failure["error"]
     assert failure["error"] in error

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from in_process import posetok
 from posetok.errors import UsageError
 from posetok.run.config import load_config, parse_assignment
-from support import DECLARED, posetok, write_tracks
+from support import DECLARED, write_tracks
 
 ROOT = Path(__file__).parents[2]
 

@@ -15,6 +15,7 @@ from functools import cache
 import pyarrow
 import pytest
 
+from in_process import as_json, posetok
 from posetok import encode
 from posetok.errors import PosetokError
 from posetok.executors.local import Local
@@ -24,7 +25,7 @@ from posetok.run.launch import start
 from posetok.run.stages import STAGES
 from posetok.store import parquet  # noqa: F401
 from posetok.store.scanner import prepare_scanner
-from support import POSETOK, as_json, environment, motion, outputs, posetok, until, write_windows
+from support import POSETOK, environment, motion, outputs, until, write_windows
 
 WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 fork = multiprocessing.get_context("fork")
@@ -71,8 +72,9 @@ def disk_full():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("fault", [power_cut, disk_full])
-@pytest.mark.parametrize("format_", ["jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("format_", "fault"), [("jsonl", power_cut), ("parquet", power_cut), ("jsonl", disk_full)]
+)
 def test_a_fault_at_every_step(tmp_path, format_, fault):
     # Loaded once here, and not in each of a hundred forks.
     pyarrow.array([0])

@@ -6,8 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from in_process import as_json, posetok
 from posetok.run.state import load_plan
-from support import DECLARED, as_json, motion, outputs, posetok, rewritten, stamps
+from support import DECLARED, motion, outputs, rewritten, stamps
 
 SMALL = ["--shard-mb", "0.02"]
 WHOLE = ["--shard-mb", "32"]

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from in_process import posetok
 from posetok.body.body import H36M17
-from support import DECLARED, motion, outputs, posetok, window_lines, write_tracks
+from support import DECLARED, motion, outputs, window_lines, write_tracks
 
 
 def run(tmp_path, *flags, command="run", **options):

@@ -7,12 +7,13 @@ import shutil
 import numpy as np
 import pytest
 
+from in_process import as_json, posetok
 from posetok.executors.local import Local
 from posetok.run.audit import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
-from support import DECLARED, as_json, outputs, posetok, stamps, write_tracks
+from support import DECLARED, outputs, stamps, write_tracks
 
 OPTIONAL = ["--set", "source.require_presence=false"]
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from in_process import as_json, posetok
 from posetok import Tokenizer
 from posetok.run.config import load_config
 from posetok.run.stages import STAGES, differences
 from posetok.run.state import load_plan
 from released import archive
-from support import DECLARED, as_json, outputs, posetok, stamps, write_tracks
+from support import DECLARED, outputs, stamps, write_tracks
 
 BODIES = ("h36m17", "smpl22")
 

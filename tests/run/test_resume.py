@@ -6,12 +6,11 @@ import shutil
 
 import pytest
 
+from in_process import as_json, posetok
 from support import (
     DECLARED,
-    as_json,
     motion,
     outputs,
-    posetok,
     rewritten,
     stamps,
     window_lines,

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+from in_process import posetok
 from posetok import Tokenizer
 from posetok.body.body import find_body
 from posetok.errors import DataError, PosetokError, UsageError
@@ -15,7 +16,7 @@ from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
 from posetok.run.summary import summarize
-from support import DECLARED, motion, outputs, posetok, rewritten, stamps, write_tracks
+from support import DECLARED, motion, outputs, rewritten, stamps, write_tracks
 
 METRES = {"units": "m", "up": "+y", "fps": 30}
 LAB = {"pattern": "lab/*", "name": "lab", "units": "mm", "up": "+y", "fps": 60}

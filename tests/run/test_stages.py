@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import posetok as api
+from in_process import as_json, posetok
 from posetok.executors.local import Local
 from posetok.run.config import load_config
 from posetok.run.launch import start
@@ -15,7 +16,7 @@ from posetok.run.quality import ErrorMeter
 from posetok.run.stages import STAGES
 from posetok.store.jsonl import token_line
 from posetok.store.read import read_tokens
-from support import DECLARED, as_json, motion, outputs, posetok, write_tracks, write_windows
+from support import DECLARED, motion, outputs, write_tracks, write_windows
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from in_process import as_json, posetok
 from posetok.errors import PosetokError
 from posetok.executors.local import Local
 from posetok.executors.queue import status
@@ -19,7 +20,7 @@ from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
 from posetok.store.read import read_tokens
-from support import DECLARED, as_json, motion, outputs, posetok, rewritten, stamps, write_tracks
+from support import DECLARED, motion, outputs, rewritten, stamps, write_tracks
 
 
 @pytest.fixture

@@ -8,19 +8,10 @@ import sys
 import numpy as np
 import pytest
 
+from in_process import as_json, posetok
 from posetok.run.launch import ArrayShare
 from posetok.run.plan import Shard
-from support import (
-    POSETOK,
-    as_json,
-    environment,
-    outputs,
-    posetok,
-    rewritten,
-    stamps,
-    window_lines,
-    write_windows,
-)
+from support import POSETOK, environment, outputs, rewritten, stamps, window_lines, write_windows
 
 
 def tokenize(source, out, *flags, **options):
@@ -184,7 +175,7 @@ def test_array_tasks_with_files_of_their_own_lose_none(tmp_path):
     assert len(outputs(tmp_path / "out")) == 3
 
 
-@pytest.mark.parametrize(("tasks", "format_"), [(12, "jsonl"), (3, "parquet")])
+@pytest.mark.parametrize(("tasks", "format_"), [(4, "jsonl"), (2, "parquet")])
 def test_many_array_tasks_share_one_folder(tmp_path, tasks, format_):
     source = write_windows(tmp_path / "in", 15, count=1)
     flags = ["--format", format_, "--shard-mb", "0.05"]

@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from in_process import posetok
 from posetok.executors import array, local, slurm
 from posetok.executors.array import ENDED
 from posetok.executors.queue import ACCEPTED, RECORD, LiveTask, Queue, Submission
 from posetok.run.plan import Job
 from posetok.run.state import ShardFiles, load_plan, publish_numbered, seal, state_path
 from posetok.store import atomic
-from support import posetok, write_windows
+from support import write_windows
 
 
 @pytest.fixture
