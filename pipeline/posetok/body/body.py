@@ -10,6 +10,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from operator import methodcaller
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
@@ -242,7 +243,8 @@ class Body:
         return hash(self._text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Body.from_table, (self.table(),)
+        # Not the bound method, which submitit's cloudpickle would copy without its globals.
+        return methodcaller("from_table", self.table()), (Body,)
 
     def __repr__(self) -> str:
         return f"Body({self.name!r}, {len(self.joints)} joints)"

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.body.rig import METRES_PER_UNIT, Axis
 from posetok.errors import DataError, UsageError, import_extra
 
 if TYPE_CHECKING:
     from posetok.body.body import Body
+    from posetok.body.rig import Axis
 
 _FRAMES_A_CLIP = 600
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -23,8 +23,12 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @click.option("--output", type=_FILE, help="The table to write, as NAME.toml.")
 @click.option("--name", help="The body's name in its tokens.  [default: that of the output]")
-@click.option("--units", type=click.Choice(list(METRES_PER_UNIT)), help="Of a BVH file.")
-@click.option("--up", type=click.Choice(get_args(Axis)), help="Of a BVH file.  [default: +y]")
+@click.option("--units", type=click.Choice(["m", "cm", "mm"]), help="Of a BVH file.")
+@click.option(
+    "--up",
+    type=click.Choice(["+x", "-x", "+y", "-y", "+z", "-z"]),
+    help="Of a BVH file.  [default: +y]",
+)
 @click.option("--draw", "--plot", "picture", type=_FILE, help="Also draw the body, as a .png.")
 @click.option("--overwrite", is_flag=True, help="Replace a table that was edited, or another file.")
 def body(
@@ -32,7 +36,7 @@ def body(
     output: Path | None,
     name: str | None,
     units: str | None,
-    up: Axis | None,
+    up: "Axis | None",
     picture: Path | None,
     overwrite: bool,
 ) -> None:
@@ -75,11 +79,12 @@ def _naming(path: Path) -> Iterator[None]:
         raise DataError(f"{path}: {error}") from error
 
 
-def _table(files: Sequence[Path], name: str, units: Any, up: Axis | None) -> dict[str, Any]:
+def _table(files: Sequence[Path], name: str, units: Any, up: "Axis | None") -> dict[str, Any]:
     import numpy as np
 
     from posetok.body.infer import guessed_metres, inferred_table
     from posetok.body.kinematics import joint_places, local_offsets
+    from posetok.body.rig import METRES_PER_UNIT
     from posetok.body.urdf import read_urdf
     from posetok.readers.read import read_rigs
     from posetok.readers.settings import SourceSettings

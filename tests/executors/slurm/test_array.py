@@ -1,9 +1,12 @@
 """The batch script, with stand-ins for SLURM's programs."""
 
 import os
+import pickle
 
+import cloudpickle
 import pytest
 
+from posetok import Tokenizer
 from posetok.executors.array import Array, ArrayTask
 from posetok.run.config import SlurmSettings
 
@@ -22,3 +25,8 @@ def test_dry_run_shows_the_script_that_submitit_sends(tmp_path, monkeypatch, tas
     except (ImportError, TypeError) as error:
         pytest.fail(f"submitit has changed the private function that Array.script calls: {error}")
     assert shown == (tmp_path / "sent").read_text()
+
+
+def test_a_tokenizer_survives_the_pickler_that_submitit_uses():
+    tokenizer = Tokenizer("motion", body="smpl22")
+    assert pickle.loads(cloudpickle.dumps(tokenizer)) == tokenizer
