@@ -1,4 +1,7 @@
-"""The coarse level: longer windows, wider bounds, and a subset of the places."""
+"""The coarse level, planted feet, and use in a data loader."""
+
+import multiprocessing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from posetok.body.body import H36M17, SMPL22, SMPLH52
 from posetok.body.rotations import angle_between
 from posetok.codec.grammar import LEVELS
 from posetok.codec.motion.vocabulary import vocabulary_of
+from posetok.view.scores import is_planted
 
 COARSE = posetok.Tokenizer("motion", detail="coarse")
 
@@ -63,3 +67,40 @@ def test_sampling_offers_the_subset_alone():
 def test_a_crop_ends_where_its_last_window_does(records):
     facts = posetok.Tokenizer("motion").crop(records, 2, 5)[0]["restore"]["facts"]
     assert facts["frames"] == 40
+
+
+@pytest.mark.parametrize("detail", LEVELS)
+def test_planted_feet_slide_less_for_their_price(walk, detail, monkeypatch):
+    def sliding():
+        tokenizer = posetok.Tokenizer("motion", detail=detail)
+        records = tokenizer.encode(walk[:224], units="m", up="+y", fps=30)
+        feet = frames_of(tokenizer.decode(records))[0][:, list(H36M17.feet)]
+        steps = np.linalg.norm(np.diff(feet[..., ::2], axis=0), axis=2)
+        return steps[is_planted(walk[:224, list(H36M17.feet), 1])].mean()
+
+    priced = sliding()
+    monkeypatch.setitem(LEVELS, detail, LEVELS[detail]._replace(slip_price=0))
+    assert priced < 0.95 * sliding()
+
+
+def test_fingers_that_lack_their_hands_frame_are_counted_as_unseen():
+    poses, _ = moving(SMPLH52, 16)
+    seen = np.ones(poses.shape[:2], bool)
+    seen[:5, 25:37] = False  # all the left fingers but the first
+    assert coded(SMPLH52, poses, None, seen)[2].counts["joint_frames.unseen"] == 5 * 3
+
+
+def round_trip(poses):
+    records = COARSE.encode(poses, units="m", up="+y", fps=30)
+    return records, COARSE.decode(records, restore=True).poses.tobytes()
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_loaders_workers_give_the_same_tokens_and_poses(walk, start):
+    clips = [walk[:150], walk[60:210]]
+    expected = list(map(round_trip, clips))
+    with multiprocessing.get_context(start).Pool(1) as pool:
+        encode = partial(COARSE.encode, units="m", up="+y", fps=30)
+        records = pool.map_async(encode, clips).get(300)
+        decoded = pool.map_async(partial(COARSE.decode, restore=True), records).get(300)
+    assert list(zip(records, [each.poses.tobytes() for each in decoded], strict=True)) == expected

@@ -17,8 +17,6 @@ from posetok.codec.pchip import end_slope, limited
 # In squared tolerances, for each frame that leaves a child too little room: more than all else that
 # a curve can cost. A frame that is itself beyond the bound costs more than all of those again.
 MISS, OWN_MISS = 1e4, 1e4
-END_WEIGHT = 2.5  # the last frame counts for more, since the next window starts from it
-CHILD_WEIGHT = 0.5
 # Free knots that miss the bound by more than this, as a share of its square, are not placed.
 HOPELESS = 1.6
 SWEEPS = 4
@@ -32,6 +30,11 @@ class Goal(Record):
     most_knots: int
     price: float  # of a token, in squared mm
     miss: float
+    end_weight: float  # this and the next two are as in `Level`
+    child_weight: float
+    slip_price: float
+    rounding: float  # what moving knots to places will cost, so that more must gain more than this
+    polishes: bool  # whether nearby places are tried even where the bound is met
     most_radians: float  # by which a rotation may be off
     first_child_limit: float
     curve: int
@@ -49,12 +52,16 @@ class Goal(Record):
     # A child bone cannot mend the part of its parent's error that lies along it.
     children: int
     child_limit: float
+    # A planted foot slides by its bone's move in a frame plus x and z, at the price in the middle.
+    is_planted: bool
+    slip: float  # the part of that cost which no knots can save
+    drifts: Floats = array_field("f8", MAX_WINDOW_FRAMES, 3)
 
 
 class Spline(Record):
     count: int
     penalty: float
-    worst: float  # share of a bound, squared
+    worst: float  # share of a bound, squared, if over 1
     knots: Floats = array_field("f8", MAX_WINDOW_FRAMES + 1, 3)  # the first is at frame -1
     places: NDArray[np.int64] = array_field("i8", MAX_WINDOW_FRAMES + 1)
     path: Floats = array_field("f8", MAX_WINDOW_FRAMES, 3)
@@ -99,10 +106,10 @@ def fit_curve(lattice: Lattice, bench: Bench, row: NDArray[np.int32], kept: int)
         spline.count, spline.penalty = kept, goal.miss
         for knot in range(0 if _is_free(goal) else 1, kept + 1):
             put(lattice, bench, knot, ZERO + row[knot])
-        if _trace(bench, ZERO, kept) < goal.miss:
+        if _trace(bench, ZERO, kept, goal.miss) < goal.miss:
             best = 0.0
             _copy(spline, bench.best)
-    while count <= goal.most_knots and goal.price * count < best:
+    while count <= goal.most_knots and goal.price * count + goal.rounding + goal.slip < best:
         put(lattice, bench, ZERO, start)
         spline.count = count
         score = _score(lattice, bench, best)
@@ -111,9 +118,9 @@ def fit_curve(lattice: Lattice, bench: Bench, row: NDArray[np.int32], kept: int)
             _copy(spline, bench.best)
         if count == goal.most_knots:
             break
-        count = min(count + 1 + count // 8, goal.most_knots)
+        count = min(count + 1 + count // (16 if goal.polishes else 8), goal.most_knots)
     _copy(bench.best, spline)
-    _trace(bench, ZERO, spline.count)
+    _draw(goal, spline, ZERO, spline.count)
     return best < goal.miss * OWN_MISS
 
 
@@ -181,18 +188,17 @@ def _slopes_at(goal: Goal, spline: Spline, knot: int) -> Vector:
 
 
 @kernel
-def _trace(bench: Bench, first: int, last: int) -> float:
-    """Decode the frames between two knots into the spline's path, and return their cost."""
-    goal, spline = bench.goal, bench.spline
-    frames, count, knots = goal.frames, spline.count, spline.knots
-    cost = spline.worst = 0.0
+def _draw(goal: Goal, spline: Spline, first: int, last: int) -> tuple[int, int]:
+    """Decode the frames between two knots into the spline's path, and return their range."""
+    frames, count, knots, radius = goal.frames, spline.count, spline.knots, goal.radius
     if count == 0:
         for frame in range(frames):
-            cost += _place(bench, frame, knots[0, 0], knots[0, 1], knots[0, 2])
-        return cost
+            v.store(spline.path, frame, v.at(knots, ZERO))
+        return ZERO, frames
     sx, sy, sz = _slopes_at(goal, spline, first)
-    frame, rate = first * frames // count, count / frames
-    for knot in range(first, last):
+    frame = low = max(first * frames // count, 0) if first else 0
+    rate, shortest = count / frames, min(1.0, radius / 50)
+    for knot in range(max(first, 0), last):
         x, y, z = knots[knot, 0], knots[knot, 1], knots[knot, 2]
         dx, dy, dz = knots[knot + 1, 0] - x, knots[knot + 1, 1] - y, knots[knot + 1, 2] - z
         ex, ey, ez = _slopes_at(goal, spline, knot + 1)
@@ -202,47 +208,54 @@ def _trace(bench: Bench, first: int, last: int) -> float:
             px = x + rise * dx + start * sx + end * ex
             py = y + rise * dy + start * sy + end * ey
             pz = z + rise * dz + start * sz + end * ez
-            if goal.radius:
+            if radius:
                 norm = math.sqrt(px * px + py * py + pz * pz)
-                if norm < min(1.0, goal.radius / 50):  # between opposite knots
+                if norm < shortest:  # between opposite knots
                     px, py, pz, norm = 0.0, 0.0, 1.0, 1.0
-                stretch = goal.radius / norm
+                stretch = radius / norm
                 px, py, pz = px * stretch, py * stretch, pz * stretch
-            cost += _place(bench, frame, px, py, pz)
+            v.store(spline.path, np.uint64(frame), (px, py, pz))
             frame += 1
         sx, sy, sz = ex, ey, ez
-    return cost
+    return low, frame
 
 
-@inlined
-def _place(bench: Bench, frame: int, px: float, py: float, pz: float) -> float:
+@kernel
+def _trace(bench: Bench, first: int, last: int, enough: float) -> float:
+    """Draw the frames between two knots. Returns their cost, or inf once that is over `enough`."""
     goal, spline, axes = bench.goal, bench.spline, bench.child_axes
-    spline.path[frame, 0], spline.path[frame, 1], spline.path[frame, 2] = px, py, pz
-    x, y, z = px - goal.target[frame, 0], py - goal.target[frame, 1], pz - goal.target[frame, 2]
-    square = x * x + y * y + z * z
-    cost, own, share = square * goal.weights[frame], square * goal.limits[frame], 0.0
-    if goal.ball_count:
-        if goal.shape == c.GRID:
-            own = finger_error(goal, frame, px, py, pz)
+    (low, high), path, total, worst = _draw(goal, spline, first, last), spline.path, 0.0, 0.0
+    if low == 0 and goal.kind <= c.KEY:  # a sudden change of speed at the seam
+        for axis in range(3):
+            jolt = path[0, axis] - spline.knots[0, axis] - goal.slope[axis]
+            total += jolt * jolt
+    for frame in range(np.uint32(low), np.uint32(high)):
+        px, py, pz = v.at(path, frame)
+        x, y, z = v.plus((px, py, pz), v.at(goal.target, frame), -1.0)
+        square = x * x + y * y + z * z
+        cost, own, share = square * goal.weights[frame], square * goal.limits[frame], 0.0
+        if goal.shape == c.GRID:  # a finger's limit tells where it cannot miss
+            own = finger_error(goal, ZERO + frame, px, py, pz) if own > 1 else own
         else:
             for ball in range(goal.ball_count):  # the last is about the joint's own place
-                centre = goal.balls[frame, ball]
-                x, y, z = px - centre[0], py - centre[1], pz - centre[2]
-                own = max(own, (x * x + y * y + z * z) * centre[3])
-    for child in range(goal.children):
-        along = x * axes[child, frame, 0] + y * axes[child, frame, 1] + z * axes[child, frame, 2]
-        cost += CHILD_WEIGHT * along * along
-        share = max(share, along * along * goal.child_limit)
-    spline.worst = max(spline.worst, own, share)
-    if frame == goal.frames - 1:
-        cost *= END_WEIGHT
-    if frame == 0 and goal.kind <= c.KEY:  # a sudden change of speed at the seam
-        for axis in range(3):
-            jolt = spline.path[0, axis] - spline.knots[0, axis] - goal.slope[axis]
-            cost += jolt * jolt
-    if share > 1:
-        cost += spline.penalty * min(share, 10)
-    return cost + spline.penalty * OWN_MISS * own if own > 1 else cost
+                x, y, z = v.plus((px, py, pz), v.at(goal.balls[frame], ball), -1.0)
+                own = max(own, (x * x + y * y + z * z) * goal.balls[frame, ball, 3])
+        for child in range(goal.children):
+            along = v.dot((x, y, z), v.at(axes[child], frame))
+            cost += goal.child_weight * along * along
+            share = max(share, along * along * goal.child_limit)
+        total += cost * goal.end_weight if frame == goal.frames - 1 else cost
+        if goal.is_planted and spline.penalty and goal.drifts[frame, 1]:
+            x, z = px + goal.drifts[frame, 0], pz + goal.drifts[frame, 2]
+            x, z = (x - path[frame - 1, 0], z - path[frame - 1, 2]) if frame else (x, z)
+            total += goal.drifts[frame, 1] * math.sqrt(x * x + z * z)
+        if max(own, share) > 1:
+            worst = max(worst, own, share)
+            total += spline.penalty * ((share > 1) * min(share, 10) + (own > 1) * OWN_MISS * own)
+        if total > enough:
+            return math.inf
+    spline.worst = worst
+    return total
 
 
 @kernel
@@ -250,23 +263,24 @@ def _score(lattice: Lattice, bench: Bench, to_beat: float) -> float:
     """The cost and the price of as many good knots as the spline's count says."""
     goal, spline = bench.goal, bench.spline
     first, count = 0 if _is_free(goal) else 1, spline.count
+    is_last = count == goal.most_knots
+    enough = math.inf if is_last else to_beat - goal.price * count - goal.rounding / 2 - goal.slip
     if first <= count:
         _sample(goal, spline, first)
         spline.penalty = 0.0
         if count < goal.frames:
-            _trace(bench, ZERO, count)
+            _draw(goal, spline, ZERO, count)
             _relax(goal, spline, first)
-        cost = _trace(bench, ZERO, count)
-        is_lost = spline.worst > HOPELESS or cost + goal.price * count >= to_beat
-        if count < goal.most_knots and is_lost:
+        cost = _trace(bench, ZERO, count, enough)
+        if not is_last and (cost == math.inf or spline.worst > HOPELESS):
             return math.inf
         if count < goal.frames:
             _relax(goal, spline, first)
         _snap(lattice, bench, first)
     spline.penalty = goal.miss
-    cost = _trace(bench, ZERO, count)
+    cost = _trace(bench, ZERO, count, math.inf if count >= first else goal.miss * OWN_MISS)
     if goal.curve >= c.PATH_CURVES:
-        if first <= count and cost >= goal.miss:
+        if first <= count and (cost >= goal.miss or goal.polishes or goal.is_planted):
             cost = _descend(lattice, bench, first, cost)
     elif goal.kind == c.START and count < goal.most_knots:
         # The origin may lie anywhere, so make the first frame exact. The last resort cannot.
@@ -274,7 +288,7 @@ def _score(lattice: Lattice, bench: Bench, to_beat: float) -> float:
             if (axis == 1) == (goal.curve == c.HEIGHT):
                 for knot in range(count + 1):
                     spline.knots[knot, axis] += goal.target[0, axis] - spline.path[0, axis]
-        cost = _trace(bench, ZERO, count)
+        cost = _trace(bench, ZERO, count, math.inf)
     for knot in range(first, count + 1):
         cost += goal.price * (1 if goal.shape == c.LADDER else lattice.tokens[spline.places[knot]])
     return cost if first else cost - goal.price
@@ -297,13 +311,13 @@ def _sample(goal: Goal, spline: Spline, first: int) -> None:
 def _relax(goal: Goal, spline: Spline, first: int) -> None:
     """Move each knot by least squares on the path's errors, as if the curve were straight."""
     frames, count, path = goal.frames, spline.count, spline.path
-    for knot in range(first, count + 1):
-        low = max((knot - 1) * frames // count, 0) if count else 0
-        high = min((knot + 1) * frames // count, frames) if count else frames
+    rate, span = count / frames, frames / max(count, 1) + 1e-9
+    for knot in range(max(first, 0), count + 1):
+        low, high = max(int((knot - 1) * span), 0), min(int((knot + 1) * span), frames)
         x = y = z = total = 0.0
         for frame in range(low, high):
-            share = max(1 - abs((frame + 1) * count / frames - knot), 0.0)
-            weight = share * (END_WEIGHT if frame == frames - 1 else 1.0) * goal.weights[frame]
+            share = max(1 - abs((frame + 1) * rate - knot), 0.0)
+            weight = share * (goal.end_weight if frame == frames - 1 else 1.0) * goal.weights[frame]
             x += weight * (goal.target[frame, 0] - path[frame, 0])
             y += weight * (goal.target[frame, 1] - path[frame, 1])
             z += weight * (goal.target[frame, 2] - path[frame, 2])
@@ -315,8 +329,8 @@ def _relax(goal: Goal, spline: Spline, first: int) -> None:
         spline.knots[knot, 1] += y
         spline.knots[knot, 2] += z
         _confine(goal, spline, knot)
-        for frame in range(low, high):
-            share = max(1 - abs((frame + 1) * count / frames - knot), 0.0)
+        for frame in range(max(int(knot * span), 0), high):  # those that the next knot reads
+            share = max(1 - abs((frame + 1) * rate - knot), 0.0)
             path[frame, 0] += share * x
             path[frame, 1] += share * y
             path[frame, 2] += share * z
@@ -364,26 +378,26 @@ def put(lattice: Lattice, bench: Bench, knot: int, place: int) -> None:
 
 @kernel
 def _descend(lattice: Lattice, bench: Bench, first: int, cost: float) -> float:
-    """Move knots to nearby places until the bound is met. Each bends two segments either way."""
+    """Move knots to nearby places while that is worth it. Each bends two segments either way."""
     goal, spline, count = bench.goal, bench.spline, bench.spline.count
-    for _ in range(SWEEPS):
+    for sweep in range(SWEEPS):
         moved = False
         for knot in range(count, first - 1, -1):
             low, high = max(knot - 2, 0), min(knot + 2, count)
             centre = best = spline.places[knot]
-            lowest = before = cost if high - low == count else _trace(bench, low, high)
+            lowest = before = cost if high - low == count else _trace(bench, low, high, math.inf)
             for which in range(2 if goal.shape in (c.LINE, c.CIRCLE) else 6):
                 place = _neighbour(lattice, goal.curve, centre, which)
                 put(lattice, bench, knot, place)
-                trial = _trace(bench, low, high)
-                price, best_price = lattice.tokens[place], lattice.tokens[best]
-                if trial + goal.price * price < lowest + goal.price * best_price:
+                enough = lowest + goal.price * (lattice.tokens[best] - lattice.tokens[place])
+                trial = _trace(bench, low, high, enough)
+                if trial < enough:
                     best, lowest, moved = place, trial, True
             put(lattice, bench, knot, best)
             cost = lowest if high - low == count else cost + lowest - before
-        if not moved or cost < goal.miss:
+        if not moved or (cost < goal.miss and not goal.polishes and sweep >= goal.is_planted):
             break
-    return _trace(bench, ZERO, count)
+    return cost if count <= 2 else _trace(bench, ZERO, count, math.inf)
 
 
 @inlined

@@ -27,6 +27,8 @@ HINGE_ROOM = 0.03  # of a held joint's squared bound, for each hinge on the way 
 # A swing whose half angle has a smaller cosine turns its twist's zero fast, so the twist must keep
 # within this share of the bound, or its error would leap from frame to frame.
 NEAR_REVERSAL, REVERSAL_SHARE = 0.35, 0.3
+PLANTED_MM = 32.0  # a frame; a slower foot counts as planted
+KEPT_SLIP = 0.6  # of a planted foot's own speed, which more knots are not expected to take away
 FINGER_WEIGHT = 1.5
 FINGER_SLACK_MM = 5.0  # beyond the nearest shape, for a finger that has no shape within the bound
 
@@ -38,6 +40,8 @@ class Pose(NamedTuple):
     decoded: Floats
     given_turns: Floats
     turns: Floats
+    strides: Floats  # a foot's move in the world since the frame before
+    last: Floats  # (J, 3) in the world, where the last window left each foot
     root_errors: Floats  # (W, 3); zero where only the pose about the root is bounded
     bounds: Floats  # (J,)
     shares: Floats  # of each bound, that the search allows itself
@@ -63,6 +67,7 @@ class Job(NamedTuple):
     knots: Knots
     rotations: bool
     fingers: bool
+    travels: bool
     in_world: bool  # whether the bounds hold with the root's error too
 
 
@@ -72,7 +77,7 @@ def begin(job: Job, curve: int) -> Goal:
     goal, knots, lattice = job.bench.goal, job.knots, job.lattice
     goal.curve, goal.shape = curve, lattice.shapes[curve]
     goal.kind = c.RESUME if knots.last_places[curve] < 0 and knots.kind <= c.KEY else knots.kind
-    goal.radius, goal.ball_count, goal.children = 0.0, 0, 0
+    goal.radius, goal.ball_count, goal.children, goal.is_planted, goal.slip = 0.0, 0, 0, False, 0.0
     for axis in range(3):
         goal.slope[axis] = knots.last_slopes[curve, axis]
     job.bench.spline.places[0] = max(knots.last_places[curve], 0)
@@ -245,7 +250,25 @@ def _fit_bone(job: Job, joint: int, finest: float) -> bool:
                 is_free = math.isnan(axis[0]) or skeleton.slide_counts[child] > 0
                 v.store(axes[goal.children], frame, (0.0, 0.0, 0.0) if is_free else axis)
             goal.children += 1
+    if skeleton.is_foot[joint] and job.travels and not job.knots.keep:
+        _plant(goal, pose.strides[joint], pose.given[joint], pose.decoded[parent])
     return finish(job)
+
+
+@kernel
+def _plant(goal: Goal, strides: Floats, given: Floats, parent: Floats) -> None:
+    """A foot that is slow over the ground pays for each move, so it makes up for the errors above."""
+    before = 0.0, 0.0, 0.0
+    for frame in range(goal.frames):
+        bone = v.plus(v.at(given, frame), v.at(parent, frame), -1.0)
+        x, _, z = v.at(strides, max(frame, 1))  # the first holds the last window's error too
+        speed = math.sqrt(x * x + z * z)
+        is_slow = speed < PLANTED_MM and (frame > 0 or goal.kind <= c.KEY)
+        x, _, z = v.plus(v.plus(v.at(strides, frame), bone, -1.0), before, 1.0)
+        is_slow &= not math.isnan(x)
+        v.store(goal.drifts, frame, (x, goal.slip_price * is_slow, z))
+        goal.slip += KEPT_SLIP * goal.slip_price * speed if is_slow else 0.0
+        goal.is_planted, before = goal.is_planted or is_slow, bone
 
 
 @kernel
@@ -448,6 +471,8 @@ def _fit_finger(job: Job, knuckle: int) -> None:
             place = v.plus(place, v.at(skeleton.offsets, knuckle), -1.0)
             _ball(goal, frame, bone, _along(axes, place), 1.0)
     length, rest = goal.finger[0, 0], v.at(goal.finger, ZERO + 1)
+    tip = math.sqrt(v.dot(rest, rest))  # a step in all three angles moves a joint by √lever at most
+    lever = (length + tip) ** 2 * (c.BEND_STEP**2 + c.SPREAD_STEP**2) + (tip * c.CURL_STEP) ** 2
     for frame in range(goal.frames):
         x, y, z = v.at(goal.balls[frame], ZERO)
         bend, spread, curl = v.angle_of(y, x), v.angle_of(z, math.sqrt(x * x + y * y)), 0.0
@@ -463,14 +488,32 @@ def _fit_finger(job: Job, knuckle: int) -> None:
         curl = min(max(curl / c.CURL_STEP, c.LEAST_CURL), c.LEAST_CURL + c.CURLS - 1)
         x, y, z = v.times((bend, spread, curl), c.FINGER_MM)
         v.store(goal.target, frame, (x, y, z))
-        goal.weights[frame], goal.limits[frame] = FINGER_WEIGHT * goal.balls[frame, 0, 3], 0.0
+        goal.weights[frame] = FINGER_WEIGHT * goal.balls[frame, 0, 3]
         nearest, bound = math.sqrt(finger_error(goal, frame, x, y, z)), pose.bounds[joint]
         bound = bound if nearest < bound - 1 else nearest + FINGER_SLACK_MM
+        goal.limits[frame] = lever / (c.FINGER_MM * (bound - nearest)) ** 2
         for bone in range(2):
             goal.balls[frame, bone, 3] /= bound * bound
     finish(job)
-    for frame in range(goal.frames):  # the caller makes the joints from the shape
-        v.store(pose.decoded[knuckle], frame, v.at(job.bench.spline.path, frame))
+    _shape_finger(skeleton, pose, knuckle, axes, job.bench.spline.path[: goal.frames])
+
+
+@inlined
+def _shape_finger(skeleton: Skeleton, pose: Pose, knuckle: int, axes: Floats, path: Floats) -> None:
+    bends = v.cross(v.at(axes, ZERO), v.at(axes, ZERO + 1))
+    spreads = v.cross(v.at(axes, ZERO), v.at(axes, ZERO + 2))
+    for frame in range(len(path)):
+        bend, spread, curl = v.times(v.at(path, frame), 1 / c.FINGER_MM)
+        step = v.multiply(v.by(bends, bend * c.BEND_STEP), v.by(spreads, spread * c.SPREAD_STEP))
+        parent, joint = skeleton.parents[knuckle], knuckle
+        for bone in range(3):
+            if bone:
+                parent, joint = joint, skeleton.children[skeleton.child_starts[joint]]
+                step = v.by(bends, curl * c.CURL_STEP * (c.LAST_CURL if bone > 1 else 1.0))
+            above, start = v.turn_at(pose.turns[parent], frame), v.at(pose.decoded[parent], frame)
+            offset = v.rotate(above, v.at(skeleton.offsets, joint))
+            v.store(pose.decoded[joint], frame, v.plus(start, offset, 1.0))
+            v.store(pose.turns[joint], frame, v.multiply(above, step))
 
 
 @inlined
@@ -490,8 +533,12 @@ def turn_frames(job: Job, headings: Floats, poses: Floats, turns: Floats, inward
             if inward:
                 v.store(own.given[joint], frame, v.turned(v.at(poses[frame], joint), sin, cos))
             else:
-                place, is_shape = v.at(own.decoded[joint], frame), job.skeleton.is_shaped[joint]
-                v.store(poses[frame], joint, place if is_shape else v.turned(place, sin, cos))
+                v.store(poses[frame], joint, v.turned(v.at(own.decoded[joint], frame), sin, cos))
+            if job.skeleton.is_foot[joint]:
+                place = v.plus(v.at(poses[frame], joint), v.at(poses[frame], ZERO), 1.0)
+                stride = v.turned(v.plus(place, v.at(own.last, joint), -1.0), sin, cos)
+                v.store(own.strides[joint], frame, stride)
+                v.store(own.last, joint, place)
         for joint in range(poses.shape[1] if job.rotations or job.fingers else 0):
             turn = v.turn_at(turns[frame], joint) if inward else v.turn_at(own.turns[joint], frame)
             turn = v.multiply(v.about((0.0, 1.0, 0.0), sin, cos), turn)

@@ -82,6 +82,7 @@ class Batch(NamedTuple):
     counts: Ids  # (N, curves); -1 where a curve has no value
     lifts: Ids  # (N, W + 1): of the floor, before each height
     wakes: NDArray[np.bool_]  # (N, curves): whether the first place is new
+    errors: NDArray[np.float32]  # (N, 2, W, J): of places in mm, and of rotations in degrees
 
 
 @entry
@@ -104,7 +105,7 @@ def fit_windows(
 
         places = batch.places[index]
         knots = Knots(places, counts, last_places, slopes, memory.slopes, window.kind, keep)
-        modes = window.rotations, window.fingers, course.in_world
+        modes = window.rotations, window.fingers, window.travels, course.in_world
         job = Job(lattice, skeleton, bench, memory.pose, knots, *modes)
         for frame in range(len(pose)):
             for axis in range(3):
@@ -114,6 +115,7 @@ def fit_windows(
             _fit_height(job, course, window, pose, batch.lifts[index])
         turn_frames(job, memory.headings, pose, batch.turns[index], True)
         fit_joints(job)
+        _measure(job, batch.errors[index])
         turn_frames(job, memory.headings, pose, batch.turns[index], False)
 
         for curve in range(len(counts)):
@@ -126,6 +128,31 @@ def fit_windows(
         slopes[c.GROUND, 0], slopes[c.GROUND, 2] = x * cos - z * sin, x * sin + z * cos
         course.heading = (course.heading + window.turn) % (2 * c.MAX_TURN)
         course.last_turn = window.turn
+
+
+@kernel
+def _measure(job: Job, errors: NDArray[np.float32]) -> None:
+    """A finger's are in its hand's frame. The root's place is left to the caller."""
+    skeleton, pose = job.skeleton, job.pose
+    for joint in range(len(skeleton.parents)):
+        wrist = joint
+        while skeleton.is_shaped[wrist]:
+            wrist = skeleton.parents[wrist]
+        for frame in range(errors.shape[1]):
+            ours, theirs = v.at(pose.decoded[joint], frame), v.at(pose.given[joint], frame)
+            back = v.inverse(v.turn_at(pose.given_turns[wrist], frame))
+            turn = v.turn_at(pose.turns[wrist], frame)
+            if wrist != joint:
+                ours = v.plus(ours, v.at(pose.decoded[wrist], frame), -1.0)
+                ours = v.rotate(v.inverse(turn), ours)
+                theirs = v.rotate(back, v.plus(theirs, v.at(pose.given[wrist], frame), -1.0))
+            elif job.rotations:
+                x, y, z, w = v.multiply(back, turn)
+                half = v.angle_of(math.sqrt(x * x + y * y + z * z), abs(w))
+                errors[1, frame, joint] = w if math.isnan(w) else half * (360 / math.pi)
+            error = v.plus(ours, theirs, -1.0)
+            shifted = v.plus(error, v.at(pose.root_errors, frame), 1.0 * (wrist == joint))
+            errors[0, frame, joint] = math.sqrt(max(v.dot(error, error), v.dot(shifted, shifted)))
 
 
 @kernel

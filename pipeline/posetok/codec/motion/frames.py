@@ -222,11 +222,11 @@ def _posed(paths: Array, layout: Layout, mode: Mode) -> tuple[Array, Array | Non
         turns[:, :, joint] = above
     if mode.fingers:
         shapes = paths[:, [layout.fingers[knuckle] for knuckle in layout.knuckles]]
-        add_fingers(layout, shapes.swapaxes(1, 2), joints, turns)
+        _add_fingers(layout, shapes.swapaxes(1, 2), joints, turns)
     return joints, turns if any(turning) else None
 
 
-def add_fingers(layout: Layout, shapes: Array, joints: Array, turns: Array) -> None:
+def _add_fingers(layout: Layout, shapes: Array, joints: Array, turns: Array) -> None:
     """Put (..., fingers, 3) shapes on the hands of these joints and rotations."""
     body = layout.body
     axes = layout.lattice.axes[[layout.fingers[knuckle] for knuckle in layout.knuckles]]
@@ -256,12 +256,14 @@ def restored(
     lengths = np.array(body.lengths[1:])
     stretches = np.array([restore.bones for restore in restores]) / np.where(lengths, lengths, 1)
     stretches[:, [kind == "slide" for kind in body.kinds[1:]]] = 1
-    placed = np.empty_like(joints)
     scales = np.array([restore.scale for restore in restores])
-    placed[:, :, 0] = path / scales[:, None, None] + joints[:, :, 0]
+    planes = np.ascontiguousarray(joints.T)  # so that numpy's inner loops are long
+    bones = planes[:, 1:] - planes.take(body.parents[1:], axis=1)
+    bones *= stretches.T[:, None].astype(bones.dtype, "C")
+    planes[:, 0] += path.T / scales
     for joint, parent in enumerate(body.parents[1:], 1):
-        bone = (joints[:, :, joint] - joints[:, :, parent]) * stretches[:, joint - 1, None, None]
-        np.add(placed[:, :, parent], bone, out=placed[:, :, joint])
+        np.add(planes[:, parent], bones[:, joint - 1], out=planes[:, joint])
+    placed = np.ascontiguousarray(planes.T)
     start = 0
     for rest, same in groupby(map(_rest, restores)):
         rows = slice(start, start := start + len(list(same)))

@@ -90,6 +90,7 @@ class Skeleton(NamedTuple):
     slide_counts: Ints
     is_hinge: Mask
     is_wrist: Mask
+    is_foot: Mask
     is_shaped: Mask  # a finger's joint
     child_starts: Ints
     children: Ints
@@ -161,6 +162,7 @@ class Layout:
             carried=np.array([self._is_carried(joint) for joint in joints]),
             is_hinge=kinds == "hinge",
             is_wrist=np.isin(joints, self.wrists),
+            is_foot=np.isin(joints, body.feet),
             is_shaped=kinds == "shaped",
             child_starts=np.cumsum([0, *map(len, body.children)]),
             children=np.array(list(chain(*body.children))),

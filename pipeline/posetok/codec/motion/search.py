@@ -1,8 +1,9 @@
 """`--method motion`: where keyframes fall, what the kernels are given, and how well they did."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, groupby
+from itertools import chain, combinations, compress, groupby
 from typing import Any
 
 import msgspec
@@ -10,8 +11,8 @@ import numpy as np
 
 from posetok.body.body import BODY_TOLERANCE_MM, Body
 from posetok.body.kinematics import hand_rotation, leftward, rigid_rotation
-from posetok.body.rotations import Array, angle_between, inverse, norm, rotate
-from posetok.codec.grammar import LEVELS, Errors, Fitted, Grammar, Limits, Search, joint_errors_mm
+from posetok.body.rotations import Array, norm
+from posetok.codec.grammar import LEVELS, Errors, Fitted, Grammar, Limits, Search
 from posetok.codec.motion import constants as c
 from posetok.codec.motion import frames as decoding
 from posetok.codec.motion.constants import KEY, NO_TOKEN, PLAIN, RESUME, START
@@ -27,6 +28,7 @@ from posetok.pose.track import Windows
 LEAST_DEGREES = 7.0
 _ROUNDING_MM, _ROUNDING_DEGREES = 0.02, 0.05  # of a tolerance are left for float32 and for angle_of
 _ROOM_MM = 14.5  # what a child's own places may add to its parent's error along it
+_SNAP_SQUARE = 42.0  # in squared mm: about what the lattice adds to a frame's error
 _PATH_SHARE = 0.58  # of the bound, for a root whose error counts in the other joints' too
 _LEAP_MM = 500.0  # across frames that show nothing, beyond which the path resumes with a keyframe
 # An excerpt's first window lacks the slopes with which it arrived. Where that moves a joint by more
@@ -49,20 +51,22 @@ class Fitter:
         path_bound = max(_PATH_SHARE * mm, 13.5) if in_world else mm - _ROUNDING_MM
         price = level.price * mm * mm
         goal = Goal.new(frames=frames, most_knots=min(most_knots, frames), price=price)
-        goal["miss"], goal["most_radians"] = (
-            MISS * mm * mm,
-            (degrees - _ROUNDING_DEGREES) * np.pi / 180,
-        )
+        goal["miss"], goal["slip_price"] = MISS * mm * mm, level.slip_price * mm
+        goal["most_radians"] = (degrees - _ROUNDING_DEGREES) * np.pi / 180
+        goal["rounding"] = min(0.45 * price, _SNAP_SQUARE * frames)
+        goal["polishes"] = level.thinning > 1
+        goal["end_weight"], goal["child_weight"] = level.end_weight, level.child_weight
         goal["first_child_limit"] = 1 / (np.square(mm - _ROUNDING_MM) - _ROOM_MM * _ROOM_MM)
         self.bounds = bounds = mm * (np.array(body.tolerances_mm) / (BODY_TOLERANCE_MM * body.size))
-        joints = (np.zeros((len(body.joints), frames, size)) for size in (3, 3, 4, 4))
+        joints = (np.zeros((len(body.joints), frames, size)) for size in (3, 3, 4, 4, 3))
+        last, root_errors = np.zeros((len(body.joints), 3)), np.zeros((frames, 3))
         self.memory = Memory(
             Course.new(path_bound=path_bound, in_world=in_world),
             goal,
             Spline.new(),
             Spline.new(),
             np.zeros((max(map(len, body.children)), frames, 3)),
-            Pose._make([*joints, np.zeros((frames, 3)), bounds - _ROUNDING_MM, 0 * bounds]),
+            Pose._make([*joints, last, root_errors, bounds - _ROUNDING_MM, 0 * bounds]),
             np.zeros((frames, 2)),
             np.zeros(curves, np.int64),
             np.zeros((curves, 3)),
@@ -80,7 +84,9 @@ class Fitter:
             curves, rotations = layout.wakers(mode)
             counts[rows, : curves.shape[1]] = np.where(own.any(axis=1) @ curves > 0, 0, -1)
             if turns is not None and seen is not None:
-                turns[rows] = np.where((own @ rotations > 0)[..., None], turns[rows], np.nan)
+                is_untold = np.zeros(turns.shape[:3], np.bool_)
+                is_untold[rows] = own.reshape(-1, joints).dot(rotations).reshape(own.shape) == 0
+                turns[is_untold] = np.nan
         if seen is not None:
             poses[:, :, 1:][~needed[:, :, 1:]] = np.nan
             weights *= needed[:, :, 0]
@@ -94,6 +100,7 @@ class Fitter:
             counts,
             np.zeros((count, frames + 1), np.int32),
             np.zeros(counts.shape, np.bool_),
+            np.full((count, 2, frames, joints), np.nan, np.float32),
         )
 
     def fit(self, batch: Batch, keep: bool) -> None:
@@ -241,31 +248,26 @@ class MotionSearch(Search):
         windows = np.zeros(len(whole.poses), Window.new().dtype)
         windows["kind"] = whole.channels["kind"]
         windows["travels"], windows["rotations"], windows["fingers"] = self._holdings(whole).T
-        given, turns, seen = _given(whole, windows, layout)
+        given, turns, seen = _given(whole, windows, layout, counts := Counter[str]())
         _describe(windows, given, seen, layout)
-        batch = self._fitter.batch(windows, given.copy(), turns, seen)
-        turns = batch.turns.copy()
+        batch, path = self._fitter.batch(windows, given, turns, seen), given[:, :, 0].copy()
         self._fitter.fit(batch, keep=False)
 
-        decoded = batch.poses
-        errors = joint_errors_mm(*(each / (1000 / body.size) for each in (decoded, given)))
-        if not body.is_built_in:
-            shifted = (decoded - given + (decoded - given)[:, :, :1])[:, :, 1:]
-            errors[:, :, 1:] = np.maximum(errors[:, :, 1:], norm(shifted) * body.size)
-        if windows["fingers"].any():
-            errors[..., layout.finger_joints] = _finger_errors(layout, batch, given, turns)
+        errors = batch.errors[:, 0] * np.float32(body.size)
+        errors[:, :, 0] = norm(batch.poses[:, :, 0] - path) * body.size
         if seen is not None:
             errors[~seen] = np.nan
-        misses, counts = (errors > self._fitter.bounds * body.size).any(axis=(1, 2)), {}
+        misses = (errors > self._fitter.bounds * body.size).any(axis=(1, 2))
         if (rows := windows["rotations"]).any():
-            degrees = np.degrees(angle_between(batch.turns[rows], turns[rows]))
-            degrees[..., layout.finger_joints] = np.nan
+            degrees = batch.errors[rows, 1]
             degrees[np.isnan(errors[rows])] = np.nan
             is_over = (degrees > self.settings.tolerance_deg).any(axis=(1, 2))
             misses[rows] |= is_over
             counts["windows.over_tolerance_deg"] = int(is_over.sum())
             counts["rotations.measured"] = int(np.isfinite(degrees).sum())
-            counts["rotations.error_millidegrees"] = int(np.nansum(np.rint(1000 * degrees)))
+            counts["rotations.error_millidegrees"] = int(
+                np.nansum(np.rint(1000 * degrees), dtype=float)
+            )
         restores, missed = self._restores(windows, batches, whole), int(misses.sum())
 
         def measure() -> Errors:
@@ -285,13 +287,15 @@ class MotionSearch(Search):
     def _restores(self, windows: Array, batches: list[Windows], whole: Windows) -> list[Restore]:
         """One for each keyframe."""
         body, keys = self.grammar.body, np.flatnonzero(windows["kind"])
-        source = whole.channels.get("source", whole.poses).astype(np.float64)
-        source = np.where(np.isfinite(source), source, whole.poses)
+        source = whole.channels.get("source", whole.poses)
+        if not (is_finite := np.isfinite(source)).all():
+            source = np.where(is_finite, source, whole.poses)
+        planes = np.ascontiguousarray(source.T).T  # so that numpy's inner loops are long
 
         def means(values: Array, otherwise: Any) -> Array:
             is_known = np.isfinite(values)
             totals, counts = (
-                np.add.reduceat(np.add.reduce(each, axis=1), keys)
+                np.add.reduceat(np.add.reduce(each, 1, np.float64), keys)
                 for each in (np.where(is_known, values, 0), is_known)
             )
             return np.where(counts > 0, totals / np.maximum(counts, 1), otherwise)
@@ -300,10 +304,10 @@ class MotionSearch(Search):
         if "scale" in whole.channels:
             scales = np.fmax.reduce(whole.channels["scale"][keys].astype(np.float64), axis=1)
             scales = np.nan_to_num(scales, nan=1)
-        bones = norm(source[:, :, 1:] - source[:, :, body.parents[1:]])
+        bones = norm((planes.T[:, 1:] - planes.T.take(body.parents[1:], axis=1)).T)
         bones = means(bones, body.lengths[1:] / scales[:, None])
         places = windows["position"][keys] / (1000 / body.size) / scales[:, None]
-        places = np.where(windows["travels"][keys, None], places, means(source[:, :, 0], 0))
+        places = np.where(windows["travels"][keys, None], places, means(planes[:, :, 0], 0))
         owners = np.repeat(np.arange(len(batches)), [len(batch.poses) for batch in batches])[keys]
         facts = [dict(batches[owner].facts) for owner in owners]
         places += [own.pop("origin", (0, 0, 0)) for own in facts]
@@ -323,26 +327,29 @@ def _filled(path: Array) -> Array:
 
 
 def _given(
-    batch: Windows, windows: Array, layout: Layout
+    batch: Windows, windows: Array, layout: Layout, counts: Counter[str]
 ) -> tuple[Array, Array | None, Mask | None]:
     """Poses in mm with the path in the root's row, their rotations, and what is seen if not all."""
     body, turns, seen = layout.body, None, None
-    poses = (1000 / body.size) * batch.poses.astype(np.float64)
-    if "seen" in batch.channels or not np.isfinite(poses).all():
+    poses = np.multiply(batch.poses, 1000 / body.size, dtype=np.float64, order="C")
+    if "seen" in batch.channels or not np.isfinite(batch.poses).all():
         seen = np.isfinite(poses[..., 0] + poses[..., 1] + poses[..., 2])
         for joint, parent in enumerate(body.parents):
             seen[..., joint] &= seen[..., parent]
         seen &= batch.channels.get("seen", 1) > 0
     if windows["rotations"].any() or windows["fingers"].any():
-        turns = np.full((*poses.shape[:3], 4), np.nan)
         if (rows := windows["rotations"]).any():
-            turns[rows] = batch.channels["rotations"][rows]
+            turns = batch.channels["rotations"].astype(np.float64, "C")
             turns /= norm(turns)[..., None]
+        else:
+            turns = np.full((*poses.shape[:3], 4), np.nan)
         for wrist, fingers in layout.hands if (rows := windows["fingers"] & ~rows).any() else ():
             turns[rows, :, wrist] = _hand_turns(body, wrist, poses[rows])
             if seen is not None:  # a finger's place cannot be told without its hand's frame
                 is_lost = rows[:, None] & np.isnan(turns[:, :, wrist, 0])
-                seen[..., list(chain(*fingers))] &= ~is_lost[..., None]
+                lost = int(seen[is_lost][:, own := list(chain(*fingers))].sum())
+                counts.update({"joint_frames.seen": -lost, "joint_frames.unseen": lost})
+                seen[..., own] &= ~is_lost[..., None]
     path = (1000 / body.size) * batch.channels.get("travel", poses[:, :, 0]).astype(np.float64)
     poses[:, :, 0] = np.where(windows["travels"][:, None, None], _filled(path), 0)
     return poses, turns, seen
@@ -386,29 +393,20 @@ def _describe(windows: Array, poses: Array, seen: Mask | None, layout: Layout) -
     windows["first_facing"] = np.where(norms > 0, first / np.maximum(norms, 1e-300), (0, 1))
 
 
-def _finger_errors(layout: Layout, batch: Batch, given: Array, turns: Array) -> Array:
-    """In the hand's frame. On the way, the shapes that the search left become joints."""
-    fingers, body = layout.finger_joints, layout.body
-    decoding.add_fingers(layout, batch.poses[:, :, layout.knuckles], batch.poses, batch.turns)
-    wrists = np.repeat([body.parents[knuckle] for knuckle in layout.knuckles], 3)
-    ours, theirs = (
-        rotate(inverse(own[:, :, wrists]), poses[:, :, fingers] - poses[:, :, wrists])
-        for poses, own in ((batch.poses, batch.turns), (given, turns))
-    )
-    return np.asarray(norm(ours - theirs) * body.size)
-
-
 def _source_errors(body: Body, batch: Batch, restores: list[Restore], source: Array) -> Array:
     """Between what restoring will give and the source, which is centred if it has no travel."""
-    joints, travels = batch.poses / (1000 / body.size), batch.windows["travels"]
-    path, errors = joints[:, :, 0].copy(), np.empty(joints.shape[:3], np.float32)
+    joints = np.multiply(batch.poses, body.size / 1000, dtype=np.float32)
+    travels, errors = batch.windows["travels"], np.empty(joints.shape[:3], np.float32)
+    path = joints[:, :, 0].copy()
     joints[:, :, 0] = 0
-    source = source - source[:, :, :1] * ~travels[:, None, None, None]
-    for mode, rows in _modes(batch.windows):
-        turns = batch.turns[rows] if mode.rotations else None
-        own = [restores[row] for row in np.flatnonzero(rows)]
+    if not travels.all() and source[:, :, 0].any():
+        source = source - source[:, :, :1] * ~travels[:, None, None, None]
+    for mode, is_own in _modes(batch.windows):
+        rows: Any = slice(None) if is_own.all() else is_own
+        turns = batch.turns[rows].astype(np.float32) if mode.rotations else None
+        own = list(compress(restores, is_own.tolist()))
         placed, _ = decoding.restored(body, path[rows], joints[rows], turns, own, travels[rows])
-        errors[rows] = joint_errors_mm(placed, source[rows])
+        errors[rows] = 1000 * norm(placed - source[rows])
     return errors
 
 

@@ -115,6 +115,12 @@ def near_sin_cos(angle: float) -> tuple[float, float]:
 
 
 @inlined
+def by(axis: Vector, angle: float) -> Turn:
+    sin, cos = near_sin_cos(angle / 2)
+    return axis[0] * sin, axis[1] * sin, axis[2] * sin, cos
+
+
+@inlined
 def wrapped(angle: float) -> float:
     return angle - 2 * math.pi * round(angle / (2 * math.pi))
 
