@@ -2,6 +2,7 @@
 
 import multiprocessing
 from functools import partial
+from itertools import chain, pairwise
 
 import numpy as np
 import pytest
@@ -58,9 +59,9 @@ def test_every_kind_keeps_its_bounds_and_its_places(body, rotations):
 def test_sampling_offers_the_subset_alone():
     words = vocabulary_of(H36M17)
     subset = set(map(tuple, words.spellings[words.layout.thinned(LEVELS["coarse"].thinning)[1]]))
-    assert len(subset) < 0.7 * len(words.spellings)
-    firsts, ids = set(words.spellings[:, 0]), sum(COARSE.grammar.sample_windows(6), [])
-    knots = [pair for pair in zip(ids, ids[1:], strict=False) if pair[0] in firsts]
+    assert len(subset) < 0.8 * len(words.spellings)
+    firsts, ids = set(words.spellings[:, 0]), chain(*COARSE.grammar.sample_windows(6))
+    knots = [pair for pair in pairwise(ids) if pair[0] in firsts]
     assert knots and all(pair in subset or (pair[0], -1) in subset for pair in knots)
 
 

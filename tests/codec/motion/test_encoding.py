@@ -180,9 +180,9 @@ GOLDEN = {
     "smplh52 whole": "22190c6a45101540",
     "beast whole": "9a44e85b336ab329",
     "robot whole": "e8d6049621fbbc15",
-    "tokens 2": "944acb1be94f9f89",
-    "tokens 8": "d1ab19c5f5b42232",
-    "tokens 24": "a6271655a54e5bb6",
+    "tokens 2": "7e5582a8eb03b984",
+    "tokens 8": "6ffda46ce910eac4",
+    "tokens 24": "f08757947b7ab2f6",
 }
 
 

@@ -257,7 +257,7 @@ def _fit_bone(job: Job, joint: int, finest: float) -> bool:
 
 @kernel
 def _plant(goal: Goal, strides: Floats, given: Floats, parent: Floats) -> None:
-    """A foot that is slow over the ground pays for each move, so it makes up for the errors above."""
+    """A foot that is slow over the ground pays for each move, so it mends the errors above."""
     before = 0.0, 0.0, 0.0
     for frame in range(goal.frames):
         bone = v.plus(v.at(given, frame), v.at(parent, frame), -1.0)

@@ -33,6 +33,7 @@ _FEWEST_TWISTS, _FEWEST_HINGE_STEPS, _MOST_STEPS = 60, 120, 360  # in a whole tu
 _MOST_SLIDE_STEPS = 2000
 _LONGEST_HELD = 1.6  # a bone leads its joint only if nothing that it swings is this much longer
 _SMALL_RING = 6  # places, which are never thinned
+_FEW_PLACES = 600  # nor is a curve with so few usual ones, where it would save little
 _FARTHEST_HINGE = 12  # the search looks no further down a chain
 
 
@@ -179,7 +180,7 @@ class Layout:
         charts, numbers = [], []
         for first, (_, _, chart) in zip(self.first_places, self.curves, strict=False):
             sizes = whole = chart.sizes
-            if chart.shape in (c.PLANE, c.SPHERE):
+            if chart.shape in (c.PLANE, c.SPHERE) and chart.is_usual.sum() > _FEW_PLACES:
                 sizes = np.where(whole > _SMALL_RING, whole // thinning, whole)
                 sizes += sizes % 2 > whole % 2  # only an odd ring has a place on the mirror's line
             rings, steps = ring_members(sizes)

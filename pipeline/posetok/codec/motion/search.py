@@ -44,7 +44,9 @@ class Fitter:
         self.layout, self._grammar = self.words.layout, grammar
         level = LEVELS[grammar.detail]
         self._lattice, self.numbers = self.layout.thinned(level.thinning)
-        self._spellings = np.vstack([self.words.spellings[self.numbers], np.int32([NO_TOKEN] * 2)])
+        self._spellings = np.pad(
+            self.words.spellings[self.numbers], ((0, 1), (0, 0)), constant_values=NO_TOKEN
+        )
         self._curves = curves = self.layout.curve_count(grammar.rotations)
         # The built-in bodies' bound is on the pose about the root, and on the root's path.
         in_world, body = not grammar.body.is_built_in, grammar.body
