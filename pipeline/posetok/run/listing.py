@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import zlib
 from array import array
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -11,13 +12,14 @@ from fnmatch import fnmatchcase
 from itertools import compress, islice
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from posetok.errors import UsageError
 from posetok.readers.folder import choose_tracks
 from posetok.readers.read import track_stem
 from posetok.run.config import Config, InputSettings, Tables
-from posetok.run.plan import Plan, PlannedInput, Shard, id_key
+from posetok.run.plan import Plan, PlannedInput, id_key
 from posetok.run.stages import Stage
 from posetok.run.survey import UPSTREAM_UNFINISHED, Survey, survey_upstreams, upstream_gaps
 from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
@@ -32,27 +34,28 @@ class NoInputsError(UsageError):
 
 
 class Members:
-    """Inputs with distinct ids. They are held as JSON, since a million objects take 300 MB."""
+    """Inputs with distinct ids. They are held compressed, since a million objects take 300 MB."""
 
     def __init__(self, members: Iterable[PlannedInput] = ()) -> None:
-        self._packs: list[Shard] = []
+        self._packs: list[bytes] = []
         keys, rest = array("q"), iter(members)
         while pack := list(islice(rest, 1000)):
             for path in (m.path for m in pack if not m.path.isprintable()):
                 if any("\ud800" <= letter <= "\udfff" for letter in path):
                     raise UsageError(f"{path!r}: the name is not UTF-8. Rename the file")
             keys.extend(hash(id_key(member.id)) for member in pack)
-            self._packs.append(Shard.of(0, 0, pack))
+            self._packs.append(zlib.compress(msgspec.json.encode(pack), 1))
         if len(np.unique(keys)) < len(keys):
             by_id: dict[str, PlannedInput] = {}
             for member in self:
                 if (first := by_id.setdefault(id_key(member.id), member)).path != member.path:
                     remedy = "Rename one, or leave one out with input.exclude"
                     raise same_id_error(first, member, remedy)
-            self._packs = [Shard.of(0, 0, list(by_id.values()))]
+            self._packs = Members(by_id.values())._packs
 
     def __iter__(self) -> Iterator[PlannedInput]:
-        return (member for pack in self._packs for member in pack.members)
+        for pack in self._packs:
+            yield from msgspec.json.decode(zlib.decompress(pack), type=list[PlannedInput])
 
     def beside(self, plan: Plan) -> tuple[list[PlannedInput], list[PlannedInput]]:
         """Those that the plan lacks, and the plan's inputs that are not among these."""
