@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from posetok import Tokenizer
 from posetok.export.huggingface import export_tokenizer
-from posetok.sampling import PoseLogitsProcessor
+from posetok.sampling import PoseLogitsProcessor, init_embeddings
 
 
 class Clock:
@@ -40,7 +40,7 @@ def compare(base: str, method: str, batches: tuple[int, ...], tokens: int) -> No
         export_tokenizer([ours], base, Path(folder))
         tokenizer = AutoTokenizer.from_pretrained(folder)
     model: Any = AutoModelForCausalLM.from_pretrained(base)
-    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    init_embeddings(model, tokenizer, ours)
     model.forward = forward = Clock(model.forward)
     processor = Clock(PoseLogitsProcessor(ours, tokenizer, min_windows=tokens))
     for batch in batches:
