@@ -129,7 +129,7 @@ def trained(clips: Sequence[Poses], mirror: Sequence[int], minutes: float, path:
     if path.exists():
         model.load_state_dict(torch.load(path))
         return model.eval()
-    mirrored = [clip[:, mirror] * np.float32([-1, 1, 1]) for clip in clips]
+    mirrored = [clip[:, mirror] * np.array([-1, 1, 1], np.float32) for clip in clips]
     rows = [features(clip) for clip in [*clips, *mirrored]]
     rows = [functional.pad(r, (0, max(CROP_FRAMES - r.shape[1], 0)), "replicate") for r in rows]
     lengths = torch.tensor([each.shape[1] for each in rows])

@@ -155,8 +155,8 @@ def follow_frames(blocks: Iterable[Frames], config: Config, found: Findings) -> 
     if len(frame_ids):
         first, last, length = int(frame_ids[0]), int(frame_ids[-1]), config.window.frames
         found.totals.update(frames=last - first + 1, whole=len(whole), partial=len(partial))
-        edges = [[first / FPS], spans(frame_ids[share > 0], 1).ravel(), [(last + 1) / FPS]]
-        holes = np.concatenate(edges).reshape(-1, 2)
+        seen = spans(frame_ids[share > 0], 1).ravel()
+        holes = np.r_[first / FPS, seen, (last + 1) / FPS].reshape(-1, 2)
         found.timelines[CLEAN_FRAMES] = {
             "kept": spans(whole, 1),
             "half seen": spans(partial, 1),
