@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from posetok.errors import DataError, UsageError
 from posetok.readers.registry import kind_of, reader_for
@@ -53,7 +54,9 @@ def _plan(body: msgspec.Raw) -> Plan:
         for table, values in plan.settings.items()
     }
     settings["source"].setdefault("require_presence", False)
-    if settings["source"].get("confidence_dir") and not settings["source"]["confidence_skeleton"]:
+    if settings["source"].get("confidence_dir") and not settings["source"].get(
+        "confidence_skeleton"
+    ):
         settings["source"]["confidence_skeleton"] = "track"
     settings["tokens"]["grammar_version"] = 1
     return msgspec.structs.replace(plan, settings=settings)
@@ -118,7 +121,7 @@ def update_needs(
         with suppress(DataError, UsageError, OSError):
             if need.kind == "reader":
                 current = [Dependency(*entry) for entry in input_entries(job, member)]
-                test = partial(_misread, Path(member.path), source, result.warnings)
+                test = partial(_misread, Path(member.path), source, result.warnings, need.value)
                 if current and current != [need] and remembered("misread", member.path, test):
                     current = [need]
             elif need.kind == "sides":
@@ -149,7 +152,7 @@ def _first_release_sides(
             yield Dependency(kind, name, value, None, name if "[('." in need.value else "")
 
 
-def _misread(path: Path, source: SourceSettings, warnings: list[str]) -> str:
+def _misread(path: Path, source: SourceSettings, warnings: list[str], version: str) -> str:
     """How a release got the file wrong, if it did. Reads as little of the file as it can."""
     if said := next(filter(_WARNED_OF_MISREAD.search, warnings), ""):
         return said
@@ -162,10 +165,19 @@ def _misread(path: Path, source: SourceSettings, warnings: list[str]) -> str:
         may_be_cut = kind in ("csv", "trc") and file.read(1) not in b"\r\n"
     if kind in _MISREAD_HEADS and (found := re.search(_MISREAD_HEADS[kind], head)):
         return repr(found[0])
-    if not may_be_cut and kind not in ("npz", "pickle", "torch", "c3d") and b"|O" not in head[:128]:
+    is_first_table = version == "1" and kind in ("csv", "trc", "json", "jsonl", "parquet")
+    is_container = kind in ("npz", "pickle", "torch", "c3d") or b"|O" in head[:128]
+    if not (may_be_cut or is_first_table or is_container):
         return ""
     try:
         clip = next(reader_for(path.name, source.preset).clips(path, source), None)
     except DataError as error:
         return str(error)
+    if clip and is_first_table:
+        # That reader passed over some frame and time columns, and took collars for shoulders.
+        marks = (each for each in (clip.frames, clip.times) if each is not None and len(each) > 1)
+        if any(each[0] > 1 or np.diff(each).max() > 1.5 * np.diff(each).min() for each in marks):
+            return "its rows are not evenly spaced from the start"
+        if re.search("(?i)collar|clavicle|leftarm", " ".join(clip.names or ())):
+            return "it has collars"
     return str(clip.facts.get("form", "")) if clip else ""
