@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import posetok
 from posetok.body.body import FPS
-from posetok.pose.track import Tally
+from posetok.pose.track import Tally, Track
 from posetok.view.scores import is_planted
 
 ANKLES = [posetok.JOINTS.index("l_ankle"), posetok.JOINTS.index("r_ankle")]
@@ -36,6 +36,17 @@ def figures(poses: NDArray, given: NDArray) -> dict[str, NDArray]:
     }
 
 
+def level(tracks: list[Track], **settings: object) -> str:
+    """Every token counts, those of keyframes and tails too, but no frame that pads a tail."""
+    tokenizer = posetok.Tokenizer("motion", **settings)
+    encoder = tokenizer.encoder()
+    windows = (encoder.prepared(tokenizer.windows([track], Tally())) for track in tracks)
+    encoded = encoder.encode([batch for batches in windows for batch in batches])
+    errors = encoded.errors_mm
+    rate = FPS * encoded.token_counts.sum() / np.isfinite(errors[..., 0]).sum()
+    return f"{rate:.1f} tokens a second; error {np.nanmean(errors):.1f}/{np.nanmax(errors):.1f} mm"
+
+
 @click.command(help=__doc__)
 @click.argument("tracks", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--units", default="m", show_default=True)
@@ -44,7 +55,10 @@ def main(tracks: Path, units: str, every: int) -> None:
     warnings.simplefilter("ignore")
     found: dict[str, dict[str, list[NDArray]]] = defaultdict(lambda: defaultdict(list))
     motion = posetok.Tokenizer("motion", grammar_version=1)  # which takes what `compact` does
-    for track in posetok.read(tracks, units=units, up="+y", fps=FPS)[::every]:
+    clips = posetok.read(tracks, units=units, up="+y", fps=FPS)[::every]
+    for detail, mm in ("normal", 24), ("coarse", 54), ("coarse", 64), ("coarse", 96):
+        click.echo(f"{detail}, {mm} mm: {level(clips, detail=detail, tolerance_mm=mm)}")
+    for track in clips:
         windows = list(motion.windows([track], Tally()))
         if not windows:
             continue
