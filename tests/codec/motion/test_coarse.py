@@ -56,6 +56,13 @@ def test_every_kind_keeps_its_bounds_and_its_places(body, rotations):
         assert_sampling_allows(tokenizer.grammar, each)
 
 
+def test_a_wide_bound_on_rotations_holds():
+    poses, turns = moving(SMPL22, 256, radians=0.7)
+    tokenizer, records, _ = coded(SMPL22, poses, turns, None, 32, detail="coarse", tolerance_deg=60)
+    decoded = frames_of(tokenizer.decode(records, restore=True))[1]
+    assert np.degrees(angle_between(decoded, turns).max()) <= 60
+
+
 def test_sampling_offers_the_subset_alone():
     words = vocabulary_of(H36M17)
     subset = set(map(tuple, words.spellings[words.layout.thinned(LEVELS["coarse"].thinning)[1]]))

@@ -214,7 +214,7 @@ def _draw(goal: Goal, spline: Spline, first: int, last: int) -> tuple[int, int]:
                     px, py, pz, norm = 0.0, 0.0, 1.0, 1.0
                 stretch = radius / norm
                 px, py, pz = px * stretch, py * stretch, pz * stretch
-            v.store(spline.path, np.uint64(frame), (px, py, pz))
+            v.store(spline.path, np.uint64(frame), (px, py, pz))  # type: ignore[arg-type]
             frame += 1
         sx, sy, sz = ex, ey, ez
     return low, frame

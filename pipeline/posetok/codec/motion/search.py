@@ -54,7 +54,9 @@ class Fitter:
         price = level.price * mm * mm
         goal = Goal.new(frames=frames, most_knots=min(most_knots, frames), price=price)
         goal["miss"], goal["slip_price"] = MISS * mm * mm, level.slip_price * mm
-        goal["most_radians"] = (degrees - _ROUNDING_DEGREES) * np.pi / 180
+        radians = (degrees - _ROUNDING_DEGREES) * np.pi / 180
+        # The search bounds a chord, which is notably shorter than its arc only at wide angles.
+        goal["most_radians"] = radians * min(1.004 - radians * radians / 24, 1)
         goal["rounding"] = min(0.45 * price, _SNAP_SQUARE * frames)
         goal["polishes"] = level.thinning > 1
         goal["end_weight"], goal["child_weight"] = level.end_weight, level.child_weight
