@@ -44,6 +44,13 @@ def jump():
     return poses
 
 
+def seated():
+    poses = standing(60)
+    for joint, degrees in ("l_hip", 90), ("r_hip", 90), ("l_knee", -90), ("r_knee", -90):
+        poses = lifted(poses, H36M17, joint, np.full(60, degrees))
+    return poses
+
+
 def upstairs():
     poses = walk(120)
     poses[..., 1] += 0.3 * poses[:, :1, 2]
@@ -68,6 +75,8 @@ CASES = {
     "fixed pelvis": (walk(120) - walk(120)[:, :1], "walks|steps", "metre|forward|ahead|stands"),
     "squats": (acted("squat", 120, 0), "crouches|squats", "jumps|leaps|walks|steps"),
     "jumps": (jump(), "jumps|leaps", "foot|runs"),
+    "sits": (seated(), "sits|seated", "stands|crouches|squats"),
+    "lies": (lifted(standing(60), H36M17, "pelvis", np.full(60, 90)), "lies", "stands|sits|hand"),
     "stairs": (upstairs(), "walks|steps", "jumps|leaps"),
     "turns": (turned(standing(90), np.linspace(0, 100, 90)), "turns (to the )?left", "right"),
     "waves": (acted("wave left hand", 120, 0), "waves the left hand", "right|both"),

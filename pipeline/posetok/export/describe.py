@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from posetok.body.body import FPS, Body
-from posetok.body.rotations import Array
+from posetok.body.rotations import Array, normalized
 
 _CHOICE = re.compile(r"\[([^\[\]]*)\]")  # [one|of|these]
 _SIDES = {1: "left", -1: "right"}
@@ -192,10 +192,13 @@ class _Figure:
                     far = f"about {round(degrees / 15) * 15} degrees"
                     yield _Event(start, stop, f"turns [{side}|to the {side}] [||{far}|by {far}]")
 
+    def _trunk(self) -> Array:
+        hips, shoulders = (self.poses[:, self.body.heading[end]].mean(axis=1) for end in (0, -1))
+        return normalized(shoulders - hips)
+
     def _postures(self) -> Iterator[_Event]:
         body, poses = self.body, self.poses
-        hips, shoulders = (poses[:, body.heading[end], :].mean(axis=1) for end in (0, -1))
-        trunk = (shoulders - hips) / np.linalg.norm(shoulders - hips, axis=1, keepdims=True)
+        hips, trunk = poses[:, body.heading[0]].mean(axis=1), self._trunk()
         feet = (poses[:, body.feet] - hips[:, None]) / body.leg_length
         height, ahead = -feet[..., 1].min(axis=1), feet[..., 2].min(axis=1)
         is_up, lies = trunk[:, 1] > 0.5, (np.abs(trunk[:, 1]) < 0.4) & (np.abs(height) < 0.3)
@@ -221,6 +224,8 @@ class _Figure:
     def _arm(self, wrist: Array) -> Iterator[_Event]:
         """`wrist` is measured from the shoulder, with +x outwards."""
         is_raised = wrist[:, 1] > np.where(self.strides, 0.05, -0.2)
+        # Beside a level trunk, a hand that hangs by the hip is as high as the shoulder.
+        is_raised &= ~((wrist * self._trunk())[:, 1:].sum(axis=1) < -0.35)
         events = []
         for start, stop in _spans(is_raised, 0.25):
             held = wrist[start:stop]
