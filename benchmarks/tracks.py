@@ -39,7 +39,7 @@ def load_groups(data: Path | None) -> dict[str, list[Poses]]:
 
 
 def clean_clips(path: Path, **source: Any) -> Iterator[tuple[str, Poses]]:
-    """The ids of the tracks that cleaning leaves in one piece, and their whole windows as (T, 17, 3).
+    """The id of each track that cleaning leaves in one piece, and its whole windows as (T, 17, 3).
 
     The pelvis travels, if the track's does.
     """

@@ -44,7 +44,7 @@ def _commands(command, words):
 
 def _settings():
     for table, settings in Config().model_dump(mode="json").items():
-        yield from (f"setting {table}.{key}" for key in settings)
+        yield from (f"setting {table}.{key}" for key in settings or ())
 
 
 if __name__ == "__main__":

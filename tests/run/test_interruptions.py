@@ -184,6 +184,7 @@ def test_temporary_files_are_told_apart(command, saboteur, number):
     assert as_json("status", out)["shards"]["running"] == 1
     os.killpg(process.pid, number)
     assert process.wait() != 0
+    until(lambda: "in_flight" not in kinds(out))  # The worker may outlast its parent a little.
     assert kinds(out) == {"uncommitted"} | ({"abandoned"} if number == signal.SIGKILL else set())
     finishes_like_an_undisturbed_run(command)
 

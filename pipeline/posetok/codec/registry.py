@@ -27,7 +27,7 @@ def grammars() -> tuple[type[Grammar], ...]:
 def grammar(
     method: str,
     window_frames: int = 8,
-    body: str | Body = H36M17,
+    body: str | Body = H36M17.name,
     rotations: bool = False,
     detail: str = "normal",
 ) -> Grammar:
