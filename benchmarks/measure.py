@@ -18,7 +18,7 @@ DECLARED = ["--units", "m", "--up", "+y", "--fps", "30"]
 # A child starts with its parent's peak memory, so a small process in between does the measuring.
 _METER = """
 import resource, subprocess, sys
-code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+code = subprocess.call(sys.argv[1:], stdout=sys.stderr)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(code)

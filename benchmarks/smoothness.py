@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -36,13 +37,14 @@ def figures(poses: NDArray, given: NDArray) -> dict[str, NDArray]:
     }
 
 
-def level(tracks: list[Track], **settings: object) -> str:
+def level(tracks: list[Track], **settings: Any) -> str:
     """Every token counts, those of keyframes and tails too, but no frame that pads a tail."""
     tokenizer = posetok.Tokenizer("motion", **settings)
     encoder = tokenizer.encoder()
     windows = (encoder.prepared(tokenizer.windows([track], Tally())) for track in tracks)
     encoded = encoder.encode([batch for batches in windows for batch in batches])
     errors = encoded.errors_mm
+    assert errors is not None
     rate = FPS * encoded.token_counts.sum() / np.isfinite(errors[..., 0]).sum()
     return f"{rate:.1f} tokens a second; error {np.nanmean(errors):.1f}/{np.nanmax(errors):.1f} mm"
 

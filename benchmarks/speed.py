@@ -24,7 +24,7 @@ from posetok.pose.settings import WindowSettings
 from posetok.pose.track import Tally, Windows
 from posetok.store.parquet import ParquetWriter
 from posetok.store.read import read_windows
-from tracks import clean_synthetic
+from tracks import clean_synthetic, upright
 
 FILES, TINY_FILES = 100, 5000
 BASELINE_SHARE = 0.04  # of the files, before and after each round
@@ -186,7 +186,7 @@ def row(name: str, cost: Cost, against: Cost | None = None) -> None:
 )
 def main(script: Path, tracks: Path | None, windows: int, rounds: int, only: str) -> None:
     if tracks:
-        pieces = [np.load(path) for path in sorted(tracks.rglob("*.npy"))]
+        pieces = [upright(np.load(path)) for path in sorted(tracks.rglob("*.npy"))]
     else:
         pieces = [clean_synthetic(24_000, 0)]
     track = np.concatenate([piece[: len(piece) // 24 * 24] for piece in pieces])

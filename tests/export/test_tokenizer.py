@@ -79,7 +79,7 @@ def test_a_tokenizer_without_the_tags_is_not_fit(posetok, tiny_base):
 def test_the_base_is_never_overwritten(posetok, tiny_base):
     before = (tiny_base / "tokenizer.json").read_bytes()
     said = posetok("export", "tokenizer", "--base", tiny_base, "--output-dir", tiny_base, code=2)
-    assert "tokenizer.json" in said and (tiny_base / "tokenizer.json").read_bytes() == before
+    assert "--overwrite" in said and (tiny_base / "tokenizer.json").read_bytes() == before
 
 
 def test_a_folder_without_a_tokenizer_is_named(posetok, tmp_path):
