@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 import posetok as api
 from megatron_files import read_documents
 from posetok.body.body import SMPLH52, Body
-from posetok.sampling import LiveDecoder, PoseLogitsProcessor, decode_ids
+from posetok.sampling import LiveDecoder, decode_ids
 from walking import track_of, walk
 
 WORM = {
@@ -59,8 +59,15 @@ def both(posetok, runs, tiny_base):
     return AutoTokenizer.from_pretrained(runs / "both")
 
 
+def guided(*arguments, **options):
+    pytest.importorskip("torch")
+    from posetok.sampling import PoseLogitsProcessor
+
+    return PoseLogitsProcessor(*arguments, **options)
+
+
 def sampled(processor, tokenizer):
-    import torch
+    torch = pytest.importorskip("torch")
 
     torch.manual_seed(0)
     row = tokenizer.encode("go")
@@ -96,18 +103,18 @@ def test_two_bodies_share_a_tokenizer_and_decode_without_their_tables(
     assert len(np.load(tmp_path / "embeddings.npy")) == len(
         api.Tokenizer.load(runs / name).vocabulary
     )
-    guide = PoseLogitsProcessor(api.Tokenizer.load(runs / name), both, max_windows=2)
+    guide = guided(api.Tokenizer.load(runs / name), both, max_windows=2)
     assert np.isfinite(decode_ids(sampled(guide, both), both)).all()
 
 
 def test_sampling_hides_joints_only_on_request(runs, both):
-    import torch
+    torch = pytest.importorskip("torch")
 
     ours = api.Tokenizer.load(runs / "person")
     prompt = torch.tensor([both.encode("go <motion1_h36m17_w8> <pelvis_start>")])
     hiding = both.convert_tokens_to_ids([tag for tag in ours.vocabulary if "unseen" in tag])
     for options in {}, {"allow_unseen": True}:
-        scores = PoseLogitsProcessor(ours, both, **options)(prompt, torch.zeros(1, len(both)))
+        scores = guided(ours, both, **options)(prompt, torch.zeros(1, len(both)))
         assert scores[0, hiding].isfinite().any() == bool(options)
 
 
@@ -119,9 +126,9 @@ def test_an_earlier_releases_tokenizer_samples_but_takes_no_new_run(
     ours, old = api.Tokenizer("motion"), AutoTokenizer.from_pretrained(tiny_base)
     old.add_tokens([AddedToken(tag, lstrip=True) for tag in ours.vocabulary[:15_990]])
     old.save_pretrained(tmp_path / "old")
-    assert len(decode_ids(sampled(PoseLogitsProcessor(ours, old, max_windows=1), old), old)) == 1
+    assert len(decode_ids(sampled(guided(ours, old, max_windows=1), old), old)) == 1
     with pytest.raises(api.UsageError, match="export tokenizer"):
-        PoseLogitsProcessor(ours, old, allow_unseen=True)
+        guided(ours, old, allow_unseen=True)
     flags = ["--tokenizer", tmp_path / "old", "--output-prefix", tmp_path / "p"]
     said = posetok("export", "megatron", runs / "person", *flags, code=1)
     assert "an earlier posetok" in said and f"tokenizer {runs / 'person'} --base" in said
