@@ -71,7 +71,7 @@ def test_adding_or_correcting_a_source_leaves_the_others_tokens_alone(run, out):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ({"fps": 30}, "table 1 needs a pattern"),
+        ({"fps": 30}, "table 1: source.pattern: Field required"),
         ({"pattern": "lab/*", "unit": "m"}, "Did you mean source.units"),
         (LAB, r"v00.npy matches no \[\[sources\]\] table"),
     ],

@@ -1,7 +1,6 @@
 """What the user declares about the input tracks, and what each known tool fixes."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
@@ -10,7 +9,7 @@ from posetok.body.mapping import JointRule
 from posetok.body.names import Skeleton
 from posetok.errors import DataError
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
-from posetok.section import Section
+from posetok.section import AbsolutePath, Section
 
 # A lifter's pelvis is fixed or follows the camera, so its path is not the person's.
 _CAMERA_SPACE = {"skeleton": "h36m17", "units": "m", "up": "-y", "travel": False}
@@ -81,14 +80,14 @@ class SourceSettings(Section):
     fps: Annotated[float, BeforeValidator(parse_rate)] | None = Field(
         None, description="frame rate of the input, such as 25, 29.97 or 30000/1001"
     )
-    fps_json: Path | None = Field(None, description='JSON file of {"video id": frame rate}')
-    presence_dir: Path | None = Field(
+    fps_json: AbsolutePath | None = Field(None, description='JSON file of {"video id": frame rate}')
+    presence_dir: AbsolutePath | None = Field(
         None, description="folder of person-detector scores, one file per video"
     )
     require_presence: bool = Field(
         True, description="fail a video that has no presence scores; false counts it as present"
     )
-    confidence_dir: Path | None = Field(
+    confidence_dir: AbsolutePath | None = Field(
         None, description="folder of per-joint confidence, one file per video"
     )
     confidence_skeleton: ScoreOrder | None = Field(  # type: ignore[valid-type]

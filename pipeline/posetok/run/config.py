@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ from posetok.codec.registry import TokenSettings
 from posetok.errors import UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.readers.settings import SourceSettings, matched_source, preset_keys
-from posetok.section import Section
+from posetok.section import AbsolutePath, Section
 from posetok.tokenizer import Tokenizer
 
 Tables = dict[str, Any]
@@ -35,10 +35,6 @@ def _one_line(text: str) -> str:
     if not text.isprintable():
         raise ValueError("a line break or control character cannot go in a batch script")
     return text
-
-
-# Stored settings must mean the same from any folder.
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
 SbatchValue = Annotated[
@@ -136,6 +132,16 @@ class SlurmSettings(Section):
         return -(-seconds // 60)
 
 
+class _SourceTable(SourceSettings):
+    pattern: str = Field(min_length=1)
+    name: str = ""
+
+
+def _only_said(table: Tables) -> Tables:
+    """A `[[sources]]` table overrules what a file states, so it must not gain any default."""
+    return _SourceTable.model_validate(table).model_dump(mode="json", include=set(table))
+
+
 class Source(NamedTuple):
     """How some of a run's inputs are read."""
 
@@ -161,32 +167,9 @@ class Config(Section):
     tokens: TokenSettings = Field(default_factory=TokenSettings)
     run: RunSettings = Field(default_factory=RunSettings)
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
-    sources: tuple[Tables, ...] = ()
+    sources: tuple[Annotated[Tables, AfterValidator(_only_said)], ...] = ()
     body_table: Tables | None = None  # a run's own copy of the file that `tokens.body` names
     _said: Tables = PrivateAttr({})
-
-    @field_validator("sources")
-    @classmethod
-    def _check_sources(cls, tables: tuple[Tables, ...]) -> tuple[Tables, ...]:
-        checked = []
-        for number, table in enumerate(tables, 1):
-            labels = {key: table[key] for key in ("pattern", "name") if key in table}
-            if not labels.get("pattern") or {type(label) for label in labels.values()} != {str}:
-                raise ValueError(f'table {number} needs a pattern in quotes: pattern = "mocap/*"')
-            keys = {key: value for key, value in table.items() if key not in labels}
-            try:
-                own = _with_absolute_paths(SourceSettings.model_validate(keys))
-            except ValidationError as error:
-                problem = error.errors()[0]
-                cause = _explain({**problem, "loc": ("source", *problem["loc"])})
-                raise ValueError(f"the table for {labels['pattern']!r}: {cause}") from None
-            checked.append(labels | own.model_dump(mode="json", include=set(keys)))
-        return tuple(checked)
-
-    @field_validator("source")
-    @classmethod
-    def _anchor_side_files(cls, source: SourceSettings) -> SourceSettings:
-        return _with_absolute_paths(source)
 
     @property
     def said(self) -> Tables:
@@ -219,9 +202,7 @@ class Config(Section):
 
     def changed(self, overrides: Mapping[str, object]) -> "Config":
         """A copy with these `table.key` settings replaced."""
-        config = _validated(_merged(self.model_dump(), _nested(overrides)))
-        config._said = self.said
-        return config
+        return _validated(_merged(self.model_dump(), _nested(overrides)), self.said)
 
     def inheriting(self, stored: Tables) -> "Config":
         """These settings, with whatever they leave unsaid taken from the stored ones."""
@@ -233,13 +214,9 @@ class Config(Section):
         if any(new.get(key, old.get(key)) != old.get(key) for key in ("method", "detail")):
             tables["tokens"] = {"body": old["body"]} | new  # The other method's may not fit.
         body = new.get("body")
-        if body and (
-            os.path.basename(body) != os.path.basename(old["body"]) or os.path.exists(body)
-        ):
+        if body and (Path(body).name != Path(old["body"]).name or os.path.exists(body)):
             tables["body_table"] = None
-        config = _with_preset(tables)
-        config._said = self.said
-        return config
+        return _validated(_with_presets(tables), self.said)
 
     def self_contained(self) -> "Config":
         """With the method's defaults and the body's table written in, as a run stores them."""
@@ -255,11 +232,6 @@ SETTINGS = {
 }
 
 
-def _with_absolute_paths(source: SourceSettings) -> SourceSettings:
-    paths = {key: path.expanduser().absolute() for key, path in source if isinstance(path, Path)}
-    return source.model_copy(update=paths)
-
-
 def load_config(file: Path | None, overrides: Mapping[str, object]) -> Config:
     """Overrides (`table.key`) win over the file, and the file over the preset that either names."""
     written = _read_toml(file) if file else {}
@@ -267,28 +239,22 @@ def load_config(file: Path | None, overrides: Mapping[str, object]) -> Config:
     if any(f"input.{way}" in overrides for way in ways_in) and type(written.get("input")) is dict:
         written["input"] = {key: v for key, v in written["input"].items() if key not in ways_in}
     said = _merged(written, _nested(overrides))
-    config = _with_preset(said, file)
-    config._said = said
-    return config
+    return _validated(_with_presets(said), said, file)
 
 
-def _with_preset(tables: Tables, file: Path | None = None) -> Config:
+def _with_presets(tables: Tables) -> Tables:
     """--source and --detail each stand for several settings, which the tables overrule."""
-    named = dict(dotted(tables))
+    named = dotted(tables)
     presets: Tables = {"source": preset_keys(str(named.get("source.preset")))}
     if level := LEVELS.get(str(named.get("tokens.detail"))):
         presets["window"] = {"frames": level.window_frames}
-    return _validated(_merged(presets, tables), file)
+    return _merged(presets, tables)
 
 
-def dotted(tables: Tables) -> Iterable[tuple[str, Any]]:
+def dotted(tables: Tables) -> dict[str, Any]:
     """Each setting as `table.key`, with its value."""
-    return (
-        (f"{name}.{key}", value)
-        for name, table in tables.items()
-        if isinstance(table, dict)
-        for key, value in table.items()
-    )
+    named = ((name, table) for name, table in tables.items() if isinstance(table, dict))
+    return {f"{name}.{key}": value for name, table in named for key, value in table.items()}
 
 
 def parse_assignment(text: str) -> tuple[str, object]:
@@ -311,9 +277,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
         return tomllib.loads(file.expanduser().read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"{file}: {error.strerror}. Check --config") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{file}: not UTF-8 text. Save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise UsageError(
             f"{file}: not TOML: {error}. The file must be UTF-8, with plain spaces, text in "
             'straight "quotes", and / in paths'
@@ -337,25 +301,27 @@ def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]
     return merged
 
 
-def _validated(tables: Mapping[str, Any], file: Path | None = None) -> Config:
+def _validated(tables: Tables, said: Tables, file: Path | None = None) -> Config:
     try:
-        return Config.model_validate(tables)
+        config = Config.model_validate(tables)
     except ValidationError as error:
         lines = dict.fromkeys(_explain(problem) for problem in error.errors())
         where = f" in {file} or the flags" if file else ""
         raise UsageError("\n  ".join([f"wrong settings{where}:", *lines])) from None
+    config._said = said
+    return config
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, problem["loc"][:2]))
+    place, label = problem["loc"], ""
+    if place[0] == "sources" and place[1:]:
+        place, label = ("source", *place[2:]), f"[[sources]] table {place[1] + 1}: "
+    key = ".".join(map(str, place[:2]))
     if problem["type"] == "extra_forbidden":
-        key = ".".join(map(str, problem["loc"]))
         close = difflib.get_close_matches(key, [*SETTINGS, *Config.model_fields], n=1, cutoff=0.5)
-        return f"{key}: no such setting" + (f". Did you mean {close[0]}?" if close else "")
-    given = (
-        "" if isinstance(problem["input"], dict) or key == "sources" else f" = {problem['input']!r}"
-    )
-    return f"{key}{given}: {problem['msg'].removeprefix('Value error, ')}"
+        return f"{label}{key}: no such setting" + (f". Did you mean {close[0]}?" if close else "")
+    given = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r}"
+    return f"{label}{key}{given}: {problem['msg'].removeprefix('Value error, ')}"
 
 
 def describe_setting(key: str) -> str:

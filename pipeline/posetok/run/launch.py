@@ -140,8 +140,8 @@ def retry_config(out: Path, given: Config) -> Config:
         )
     used = ["run.", "slurm.", "output.shard_mb", "input.exclude"]
     used += ["source."] if stage.reads == "tracks" else []
-    before, after = dict(dotted(stored.model_dump())), dict(dotted(config.model_dump()))
-    for key, _ in dotted(given.said):
+    before, after = dotted(stored.model_dump()), dotted(config.model_dump())
+    for key in dotted(given.said):
         if before[key] != after[key] and not key.startswith(tuple(used)):
             raise UsageError(f"{key} has no effect on a retry of this `{stage}` run. Leave it out")
     if "slurm" in given.said and config.run.executor != "slurm":

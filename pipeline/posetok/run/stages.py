@@ -68,7 +68,7 @@ class Stage:
         if self.writes == "tokens" and config.tokenizer.grammar.continues:
             wanted += ("source.up", "source.travel", "clean.travel")
         recipe: Recipe = {"stage": self.name, "format": config.output.format}
-        for setting, value in dotted(tables):
+        for setting, value in dotted(tables).items():
             table, _, key = setting.partition(".")
             if table in wanted or setting in wanted:
                 recipe.setdefault(table, {})[key] = value
@@ -83,7 +83,7 @@ def _body_label(config: Config) -> str:
 def differences(stored: Recipe, asked: Recipe) -> list[str]:
     if stored["stage"] != asked["stage"]:
         return [f"command: {stored['stage']} -> {asked['stage']}"]
-    old, new = ({"output.format": each["format"], **dict(dotted(each))} for each in (stored, asked))
+    old, new = ({"output.format": each["format"], **dotted(each)} for each in (stored, asked))
     changed = (key for key in old | new if old.get(key) != new.get(key))
     return [f"{key}: {old.get(key, 'unused')} -> {new.get(key, 'unused')}" for key in changed]
 
