@@ -14,7 +14,7 @@ import click
 import numpy as np
 
 from measure import DECLARED, POSETOK, Cost, measure
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 
 VIDEOS = 100
 

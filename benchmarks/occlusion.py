@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import posetok
 from posetok.body.body import FPS, H36M17
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 from posetok.pose.track import Tally, Track, TrackId
 
 Mask = NDArray[np.bool_]

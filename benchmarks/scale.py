@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from measure import POSETOK, measure, window_states, write_windows
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 
 
 @click.command(help=__doc__)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 import posetok
 from measure import DECLARED, POSETOK, Cost, mean, measure, window_states, write_windows
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 from posetok.pose.settings import WindowSettings
 from posetok.pose.track import Tally, Windows
 from posetok.store.parquet import ParquetWriter

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 import posetok
 from posetok.body.body import H36M17
-from posetok.body.synthetic import synthetic_motion
 from posetok.decoding.pictures import trunk_axis
+from posetok.demo import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.cleaning import clean_track
 from posetok.pose.geometry import turned

@@ -3,7 +3,7 @@
 import numpy as np
 
 from posetok.body.body import H36M17
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 
 
 def body(directions):

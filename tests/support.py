@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from fork_server import ForkServer
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 
 POSETOK = [sys.executable, "-P", "-m", "posetok"]
 DECLARED = ["--units", "m", "--up", "+y", "--fps", "30"]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from posetok.body.body import H36M17
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks
 from posetok.readers.settings import SourceSettings

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, H36M17
-from posetok.body.synthetic import synthetic_motion
 from posetok.errors import UsageError
 from posetok.store.atomic import replacing
 
@@ -55,3 +54,75 @@ def _npy_bytes(poses: NDArray[np.float32]) -> bytes:
 
 def _holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+
+
+Floats = NDArray[np.float64]
+
+BLOCK_FRAMES = 16384
+ACTION_SECONDS = 3.0
+FADE_SECONDS = 0.7
+
+
+def synthetic_motion(frames: int, seed: int, fps: float = 30) -> NDArray[np.float32]:
+    """(frames, 17, 3) in metres, +y up. A seed is the same motion at any rate and length."""
+    poses = np.empty((frames, len(H36M17.joints), 3), np.float32)
+    for start in range(0, frames, BLOCK_FRAMES):
+        seconds = np.arange(start, min(start + BLOCK_FRAMES, frames)) / fps
+        poses[start : start + BLOCK_FRAMES] = _poses_at(seconds, np.random.default_rng(seed))
+    return poses
+
+
+def _poses_at(seconds: Floats, rng: np.random.Generator) -> Floats:
+    def drift(size: float, hertz: float = 0.4) -> Floats:
+        rates, phases = rng.uniform(0.3, 1, (2, 1)) * hertz, rng.random((2, 1))
+        return size / 2 * np.sin(2 * np.pi * (rates * seconds + phases)).sum(axis=0)
+
+    walk, wave, squat, kick = _action_weights(seconds, rng)
+    beat = 2 * np.pi * rng.uniform(0.8, 1.0) * seconds + drift(1.0, 0.1)
+    crouch = squat * (1 - np.cos(beat / 2)) / 2
+    lean = 0.05 + 0.6 * crouch + drift(0.06)
+    joints = {"pelvis": np.zeros((len(seconds), 3))}
+
+    def grow(joint: str, parent: str, length: float, pitch: Floats, splay: Floats) -> None:
+        # Pitch 0 hangs down and π/2 points ahead (+z); splay leans to the left (+x).
+        flat = np.cos(splay)
+        direction = np.stack([np.sin(splay), -flat * np.cos(pitch), flat * np.sin(pitch)], axis=1)
+        joints[joint] = joints[parent] + length * direction
+
+    sway, nod = drift(0.06), drift(0.15)
+    grow("spine", "pelvis", 0.24, np.pi - lean, sway)
+    grow("thorax", "spine", 0.25, np.pi - 1.2 * lean, 1.5 * sway)
+    grow("nose", "thorax", 0.13, np.pi - 0.6 - lean / 2 + nod, drift(0.15))
+    grow("head_top", "nose", 0.12, np.pi + 0.4 - lean / 2 + nod, sway)
+    for side, left in (("l", 1), ("r", -1)):
+        step, lift = left * walk * np.sin(beat), walk * (1 + left * np.cos(beat + 0.5)) / 2
+        strike = kick * ((1 + left * np.sin(beat / 2)) / 2) ** 8
+        hello = wave * (side == "r")
+        thigh = 0.42 * step + 0.2 * lift + 1.4 * crouch + 1.5 * strike + drift(0.04)
+        knee = 0.1 + 0.9 * lift**2 + 2.0 * crouch + 4.5 * strike * (1 - strike)
+        stance = left * (0.05 + 0.2 * crouch)
+        grow(f"{side}_hip", "pelvis", 0.13, 0 * sway, left * np.pi / 2 - sway / 2)
+        grow(f"{side}_knee", f"{side}_hip", 0.44, thigh, stance)
+        grow(f"{side}_ankle", f"{side}_knee", 0.43, thigh - knee, stance / 4)
+        arm = -0.45 * step + 1.3 * crouch + 0.4 * kick + 2.0 * hello + drift(0.15)
+        elbow = 0.35 + 1.5 * kick + 0.7 * hello + drift(0.2, 0.7)
+        flap = left * hello * (0.1 + 0.5 * np.sin(2 * beat))
+        grow(f"{side}_shoulder", "thorax", 0.17, 0.8 * step, left * 1.35 - sway)
+        grow(f"{side}_elbow", f"{side}_shoulder", 0.29, arm, left * (0.15 + 0.7 * hello))
+        grow(f"{side}_wrist", f"{side}_elbow", 0.25, arm + elbow, flap)
+
+    x, y, z = rng.uniform(0.92, 1.08) * np.stack([joints[name] for name in H36M17.joints]).T
+    heading = drift(1.6, 0.08)[:, None]
+    x, z = x * np.cos(heading) + z * np.sin(heading), z * np.cos(heading) - x * np.sin(heading)
+    floor = y.min(axis=1, keepdims=True) - 0.07
+    return np.stack([x + drift(1.5, 0.1)[:, None], y - floor, z + drift(1.5, 0.1)[:, None]], axis=2)
+
+
+def _action_weights(seconds: Floats, rng: np.random.Generator) -> Floats:
+    """(4, T): how much of each action there is. One fades into the next."""
+    script = np.concatenate([rng.permutation(4) for _ in range(16)])
+    turn, elapsed = np.divmod(seconds, ACTION_SECONDS)
+    fade = (1 - np.cos(np.pi * np.minimum(elapsed / FADE_SECONDS, 1))) / 2
+    old, new = (script[(turn.astype(int) + ahead) % len(script)] for ahead in (0, 1))
+    actions = np.arange(4)[:, None]
+    return (1 - fade) * (old == actions) + fade * (new == actions)

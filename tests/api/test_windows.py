@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import posetok
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 
 TRACK = synthetic_motion(48, seed=1)
 WINDOWS = (TRACK - TRACK[:, :1]).reshape(-1, 8, 17, 3)

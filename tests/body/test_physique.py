@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from posetok.body.mapping import IDENTITY
-from posetok.body.physique import Physique, check_declarations
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 from posetok.errors import DataError
+from posetok.pose.physique import Physique, check_declarations
 from track_files import MOTION, as_coco, npy, read_one
 
 CENTRED = MOTION - MOTION[:, :1]

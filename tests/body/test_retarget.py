@@ -10,8 +10,7 @@ from posetok.body.body import BODIES, H36M17, SMPL22, SMPLH52, Body
 from posetok.body.kinematics import estimate_rotations, joint_places, to_world
 from posetok.body.mapping import map_joints
 from posetok.body.names import SKELETONS
-from posetok.body.rest import calibrated
-from posetok.body.retarget import retargeted, unretargeted
+from posetok.body.retarget import calibrated, retargeted, unretargeted
 from posetok.body.rig import Rig
 from posetok.body.rotations import (
     UNTURNED,

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from posetok.body.body import H36M17
-from posetok.body.synthetic import synthetic_motion
 from posetok.cli.main import cli
+from posetok.demo import synthetic_motion
 
 
 @pytest.fixture(scope="session")

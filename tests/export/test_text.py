@@ -9,8 +9,8 @@ import pytest
 import posetok as api
 from megatron_files import read_documents
 from posetok.body.body import H36M17
-from posetok.body.synthetic import synthetic_motion
 from posetok.codec.registry import METHODS
+from posetok.demo import synthetic_motion
 from posetok.export.documents import CorpusOptions
 from posetok.export.megatron import export_megatron
 from posetok.export.runs import open_runs

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from posetok.body.body import H36M17
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.cleaning import clean_track
 from posetok.pose.settings import CleanSettings, WindowSettings

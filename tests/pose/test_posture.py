@@ -3,10 +3,10 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.geometry import turned
-from posetok.pose.posture import check_up
+from posetok.pose.physique import check_up
 from posetok.pose.track import Axis, Tally, Windows
 from walking import prepared, track_of, walk
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok.body.body import H36M17, SMPL22
-from posetok.body.synthetic import synthetic_motion
+from posetok.demo import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.geometry import turned
 from posetok.pose.settings import CleanSettings, WindowSettings

@@ -7,10 +7,9 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from posetok.body.synthetic import synthetic_motion
 from posetok.cli.main import cli
 from posetok.decoding.pictures import animate
-from posetok.demo import DEMO_FLAGS, write_demo
+from posetok.demo import DEMO_FLAGS, synthetic_motion, write_demo
 from posetok.errors import DataError
 
 FLAGS = DEMO_FLAGS.split()

@@ -11,10 +11,9 @@ from click.testing import CliRunner
 import posetok
 from posed import FRAMES, posed
 from posetok.body.body import SMPL22
-from posetok.body.synthetic import synthetic_motion
 from posetok.cli.main import cli
 from posetok.decoding.api import timeline
-from posetok.demo import DEMO_FLAGS
+from posetok.demo import DEMO_FLAGS, synthetic_motion
 from posetok.run.state import ShardFiles
 
 ODD_ID = "-a/<script>it's $(x) 走"

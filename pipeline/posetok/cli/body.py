@@ -82,10 +82,9 @@ def _naming(path: Path) -> Iterator[None]:
 def _table(files: Sequence[Path], name: str, units: Any, up: "Axis | None") -> dict[str, Any]:
     import numpy as np
 
-    from posetok.body.infer import guessed_metres, inferred_table
+    from posetok.body.infer import guessed_metres, inferred_table, read_urdf
     from posetok.body.kinematics import joint_places, local_offsets
     from posetok.body.rig import METRES_PER_UNIT
-    from posetok.body.urdf import read_urdf
     from posetok.readers.read import read_rigs
     from posetok.readers.settings import SourceSettings
 

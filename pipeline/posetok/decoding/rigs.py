@@ -17,8 +17,7 @@ from posetok.body.kinematics import (
     to_qpos,
 )
 from posetok.body.mapping import map_joints
-from posetok.body.rest import calibrated
-from posetok.body.retarget import retargeted, unretargeted
+from posetok.body.retarget import calibrated, retargeted, unretargeted
 from posetok.body.rig import Rig
 from posetok.body.rotations import (
     UNTURNED,

@@ -28,7 +28,7 @@ from posetok.pose.geometry import (
     with_bones,
     with_canonical_bones,
 )
-from posetok.pose.posture import check_up
+from posetok.pose.physique import check_up
 from posetok.pose.settings import CleanSettings, WindowSettings, as_share
 from posetok.pose.skeleton import bridge, conformed, with_rigid_palms
 from posetok.pose.track import Axis, Frames, Tally, Track, TrackId, Windows

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from posetok.body.body import H36M17, Body
 from posetok.body.mapping import IDENTITY, JointMap, map_joints
 from posetok.body.names import SKELETONS, skeleton_names, skeletons_of
-from posetok.body.physique import Physique, check_declarations
-from posetok.body.rest import calibrated
+from posetok.body.retarget import calibrated
 from posetok.body.rotations import reflected
 from posetok.errors import DataError
-from posetok.pose.posture import check_up
+from posetok.pose.physique import Physique, check_declarations, check_up
 from posetok.pose.track import Tally, Track, TrackId, Units
 from posetok.readers import limits
 from posetok.readers.clip import WITH_CONFIDENCE, WITH_ROTATION, Clip

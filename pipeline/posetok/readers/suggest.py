@@ -17,13 +17,13 @@ import numpy as np
 from posetok.body.body import H36M17, Body
 from posetok.body.mapping import JointMap, map_joints
 from posetok.body.names import SKELETONS, plain_name, skeletons_of
-from posetok.body.physique import (
+from posetok.errors import DataError, PosetokError
+from posetok.pose.physique import (
     Physique,
     best_skeleton,
     check_not_in_image,
     check_three_dimensional,
 )
-from posetok.errors import DataError, PosetokError
 from posetok.readers.assemble import clip_sample, mapped
 from posetok.readers.clip import Clip
 from posetok.readers.folder import choose_tracks

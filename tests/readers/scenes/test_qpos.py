@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from posetok.body.body import H36M17, Body
-from posetok.body.infer import inferred_table
-from posetok.body.urdf import read_urdf
+from posetok.body.infer import inferred_table, read_urdf
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks
