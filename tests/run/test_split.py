@@ -7,7 +7,7 @@ import pytest
 
 from posetok.errors import DataError
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.parquet import read_clips
+from posetok.readers.tables.records import read_clips
 from posetok.run.config import Config
 from posetok.run.plan import PlannedInput
 from posetok.run.sharding import next_shards

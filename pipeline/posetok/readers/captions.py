@@ -4,18 +4,15 @@ import math
 import re
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from posetok.errors import DataError
 from posetok.readers.tables.columns import COLUMNS, FRAME_MARKS
-from posetok.readers.tables.delimited import Header, Line, csv_tables, first_lines, numbered_lines
-from posetok.readers.tables.json import line_tables
-from posetok.readers.tables.parquet import parquet_tables
-from posetok.readers.tables.table import Table
-from posetok.readers.text import parse_numbers, simple_name, text_lines
+from posetok.readers.tables.delimited import Line, csv_tables, first_lines
+from posetok.readers.tables.records import record_tables
+from posetok.readers.text import numbered_lines, parse_numbers, simple_name, text_lines
 
 _TABLES = {".csv", ".tsv", ".jsonl", ".parquet"}
 _OTHER_CONTAINERS = {".json", ".xlsx", ".xls", ".ods", ".zip", ".gz", ".zst"}
@@ -102,8 +99,8 @@ def _is_humanml3d(path: Path) -> bool:
 
 
 def _humanml3d_captions(path: Path, video_id: str) -> Iterator[Caption]:
-    for number, line in enumerate(map(str.strip, text_lines(path)), 1):
-        if "#" in line:
+    for number, line in numbered_lines(path):
+        if "#" in (line := line.strip()):
             try:
                 # From the right, since a caption may hold a # of its own.
                 text, _, *times = line.rsplit("#", 3)
@@ -128,15 +125,12 @@ def _table_captions(path: Path, own_video: str | None, of_tracks: bool = False) 
     """A row that repeats another adds nothing. `own_video` stands in for a column of video ids."""
     captions: dict[Caption, None] = {}
     of_frames: dict[tuple[str, str | None], list[str]] = {}
-    for where, row in _rows(path):
+    for where, row, (start, end) in _rows(path):
         # `id` and `name` are the video's only where a row is not a frame.
         named = own_video if "frame" in row else row.get("row", own_video)
         if (video := row.get("video", named or row.get("file"))) is None:
             raise DataError(f"{where} has no video_id. Give each caption its video's id")
         person, texts = row.get("person"), _texts(row.get("text"), where)
-        start, end = _caption_range(
-            *(_seconds(row.get(side) or "", where) for side in ("start", "end"))
-        )
         if not 0 <= start < end:
             raise DataError(
                 f"{where} runs from {start:g} to {end:g} s. Give seconds from the start of the "
@@ -154,36 +148,28 @@ def _table_captions(path: Path, own_video: str | None, of_tracks: bool = False) 
     return list(captions)
 
 
-def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Where each row stands, and its values by role."""
+def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any], tuple[float, float]]]:
+    """Where each row stands, its values by role, and its range."""
     roles: dict[str, str] = {}
-    for table in _tables(path):
-        roles = _roles(tuple(table.columns)) or roles or _caption_columns(tuple(table.columns))
-        columns = [
-            (table.values if role == "text" else table.labels)(n) for n, role in roles.items()
-        ]
-        for place, *values in zip(table.places, *columns, strict=True):
-            row = dict(zip(roles.values(), values, strict=True))
-            if any(row[role] for role in row.keys() - {"start", "end"}):  # or it holds the units
-                yield f"{table.place_name} {place}", row
-
-
-def _tables(path: Path) -> Iterator[Table]:
-    if path.suffix.lower() == ".jsonl":
-        yield from line_tables(path)
-    elif path.suffix.lower() == ".parquet":
-        yield from parquet_tables(path, wanted=_caption_columns)
+    point = "."  # the decimal mark
+    if path.suffix.lower() in (".jsonl", ".parquet"):
+        tables = record_tables(path, wanted=_caption_columns)
     else:
         # A title such as "Caption" is no header.
         lines = first_lines(numbered_lines(path))
         widest = max(lines, key=lambda line: len(line.filled), default=Line(0, "", ()))
         line = next((line for line in lines if line.filled[1:] and _roles(line.cells)), widest)
-        roles, header = _caption_columns(line.cells), replace(Header.of(line), short_rows=True)
-        # Where spreadsheets write semicolons, a comma is the decimal mark.
-        times = [n for n in roles if roles[n] in ("start", "end") and line.delimiter == ";"]
-        for table in csv_tables(numbered_lines(path), header, (), roles.__contains__):
-            own = {n: [t and t.replace(",", ".") for t in table.labels(n)] for n in times}
-            yield replace(table, columns={**table.columns, **own})
+        roles, header = _caption_columns(line.cells), line.as_header()
+        header.short_rows, point = True, "," if line.delimiter == ";" else "."
+        tables = csv_tables(numbered_lines(path), header, (), roles.__contains__)
+    for table in tables:
+        roles = _roles(tuple(table.columns)) or roles or _caption_columns(tuple(table.columns))
+        read = {r: table.values(n) if r == "text" else table.labels(n) for n, r in roles.items()}
+        for place, *values in zip(table.places, *read.values(), strict=True):
+            where, row = f"{table.place_name} {place}", dict(zip(read, values, strict=True))
+            times = [(row.pop(side, "") or "").replace(point, ".") for side in ("start", "end")]
+            if any(row.values()):  # or else it holds the units
+                yield where, row, _caption_range(*(_seconds(text, where) for text in times))
 
 
 def _caption_columns(names: tuple[str, ...]) -> dict[str, str]:
@@ -229,10 +215,6 @@ def _texts(value: Any, where: str) -> list[str]:
 def _seconds(text: str, where: str) -> float:
     if clock := _CLOCK.fullmatch(text):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
-    if ":" in text:
-        raise DataError(f"{where}: {text[:40]!r} is not a time. Give seconds, or h:mm:ss")
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise DataError(
-            f"{where}: {text!r} could be thousands or a decimal. Write it without a comma"
-        )
+    if ":" in text or re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise DataError(f"{where}: {text[:40]!r} is unclear. Give seconds as in 1.5, or h:mm:ss")
     return float(parse_numbers([text], lambda _: where)[0])

@@ -15,15 +15,14 @@ from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.containers import Arrays
 from posetok.readers.settings import SourceSettings, stated_rate
 from posetok.readers.tables.columns import (
+    Marks,
     column_choices,
-    heed_hints,
     hint_columns,
-    settle_marks,
     ticks_per_second,
+    with_marks,
 )
 
 Shapes = Mapping[str, tuple[int, ...]]
-Beside = dict[str, tuple[str, NDArray]]  # by role: the name, and the values for each batch entry
 
 # Rotations and shape coefficients of SMPL and its kin. Some have the shape of joint positions.
 _BODY_MODEL_KEYS = {
@@ -157,12 +156,14 @@ def entry_lengths(near: Arrays, counts: Sequence[int], frames: int) -> NDArray |
 
 def values_beside(
     near: Arrays, counts: list[int], shape: list[int], settings: SourceSettings
-) -> Beside:
-    found: Beside = {}
+) -> Marks:
+    """What the arrays `near` the poses say, for each batch entry."""
+    found: Marks = {}
     per_frame = dict.fromkeys(("frame", "time", "presence", "video", "person"), shape[:1])
     for role, own in (per_frame | {"confidence": shape[:2], "fps": shape[:0]}).items():
+        is_chosen = getattr(settings, f"{role}_key", None)
         # A key for ids is meant for the tables of a mixed corpus.
-        if not near or (role in ("video", "person") and getattr(settings, f"{role}_key")):
+        if not near or (is_chosen and role in ("video", "person")):
             continue
         for name in column_choices(near, role, settings):
             fits = (s for s in (own, counts + own) if _squeezed(s) == _squeezed(near[name].shape))
@@ -174,7 +175,7 @@ def values_beside(
                     values = values / ticks_per_second(name, settings)
                 found[role] = name, np.broadcast_to(values, counts + own)
                 break
-            if getattr(settings, f"{role}_key", None):
+            if is_chosen:
                 raise DataError(f"expected {name} of shape {(*counts, *own)}, got {near[name]}")
     columns = [n for n, a in near.items() if a.shape == (shape[0],) and a.dtype.kind in "fiu"]
     for name in hint_columns(columns, settings):
@@ -182,34 +183,20 @@ def values_beside(
     return found
 
 
-def marked(clip: Clip, beside: Beside, index: tuple[int, ...], settings: SourceSettings) -> Clip:
+def marked(clip: Clip, beside: Marks, index: tuple[int, ...], settings: SourceSettings) -> Clip:
     """The clip of one batch entry, with what is said of it."""
-    own = {role: values[index] for role, (_, values) in beside.items()}
-    names = {role: name for role, (name, _) in beside.items()}
+    rate = beside["fps"][1][index] if "fps" in beside else None
+    marks = {r: (n, v[index][: clip.shape[0]]) for r, (n, v) in beside.items() if r != "fps"}
     try:
-        fps = stated_rate(own.pop("fps", None), "its own fps", settings)
-    except DataError as error:
-        return replace(clip, error=error)
-    own = {role: values[: clip.shape[0]] for role, values in own.items()}
-    for role in ("video", "person"):
-        if role in own and len(np.unique(own[role])) > 1:
-            cause = (
-                f"the {role} id changes from frame to frame. Save an array for each {role}, "
-                f"or ignore the ids with --set source.{role}_key="
-            )
-            return Clip.failed(cause, suffix=clip.suffix)
-    clip = replace(
-        clip,
-        frames=own.get("frame"),
-        times=own.get("time"),
-        confidence=own.get("confidence"),
-        presence=own.get("presence"),
-        fps=clip.fps or fps,
-    )
-    clip = settle_marks(clip, names.get("frame"), names.get("time"), settings)
-    hints = {names[role]: own[role].tolist() for role in own if role.startswith("hint")}
-    try:
-        return heed_hints(clip, hints, settings) if hints else clip
+        for role in ("video", "person"):
+            if role in marks and len(np.unique(marks[role][1])) > 1:
+                raise DataError(
+                    f"the {role} id changes from frame to frame. Save an array for each {role}, "
+                    f"or ignore the ids with --set source.{role}_key="
+                )
+        fps = stated_rate(rate, "its own fps", settings)
+        scores = marks["confidence"][1] if "confidence" in marks else None
+        return with_marks(replace(clip, fps=clip.fps or fps, confidence=scores), marks, settings)
     except DataError as error:
         return replace(clip, error=error)
 

@@ -12,7 +12,7 @@ from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.gather import Rows, gather
+from posetok.readers.tables.rows import Rows, gather
 from posetok.readers.text import parse_numbers, text_lines
 from posetok.store.blocks import damaged
 
@@ -85,5 +85,5 @@ def _rows(bodies: list[Body]) -> Rows:
         poses = values.astype(np.float32).reshape(len(bodies), _JOINTS, 4)
     poses[..., 3] /= _TRACKED
     poses[~poses[..., :3].any(axis=2), :3] = np.nan
-    marks = {("frame", "frame"): np.array([frame for frame, _, _ in bodies], float)}
+    marks = {"frame": ("frame", np.array([frame for frame, _, _ in bodies], float))}
     return Rows([(None, body_id, None) for _, body_id, _ in bodies], marks, poses)

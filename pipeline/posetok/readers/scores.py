@@ -1,6 +1,8 @@
 """A track's presence and confidence, from the side files that hold a detector's scores."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +14,28 @@ from posetok.errors import DataError
 from posetok.pose.track import Tally, TrackId
 from posetok.readers import limits
 from posetok.readers.clip import Clip
+from posetok.readers.containers import open_arrays
+from posetok.readers.keys import FEWEST_POINTS, Shapes, listing
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import SideFolder
+from posetok.readers.tables import columns
+from posetok.readers.text import numbered_lines, parse_numbers, read_json, simple_name, text_lines
 from posetok.readers.timing import Timing
 
 _SLACK_FRAMES = 2  # decoders disagree about a video's last frames
 _COCO = SKELETONS["coco17"]
 _BEGIN_AS_COCO = (17, 23, 26, 133, 136)  # COCO, with feet, Halpe, COCO-WholeBody, Halpe's full set
 _FACE_SHARE = 0.35  # of the body's size, which COCO's first five points stay within
+_PRESENCE_KEYS = ("presence", "score", "scores", "confidence", "conf")
+_SCORE_KEYS = (*columns.COLUMNS["confidence"], "keypointscore")
+_KEYPOINT_KEYS = ("keypoints", "keypoints2d", "posekeypoints2d", "landmarks")
+
+
+class JointScores(NamedTuple):
+    scores: NDArray  # (rows, points)
+    names: tuple[str, ...] | None
+    frames: NDArray | None  # (rows,) numbers, counted from 0
+    pixels: NDArray | None = None  # (rows, points, 2), which show the points' order
 
 
 def track_presence(
@@ -32,7 +48,13 @@ def track_presence(
         return None
     if folder and (path := folder.file(track)):
         try:
-            return _file_presence(path, int(frames[-1]) + 1, timing, settings)
+            span = int(frames[-1]) + 1
+            numbers, scores = _read_presence(path, span, timing.fps, settings)
+            if numbers is None:
+                _check_length(len(scores), span, timing)
+                # The frames that one decoder has over another are as the last before them.
+                scores = np.append(scores, np.repeat(scores[-1:], max(0, span - len(scores))))
+            return _by_frame(np.arange(len(scores)) if numbers is None else numbers, scores, span)
         except DataError as error:
             raise DataError(f"presence file {path}: {error}") from error
     if clip.presence is not None:
@@ -48,26 +70,61 @@ def track_presence(
     return None
 
 
-def _file_presence(
-    path: Path, span: int, timing: Timing, settings: SourceSettings
-) -> NDArray[np.float32]:
-    from posetok.readers.tables.score_files import read_presence
+def _read_presence(
+    path: Path, frames: int, fps: float, settings: SourceSettings
+) -> tuple[NDArray | None, NDArray]:
+    """Frame numbers, if the file has them, and scores."""
+    if path.suffix == ".npy":
+        with open_arrays(path) as named:
+            arrays = list(named.values())
+            if len(arrays) != 1 or arrays[0].shape[1:] not in ((), (1,)) or not arrays[0].shape:
+                raise DataError(f"expected one score a frame, got {', '.join(map(str, arrays))}")
+            return None, arrays[0].read(np.float32).ravel()
+    if path.suffix == ".json":
+        if isinstance(document := read_json(path), dict):
+            document = document.get(_key(document, _PRESENCE_KEYS))
+        if not isinstance(document, list):
+            raise DataError("expected a list of scores, one a frame")
+        return None, parse_numbers(document, lambda index: f"item {index + 1}")
+    lines = [line.strip() for line in "".join(text_lines(path)).rstrip().splitlines()]
+    if any(mark in line for line in lines[:50] for mark in ",;\t"):
+        return _presence_columns(path, fps, settings)
+    if "" in lines:
+        raise DataError(f"line {lines.index('') + 1} is blank. Remove it, or write 0 for nobody")
+    header = bool(_key(lines[:1], _PRESENCE_KEYS))
+    # pandas heads a column that has no name with 0, which would delay every score by a frame.
+    header |= len(lines) == frames + 1 and lines[0] == "0" and "0" not in lines[1:]
+    return None, parse_numbers(lines[header:], lambda index: f"line {index + header + 1}")
 
-    numbers, scores = read_presence(path, span, timing.fps, settings)
-    if numbers is None:
-        _check_length(len(scores), span, timing)
-        # The frames that one decoder has over another are as the last before them.
-        scores = np.pad(
-            scores, (0, max(0, span - len(scores))), "edge" if len(scores) else "constant"
-        )
-    scores = _by_frame(np.arange(len(scores)) if numbers is None else numbers, scores)
-    return np.pad(scores, (0, max(0, span - len(scores))))
+
+def _presence_columns(
+    path: Path, fps: float, settings: SourceSettings
+) -> tuple[NDArray | None, NDArray]:
+    from posetok.readers.tables.delimited import csv_tables, first_lines, no_header
+
+    lines = first_lines(numbered_lines(path))
+    if not (header := next((n.as_header() for n in lines if _key(n.cells, _PRESENCE_KEYS)), None)):
+        raise DataError(no_header(lines, "a column named score, and perhaps frame"))
+    frame, time = (_key(header.names, columns.COLUMNS[role]) for role in ("frame", "time"))
+    loose = columns.column_choices(header.names, "frame", SourceSettings())
+    counter = next(iter(loose), _key(header.names, columns.COUNTERS))
+    parts = [np.empty((2, 0))]
+    for table in csv_tables(numbered_lines(path), header):
+        if time and not frame:
+            marks = np.round(table.seconds(time, columns.ticks_per_second(time, settings)) * fps)
+        else:
+            marks = table.numbers(frame or counter) - settings.first_frame
+        parts.append(np.stack([marks, table.numbers(_key(header.names, _PRESENCE_KEYS))]))
+    marks, scores = np.concatenate(parts, axis=1)
+    if counter and not (frame or time) and (np.diff(marks) != 1).any():
+        raise DataError(f"its index skips or repeats. If {counter!r} holds frames, name it frame")
+    return marks if frame or time else None, scores
 
 
-def _by_frame(frames: NDArray, scores: NDArray) -> NDArray[np.float32]:
+def _by_frame(frames: NDArray, scores: NDArray, span: int = 0) -> NDArray[np.float32]:
     """Spread scores over the video's frames: the best of each frame's, and 0 where it has none."""
     _check_numbers(frames)
-    spread = np.zeros(int(frames.max(initial=-1)) + 1, np.float32)
+    spread = np.zeros(int(frames.max(initial=span - 1)) + 1, np.float32)
     np.fmax.at(spread, frames.astype(np.intp), np.clip(scores, -1, 1e30))
     return spread
 
@@ -99,15 +156,18 @@ def track_confidence(
     """(frames, joints): the lower of the track's own confidence and its side file's."""
     if settings.confidence_dir is None or not clip.shape[0]:
         return own
-    from posetok.readers.tables.score_files import read_joint_scores
-
     folder = SideFolder("confidence", settings.confidence_dir)
     if (path := folder.file(track)) is None:
         tally.counts["videos.without_confidence"] += 1
         tally.warnings.append(f"{folder.lacks(track)}, so none of its joints is masked by one")
         return own
     try:
-        found = read_joint_scores(path, settings)
+        found = _read_joint_scores(path, settings)
+        if ((found.scores < -0.05) & (found.scores != -1)).any():  # -1 is a usual "not found"
+            raise DataError(
+                "it has negative values where the scores should be, as 3D positions do. "
+                "Give the 2D detector's output"
+            )
         names = found.names or _order(found.scores.shape[1], found.pixels, clip, settings)
         if names is None:
             scores = joint_map.confidence(found.scores)
@@ -118,6 +178,86 @@ def track_confidence(
     except DataError as error:
         raise DataError(f"confidence file {path}: {error}") from error
     return scores if own is None else np.minimum(own, scores)
+
+
+def _read_joint_scores(path: Path, settings: SourceSettings) -> JointScores:
+    if path.suffix in (".npy", ".npz"):
+        with open_arrays(path) as arrays:
+            shapes = {name: array.shape for name, array in arrays.items()}
+            return _of_arrays(shapes, lambda name: (arrays[name].read("f8"), None), settings)
+    if path.suffix != ".json":
+        return _of_csv(path, settings)
+    from posetok.readers.tables.table import Table
+
+    # A record for each frame, or else a nested list or an object of such lists.
+    document = read_json(path)
+    if isinstance(document, list) and dict in map(type, document[:1]):
+        table = Table.of_records(document, range(1, len(document) + 1), "record")
+        shapes = {name: (len(table), *table.shape(name)) for name in table.columns}
+        return _of_arrays(shapes, table.dense, settings)
+    whole = document if isinstance(document, dict) else {"scores": document}
+    row = Table.of_records([whole], [1], "record")
+    shapes = {name: row.shape(name) for name in row.columns}
+    return _of_arrays(shapes, lambda name: ((own := row.dense(name))[0][0], own[1]), settings)
+
+
+def _of_arrays(shapes: Shapes, read: Callable, settings: SourceSettings) -> JointScores:
+    """`read` gives the array of a name, and the names of its points."""
+    grids = [name for name, shape in shapes.items() if len(shape) >= 2]
+    scores, points = _key(grids, _SCORE_KEYS), _key(grids, _KEYPOINT_KEYS)
+    if not (scores or points or len(grids) == 1):
+        raise DataError(f"expected one array, or one named scores or keypoints: {listing(shapes)}")
+    values, names = read(scores or points or grids[0])
+    if values.ndim == 4 or (values.ndim == 3 and values.shape[2] >= FEWEST_POINTS):
+        if 1 not in values.shape[:2]:
+            raise DataError(
+                f"shape {values.shape} seems to hold several people. Save a file for each, named "
+                "as their tracks are"
+            )
+        values = values[0] if len(values) == 1 else values[:, 0]
+    if points and not scores and values.ndim == 2 and values.shape[1] % 3 == 0:  # as in AlphaPose
+        values = values.reshape(len(values), values.shape[1] // 3, 3)
+    pixels = None
+    if values.ndim == 3 and values.shape[2] in (1, 3, 4):
+        values, pixels = values[..., -1], values[..., :2] if values.shape[2] > 1 else None
+    if values.ndim != 2:
+        raise DataError(
+            "expected scores of shape (time, joint), or (time, joint, 3) with x, y and score, "
+            f"got {values.shape}"
+        )
+    if scores and points and (xy := read(points)[0]).shape[-1] in (2, 3):
+        fits = xy.size == values.size * xy.shape[-1]
+        pixels = xy.reshape(*values.shape, xy.shape[-1])[..., :2] if fits else pixels
+    frame = _key(shapes, columns.COLUMNS["frame"])
+    frames = read(frame)[0].ravel() - settings.first_frame if frame else None
+    if frames is not None and len(frames) != len(values):
+        raise DataError(f"it has {len(frames)} frame numbers for {len(values)} rows")
+    return JointScores(values, names, frames, pixels)
+
+
+def _of_csv(path: Path, settings: SourceSettings) -> JointScores:
+    """A column for each joint: under its name, beside its x and y, or under no header."""
+    from posetok.readers.tables.csv import INDEX, csv_numbers, numeric_header
+    from posetok.readers.tables.points import arranged, point_and_part
+
+    header = numeric_header(path, FEWEST_POINTS)
+    spelled = {name: own for name in header.names if (own := point_and_part(name))}
+    found = {point: n for n, (point, part) in spelled.items() if part in columns.CONFIDENCE_NAMES}
+    if len(found) < FEWEST_POINTS:
+        if sum(part == "y" for _, part in spelled.values()) >= FEWEST_POINTS:
+            raise DataError("it has positions but no scores, in columns such as nose_score")
+        found = {n: n for n in header.names if n not in ("", INDEX) and not columns.marks_frames(n)}
+    labels, names, _ = arranged(list(found), with_hands=False)
+    frame = _key(header.names, columns.COLUMNS["frame"]) or INDEX * (INDEX in header.names)
+    values = csv_numbers(path, header, [*map(found.__getitem__, labels), frame])
+    frames = values[:, -1] - settings.first_frame * (frame != INDEX)
+    return JointScores(values[:, :-1], names, frames if frame else None)
+
+
+def _key(keys: Iterable[str], names: tuple[str, ...]) -> str:
+    """The key that is spelled as the first of these names, if any."""
+    simple = {simple_name(key.rpartition(".")[2]): key for key in keys}
+    return next((simple[name] for name in names if name in simple), "")
 
 
 def _order(

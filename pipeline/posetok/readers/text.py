@@ -31,6 +31,7 @@ _DURATIONS = (
     re.compile(r"(\d{1,9}) days?()()()"),
 )
 _WRITTEN_OUT = re.compile(r"\d:\d|^PT?\d|\d days?$")
+Lines = Iterator[tuple[int, str]]
 
 
 def text_lines(path: Path) -> Iterator[str]:
@@ -41,6 +42,10 @@ def text_lines(path: Path) -> Iterator[str]:
                 yield line
         except UnicodeDecodeError as error:
             raise DataError(NOT_UTF8) from error
+
+
+def numbered_lines(path: Path) -> Lines:
+    return enumerate(text_lines(path), 1)
 
 
 def read_json(path: Path) -> Any:

@@ -91,7 +91,7 @@ def _portions(
     member: PlannedInput, stage: Stage, config: Config, target: float
 ) -> Iterator[Portion]:
     """Found from the footer and the ids alone. A fault is left for the file's reader to report."""
-    from posetok.readers.tables.parquet import video_rows
+    from posetok.readers.tables.records import video_rows
     from posetok.store.parquet import group_places
 
     path, stamp = Path(member.path), stamp_of(member.path)

@@ -15,9 +15,9 @@ from posetok.readers.clip import NoMotionError
 from posetok.readers.read import read_tracks
 from posetok.readers.registry import open_clips
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables import json as json_reader
-from posetok.readers.tables.parquet import video_rows
+from posetok.readers.tables import records as json_reader
 from posetok.readers.tables.points import HANDS
+from posetok.readers.tables.records import video_rows
 from track_files import (
     MOTION,
     OTHER,
@@ -225,7 +225,7 @@ def many(tmp_path, rows):
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
-        ([{"joints": [*MOTION[1:].tolist(), MOTION[0, :9].tolist()]}], "lists of 9 and of 17"),
+        ([{"joints": [*MOTION[1:].tolist(), MOTION[0, :9].tolist()]}], "has shape (9, 3)"),
         ([{"joints": MOTION.tolist(), "fps": -1}], "not a frame rate"),
         ([{"joints": MOTION[..., :2].tolist()}], "2D keypoints"),
         (frame_rows(MOTION[:, :9], range(3)) + frame_rows(MOTION, range(3, 9)), "has shape"),

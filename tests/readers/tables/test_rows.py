@@ -14,8 +14,7 @@ from posetok.body.body import H36M17
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.settings import preset_keys
-from posetok.readers.tables import gather
-from posetok.readers.tables import json as jsonl_reader
+from posetok.readers.tables import rows
 from posetok.store import json_text
 from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, text
 
@@ -38,7 +37,7 @@ def write(request, tmp_path, monkeypatch):
 
 
 def test_shuffled_frames_of_several_videos(write, monkeypatch):
-    monkeypatch.setattr(gather, "_IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(rows, "_IN_MEMORY_BYTES", 1000)
     kept = [n for n in range(3, 40) if n != 20]
     records = frame_rows(MOTION, video_id="a") + frame_rows(OTHER, kept, video_id="b")
     random.Random(0).shuffle(records)
@@ -166,8 +165,6 @@ def test_long_lines_read_as_short_ones_do(tmp_path, monkeypatch):
     path = jsonl(tmp_path / "a.jsonl", records)
     expected = read_all(path)
     monkeypatch.setattr(json_text, "_CHUNK_BYTES", 100)
-    monkeypatch.setattr(jsonl_reader, "_BATCH_ROWS", 1)
-    monkeypatch.setattr(jsonl_reader, "_LONG_LINE_BYTES", 100)
     tracks = read_all(path)
     assert list(tracks) == ["a NaN", "mixed"]
     for name, track in tracks.items():

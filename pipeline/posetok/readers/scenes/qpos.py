@@ -14,15 +14,8 @@ from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.containers import open_arrays
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.columns import (
-    column_choices,
-    heed_hints,
-    is_hint,
-    settle_marks,
-    ticks_per_second,
-)
-from posetok.readers.tables.csv import numeric_header
-from posetok.readers.tables.delimited import INDEX, csv_numbers
+from posetok.readers.tables.columns import column_choices, ticks_per_second, with_marks
+from posetok.readers.tables.csv import INDEX, csv_numbers, numeric_header
 from posetok.readers.text import simple_name
 
 _ROOT = 7  # columns
@@ -55,12 +48,13 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
         (len(rows), len(body.joints), WITH_ROTATION),
         (np.concatenate([poses / scale, rotations], axis=2) for poses, rotations in parts),
         names=tuple(body.joints),
-        frames=columns[frame] - settings.first_frame if frame else None,
-        times=columns[time] / ticks_per_second(time, settings) if time else None,
         facts={"smooth": True, "animation": True, "quaternion": settings.quaternion},
     )
-    hints = {name: columns[name] for name in columns.keys() & {INDEX} if is_hint(name, settings)}
-    yield heed_hints(settle_marks(clip, frame, time, settings), hints, settings)
+    marks = {"frame": (frame, columns[frame] - settings.first_frame)} if frame else {}
+    marks |= {"time": (time, columns[time] / ticks_per_second(time, settings))} if time else {}
+    if INDEX in columns and settings.frame_key is None:
+        marks["hint"] = INDEX, columns[INDEX]
+    yield with_marks(clip, marks, settings)
 
 
 def contents(path: Path) -> list[str]:

@@ -1,5 +1,1 @@
-"""Motion that is saved as rows: CSV, TRC, JSON and Parquet.
-
-Each format's module gives `Table`s. `rows` finds the poses in them, and `gather` sorts them
-into a clip for each video and person.
-"""
+"""Motion that is saved as rows. Each format gives `Table`s, and `rows` makes clips of them."""

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -15,6 +15,10 @@ from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings
 from posetok.readers.text import simple_name
+
+# What is said of each row, by role: the column's name and its values. The roles are frame,
+# time (in seconds), presence, and "hint NAME" for each of the `hint_columns`.
+Marks = dict[str, tuple[str, NDArray]]
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SPELLED_UNITS = {"milli": "ms", "micro": "us", "nano": "ns"}
@@ -75,7 +79,7 @@ _KNOWN = {name for names in COLUMNS.values() for name in names}
 _TIMECODE = re.compile(r"(\d\d?):(\d\d):(\d\d(?:\.\d{1,9})?)(?:([:;])(\d{1,3}))?")
 _LATEST_EPOCH = 1e11  # in seconds, the year 5138; in milliseconds, 1973
 _LATE_START = 3600
-_GAP = 1.5  # times the usual step
+_GAP, _JUMP = 1.5, 1.75  # times the usual step: of timestamps, and of what may be a clock
 _FASTEST_CAMERA = 250
 _MOST_UNKNOWN = 4  # columns that are looked at; a clock is among the first
 
@@ -89,13 +93,13 @@ def column_choices(names: Collection[str], role: str, settings: SourceSettings) 
         return [chosen] if chosen else []
     taken = {_chosen(other, settings) for other in COLUMNS}
     free = {simple_name(name): name for name in names if name not in taken}
-    loose = [name for name in free.values() if _loose_role(name) == role] if role in _LOOSE else []
+    loose = [name for name in free.values() if _loose_role(name) == role]
     return [free[name] for name in COLUMNS[role] if name in free] + sorted(loose)
 
 
-def is_loose(name: str | None, settings: SourceSettings) -> bool:
+def is_loose(name: str, settings: SourceSettings) -> bool:
     """Whether a column was taken for frames or times on a name that only suggests it."""
-    return bool(name and _loose_role(name) and name not in (settings.frame_key, settings.time_key))
+    return bool(_loose_role(name)) and name not in (settings.frame_key, settings.time_key)
 
 
 def marks_frames(name: str) -> bool:
@@ -103,25 +107,22 @@ def marks_frames(name: str) -> bool:
 
 
 def has_role(name: str, settings: SourceSettings) -> bool:
-    chosen = any(name == _chosen(role, settings) for role in COLUMNS)
-    return chosen or simple_name(name) in _KNOWN or marks_frames(name) or is_hint(name, settings)
-
-
-def is_hint(name: str, settings: SourceSettings) -> bool:
-    """Whether the column is for `heed_hints`, as the user has not settled what it may say."""
-    simple = simple_name(name)
-    if simple in _OWNERS:
-        return settings.video_key is None and settings.person_key is None
-    is_clock = bool(_CLOCK.fullmatch(simple)) and settings.time_key is None
-    return settings.frame_key is None and (is_clock or simple in COUNTERS)
+    is_chosen = any(name == _chosen(role, settings) for role in COLUMNS)
+    is_known = simple_name(name) in (*_KNOWN, *_OWNERS, *COUNTERS) or marks_frames(name)
+    return is_chosen or is_known or bool(_CLOCK.fullmatch(simple_name(name)))
 
 
 def hint_columns(names: Collection[str], settings: SourceSettings) -> list[str]:
-    """Of the columns that hold no pose, those for `heed_hints`. A clock may have any name."""
-    is_open = settings.frame_key is None and settings.time_key is None
-    others = (name for name in names if is_open and simple_name(name) not in _OWNERS)
-    unknown = [name for name in others if not has_role(name, settings)]
-    return [name for name in names if is_hint(name, settings)] + unknown[:_MOST_UNKNOWN]
+    """Of the columns that hold no pose, those that may say what the user has not settled."""
+    hints = []
+    if settings.video_key is None and settings.person_key is None:
+        hints += [name for name in names if simple_name(name) in _OWNERS]
+    if settings.frame_key is None:
+        hints += [name for name in names if simple_name(name) in COUNTERS]
+    if settings.frame_key is None and settings.time_key is None:  # a clock may have any name
+        hints += [name for name in names if _CLOCK.fullmatch(simple_name(name))]
+        hints += [name for name in names if not has_role(name, settings)][:_MOST_UNKNOWN]
+    return hints
 
 
 def ticks_per_second(time_column: str, settings: SourceSettings) -> float:
@@ -142,99 +143,81 @@ def _chosen(role: str, settings: SourceSettings) -> str | None:
     return getattr(settings, f"{role}_key", None)
 
 
-def settle_marks(
-    clip: Clip,
-    frame_column: str | None,
-    time_column: str | None,
-    settings: SourceSettings,
-    earliest: float | None = None,
+def with_marks(
+    clip: Clip, marks: Marks, settings: SourceSettings, earliest: float | None = None
 ) -> Clip:
-    """The clip with the marks that place its rows, given the names that they were found under.
+    """The clip with the frame numbers and times that place its rows, and with their presence.
 
     A column with a loose name, or a wall clock, counts only where it says more than the order of
     the rows does. `earliest` is the first timestamp of the video, if it has other people too.
     """
-    if clip.frames is not None and is_loose(frame_column, settings):
-        is_needed = clip.times is None or is_loose(time_column, settings)
-        clip = replace(clip, frames=None) if is_needed and _say_nothing(clip.frames) else clip
-    if clip.times is None or not np.isfinite(clip.times).any():
-        return replace(clip, times=None) if is_loose(time_column, settings) else clip
-    first = float(np.nanmin(clip.times)) if earliest is None else earliest
-    is_clock = limits.MAX_SECONDS < first < np.inf
-    times = _since(first, clip.times, settings) if is_clock else clip.times
-    if is_loose(time_column, settings) or (is_clock and clip.frames is not None):
-        return _with_doubtful_times(clip, times, str(time_column), settings)
-    if _LATE_START <= first <= limits.MAX_SECONDS and time_column and not settings.time_key:
+    (frame_column, frames), (time_column, times), (_, presence) = (
+        marks.get(role, ("", None)) for role in ("frame", "time", "presence")
+    )
+    is_doubtful = is_loose(time_column, settings)
+    if frames is not None and is_loose(frame_column, settings) and (times is None or is_doubtful):
+        counts_rows = len(frames) and frames[0] in (0, 1) and (np.diff(frames) == 1).all()
+        if counts_rows or (frames == frames[:1]).all() or not np.isfinite(frames).any():
+            frames = None
+    first = earliest
+    if first is None:
+        first = np.nan if times is None else np.fmin.reduce(times, initial=np.nan)
+    if times is not None and limits.MAX_SECONDS < first < np.inf:
+        ticks = 1  # the size of a Unix time reveals its unit
+        while settings.time_units is None and first / ticks > _LATEST_EPOCH and ticks < 10**9:
+            ticks *= 1000
+        times, is_doubtful = (times - first) / ticks, is_doubtful or frames is not None
+    elif first >= _LATE_START and time_column and not (is_doubtful or settings.time_key):
         raise DataError(
             f"its first timestamp is {first:,.0f} s, which could be a time of day. If so, subtract "
             "the video's start. If it counts from that start, say so with "
             f"{_naming('time', time_column)}"
         )
-    return replace(clip, times=times)
-
-
-def _say_nothing(frames: NDArray) -> bool:
-    counts_rows = len(frames) and frames[0] in (0, 1) and (np.diff(frames) == 1).all()
-    return bool(counts_rows or (frames == frames[:1]).all() or not np.isfinite(frames).any())
-
-
-def _since(first: float, times: NDArray, settings: SourceSettings) -> NDArray:
-    """Seconds from the first row. The size of a Unix time reveals its unit."""
-    ticks = 1
-    while settings.time_units is None and first / ticks > _LATEST_EPOCH and ticks < 10**9:
-        ticks *= 1000
-    return (times - first) / ticks
+    clip = replace(clip, frames=frames, times=times, presence=presence)
+    if times is not None and is_doubtful:
+        clip = _with_doubtful_times(clip, times, time_column, settings)
+    hints = dict(mark for role, mark in marks.items() if role.startswith("hint"))
+    return _with_hints(clip, hints, settings) if clip.times is None else clip
 
 
 def _with_doubtful_times(clip: Clip, times: NDArray, name: str, settings: SourceSettings) -> Clip:
-    without, used = replace(clip, times=None), replace(clip, times=times)
-    if not _is_a_timeline(times):
+    """Such times are used if they give the rate, or show gaps that nothing else does."""
+    without, rate = replace(clip, times=None), clip.fps or settings.fps
+    known = times[np.isfinite(times)]
+    if len(known) < 2 or not (spread := np.ptp(known)):
         return without
-    rate = clip.fps or settings.fps
+    is_shuffled = len(np.unique(known)) == len(known) and spread > len(known) / _FASTEST_CAMERA
+    if not is_shuffled and (np.diff(known) >= 0).mean() <= 0.9:  # the time that each frame took
+        return without
     if not (rate or settings.fps_json):
-        return used
-    frames = np.arange(len(times)) if clip.frames is None else clip.frames
-    with np.errstate(divide="ignore", invalid="ignore"):
-        steps = np.diff(times) / np.diff(frames)
+        return clip
+    steps = np.diff(times)
     if clip.frames is not None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            steps /= np.diff(clip.frames)
         steps = steps[np.isfinite(steps)]
     usual = float(np.median(steps)) if len(steps) else np.nan
     at_the_rate = rate is None or abs(usual * rate - 1) < 0.1
     on_time = clip.frames is not None or times[0] < _GAP * usual or not at_the_rate
     has_gaps = not (on_time and ((steps > 0) & (steps < _GAP * usual)).all())
     if has_gaps and (at_the_rate or clip.frames is None):
-        return used
-    if at_the_rate:
-        return without
-    unheeded = (
-        f"{name!r} moves by {usual:g} a frame, which does not fit {rate:g} fps, so it is not used. "
-        f"If it is the video's time, check --fps and give {_naming('time', name)}"
-    )
-    return replace(without, warnings=(*clip.warnings, unheeded))
-
-
-def _is_a_timeline(times: NDArray) -> bool:
-    """A constant is none, and nor is the time that each frame took."""
-    times = times[np.isfinite(times)]
-    if len(times) < 2 or not (spread := np.ptp(times)):
-        return False
-    is_shuffled = len(np.unique(times)) == len(times) and spread > len(times) / _FASTEST_CAMERA
-    return bool(is_shuffled or (np.diff(times) >= 0).mean() > 0.9)
-
-
-def heed_hints(clip: Clip, hints: Mapping[str, NDArray], settings: SourceSettings) -> Clip:
-    """Keep the gaps that a clock shows, and refuse rows whose order a column puts in doubt."""
-    if clip.times is not None:
         return clip
+    unheeded = (
+        f"{name!r} moves by {usual:g} a frame, which does not fit {rate or 0:g} fps, so it is not "
+        f"used. If it is the video's time, check --fps and give {_naming('time', name)}"
+    )
+    return without if at_the_rate else replace(without, warnings=(*clip.warnings, unheeded))
+
+
+def _with_hints(clip: Clip, hints: dict[str, NDArray], settings: SourceSettings) -> Clip:
+    """Keep the gaps that a clock shows, and refuse rows whose order a column puts in doubt."""
     clocks = [name for name in hints if _CLOCK.fullmatch(simple_name(name))]
     for name in clocks:
-        frames = _frames_by_clock(
-            name, _readings(hints[name]), clip.frames, clip.fps or settings.fps
-        )
+        frames = _frames_by_clock(name, _readings(hints[name]), clip, clip.fps or settings.fps)
         if frames is not None:
             note = f"{name!r} jumps, so the frames that it passes over are a gap"
             return replace(clip, frames=frames, notes=(*clip.notes, note))
-    for name in hints.keys() - clocks if clip.frames is None else ():
+    for name in hints if clip.frames is None else ():
         if simple_name(name) in _OWNERS:
             # A label of its own for each row, such as an image's name, tells no videos apart.
             labels = [label for label in hints[name] if label is not None]
@@ -244,41 +227,31 @@ def heed_hints(clip: Clip, hints: Mapping[str, NDArray], settings: SourceSetting
                     f"give {_naming('video', name)} or source.person_key; "
                     "--set source.video_key= takes all rows as one video"
                 )
-            continue
-        values = _readings(hints[name])
-        if simple_name(name) not in COUNTERS:
-            if (row := _jump_of_a_clock(values)) is not None:
-                raise _out_of_step(name, values, row)
-            continue
-        values = values[values % 1 == 0]
-        if (uneven := np.diff(values, 2) != 0).any():
-            raise _out_of_step(name, values, uneven.argmax() + 1)
+        elif simple_name(name) in COUNTERS:
+            counts = (values := _readings(hints[name]))[values % 1 == 0]
+            if (uneven := np.diff(counts, 2) != 0).any():
+                raise _out_of_step(name, counts, uneven.argmax() + 1)
+        elif name not in clocks:
+            steps = np.diff(values := _readings(hints[name]))
+            if len(steps) >= 10 and (steps > 0).all():
+                # A clock rises more evenly than anything that is measured.
+                steps /= np.median(steps)
+                is_even, jumps = np.abs(steps - 1) < 0.07, steps > _JUMP
+                if is_even.mean() > 0.7 and (is_even | jumps).all() and jumps.any():
+                    raise _out_of_step(name, values, jumps.argmax())
     return clip
 
 
-def _jump_of_a_clock(values: NDArray) -> np.integer | None:
-    """Where a column jumps that otherwise rises more evenly than anything measured does."""
-    steps = np.diff(values)
-    if len(steps) < 10 or not (steps > 0).all():
-        return None
-    usual = np.median(steps)
-    is_even, jumps = np.abs(steps / usual - 1) < 0.07, steps > 1.75 * usual
-    is_clock = is_even.mean() > 0.7 and (is_even | jumps).all()
-    return jumps.argmax() if is_clock and jumps.any() else None
-
-
-def _frames_by_clock(
-    name: str, values: NDArray, frames: NDArray | None, fps: float | None
-) -> NDArray | None:
+def _frames_by_clock(name: str, values: NDArray, clip: Clip, fps: float | None) -> NDArray | None:
     """Frame numbers, if the values rise evenly and somewhere jump. Their unit does not matter."""
-    counted = np.arange(len(values)) if frames is None else frames
+    counted = np.arange(len(values)) if clip.frames is None else clip.frames
     if len(values) < 5 or not np.isfinite(values).all() or not (np.diff(counted) > 0).all():
         return None
     steps = np.diff(values) / np.diff(counted)
     moves = steps[steps != 0]
     usual = np.quantile(moves, 0.5, method="lower") if len(moves) >= 3 else 0
     is_even = np.abs(steps - usual) < usual / 2
-    jumps = (steps > 1.75 * usual) | ((steps < 0) & (frames is None))
+    jumps = (steps > _JUMP * usual) | ((steps < 0) & (clip.frames is None))
     if usual <= 0 or is_even.sum() < 0.7 * len(moves) or not jumps.any():
         return None
     if (steps <= 0).any():  # it starts again, or is too coarse to say how long the gap is

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import dropwhile, pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posetok.body.mapping import map_joints
 from posetok.body.names import SKELETONS, Skeleton
@@ -18,13 +19,7 @@ from posetok.readers import limits
 from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.settings import SourceSettings, parse_rate
-from posetok.readers.tables.columns import (
-    COLUMNS,
-    CONFIDENCE_NAMES,
-    column_choices,
-    has_role,
-    is_hint,
-)
+from posetok.readers.tables.columns import COLUMNS, CONFIDENCE_NAMES, column_choices
 from posetok.readers.tables.delimited import (
     INDEX,
     VICON_SECTIONS,
@@ -34,12 +29,11 @@ from posetok.readers.tables.delimited import (
     first_lines,
     is_label,
     no_header,
-    numbered_lines,
 )
-from posetok.readers.tables.points import FEWEST_NAMED, Long, Wide, find_layout, point_and_part
+from posetok.readers.tables.points import FEWEST_NAMED, find_layout, point_and_part
 from posetok.readers.tables.rows import describe_table, table_clips
-from posetok.readers.tables.table import Stated, Table
-from posetok.readers.text import is_text, length_unit, parse_numbers, simple_name
+from posetok.readers.tables.table import Table
+from posetok.readers.text import is_text, length_unit, numbered_lines, parse_numbers, simple_name
 
 _EXPECTED = (
     "a column for each joint and axis, such as left_hip_x, left_hip_y, left_hip_z or x0, "
@@ -51,7 +45,7 @@ _NAME_ROWS = {"name", "bodyparts", "bodypart", "keypoints", "joint", "marker"}
 _OTHER_KINDS = {"rotation", "velocity", "acceleration", "bonemarker", "rigidbodymarker"}
 _NOT_A_POINT = re.compile(
     r"(?:angles?|forces?|moments?|powers?|velocity|acceleration|rotations?)$"
-    r"|(?:^|:)\*\d+$|^unlabell?ed",
+    r"|(?:^|:)\*\d+$|^unlabell?ed|^$",
     re.IGNORECASE,
 )
 _FRAME_COLUMNS = {"field", "coords"}  # Vicon Workstation's and DeepLabCut's
@@ -62,52 +56,74 @@ _LONGEST_FRAME_STEP = 8  # whole numbers further apart are more likely milliseco
 
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
-    settings = settings.model_copy(update={"key": None})
-    return table_clips(_tables(path, _header(path, settings), settings), settings)
+    header = _header(path, settings)
+    first_frame = settings.first_frame or int(header.counts_from_one)
+    settings = settings.model_copy(update={"key": None, "first_frame": first_frame})
+    for clip in table_clips(
+        _tables(path, header, settings), settings, Clip((), [], **header.stated)
+    ):
+        blocks = map(_without_zeros, clip.read()) if header.counts_from_one else clip.blocks
+        yield replace(clip, blocks=blocks, notes=(*header.stated.get("notes", ()), *clip.notes))
 
 
 def contents(path: Path) -> list[str]:
-    rows = _number_rows(first_lines(numbered_lines(path)))
-    fits = _fitting_skeletons(rows) if rows else []
+    fits = _fitting_skeletons(_number_rows(first_lines(numbered_lines(path))))
     settings = SourceSettings(skeleton=fits[0] if fits else None)
     header = _header(path, settings)
-    lines = describe_table(_tables(path, header, settings))
-    if header.names[-1].startswith("joint_") and header.kind:
-        return [f"CSV with no header, which fits --skeleton {' or '.join(fits)}", *lines]
-    return [f"CSV with {header.kind}", *lines] if header.kind else lines
+    is_bare = not header.repeats and header.names[-1].startswith("joint_")
+    kind = [f"CSV with no header, which fits --skeleton {' or '.join(fits)}"] if is_bare else []
+    return kind + describe_table(_tables(path, header, settings))
+
+
+def numeric_header(path: Path, fewest: int) -> Header:
+    """For a table that is all numbers, whatever they mean. Without names, columns are numbered."""
+    lines = first_lines(numbered_lines(path))
+    for line in lines:
+        if len(set(filter(is_text, line.cells))) >= fewest:
+            return line._replace(cells=(line.cells[0].lstrip("# "), *line.cells[1:])).as_header()
+    if not (rows := _number_rows(lines, fewest)):
+        raise DataError(no_header(lines, f"at least {fewest} columns, or as many numbers"))
+    return _numbered_header(rows)
+
+
+def csv_numbers(
+    path: Path, header: Header, names: Sequence[str], numeric: Sequence[str] = ()
+) -> NDArray[np.float64]:
+    """(rows, names), of a table with a row for each frame. `numeric` is as in `csv_tables`."""
+    blocks = [np.empty((0, len(names)))]
+    for table in csv_tables(numbered_lines(path), header, numeric):
+        blocks.append(np.stack([table.numbers(name) for name in names], axis=1))
+        limits.check_frames(table.places[-1])
+    return np.concatenate(blocks)
+
+
+def _without_zeros(block: NDArray) -> NDArray:
+    return np.where(block[..., :3].any(axis=2, keepdims=True), block, np.nan)
 
 
 def _tables(path: Path, header: Header, settings: SourceSettings) -> Iterator[Table]:
-    if not (layout := find_layout(header.names, settings)):
+    if not (layout := find_layout(tuple(header.names), settings)):
         points = (spelled[0] for spelled in map(point_and_part, header.names) if spelled)
         raise DataError(f"its points are too few for a body: {', '.join(dict.fromkeys(points))}")
-    is_used = cache(partial(_is_used, layout, settings))
-    return csv_tables(numbered_lines(path), header, _coordinates(layout), is_used)
 
+    @cache
+    def is_used(name: str) -> bool:
+        roles = COLUMNS.keys() - {"confidence", "row"}
+        if any(name in column_choices(header.names, role, settings) for role in roles):
+            return True
+        points = {index for index, columns in enumerate(layout.columns) if name in columns}
+        if points and layout.names:
+            with suppress(DataError):  # the joints that it lacks are then the better reason to give
+                return not points.isdisjoint(map_joints(layout.names, settings.joints).used())
+        return name == layout.point or bool(points and not layout.names)
 
-def _coordinates(layout: Wide | Long) -> set[str]:
-    points = [layout.values] if isinstance(layout, Long) else layout.columns
-    return {name for point in points for name in point[:3] if name}
-
-
-def _is_used(layout: Wide | Long, settings: SourceSettings, name: str) -> bool:
-    is_optional = simple_name(name) in (*CONFIDENCE_NAMES, *COLUMNS["row"])
-    if has_role(name, settings) and not (is_optional or is_hint(name, settings)):
-        return True
-    if isinstance(layout, Long):
-        return name in (layout.point, *layout.values)
-    points = {index for index, columns in enumerate(layout.columns) if name in columns}
-    if not (points and layout.names):
-        return bool(points)
-    with suppress(DataError):  # the joints that it lacks are then the better reason to give
-        return not points.isdisjoint(map_joints(layout.names, settings.joints).used())
-    return False
+    return csv_tables(numbered_lines(path), header, layout.coordinates(), is_used)
 
 
 def _header(path: Path, settings: SourceSettings) -> Header:
     lines = first_lines(numbered_lines(path))
     header, markers = _named_header(lines, settings), VICON_SECTIONS[0]
-    if _vicon_section(lines[: header.line] if header else lines) not in (None, markers):
+    if _vicon_section(lines[: header.line] if header else lines)[0] not in ("", markers):
         # Vicon writes its force plates and model outputs, of any length, before the markers.
         rest = dropwhile(lambda line: simple_name(line[1][:20]) != markers, numbered_lines(path))
         header = _named_header(first_lines(rest), settings) or header
@@ -116,103 +132,92 @@ def _header(path: Path, settings: SourceSettings) -> Header:
     # Rows of many numbers may well be motion under a header that is not understood.
     is_motion = _number_rows(lines, 3 * FEWEST_NAMED) or not any(line.filled for line in lines)
     has_axes = any({"x", "y"} <= set(map(simple_name, line.cells)) for line in lines)
-    raise (DataError if is_motion or has_axes else NoMotionError)(no_header(path, _EXPECTED))
+    raise (DataError if is_motion or has_axes else NoMotionError)(no_header(lines, _EXPECTED))
 
 
 def _named_header(lines: list[Line], settings: SourceSettings) -> Header | None:
     lines = [line for line in lines if line.filled]
     for at, line in enumerate(lines):
+        below = list(takewhile(lambda line: is_label(line.cells), lines[at + 1 : at + 3]))
         if layout := find_layout(line.cells, settings):
-            header = Header.of(line)
-            for below in takewhile(lambda line: is_label(line.cells), lines[at + 1 : at + 3]):
-                header = _with_units(header, below, _coordinates(layout), settings)
-            return replace(header, names=_with_own_confidence(header.names))
-        if stacked := _stacked_header(lines, at):
+            header, lengths = line.as_header(), layout.coordinates()
+            under = [pair for row in below for pair in zip(header.names, row.cells, strict=False)]
+            header.stated["units"] = _one_unit([unit for name, unit in under if name in lengths])
+            for name, unit in under:
+                is_tick = (tick := simple_name(unit)) in ("ms", "us", "ns") and tick not in name
+                if is_tick and not settings.time_key and simple_name(name) in COLUMNS["time"]:
+                    header.names[header.names.index(name)] = f"{name}_{tick}"
+            # A `visibility` that follows each point's z is that point's.
+            for index, (before, name) in enumerate(pairwise(line.cells), 1):
+                is_score = simple_name(name) in CONFIDENCE_NAMES and line.cells.count(name) > 1
+                if is_score and (spelled := point_and_part(before)) and spelled[1] == "z":
+                    header.names[index] = f"{spelled[0]}_{simple_name(name)}"
+            return header
+        if stacked := _stacked_header(lines[:at], line, below, lines[at + 1 + len(below) :]):
             return stacked
     return None
 
 
-def _with_units(header: Header, row: Line, lengths: set[str], settings: SourceSettings) -> Header:
-    """With what a row under it says of the coordinates' unit and the time's."""
-    units = dict(zip(header.names, row.cells, strict=False))
-    unit = _one_unit({length_unit(units.get(name, "")) for name in lengths})
-    times = [] if settings.time_key else column_choices(header.names, "time", settings)[:1]
-    renamed = {
-        name: f"{name}_{tick}"
-        for name in times
-        if (tick := simple_name(units.get(name, ""))) in ("ms", "us", "ns") and tick not in name
-    }
-    names = tuple(renamed.get(name, name) for name in header.names)
-    return replace(header, names=names, stated=Stated(unit or header.stated.units))
-
-
-def _one_unit(units: set[Units | None]) -> Units | None:
-    if len(known := sorted(filter(None, units))) > 1:
+def _one_unit(names: list[str]) -> Units | None:
+    if len(known := sorted(filter(None, set(map(length_unit, names))))) > 1:
         raise DataError(f"its points are in several units: {', '.join(known)}")
     return known[0] if known else None
 
 
-def _with_own_confidence(names: tuple[str, ...]) -> tuple[str, ...]:
-    """A `visibility` that follows each point's z is that point's."""
-    repeated = {n for n in set(names) if simple_name(n) in CONFIDENCE_NAMES and names.count(n) > 1}
-    renamed = list(names)
-    for index, name in enumerate(names[1:], 1):
-        if name in repeated and (before := point_and_part(names[index - 1])) and before[1] == "z":
-            renamed[index] = f"{before[0]}_{simple_name(name)}"
-    return tuple(renamed)
-
-
-def _stacked_header(lines: Sequence[Line], at: int) -> Header | None:
-    """The header whose row of axes is `lines[at]`, if it is such a row.
+def _stacked_header(
+    before: list[Line], axes: Line, below: list[Line], rows: list[Line]
+) -> Header | None:
+    """The header with this row of axes, if it is such a row.
 
     The points' names stand above it and perhaps the units below. Vicon, Captury, Motive and
     DeepLabCut write these, as does pandas for columns with two levels.
     """
-    axes = lines[at]
     letters = "".join(m[1].lower() if (m := _AXIS.fullmatch(cell)) else " " for cell in axes.cells)
     starts = [match.start() for match in re.finditer("xyz", letters)]
     if len(starts) < FEWEST_NAMED:
         return None
     limits.check_limit(len(axes.cells), 8 * limits.MAX_POINTS, "columns")
-    above = list(takewhile(lambda line: len(line.cells) > starts[-1] // 2, reversed(lines[:at])))
+    above = list(takewhile(lambda line: len(line.cells) > starts[-1] // 2, reversed(before)))
     if not (above := [line for line in above if any(line.cells[starts[0] :])]):
         return None
-    below = list(takewhile(lambda line: is_label(line.cells), lines[at + 1 : at + 3]))
-    points = max(above, key=lambda line: _rank_as_names(line, starts))
-    owners = next((line for line in above if _has_label(line, {"individuals"})), None)
 
-    names = [_other_column(index, [axes, points, *below]) for index in range(len(axes.cells))]
-    names = ["" if letter != " " else name for name, letter in zip(names, letters, strict=True)]
-    units = set()
+    def rank_as_names(line: Line) -> tuple[bool, int]:
+        different = len({_over(line, start) for start in starts})
+        return different > 1 and any(
+            simple_name(c) in _NAME_ROWS for c in line.cells[:2]
+        ), different
+
+    points = max(above, key=rank_as_names)
+    owners = [line for line in above if "individuals" in map(simple_name, line.cells[:2])]
+    names, units = [], []
+    for index, letter in enumerate(letters):
+        cells = (cell for line in (axes, points, *below) for cell in line.cells[index : index + 1])
+        name = next((cell for cell in cells if cell and simple_name(cell) not in _NAME_ROWS), "")
+        names.append(("frame" if simple_name(name) in _FRAME_COLUMNS else name) * (letter == " "))
     for start in starts:
         point = re.sub(r"(?<=\w)[ _]?positions?$", "", _over(points, start), flags=re.IGNORECASE)
         unit = next(filter(None, (_over(line, start) for line in below)), "")
         unit = unit or re.sub(r"^[^(\[]*", "", axes.cells[start][1:])
-        kinds = {simple_name(_over(line, start)) for line in above}
-        if not point or _NOT_A_POINT.search(point) or kinds & _OTHER_KINDS:
+        is_other = any(simple_name(_over(line, start)) in _OTHER_KINDS for line in above)
+        if is_other or _NOT_A_POINT.search(point) or (simple_name(unit) and not length_unit(unit)):
             continue
-        if simple_name(unit) and not length_unit(unit):
-            continue
-        units.add(length_unit(unit))
-        point = f"{_over(owners, start)}:{point}" if owners else point
+        units.append(unit)
+        point = f"{_over(owners[0], start)}:{point}" if owners else point
         names[start : start + 3] = (f"{point}_{axis}" for axis in "xyz")
         if start + 3 < len(names) and simple_name(names[start + 3]) in CONFIDENCE_NAMES:
             names[start + 3] = f"{point}_confidence"
     if not units:
         return None
-    while not names[-1]:
-        names.pop()
-    stated = _stated_above(lines[:at])
-    return Header(
-        (below[-1] if below else axes).number,
-        axes.delimiter,
-        (names[0] or INDEX, *names[1:]) if starts[0] else tuple(names),
-        "a header of several rows",
-        replace(stated, units=_one_unit(units) or stated.units),
-        frozenset(line.cells for line in (*above, axes, *below)),
-        short_rows=_vicon_section(lines[:at]) is not None,
-        long_rows=True,
-    )
+    header = Line((axes, *below)[-1].number, axes.delimiter, tuple(names)).as_header()
+    header.repeats = {line.cells for line in (*above, axes, *below)}
+    named = max(map(len, header.repeats))
+    found = next((len(row.cells) for row in rows if len(row.cells) != len(header.names)), 0)
+    # Decimal commas between commas nearly double the cells, and shift them all.
+    is_shifted = axes.delimiter == "," and found > 1.5 * named
+    header.most_cells = named if is_shifted else max(named, found)
+    _read_preamble(header, before)
+    header.stated["units"] = _one_unit(units) or header.stated["units"]
+    return header
 
 
 def _over(line: Line, start: int) -> str:
@@ -220,46 +225,24 @@ def _over(line: Line, start: int) -> str:
     return next(filter(None, line.cells[start : start + 3]), "")
 
 
-def _has_label(line: Line, labels: set[str]) -> bool:
-    return any(simple_name(cell) in labels for cell in line.cells[:2])
+def _vicon_section(lines: Sequence[Line]) -> tuple[str, str]:
+    """The last title among these lines, and the rate under it."""
+    firsts = [*(line.cells[0] for line in lines if line.filled), ""]
+    found = [(simple_name(title), rate) for title, rate in pairwise(firsts)]
+    return next((pair for pair in reversed(found) if pair[0] in VICON_SECTIONS), ("", ""))
 
 
-def _rank_as_names(line: Line, starts: list[int]) -> tuple[bool, int]:
-    different = len({_over(line, start) for start in starts})
-    return _has_label(line, _NAME_ROWS) and different > 1, different
-
-
-def _other_column(index: int, rows: list[Line]) -> str:
-    cells = (line.cells[index] for line in rows if index < len(line.cells))
-    name = next((cell for cell in cells if cell and simple_name(cell) not in _NAME_ROWS), "")
-    return "frame" if simple_name(name) in _FRAME_COLUMNS else name
-
-
-def _vicon_section(lines: Sequence[Line]) -> str | None:
-    """The last title among these lines."""
-    titles = (simple_name(line.cells[0]) for line in reversed(lines) if line.cells)
-    return next((title for title in titles if title in VICON_SECTIONS), None)
-
-
-def _stated_above(lines: Sequence[Line]) -> Stated:
-    """Reads Vicon's title and rate, and the pairs of a name and a value that others write."""
+def _read_preamble(header: Header, lines: Sequence[Line]) -> None:
+    """Vicon's title and rate, and the pairs of a name and a value that others write."""
     pairs = {simple_name(key): value for line in lines for key, value in pairwise(line.cells)}
-    rate = next((pairs[key] for key in _RATES if key in pairs), "")
-    for title, below in pairwise(line for line in lines if line.filled):
-        if simple_name(title.filled[0]) in VICON_SECTIONS:
-            rate = below.filled[0]
-    fps = None
+    rate, count = (next((pairs[k] for k in keys if k in pairs), "") for keys in (_RATES, _COUNTS))
+    title, own_rate = _vicon_section(lines)
     with suppress(ValueError):
-        fps = parse_rate(rate.lower().removesuffix("hz").replace(",", "."))
-    count = next((pairs[key] for key in _COUNTS if key in pairs), "")
-    counts_from_one = _vicon_section(lines) is not None or "noofmarkers" in pairs  # or Qualisys
-    return Stated(
-        units=length_unit(pairs.get("lengthunits") or pairs.get("units", "")),
-        fps=fps,
-        frames=int(count) if count.isdecimal() and len(count) < 10 else None,
-        first_frame=1 if counts_from_one else None,
-        zeros_are_lost=counts_from_one,
-    )
+        rate = (own_rate or rate).lower().removesuffix("hz").replace(",", ".")
+        header.stated["fps"] = parse_rate(rate)
+    header.stated["units"] = length_unit(pairs.get("lengthunits") or pairs.get("units", ""))
+    header.stated["stated_frames"] = int(count) if count.isdecimal() and len(count) < 10 else None
+    header.short_rows, header.counts_from_one = bool(title), bool(title) or "noofmarkers" in pairs
 
 
 def _number_rows(lines: Sequence[Line], fewest: int = 3 * FEWEST_POINTS) -> list[Line]:
@@ -275,39 +258,42 @@ def _number_rows(lines: Sequence[Line], fewest: int = 3 * FEWEST_POINTS) -> list
     return []
 
 
-def numeric_header(path: Path, fewest: int) -> Header:
-    """For a table that is all numbers, whatever they mean. Without names, columns are numbered."""
-    lines = first_lines(numbered_lines(path))
-    named = (n for n in lines if len({cell for cell in n.cells if is_text(cell)}) >= fewest)
-    if line := next(named, None):
-        return Header.of(line._replace(cells=(line.cells[0].lstrip("# "), *line.cells[1:])))
-    if not (rows := _number_rows(lines, fewest)):
-        raise DataError(no_header(path, f"at least {fewest} columns, or as many numbers"))
-    first, counted = rows[0], _counts_columns(rows[0])
-    names = [f"joint_{n}" if c or not counted else "" for n, c in enumerate(first.cells)]
-    return Header(first.number - 1 + counted, first.delimiter, tuple(names[: _width(rows)]))
+def _width(rows: Sequence[Line]) -> int:
+    """Without the empty cells that a trailing delimiter or a spreadsheet adds to every row."""
+    width = len(rows[0].cells)
+    filled = max(index for row in rows for index, cell in enumerate(row.cells) if cell) + 1
+    return filled if width - filled < 3 else width
 
 
-def _counts_columns(line: Line) -> bool:
-    """Whether this is the 0, 1, 2 that pandas writes for columns without names."""
-    cells = line.cells if line.cells[0] else line.cells[1:]
-    return cells == tuple(map(str, range(len(cells))))
+def _numbered_header(rows: list[Line]) -> Header:
+    """It numbers the columns. A first row of 0, 1, 2, which pandas writes, is no frame."""
+    number, delimiter, cells = rows[0]
+    own = cells if cells[0] else cells[1:]
+    is_counted = own == tuple(map(str, range(len(own))))
+    names = [f"joint_{n}" if cell or not is_counted else INDEX for n, cell in enumerate(cells)]
+    return Header(number - 1 + is_counted, delimiter, names[: _width(rows)])
 
 
 def _fitting_skeletons(rows: Sequence[Line]) -> list[Skeleton]:
-    return [name for name, points in SKELETONS.items() if _parts(_width(rows), len(points))]
+    return [name for name, own in SKELETONS.items() if rows and _parts(_width(rows), len(own))]
+
+
+def _parts(width: int, points: int) -> tuple[str, ...]:
+    layouts = (("x", "y", "z"), ("x", "y", "z", "confidence"))
+    return next((p for p in layouts if 0 <= width - len(p) * points <= _MOST_LEADING), ())
 
 
 def _bare_header(lines: Sequence[Line], skeleton: Skeleton | None) -> Header | None:
     """For a table of numbers alone, whose columns follow from the skeleton."""
     if not (rows := _number_rows(lines)):
         return None
-    first, width = rows[0], _width(rows)
-    above = [line for line in lines if line.number < first.number]
+    header, width = _numbered_header(rows), _width(rows)
+    above = [line for line in lines if line.filled and line.number < rows[0].number]
     # Qualisys lists its markers among the lines above.
-    listed = (line.filled for line in above if line.filled)
-    markers = next((row[1:] for row in listed if simple_name(row[0]) == "markernames"), None)
-    if not markers and any(len(line.filled) >= width / 2 for line in above):
+    markers = next((n.filled[1:] for n in above if simple_name(n.filled[0]) == "markernames"), None)
+    if markers:
+        _read_preamble(header, above)
+    elif any(len(line.filled) >= width / 2 for line in above):
         return None  # it has a header, and that names no joints
     points = markers or [f"joint_{n}" for n in range(len(SKELETONS[skeleton]) if skeleton else 0)]
     if not (points and (parts := _parts(width, len(points)))):
@@ -319,28 +305,13 @@ def _bare_header(lines: Sequence[Line], skeleton: Skeleton | None) -> Header | N
             + (f"Give {fits}" if fits else "Add a header such as frame,x0,y0,z0,x1,…")
             + ". For a robot's joint angles, give --source qpos"
         )
-    counted = _counts_columns(first)
-    leading = [
-        INDEX if counted and not first.cells[index] else _leading(rows[counted:], index)
-        for index in range(width - len(parts) * len(points))
-    ]
+    leading = header.names[: width - len(parts) * len(points)]
+    rows = [row for row in rows if row.number > header.line]
+    leading = [name if name == INDEX else _leading(rows, n) for n, name in enumerate(leading)]
     if len(set(leading)) < len(leading):
         raise DataError(f"its first two columns could both be the {leading[0]}. Add a header")
-    names = (*leading, *(f"{point}_{part}" for point in points for part in parts))
-    header = Header(first.number - 1 + counted, first.delimiter, names, "no header")
-    return replace(header, stated=_stated_above(above)) if markers else header
-
-
-def _width(rows: Sequence[Line]) -> int:
-    """Without the empty cells that a trailing delimiter or a spreadsheet adds to every row."""
-    width = len(rows[0].cells)
-    filled = max(index for row in rows for index, cell in enumerate(row.cells) if cell) + 1
-    return filled if width - filled < 3 else width
-
-
-def _parts(width: int, points: int) -> tuple[str, ...]:
-    layouts = (("x", "y", "z"), ("x", "y", "z", "confidence"))
-    return next((p for p in layouts if 0 <= width - len(p) * points <= _MOST_LEADING), ())
+    header.names = [*leading, *(f"{point}_{part}" for point in points for part in parts)]
+    return header
 
 
 def _leading(rows: Sequence[Line], index: int) -> str:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,39 +64,41 @@ _AXIS = re.compile(rf"({_FILLER})([xyz])({_FILLER})(?:[cm]?m)?")
 _GROUP_COLUMNS = ("type", "model", "part", "landmarktype", "group")
 
 
+class Points(NamedTuple):
+    labels: list[str]  # in order; "" for a point that the table lacks
+    names: Names  # of the body's
+    hands: int  # how many of the last are those of HANDS: all or none
+
+
 @dataclass(frozen=True)
-class Wide:
-    names: Names
-    columns: tuple[tuple[str, ...], ...]  # per point: x, y, perhaps z, perhaps confidence
-    has_hands: bool = False  # the last of the columns are then those of HANDS
+class Layout:
+    columns: tuple[tuple[str, ...], ...]  # of each point in a row: x, y, perhaps z and confidence
+    names: Names = None
+    hands: int = 0  # as in Points
+    point: str | None = None  # in the long form, the column that says which point a row is
+    group: str | None = None  # and the one that says if it is of the body, the face or a hand
+
+    def coordinates(self) -> set[str]:
+        return {name for point in self.columns for name in point[:3] if name}
 
     def poses(self, table: Table) -> NDArray[np.float64]:
         poses = np.ones((len(table), len(self.columns), max(map(len, self.columns))))
         for point, columns in enumerate(self.columns):
             for part, name in enumerate(columns):
                 poses[:, point, part] = table.numbers(name)
-        if table.stated.zeros_are_lost:
-            poses[~poses[..., :3].any(axis=2)] = np.nan
         return poses
 
-    def by_subject(self) -> dict[str, "Wide"]:
+    def by_subject(self) -> dict[str, "Layout"]:
         names = self.names or ()
         return {
-            subject: Wide(tuple(names[i] for i in own), tuple(self.columns[i] for i in own))
+            subject: Layout(tuple(self.columns[i] for i in own), tuple(names[i] for i in own))
             for subject, own in subjects(names).items()
         }
 
-
-@dataclass(frozen=True)
-class Long:
-    point: str
-    values: tuple[str, ...]  # x, y, z, perhaps confidence
-    group: str | None  # says whether a point is of the body, the face or a hand
-
-    def labels(self, table: Table) -> list[str | None]:
+    def labels(self, table: Table) -> NDArray:
         """Each row's point, in one spelling. One of a hand or the face is named as such."""
         pairs = zip(table.labels(self.point), table.labels(self.group), strict=True)
-        return [label and _spelled(label, group) for label, group in pairs]
+        return np.array([_spelled(label or "", group) for label, group in pairs], object)
 
 
 def subjects(names: Sequence[str]) -> dict[str, list[int]]:
@@ -109,7 +112,7 @@ def subjects(names: Sequence[str]) -> dict[str, list[int]]:
     return found if len(found) > 1 else {}
 
 
-def find_layout(header: tuple[str, ...], settings: SourceSettings) -> Wide | Long | None:
+def find_layout(header: tuple[str, ...], settings: SourceSettings) -> Layout | None:
     """How these column names spell a body, if they do."""
     wide = _find_wide(header, as_written=len(settings.joints) >= FEWEST_POINTS)
     if wide and len(wide.columns) >= FEWEST_POINTS:
@@ -125,45 +128,37 @@ def point_and_part(column: str) -> tuple[str, str] | None:
 
 
 @lru_cache(maxsize=8)
-def _find_wide(header: tuple[str, ...], as_written: bool) -> Wide | None:
+def _find_wide(header: tuple[str, ...], as_written: bool) -> Layout | None:
     """`as_written` keeps every point and its prefix, for a user who maps the joints by hand."""
     points: dict[str, dict[str, str]] = {}
-    clashes = []
+    clashes = {}
     for column in header:
         if spelled := point_and_part(column):
             first = points.setdefault(spelled[0], {}).setdefault(spelled[1], column)
             if first != column:
-                clashes.append((spelled[0], first, column))
-    planar = {point: parts for point, parts in points.items() if {"x", "y"} <= parts.keys()}
-    solid = {point: parts for point, parts in planar.items() if "z" in parts}
-    found = planar if len(solid) < FEWEST_POINTS <= len(planar) else solid
-    if len(found) < FEWEST_NAMED:
+                clashes[spelled[0]] = f"the columns {first!r} and {column!r} mean the same"
+    planar = {point: (p["x"], p["y"]) for point, p in points.items() if {"x", "y"} <= p.keys()}
+    solid = {
+        point: (*planar[point], p["z"], *[p[name] for name in CONFIDENCE_NAMES if name in p][:1])
+        for point, p in points.items()
+        if point in planar and "z" in p
+    }
+    is_planar = len(solid) < FEWEST_POINTS <= len(planar)
+    if len(found := planar if is_planar else solid) < FEWEST_NAMED:
         return None
     limits.check_limit(len(found), limits.MAX_POINTS, "points")
-    for point, first, second in clashes:
-        if point in found:
-            raise DataError(f"the columns {first!r} and {second!r} mean the same")
-
-    def columns(point: str) -> tuple[str, ...]:
-        if (parts := found.get(point)) is None:
-            return ("",) * 3
-        if found is planar:
-            return parts["x"], parts["y"]
-        scores = [parts[name] for name in CONFIDENCE_NAMES if name in parts]
-        return parts["x"], parts["y"], parts["z"], *scores[:1]
-
-    hands: dict[int, str]
+    if clashing := found.keys() & clashes.keys():
+        raise DataError(clashes[min(clashing)])
     if as_written:
         numbered = numbered_order(list(found))
-        body, names, hands = numbered or list(found), None if numbered else tuple(found), {}
+        labels, names, hands = Points(numbered or list(found), None if numbered else (*found,), 0)
     else:
-        body, names, hands = _body_and_hands(list(found), found is solid)
-    order = [*body, *(hands.get(place, "") for place in range(len(HANDS)) if hands)]
-    return Wide(names, tuple(map(columns, order)), bool(hands))
+        labels, names, hands = arranged(list(found), with_hands=not is_planar)
+    return Layout(tuple(found.get(label, ("",) * 3) for label in labels), names, hands)
 
 
 @lru_cache(maxsize=8)
-def _find_long(header: tuple[str, ...], numbered_by_user: bool) -> Long | None:
+def _find_long(header: tuple[str, ...], numbered_by_user: bool) -> Layout | None:
     simple = {simple_name(name): name for name in header}
     triples: dict[str, dict[str, str]] = {}
     for name, column in simple.items():
@@ -177,33 +172,30 @@ def _find_long(header: tuple[str, ...], numbered_by_user: bool) -> Long | None:
     if not (whole and point and (numbered_by_user or any(map(marks_frames, header)))):
         return None
     axes = triples[max(whole, key=lambda kind: "world" in kind or "3d" in kind)]
-    return Long(point, (*(axes[axis] for axis in "xyz"), *([score] if score else [])), group)
+    columns = tuple(filter(None, (axes["x"], axes["y"], axes["z"], score)))
+    return Layout((columns,), point=point, group=group)
 
 
 @lru_cache(maxsize=4096)
 def _spelled(label: str, group: str | None) -> str:
     """One label for `Left Hip` and `left_hip`, and for 3 and 3.0."""
-    label = f"{group}_{label}" if group and _NOT_THE_BODY.search(group) else label
+    label = f"{group}_{label}" if label and group and _NOT_THE_BODY.search(group) else label
     return re.sub(r"[\s_.]+", "_", label.lower().removesuffix(".0")).strip("_")
 
 
-def _body_and_hands(
-    labels: list[str], wants_hands: bool = True
-) -> tuple[list[str], Names, dict[int, str]]:
-    """The body's labels in order, their names, and the hands' labels by their place in HANDS."""
-    hands = hand_points(labels) if wants_hands else {}
-    rest = [label for label in labels if label not in hands.values()]
-    if len(rest) < FEWEST_NAMED:
-        rest, hands = labels, {}
-    names = body_points(rest)
-    if any("world" in label for label in names):  # hands in the image's own units would not fit
-        hands = hand_points([label for label in labels if "world" in label]) if hands else {}
+def arranged(labels: list[str], with_hands: bool) -> Points:
+    hands = _hand_points(labels) if with_hands else []
+    if len(rest := [label for label in labels if label not in hands]) < FEWEST_NAMED:
+        rest, hands = labels, []
+    names = _body_points(rest)
+    if hands and any("world" in label for label in names):  # in the image's units they do not fit
+        hands = _hand_points([label for label in labels if "world" in label])
     order = numbered_order(list(names))
-    return order or list(names), None if order else tuple(names.values()), hands
+    return Points([*(order or names), *hands], None if order else (*names.values(),), len(hands))
 
 
-def hand_points(labels: Sequence[str]) -> dict[int, str]:
-    """The labels that are landmarks of a hand, by their place in HANDS."""
+def _hand_points(labels: Sequence[str]) -> list[str]:
+    """The label of each of HANDS, unless there is no hand."""
     hands: dict[str, dict[int, str]] = {"l": {}, "r": {}}
     for label in labels:
         if match := _HAND.fullmatch(simple_name(label)[:80]):
@@ -212,16 +204,16 @@ def hand_points(labels: Sequence[str]) -> dict[int, str]:
                 hands[match[1]][int(name)] = label
             elif name in _OF_A_HAND[not says_hand :]:
                 hands[match[1]][_OF_A_HAND.index(name)] = label
-    return {
-        side * HAND_POINTS + number - (HAND_POINTS in hand): label
-        for side, hand in enumerate(hands.values())
-        if HAND_POINTS - 1 <= len(hand) <= HAND_POINTS  # fewer are markers, or a body's own joints
-        for number, label in hand.items()
-        if number or HAND_POINTS not in hand
-    }
+    found = [
+        # Fewer are markers, or a body's own joints. Some count from 1.
+        hand.get(number + (HAND_POINTS in hand), "") if 0 <= HAND_POINTS - len(hand) <= 1 else ""
+        for hand in hands.values()
+        for number in range(HAND_POINTS)
+    ]
+    return found if any(found) else []
 
 
-def body_points(labels: Sequence[str]) -> dict[str, str]:
+def _body_points(labels: Sequence[str]) -> dict[str, str]:
     """The body's labels and their names: `body_nose` is the nose, and `face_1` is then left out."""
     prefixed = {
         label: label[match.end() :] for label in labels if (match := _OF_THE_BODY.match(label))
@@ -250,39 +242,31 @@ def numbered_order(labels: Sequence[str]) -> list[str] | None:
     return [longest[number] for number in sorted(longest)]
 
 
-def long_places(labels: list[str], settings: SourceSettings) -> tuple[NDArray, int, Names, bool]:
-    """Each label's place among the points, or -1; how many the body has; their names; and
-    whether those of HANDS follow them."""
-    own = [label for label in labels if label and not re.match(r"\D*(?:face|hand)", label)]
-    names = None
-    if own and all(re.fullmatch("[0-9]{1,9}", label) for label in own):
-        first, count = _id_range(sorted(map(int, own)), settings)
-        places = {label: int(label) - first for label in own if int(label) - first < count}
-        hands = hand_points(labels) or {
-            side * HAND_POINTS + number: label
-            for side, start in enumerate(_CALISCOPE_HANDS)
-            for number in range(HAND_POINTS)
-            if count == len(SKELETONS["mediapipe33"]) and (label := str(start + number)) in own
-        }
-    else:
-        body, names, hands = _body_and_hands(list(filter(None, labels)), not settings.joints)
-        names = tuple(body) if settings.joints and not names else names
-        places, count = {label: place for place, label in enumerate(body)}, len(body)
-    places |= {label: count + place for place, label in hands.items()}
-    return np.array([places.get(label, -1) for label in labels]), count, names, bool(hands)
+def long_points(labels: list[str], settings: SourceSettings) -> Points:
+    """The points of the long form, whose labels may be bare ids."""
+    own = [label for label in labels if not re.match(r"\D*(?:face|hand)", label)]
+    if not own or not all(re.fullmatch("[0-9]{1,9}", label) for label in own):
+        order, names, hands = arranged(labels, with_hands=not settings.joints)
+        return Points(order, names or (tuple(order) if settings.joints else None), hands)
+    by_id = {int(label): label for label in own}
+    body = [by_id.get(number, "") for number in _id_range(sorted(by_id), settings)]
+    far = [by_id.get(first + n, "") for first in _CALISCOPE_HANDS for n in range(HAND_POINTS)]
+    is_caliscope = len(body) == len(SKELETONS["mediapipe33"]) and any(far)
+    fingers = _hand_points(labels) or (far if is_caliscope else [])
+    return Points(body + fingers, None, len(fingers))
 
 
-def _id_range(ids: list[int], settings: SourceSettings) -> tuple[int, int]:
-    """The id of the body's first point, and how many it has."""
+def _id_range(ids: list[int], settings: SourceSettings) -> range:
+    """The ids of the body's points."""
     declared = [len(SKELETONS[settings.skeleton])] if settings.skeleton else []
     jumps = np.flatnonzero(np.diff(ids) > _FAR_APART)
     last = ids[jumps[0] if len(jumps) and (declared or not settings.joints) else -1]
     limits.check_limit(last, limits.MAX_POINTS, "points")
     if settings.joints:  # the user's indices are the file's ids
-        return 0, declared[0] if declared else last + 1
+        return range(declared[0] if declared else last + 1)
     sizes = sorted(map(len, SKELETONS.values()))
     if ids[0] == 1 and last in (declared or sizes):
-        return 1, last
+        return range(1, last + 1)
     # A detector writes no row for a point that it never saw, which may well be the last.
     fits = [size for size in declared or (sizes if len(jumps) else []) if last < size < 1.2 * last]
-    return 0, min(fits, default=last + 1)
+    return range(min(fits, default=last + 1))

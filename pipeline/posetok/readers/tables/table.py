@@ -1,7 +1,6 @@
 """A batch of rows from JSON, Parquet or CSV, and its columns as arrays."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +11,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from posetok.errors import DataError
-from posetok.pose.track import Units
 from posetok.readers import limits
 from posetok.readers.clip import NoMotionError
 from posetok.readers.tables.columns import CONFIDENCE_NAMES
@@ -24,23 +22,10 @@ Names = tuple[str, ...] | None  # of points; None if they are numbered
 
 
 @dataclass(frozen=True)
-class Stated:
-    """What a file says about all its rows."""
-
-    units: Units | None = None
-    fps: float | None = None
-    frames: int | None = None
-    first_frame: int | None = None  # the number of a recording's first frame
-    zeros_are_lost: bool = False  # a point at (0, 0, 0) was not seen
-    notes: tuple[str, ...] = ()  # as in Clip
-
-
-@dataclass(frozen=True)
 class Table:
     columns: Mapping[str, Any]  # Arrow arrays, or sequences of Python values
     places: Sequence[int]  # of each row in the file, counted from 1
     place_name: str = "line"
-    stated: Stated = Stated()
 
     @classmethod
     def of_records(cls, records: list, places: Sequence[int], place_name: str) -> "Table":
@@ -62,6 +47,13 @@ class Table:
     def part(self, start: int, stop: int) -> "Table":
         columns = {name: column[start:stop] for name, column in self.columns.items()}
         return replace(self, columns=columns, places=self.places[start:stop])
+
+    def items(self, name: str) -> Any:
+        """What the column's first value holds, as a column of its own."""
+        if isinstance(cell := self.columns[name][0], pa.ListScalar):
+            return cell.values
+        cell = self.values(name)[0]
+        return [cell.get(key) for key in _in_order(list(cell))] if isinstance(cell, dict) else cell
 
     def values(self, name: str | None) -> list:
         """A column as Python values; all None if the table lacks it."""
@@ -101,19 +93,17 @@ class Table:
         """A column of nested lists and objects, NaN where null, and the names of its points."""
         try:
             column = self.columns[name]
-            array = column if isinstance(column, pa.Array) else pa.array(column)
-            return _grid(array), _point_names(array.type)
+            return _grid(column if isinstance(column, pa.Array) else pa.array(column))
         except (*_UNFIT, UnicodeError) as error:
             if len(self) == 1:
-                where = self.where(0, name)
-                raise DataError(f"{where} is not a grid of numbers: {error}") from error
+                raise DataError(
+                    f"{self.where(0, name)} is not a grid of numbers: {error}"
+                ) from None
         usual = self.shape(name)
         for row in range(len(self)):
             shape = self.part(row, row + 1).dense(name)[0].shape[1:]
             if all(shape) and shape not in ((), usual):
-                raise DataError(
-                    f"{self.where(row, name)} has shape {shape}, and other rows {usual}"
-                )
+                raise DataError(f"{self.where(row, name)} has shape {shape}, and others {usual}")
         raise DataError(f"from {self.where(0, name)} on, numbers are mixed with other values")
 
 
@@ -132,7 +122,7 @@ def _first_shape(values: Any, depth: int) -> tuple[int, ...]:
             continue
         if isinstance(value, dict | pa.StructScalar) and len(value):
             if "x" in value and "y" in value:
-                return (len(_coordinates(list(value))),)
+                return (len(_in_order(list(value))),)
             return (len(value), *_first_shape(value.values(), depth - 1))
         if isinstance(value, list | pa.ListScalar) and len(value):
             inner = _first_shape(value, depth - 1)
@@ -143,34 +133,13 @@ def _first_shape(values: Any, depth: int) -> tuple[int, ...]:
     return ()
 
 
-def _coordinates(fields: list[str]) -> list[str]:
-    if "z" not in fields:
-        return ["x", "y"]
-    return ["x", "y", "z", *[name for name in CONFIDENCE_NAMES if name in fields][:1]]
-
-
-def _point_names(kind: pa.DataType) -> Names:
-    keys = next((keys for keys in _levels(kind) if not _are_numbers(keys)), None)
-    return tuple(sorted(keys)) if keys and "x" not in keys else None
-
-
-def _levels(kind: pa.DataType) -> Iterator[list[str]]:
-    """The keys of the objects within a value, from the outside in."""
-    while hasattr(kind, "value_type"):
-        kind = kind.value_type
-    if pa.types.is_struct(kind) and kind.num_fields:
-        yield [field.name for field in kind]
-        yield from _levels(max((field.type for field in kind), key=pa.types.is_nested))
-
-
-def _are_numbers(keys: Collection[str]) -> bool:
-    return all(key.isdecimal() and len(key) < 10 for key in keys)
-
-
 def _in_order(keys: list[str]) -> list[str | None]:
     """An object's keys as a list's items would come. None stands for a number that it lacks."""
-    if not _are_numbers(keys):
-        return list(_coordinates(keys) if {"x", "y"} <= set(keys) else sorted(keys))
+    if {"x", "y"} <= set(keys):
+        scores = [name for name in CONFIDENCE_NAMES if name in keys]
+        return ["x", "y", "z", *scores[:1]] if "z" in keys else ["x", "y"]
+    if not all(key.isdecimal() and len(key) < 10 for key in keys):
+        return [*sorted(keys)]
     numbered = {int(key): key for key in keys}
     last = max(numbered)
     limits.check_limit(last, limits.MAX_FRAMES, "numbered items in an object")
@@ -178,33 +147,32 @@ def _in_order(keys: list[str]) -> list[str | None]:
     return [numbered.get(number) for number in range(from_one, last + 1)]
 
 
-def _grid(array: pa.Array) -> NDArray[np.float64]:
-    if isinstance(array, pa.ExtensionArray):
-        return _grid(array.storage)
+def _grid(array: pa.Array) -> tuple[NDArray[np.float64], Names]:
     if isinstance(array, pa.StructArray) and array.type.num_fields:
         fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
         keys = _in_order(list(fields))
         parts = {index: _grid(fields[key]) for index, key in enumerate(keys) if key is not None}
-        shape = max(part.shape for part in parts.values())
-        if any(part.shape not in (shape, shape[:1]) for part in parts.values()):
-            raise pa.ArrowInvalid("its points differ in length")
-        limits.check_expansion(len(keys) * math.prod(shape) * 4, array.nbytes)
-        stacked = np.full((shape[0], len(keys), *shape[1:]), np.nan)
-        for index, part in parts.items():
-            if part.shape == shape:
+        largest, names = max(parts.values(), key=lambda part: part[0].shape)
+        limits.check_expansion(len(keys) * largest.size * 4, array.nbytes)
+        stacked = np.full((len(array), len(keys), *largest.shape[1:]), np.nan)
+        for index, (part, _) in parts.items():
+            if part.shape == largest.shape:
                 stacked[:, index] = part
-        return stacked
+            elif part.ndim > 1:  # or else it is null throughout
+                raise pa.ArrowInvalid("its points differ in length")
+        is_named = "x" not in keys and not all(map(str.isdecimal, fields))
+        return stacked, tuple(map(str, keys)) if is_named else names
     if not isinstance(array, _LISTS):
-        return _floats(array)
+        return _floats(array), None
     lengths = np.nan_to_num(_floats(pc.list_value_length(array)))
     size, filled = int(lengths.max(initial=0)), lengths > 0
     if (lengths[filled] != size).any():
         raise pa.ArrowInvalid(f"it has lists of {lengths[filled].min():g} and of {size} items")
-    inner = _grid(array.flatten())
+    inner, names = _grid(array.flatten())
     inner = inner.reshape(int(filled.sum()), size, *inner.shape[1:])
     if filled.all():
-        return inner
+        return inner, names
     limits.check_limit(len(array) * inner[:1].size, limits.MAX_ELEMENTS, "elements in one array")
     grid = np.full((len(array), *inner.shape[1:]), np.nan)
     grid[filled] = inner
-    return grid
+    return grid, names
