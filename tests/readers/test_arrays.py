@@ -131,7 +131,7 @@ def test_a_header_is_not_trusted(tmp_path, frames, message):
 
 
 @pytest.mark.parametrize("save", [np.savez, lambda f, a: np.save(f, {"joints": a}), np.save])
-def test_float64_needs_little_more_than_the_track(tmp_path, save):
+def test_float64_needs_the_track_and_at_most_one_copy_of_the_file(tmp_path, save):
     path = tmp_path / ("a.npz" if save is np.savez else "a.npy")
     save(path, np.tile(MOTION.astype(np.float64), (2500, 1, 1)))
     tracemalloc.start()
@@ -139,7 +139,7 @@ def test_float64_needs_little_more_than_the_track(tmp_path, save):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert_array_equal(track.positions[-40:], MOTION)
-    assert peak < track.positions.nbytes + 10e6
+    assert peak < track.positions.nbytes + 10e6 + path.stat().st_size * (save is not np.save)
 
 
 def test_stems():

@@ -15,7 +15,7 @@ from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers import limits
 from posetok.readers.read import read_rigs, read_tracks
-from posetok.readers.registry import READERS
+from posetok.readers.registry import open_clips
 from posetok.readers.settings import SourceSettings
 from posetok.readers.suggest import explain
 from twins.bvh import bvh_kinematics, bvh_positions
@@ -167,7 +167,7 @@ def test_smpl22_has_bones_of_some_length(read, rig):
         (HEAD + FRAMES.replace("95.000000", "9x", 1), "'9x' is not a plain number"),
         (PLAIN.replace("Zrotation", "Wrotation"), "CHANNELS"),
         (PLAIN.replace("Foot", "Paw"), "found no .*ankle"),
-        ("HIERARCHY\n" + "ROOT a\n{\n" * 3000, "the limit"),
+        (PLAIN.replace("MOTION", "ROOT a { OFFSET 0 0 0 }\n" * 3000 + "MOTION"), "the limit"),
     ],
     ids=range(11),
 )
@@ -196,7 +196,7 @@ def test_fuzzed_files_are_read_or_refused(read):
 def test_real_files_agree_with_other_readers(shared):
     pybvh = pytest.importorskip("pybvh")
     for path in sorted(shared.glob("data/tracks/bvh/*.bvh")):
-        clip = next(READERS["bvh"].clips(path, SourceSettings()))
+        clip = next(open_clips(path, SourceSettings()))
         ours = dict(
             zip(
                 clip.rig.names,

@@ -10,7 +10,7 @@ from posetok.body.body import H36M17
 from posetok.body.mapping import map_joints
 from posetok.errors import DataError
 from posetok.pose.track import Tally
-from posetok.readers.c3d import open_c3d
+from posetok.readers.c3d import read_clips
 from posetok.readers.read import read_tracks
 from posetok.readers.settings import SourceSettings
 
@@ -162,20 +162,19 @@ def test_a_file_from_the_c3d_library(read, tmp_path):
 def test_real_files_agree_with_the_c3d_library(shared):
     library = pytest.importorskip("c3d")
     for path in sorted(shared.glob("data/tracks/c3d/*.c3d")):
-        file = open_c3d(path)
+        (clip,) = read_clips(path, SourceSettings())
         with path.open("rb") as handle, warnings.catch_warnings(action="ignore"):
             numbers, frames, _ = zip(*library.Reader(handle).read_frames(), strict=True)
         theirs = np.array(frames)
         seen = (theirs[..., 3:4] >= 0) & theirs[..., :3].any(axis=2, keepdims=True)
-        ours = np.concatenate(list(file.blocks(list(range(file.points)))))
+        ours = np.concatenate(list(clip.read()))
         assert_array_equal(ours, np.where(seen, theirs[..., :3], np.nan))
-        assert file.first_frame == numbers[0]
+        assert clip.frames[0] + 1 == numbers[0]
 
 
 def test_our_joint_centres_lie_near_those_of_plug_in_gait(shared):
-    file = open_c3d(shared / "data/tracks/c3d/plugin_gait.c3d")
-    labels = file.strings("POINT:LABELS")
-    points = np.concatenate(list(file.blocks(list(range(file.points)))))
+    (clip,) = read_clips(shared / "data/tracks/c3d/plugin_gait.c3d", SourceSettings())
+    labels, points = clip.names, np.concatenate(list(clip.read()))
     modelled = {
         side + point for side in "LR" for point in ("FEP", "FEO", "TIO", "CLO", "HUO", "RAO")
     }

@@ -65,7 +65,7 @@ def test_truncation_and_wrong_counts(tmp_path):
     for size in range(0, len(SHORT) - 4, 41):
         with pytest.raises(DataError, match="cut short"):
             read_all(text(tmp_path / "a.skeleton", SHORT[:size]))
-    for count, message in (("1", "line 30 follows the 1 frames"), ("9" * 12, "at most")):
+    for count, message in (("1", "line 30 follows the 1 frames"), ("9" * 12, "ends before")):
         with pytest.raises(DataError, match=message):
             read_all(text(tmp_path / "a.skeleton", count + SHORT[1:]))
 

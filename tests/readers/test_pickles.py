@@ -114,12 +114,16 @@ def test_small_pickles_cannot_ask_for_much(tmp_path):
     for huge in (
         b"X\xff\xff\xff\x7f",
         b"Nr\xff\xff\xff\x7f",
+        b"\x95\x07" + bytes(7) + b"Nr\xff\xff\xff\x7f.",
+        b"Np2147483647\n.",
         b"\x96" + bytes(4) + b"\x01" + bytes(3),
     ):
         with pytest.raises(DataError, match="damaged"):
             read_one(pickled_npy(tmp_path, b"\x80\x05" + huge))
-    with pytest.raises(DataError, match="big-endian"):
-        read_one(npy(tmp_path, {"a": MOTION.astype(">f4")}))
+
+
+def test_big_endian_arrays_in_a_pickle(tmp_path):
+    assert_array_equal(read_one(npy(tmp_path, {"a": MOTION.astype(">f4")})).positions, MOTION)
 
 
 def test_every_dtype_and_view_equals_torch(torch, save):
@@ -169,8 +173,8 @@ def test_torch_is_not_imported(torch, save):
     ("member", "change", "message"),
     [
         ("byteorder", lambda _: b"big", "big-endian"),
-        ("data/0", lambda data: data[:-4], "past the end"),
-        ("data.pkl", lambda data: data.replace(b"K(K\x11", b"K)K\x11"), "past the end"),
+        ("data/0", lambda data: data[:-4], "out of its storage"),
+        ("data.pkl", lambda data: data.replace(b"K(K\x11", b"K)K\x11"), "out of its storage"),
         ("data.pkl", lambda data: data.replace(b"K3K\x03", b"J\xff\xff\xff\xffK\x03"), "strides"),
         ("data.pkl", lambda data: data + b"more", "more data follows"),
     ],
@@ -196,6 +200,10 @@ def test_torch_files_past_the_limits_or_of_other_kinds(torch, save):
 
 def test_a_pickle_sets_no_attributes(tmp_path):
     named = b"cjoblib.numpy_pickle\nNumpyArrayWrapper\n"
-    with open_arrays(pickled_npy(tmp_path, named + b"(N}Vplanted\nI1\nstb.")) as arrays:
-        assert not arrays
-    assert not hasattr(containers._JoblibArray, "planted")
+    with pytest.raises(DataError, match="damaged"):
+        read_one(pickled_npy(tmp_path, named + b"(N}Vplanted\nI1\nstb."))
+    for name in (b"multiarray\nscalar", b"multiarray\n_reconstruct", b"numeric\n_frombuffer"):
+        path = pickled_npy(tmp_path, b"cnumpy.core." + name + b"\n(N}Vplanted\nI1\nstb.")
+        with open_arrays(path) as arrays:
+            assert not arrays
+    assert not any("planted" in getattr(each, "__dict__", ()) for each in vars(containers).values())

@@ -28,7 +28,7 @@ from posetok.decoding.motion import Motion
 from posetok.decoding.rigs import Animation, driven, on_own_rig
 from posetok.decoding.sources import named
 from posetok.errors import DataError
-from posetok.readers.scenes.gltf import load_gltf
+from posetok.readers.scenes import load_gltf
 
 _COMPONENTS = {"float32": 5126, "uint16": 5123, "uint32": 5125}
 _KINDS = {(): "SCALAR", (3,): "VEC3", (4,): "VEC4", (4, 4): "MAT4"}

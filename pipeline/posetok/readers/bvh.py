@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from itertools import islice
@@ -24,11 +24,18 @@ from posetok.readers.settings import SourceSettings
 from posetok.readers.text import is_missing, parse_numbers, text_lines
 from posetok.store.blocks import damaged
 
-_CHANNEL = re.compile(r"[xyz](?:position|rotation|scale)")
-_KEYWORDS = re.compile(
-    r"[{}]|(?<!\S)(?:(?:ROOT|JOINT)\s+[^{}\n]*?(?=\s*(?:[{\n]|$))|End\s+Site\b[^{}\n]*"
-    r"|(?:OFFSET|CHANNELS)(?:\s+(?:[-+.\d][^\s{}]*|[xyz][a-z]+))*)|[^\s{}]+",
-    re.IGNORECASE,
+# A joint up to its children, or the brace that closes one.
+_JOINT = re.compile(
+    r"\s*(?:(?P<kind>ROOT|JOINT|End Site)\b\s?(?P<name>[^{}\n]*?)\s?\{(?:"
+    r"\s?OFFSET(?P<offset>(?:\s[^\s{}]+){3})|"
+    r"\s?CHANNELS\s(?P<count>\d{1,2})(?P<channels>(?:\s[xyz](?:position|rotation|scale))*)"
+    r"){1,2}|\})",
+    re.IGNORECASE | re.ASCII,
+)
+_MOTION = re.compile(
+    r"\s*MOTION\sframes ?:? ?(\d{1,18})\s"
+    r"frame ?time ?:? ?(\d{0,9}[.,]?\d{1,40}(?:e[-+]?\d{1,3})?)$",
+    re.IGNORECASE | re.ASCII,
 )
 _NTSC_RATES = (24, 30, 60, 120, 240)
 _USUAL_RATES = (*_NTSC_RATES, 15, 20, 25, 50, 90, 100)
@@ -40,43 +47,52 @@ Lines = Iterator[tuple[int, str]]
 Values = dict[int, NDArray]  # by column, each (frames,)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Joint:
     name: str
     parent: int  # -1 for a root
-    is_end: bool = False  # an End Site: the tip of a last bone
-    offset: tuple[float, ...] = ()
-    channels: dict[str, int] = field(default_factory=dict)  # such as "zrotation", to its column
-
-
-@dataclass(frozen=True)
-class Header:
-    joints: list[Joint]  # parents first
-    columns: int
-    frames: int
-    fps: float | None
-    lines: int  # that it takes up
+    is_end: bool  # an End Site: the tip of a last bone
+    offset: tuple[float, ...]
+    channels: dict[str, int]  # such as "zrotation", to its column
 
 
 def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Iterator[Clip]:
-    header, frames, sample = _survey(path)
-    if frames < header.frames - 1:  # some writers count one too many
-        raise damaged(f"its header states {header.frames:,} frames, but it holds {frames:,}")
-    if not (header.fps or settings.fps or settings.fps_json):
+    every, stated, fps = _header(lines := _lines(path))
+    first = list(islice(lines, _SAMPLE_FRAMES))
+    frames = len(first) + sum(1 for _ in islice(lines, limits.MAX_FRAMES))
+    limits.check_frames(max(frames, stated))
+    width = sum(len(joint.channels) for joint in every)
+    sample = _values(first or [(0, "0 " * width)], width, range(width))
+    if frames < stated - 1:  # some writers count one too many
+        raise damaged(f"its header states {stated:,} frames, but it holds {frames:,}")
+    if not (fps or settings.fps or settings.fps_json):
         raise DataError("its Frame Time is 0. Give --fps")
-    is_added = _positions_are_added(header.joints, sample)
-    extra = f"its header states {header.frames:,} frames; all {frames:,} that it holds are read"
+    is_added = _positions_are_added(every, sample)
+    extra = f"its header states {stated:,} frames; all {frames:,} that it holds are read"
 
-    figures = [range(len(header.joints))]
-    if sum(joint.parent < 0 for joint in header.joints) > 1:
-        figures = rig_people(_rig(header.joints, sample))
+    def blocks(
+        joints: list[Joint], skips_first: bool, points: Collection[int]
+    ) -> Iterator[NDArray]:
+        """Fingers and the like are most of a rig, so only what is asked for is worked out."""
+        wanted = set(points)
+        for index in reversed(range(len(joints))):
+            wanted |= {joints[index].parent} if index in wanted else set()
+        order = sorted(wanted - {-1})
+        columns = [column for index in order for column in joints[index].channels.values()] or [0]
+        rows = (line for line in _lines(path) if first and line[0] >= first[0][0])
+        while batch := list(islice(rows, max(3, 4 * limits.BLOCK_VALUES // width))):
+            block = _forward_kinematics(joints, order, _values(batch, width, columns), is_added)
+            if skips_first:
+                block[0], skips_first = np.nan, False  # not removed, so the frames keep their times
+            yield block
+
+    has_several = sum(joint.parent < 0 for joint in every) > 1
+    figures = rig_people(_rig(every, sample)) if has_several else [range(len(every))]
     for index, span in enumerate(figures):
-        own = header.joints[span.start : span.stop]
-        joints = [replace(joint, parent=max(-1, joint.parent - span.start)) for joint in own]
+        joints = [replace(every[j], parent=max(-1, every[j].parent - span.start)) for j in span]
         joints = _with_tips(joints) if body and body.is_built_in else joints
-        rig = _rig(joints, sample)
-        poses = _forward_kinematics(joints, range(len(joints)), sample, is_added, False)
-        notes = []
+        rig, notes = _rig(joints, sample), []
+        poses = _forward_kinematics(joints, range(len(joints)), sample, is_added)[..., :3]
         if skips_first := frames > 2 and _begins_with_rest_pose(poses[:3]):
             notes.append("frame 0 is a rest pose and not part of the motion, so it is left out")
         units, up = rig_units(rig), rig_up(rig, poses)
@@ -88,121 +104,69 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
             notes.append(f"BVH states no unit. The skeleton's size is taken as {taken}")
         yield Clip(
             (frames, len(joints), WITH_ROTATION),
-            partial(_blocks, path, replace(header, joints=joints), is_added, skips_first),
+            partial(blocks, joints, skips_first),
             suffix=f"_{index}" if len(figures) > 1 else "",
             rig=rig,
             units=settings.units or units,
             up=up,
-            fps=header.fps,
+            fps=fps,
             facts={"smooth": True, "animation": True},
             notes=tuple(notes),
-            warnings=(extra,) if frames > header.frames + 1 else (),
+            warnings=(extra,) if frames > stated + 1 else (),
         )
-
-
-def contents(path: Path) -> list[str]:
-    header, frames, _ = _survey(path)
-    names = [joint.name for joint in header.joints if not joint.is_end]
-    rate = f" at {header.fps:g} fps" if header.fps else ""
-    return [f"BVH: {frames:,} frames{rate}", f"{len(names)} joints: {', '.join(names)}"]
 
 
 def _lines(path: Path) -> Lines:
     return ((n, line) for n, line in enumerate(text_lines(path), 1) if not line.isspace())
 
 
-def _survey(path: Path) -> tuple[Header, int, Values]:
-    """The header, how many frames really follow it, and the first few of them."""
-    lines = _lines(path)
-    header = _header(lines)
-    limits.check_frames(header.frames)
-    first = list(islice(lines, _SAMPLE_FRAMES))
-    frames = len(first) + sum(1 for _ in islice(lines, limits.MAX_FRAMES))
-    limits.check_frames(frames)
-    rows = first or [(0, "0 " * header.columns)]
-    return header, frames, _values(rows, header.columns, range(header.columns))
-
-
-def _header(lines: Lines) -> Header:
+def _header(lines: Lines) -> tuple[list[Joint], int, float | None]:
+    """The joints, parents first, and the stated number of frames and rate."""
     if not next(lines, (0, ""))[1].strip().upper().startswith("HIERARCHY"):
         raise DataError("expected a BVH file, which begins with HIERARCHY")
-    joints = _hierarchy(lines)
-    _, frames = _field(lines, r"frames\s*:?\s*(\d{1,18})", "Frames: and their number")
-    number = r"\d{0,9}[.,]?\d{1,40}(?:e[-+]?\d{1,3})?"
-    last, seconds = _field(lines, rf"frame\s*time\s*:?\s*({number})", "Frame Time: and seconds")
-    columns = sum(len(joint.channels) for joint in joints)
-    if not columns:
-        raise DataError("its joints have no CHANNELS, so it holds no motion")
-    return Header(joints, columns, int(frames), _rate(seconds.replace(",", ".")), last)
-
-
-def _hierarchy(lines: Lines) -> list[Joint]:
-    joints: list[Joint] = []
-    inside: list[int] = []  # the joints whose braces are open
-    named = False  # the last joint still waits for its brace
-    columns = 0
+    head: dict[int, str] = {}
     for number, line in lines:
-        for match in _KEYWORDS.finditer(line):
-            keyword, *rest = match[0].split()
-            keyword, parent = keyword.upper(), inside[-1] if inside else -1
-            if named:
-                if keyword != "{":
-                    raise DataError(f"line {number}: expected {{ after {joints[-1].name}")
-                inside.append(len(joints) - 1)
-                named = False
-            elif keyword == "MOTION" and joints and not inside:
-                return joints
-            elif keyword == "ROOT" or (keyword in ("JOINT", "END") and inside):
-                limits.check_limit(len(joints) + 1, limits.MAX_POINTS, "joints")
-                name = f"{joints[parent].name}_end" if keyword == "END" else " ".join(rest)
-                joints.append(Joint(name, parent, keyword == "END"))
-                named = True
-            elif keyword == "OFFSET" and inside:
-                joints[parent].offset = _offset(rest, number, joints[parent].is_end)
-            elif keyword == "CHANNELS" and inside and not joints[parent].channels:
-                joints[parent].channels = _channels(rest, columns, number)
-                columns += len(joints[parent].channels)
-            elif keyword == "}" and inside:
-                if not joints[inside.pop()].offset:
-                    raise DataError(f"line {number}: {joints[parent].name} has no OFFSET")
-            else:
-                raise DataError(
-                    f"line {number}: {match[0][:40]!r} has no place in a BVH hierarchy here. "
-                    "Check the braces, or export the file again"
-                )
-    raise damaged("it ends before MOTION")
-
-
-def _offset(words: list[str], line: int, is_end: bool) -> tuple[float, ...]:
-    if is_end and any(map(is_missing, words)):
-        return 0, 0, 0
-    try:
-        x, y, z = (float(word.replace(",", ".")) for word in words)
-    except ValueError:
-        x = y = z = math.nan
-    if not math.hypot(x, y, z) < 1e15:
-        raise DataError(f"line {line}: expected three numbers after OFFSET")
-    return x, y, z
-
-
-def _channels(words: list[str], first_column: int, line: int) -> dict[str, int]:
-    channels = {name.lower(): column for column, name in enumerate(words[1:], first_column)}
-    counted = words[:1] == [str(len(channels))] and len(words) == len(channels) + 1
-    if not counted or not all(map(_CHANNEL.fullmatch, channels)):
+        limits.check_limit(len(head), 10 * limits.MAX_POINTS, "lines before its frames")
+        head[number] = " ".join(line.split())
+        if re.match(r"(?i)frame ?time", head[number]):
+            break
+    else:
+        raise damaged("it ends before MOTION, Frames: and Frame Time:")
+    text, at, columns = "\n".join(head.values()), 0, 0
+    joints, inside = list[Joint](), [-1]  # the joints whose braces are open
+    while (match := _JOINT.match(text, at)) and (inside[1:] or match["kind"]):
+        if not match["kind"]:
+            inside.pop()
+        elif joint := _joint(match, joints, inside[-1], columns):
+            inside.append(len(joints))
+            joints.append(joint)
+            columns += len(joint.channels)
+            limits.check_limit(len(joints), limits.MAX_POINTS, "joints")
+        else:
+            break
+        at = match.end()
+    rest = text[at:].lstrip()
+    if inside[1:] or not columns or not (motion := _MOTION.match(rest)):
         raise DataError(
-            f"line {line}: expected CHANNELS, their number, and that many different names such "
-            f"as Xposition or Zrotation; got {' '.join(words)[:100]!r}"
+            f"line {[*head][-1 - rest.count(chr(10))]}: expected a joint with three numbers after "
+            "OFFSET and as many CHANNELS as it states, or after the last brace MOTION, Frames: and "
+            f"Frame Time:. Got {rest[:60]!r}. Export the file again"
         )
-    return channels
+    return joints, int(motion[1]), _rate(motion[2].replace(",", "."))
 
 
-def _field(lines: Lines, pattern: str, expected: str) -> tuple[int, str]:
-    number, line = next(lines, (0, ""))
-    if not line:
-        raise damaged("it ends before its frames")
-    if not (match := re.fullmatch(pattern, line.strip(), re.IGNORECASE | re.ASCII)):
-        raise DataError(f"line {number}: expected {expected}, got {line.strip()[:40]!r}")
-    return number, match[1]
+def _joint(match: re.Match, before: list[Joint], parent: int, column: int) -> Joint | None:
+    """None if it is malformed."""
+    words, names = (match["offset"] or "").split(), (match["channels"] or "").lower().split()
+    channels, kind = {name: at for at, name in enumerate(names, column)}, match["kind"].upper()
+    if (is_end := kind == "END SITE") and any(map(is_missing, words)):
+        words = ["0"] * 3
+    offset = tuple(parse_numbers(words, lambda _: f"the OFFSET of {match['name']}").tolist())
+    is_whole = offset and math.hypot(*offset) < 1e15 and len(channels) == int(match["count"] or 0)
+    if not is_whole or (parent < 0 and kind != "ROOT"):
+        return None
+    name = f"{before[parent].name}_end" if is_end else match["name"]
+    return Joint(name, parent, is_end, offset, channels)
 
 
 def _rate(frame_time: str) -> float | None:
@@ -214,29 +178,6 @@ def _rate(frame_time: str) -> float | None:
     slack = min(max(last_digit, seconds * 1e-6), seconds * 0.025)
     rates = (*_USUAL_RATES, *(rate / 1.001 for rate in _NTSC_RATES), max(1, round(1 / seconds)))
     return next((rate for rate in rates if abs(1 / rate - seconds) < slack), 1 / seconds)
-
-
-def _blocks(
-    path: Path,
-    header: Header,
-    is_added: bool,
-    skips_first: bool,
-    points: Collection[int],
-    turn: bool,
-) -> Iterator[NDArray]:
-    """Fingers and the like are most of a rig, so only what is asked for is worked out."""
-    joints, wanted = header.joints, set(points)
-    for index in reversed(range(len(joints))):
-        wanted |= {joints[index].parent} if index in wanted else set()
-    order = sorted(wanted - {-1})
-    columns = [column for index in order for column in joints[index].channels.values()] or [0]
-    lines = (line for line in _lines(path) if line[0] > header.lines)
-    while batch := list(islice(lines, max(3, 4 * limits.BLOCK_VALUES // header.columns))):
-        values = _values(batch, header.columns, columns)
-        block = _forward_kinematics(joints, order, values, is_added, turn)
-        if skips_first:
-            block[0], skips_first = np.nan, False  # not removed, so the frames keep their times
-        yield block
 
 
 def _values(batch: list[tuple[int, str]], width: int, columns: Sequence[int]) -> Values:
@@ -283,11 +224,11 @@ def _translation(joint: Joint, values: Values, is_added: bool) -> NDArray:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _forward_kinematics(
-    joints: list[Joint], wanted: Sequence[int], values: Values, is_added: bool, with_rotations: bool
+    joints: list[Joint], wanted: Sequence[int], values: Values, is_added: bool
 ) -> NDArray:
-    """(frames, joints, 3 or 7). `wanted` rises, and holds the parent of each of its joints."""
+    """(frames, joints, 7). `wanted` rises, and holds the parent of each of its joints."""
     frames = len(next(iter(values.values())))
-    block = np.zeros((len(joints), WITH_ROTATION if with_rotations else 3, frames))
+    block = np.zeros((len(joints), WITH_ROTATION, frames))
     # A joint's own x, y and z axes in the world, and the parts of its quaternion.
     axes = {-1: list(np.eye(3, dtype=np.float32)[..., None])}
     turns = {-1: list(np.array([0, 0, 0, 1], np.float32)[:, None])}
@@ -304,15 +245,12 @@ def _forward_kinematics(
                 k, a, b = {"x": (0, 1, 2), "y": (1, 2, 0), "z": (2, 0, 1)}[name[0]]
                 s, c, sin, cos = next(sines)
                 own[a], own[b] = cos * own[a] + sin * own[b], cos * own[b] - sin * own[a]
-                if with_rotations:
-                    q[a], q[b] = c * q[a] + s * q[b], c * q[b] - s * q[a]
-                    q[k], q[3] = c * q[k] + s * q[3], c * q[3] - s * q[k]
+                q[a], q[b] = c * q[a] + s * q[b], c * q[b] - s * q[a]
+                q[k], q[3] = c * q[k] + s * q[3], c * q[3] - s * q[k]
         for axis, letter in enumerate("xyz"):
             if (scale := joint.channels.get(f"{letter}scale")) is not None:
                 own[axis] = own[axis] * values[scale]
-        axes[index], turns[index] = own, q
-        if with_rotations:
-            block[index, 3:] = q
+        axes[index], turns[index], block[index, 3:] = own, q, q
     return block.transpose(2, 0, 1)
 
 
@@ -371,8 +309,8 @@ def _with_tips(joints: list[Joint]) -> list[Joint]:
     ]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _begins_with_rest_pose(poses: NDArray) -> bool:
     """Whether the first of three poses is a leap away from the other two."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        leap, step = np.linalg.norm(np.diff(poses, axis=0), axis=2).max(axis=1)
-        return bool(leap > 8 * step and leap > np.ptp(poses[1], axis=0).max() / 10)
+    leap, step = np.linalg.norm(np.diff(poses, axis=0), axis=2).max(axis=1)
+    return bool(leap > 8 * step and leap > np.ptp(poses[1], axis=0).max() / 10)

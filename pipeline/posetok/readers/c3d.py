@@ -4,9 +4,8 @@ import math
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -15,109 +14,95 @@ from numpy.typing import NDArray
 from posetok.body.mapping import people
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.clip import Clip, NoMotionError
+from posetok.readers.clip import Clip, NoMotionError, parsing
 from posetok.readers.settings import SourceSettings, stated_rate
 from posetok.readers.text import length_unit
 from posetok.store.blocks import damaged
 
 _BLOCK = 512
 _INTEL, _DEC, _MIPS = 84, 85, 86  # processors, which differ in how they store numbers
+_ORDERS = {_INTEL: "<", _DEC: "<", _MIPS: ">"}
 _MOST_IN_A_WORD = 65535
 # Vicon saves a model's results as points, and lists them in these parameters.
 _RESULTS = ("ANGLES", "FORCES", "MOMENTS", "POWERS", "SCALARS", "REACTIONS")
 _CUT_LABEL = 4  # letters, in the format's first version
 _NUMBERED = re.compile(r"(.+?)[\W_]+(\d+)")  # LASI_2, or LASI-1
 
-Values = dict[str, list[float]]  # the parameters that hold numbers, by GROUP:NAME
-
-
-@dataclass(frozen=True)
-class Numbers:
-    processor: int
-
-    @property
-    def order(self) -> str:
-        return ">" if self.processor == _MIPS else "<"
-
-    def words(self, data: bytes, kind: str) -> NDArray:
-        return np.frombuffer(data, self.order + kind)
-
-    def floats(self, data: bytes) -> NDArray[np.float32]:
-        if self.processor != _DEC:
-            return self.words(data, "f4")
-        # DEC's floats have their two words swapped, and an exponent that is higher by 2.
-        swapped = np.frombuffer(data, "<u2").reshape(-1, 2)[:, ::-1].copy()
-        with np.errstate(invalid="ignore"):
-            return swapped.view("<f4").ravel() / 4
-
-
-@dataclass(frozen=True)
-class C3dFile:
-    path: Path
-    numbers: Numbers
-    texts: dict[str, list[str]]  # parameters, by GROUP:NAME
-    points: int
-    first_frame: int  # the capture's first is 1
-    frames: int
-    fps: float
-    scale: float  # of whole numbers; negative if the file holds floats
-    start: int  # of the frames, in bytes
-    frame_bytes: int  # with the analog samples that follow the points
-    header_is_wrong: bool  # about that size
-
-    def strings(self, name: str) -> list[str]:
-        """A list of over 255 goes on in NAME2, NAME3 and so on."""
-        names = (f"{name}{number if number > 1 else ''}" for number in count(1))
-        return [
-            text for key in takewhile(self.texts.__contains__, names) for text in self.texts[key]
-        ]
-
-    def blocks(self, points: list[int], factor: float = 1, *_: object) -> Iterator[NDArray]:
-        """(frames, points, 3), with NaN where a marker was not seen."""
-        step, numbers = max(1, 16 * limits.BLOCK_VALUES // self.frame_bytes), self.numbers
-        scale = np.float32(factor if self.scale < 0 else factor * self.scale)
-        with self.path.open("rb") as file:
-            file.seek(self.start)
-            for done in range(0, self.frames, step):
-                frames = min(step, self.frames - done)
-                if len(data := file.read(frames * self.frame_bytes)) < frames * self.frame_bytes:
-                    raise damaged("it shrank while it was read")
-                words = numbers.floats(data) if self.scale < 0 else numbers.words(data, "i2")
-                rows = words.reshape(frames, -1)[:, : 4 * self.points].reshape(frames, -1, 4)
-                with np.errstate(over="ignore", invalid="ignore"):
-                    values = rows[:, points].astype(np.float32)
-                    block = values[..., :3] * scale
-                    block[(values[..., 3] < 0) | ~block.any(axis=2)] = np.nan
-                yield block
+Parameters = dict[str, list]  # text or numbers, by GROUP:NAME
 
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
-    file = open_c3d(path)
-    unit = _unit_text(file)
+    with path.open("rb") as file:
+        header = file.read(_BLOCK)
+        if len(header) < 2 or header[1] != 0x50 or header[0] < 2:
+            raise DataError("expected a C3D file, but its first bytes are not those of one")
+        file.seek((header[0] - 1) * _BLOCK)
+        section = file.read(255 * _BLOCK)
+    if len(section) < 4 or (processor := section[3]) not in _ORDERS:
+        raise damaged("it ends before its parameters, or they name no known processor")
+    points, analog, first, last, _, scale_bytes, block, samples, rate_bytes = struct.unpack_from(
+        f"{_ORDERS[processor]}5H4s2H4s", header, 2
+    )
+    # The scale is that of whole numbers, and negative if the file holds floats.
+    scale, fps = _numbers(scale_bytes + rate_bytes, "f4", processor).tolist()
+    if block <= header[0] or not (scale and math.isfinite(scale)):
+        raise damaged("its header does not say where the frames are, or at what scale")
+    if (data_bytes := path.stat().st_size - (block - 1) * _BLOCK) < 0:
+        raise damaged("it ends before its frames")
+    texts, values = _parameters(section[: (block - header[0]) * _BLOCK], processor)
+    if not points:
+        raise NoMotionError("it holds no markers. Export it with their trajectories")
+    limits.check_limit(points, limits.MAX_POINTS, "points")
+    fps = float(f"{fps or _value(values, 'POINT:RATE'):.7g}")
+
+    # Analog samples follow a frame's points. Writers get the header's count wrong, or the others.
+    channels, rate = _value(values, "ANALOG:USED"), _value(values, "ANALOG:RATE")
+    counts = [analog, channels * samples, channels * round(rate / fps) if fps > 0 else 0]
+    counts = [analog, *(int(n) for n in counts if n > 0 or values.get("ANALOG:USED") == [0])]
+    sizes = list(dict.fromkeys((4 * points + n) * (4 if scale < 0 else 2) for n in counts))
+    size, first, frames = _layout(sizes, first, last, values, data_bytes)
+    limits.check_frames(frames)
+    unit = next(iter(texts.get("POINT:UNITS", ())), "")
     in_inches = re.match("in(ch|$)", unit.lower())
-    labels = _labels(file)
+    kind, factor = ("f4", 1) if scale < 0 else ("i2", scale)
+    factor *= 25.4 if in_inches else 1
+
+    def blocks(chosen: list[int], _: object) -> Iterator[NDArray]:
+        """(frames, points, 3), with NaN where a marker was not seen."""
+        for done in range(0, frames, step := max(1, 16 * limits.BLOCK_VALUES // size)):
+            rows, start = min(step, frames - done), (block - 1) * _BLOCK + done * size
+            with parsing(), np.errstate(over="ignore", invalid="ignore"):
+                words = _numbers(
+                    np.fromfile(path, "u1", rows * size, offset=start), kind, processor
+                )
+                words = words.reshape(rows, size // words.itemsize)[:, : 4 * points]
+                markers = words.reshape(rows, -1, 4)[:, chosen].astype(np.float32)
+                places = markers[..., :3] * np.float32(factor)
+                places[(markers[..., 3] < 0) | ~places.any(axis=2)] = np.nan
+            yield places
+
+    labels = _labels(texts, points)
     subjects = {"": dict(enumerate(labels))} if settings.joints else _subjects(tuple(labels))
-    for subject, points in subjects.items():
-        is_unusual = file.header_is_wrong or ("" in subjects and len(subjects) > 1)
+    is_unusual = size != sizes[0] or ("" in subjects and len(subjects) > 1)
+    for subject, own in subjects.items():
         yield Clip(
-            (file.frames, len(points), 3),
-            partial(file.blocks, list(points), 25.4 if in_inches else 1),
+            (frames, len(own), 3),
+            partial(blocks, list(own)),
             suffix="_" + re.sub(r"[^\w-]+", "_", subject).strip("_") if subject else "",
-            names=tuple(points.values()),
-            frames=np.arange(file.frames) + max(0, file.first_frame - 1),
+            names=tuple(own.values()),
+            frames=np.arange(frames) + max(0, first - 1),
             units="mm" if in_inches else length_unit(unit),
-            fps=stated_rate(file.fps or None, "the header's frame rate", settings),
+            fps=stated_rate(fps or None, "the header's frame rate", settings),
             facts={"smooth": True} | ({"form": "unusual_c3d"} if is_unusual else {}),
         )
 
 
-def contents(path: Path) -> list[str]:
-    file = open_c3d(path)
-    return [
-        f"C3D: {file.frames:,} frames at {file.fps:g} fps from frame {file.first_frame}, "
-        f"in {_unit_text(file) or 'no stated unit'}",
-        f"{file.points} points: {', '.join(_labels(file))}",
-    ]
+def _numbers(data: bytes | NDArray, kind: str, processor: int) -> NDArray:
+    if (kind, processor) != ("f4", _DEC):
+        return np.frombuffer(data, _ORDERS[processor] + kind)
+    # DEC's floats have their two words swapped, and an exponent that is higher by 2.
+    with np.errstate(invalid="ignore"):
+        return np.frombuffer(data, "<u2").reshape(-1, 2)[:, ::-1].copy().view("<f4").ravel() / 4
 
 
 @lru_cache(maxsize=8)
@@ -140,21 +125,17 @@ def _subjects(labels: tuple[str, ...]) -> dict[str, dict[int, str]]:
     return whole if len(whole) > 1 else {"": dict(enumerate(labels))}
 
 
-def _unit_text(file: C3dFile) -> str:
-    return next(iter(file.strings("POINT:UNITS")), "")
-
-
-def _labels(file: C3dFile) -> list[str]:
+def _labels(texts: Parameters, points: int) -> list[str]:
     """A name for each point. One that is no marker gets a name that no rule takes."""
     labels, descriptions = (
-        (file.strings(f"POINT:{name}") + [""] * file.points)[: file.points]
+        (texts.get(f"POINT:{name}", []) + [""] * points)[:points]
         for name in ("LABELS", "DESCRIPTIONS")
     )
     # Motion Analysis cuts its labels to four letters, and keeps the whole ones as descriptions.
     are_cut = max(map(len, labels)) <= _CUT_LABEL
     if are_cut and people(descriptions):
         labels = descriptions
-    results = {label for kind in _RESULTS for label in file.strings(f"POINT:{kind}")}
+    results = {label for kind in _RESULTS for label in texts.get(f"POINT:{kind}", ())}
     capitals = {label for label in labels if label.isupper()}
     names: list[str] = []
     for index, label in enumerate(labels):
@@ -166,51 +147,12 @@ def _labels(file: C3dFile) -> list[str]:
     return names
 
 
-def open_c3d(path: Path) -> C3dFile:
-    with path.open("rb") as file:
-        header = file.read(_BLOCK)
-        if len(header) < 2 or header[1] != 0x50 or header[0] < 2:
-            raise DataError("expected a C3D file, but its first bytes are not those of one")
-        file.seek((header[0] - 1) * _BLOCK)
-        section = file.read(255 * _BLOCK)
-    if len(section) < 4:
-        raise damaged("it ends before its parameters")
-    if section[3] not in (_INTEL, _DEC, _MIPS):
-        raise damaged(f"its processor type is {section[3]}, and not 84, 85 or 86")
-    numbers = Numbers(section[3])
-    points, analog, first, last, _, scale_bytes, block, samples, rate_bytes = struct.unpack_from(
-        f"{numbers.order}5H4s2H4s", header, 2
-    )
-    scale, fps = numbers.floats(scale_bytes + rate_bytes).tolist()
-    if block <= header[0] or not (scale and math.isfinite(scale)):
-        raise damaged("its header does not say where the frames are, or at what scale")
-    start = (block - 1) * _BLOCK
-    if (data_bytes := path.stat().st_size - start) < 0:
-        raise damaged("it ends before its frames")
-    texts, values = _parameters(section[: (block - header[0]) * _BLOCK], numbers)
-    if not points:
-        raise NoMotionError("it holds no markers. Export it with their trajectories")
-    limits.check_limit(points, limits.MAX_POINTS, "points")
-    fps = float(f"{fps or _value(values, 'POINT:RATE'):.7g}")
-
-    # Writers get the header's count of analog values wrong, or the parameters' counts.
-    channels, rate = _value(values, "ANALOG:USED"), _value(values, "ANALOG:RATE")
-    counts = [analog, channels * samples, channels * round(rate / fps) if fps > 0 else 0]
-    counts = [analog, *(int(n) for n in counts if n > 0 or values.get("ANALOG:USED") == [0])]
-    sizes = list(dict.fromkeys((4 * points + n) * (4 if scale < 0 else 2) for n in counts))
-    size, first, frames = _layout(sizes, first, last, values, data_bytes)
-    limits.check_frames(frames)
-    return C3dFile(
-        path, numbers, texts, points, first, frames, fps, scale, start, size, size != sizes[0]
-    )
-
-
-def _value(values: Values, name: str) -> float:
+def _value(values: Parameters, name: str) -> float:
     return next(iter(values.get(name, ())), 0)
 
 
 def _layout(
-    sizes: list[int], first: int, last: int, values: Values, data_bytes: int
+    sizes: list[int], first: int, last: int, values: Parameters, data_bytes: int
 ) -> tuple[int, int, int]:
     """Of the frame sizes, first frames and counts that the file states, those that fill it."""
     for start, frames in (spans := _spans(first, last, values)):
@@ -230,7 +172,7 @@ def _layout(
     return sizes[0], start, frames
 
 
-def _spans(first: int, last: int, values: Values) -> list[tuple[int, int]]:
+def _spans(first: int, last: int, values: Parameters) -> list[tuple[int, int]]:
     """First frames and counts, the likeliest first. The header's words stop at 65,535, or wrap."""
     spans, start = [], first
     ends = [values.get(f"TRIAL:ACTUAL_{end}_FIELD", []) for end in ("START", "END")]
@@ -245,7 +187,7 @@ def _spans(first: int, last: int, values: Values) -> list[tuple[int, int]]:
     return [*spans, (start, (last - first + 1) % (_MOST_IN_A_WORD + 1))]
 
 
-def _parameters(section: bytes, numbers: Numbers) -> tuple[dict[str, list[str]], Values]:
+def _parameters(section: bytes, processor: int) -> tuple[Parameters, Parameters]:
     """Those that hold text, and those that hold numbers."""
     groups: dict[int, str] = {}
     records: list[tuple[int, str, bytes]] = []
@@ -256,14 +198,15 @@ def _parameters(section: bytes, numbers: Numbers) -> tuple[dict[str, list[str]],
         if not letters or not group or link + 2 > len(section):
             break
         name = section[at + 2 : link].decode("latin-1").upper()
-        (step,) = struct.unpack_from(f"{numbers.order}H", section, link)
+        (step,) = struct.unpack_from(f"{_ORDERS[processor]}H", section, link)
         at = link + step if step else len(section)
         if group < 0:
             groups[-group] = name
         else:
             records.append((group, name, section[link + 2 : at]))
-    texts, values = {}, {}
-    for group, name, record in records:
+    texts, values = dict[str, list](), {}
+    # A list of over 255 goes on in NAME2, NAME3 and so on.
+    for group, name, record in sorted(records, key=lambda each: (len(each[1]), each[1])):
         is_count = groups.get(group) == "ANALOG" and name in ("USED", "RATE")
         if not (is_count or groups.get(group) in ("POINT", "TRIAL")) or len(record) < 2:
             continue
@@ -275,8 +218,9 @@ def _parameters(section: bytes, numbers: Numbers) -> tuple[dict[str, list[str]],
         if size == -1:
             width = max(shape[:1] or [1]) or 1
             cells = (data[i : i + width] for i in range(0, len(data), width))
-            texts[key] = [cell.decode(errors="replace").strip(" \0") for cell in cells]
+            listed = texts.setdefault(key.rstrip("0123456789"), [])
+            listed += [cell.decode(errors="replace").strip(" \0") for cell in cells]
         elif size in (2, 4):
-            array = numbers.floats(data) if size == 4 else numbers.words(data, "u2")
+            array = _numbers(data, "f4" if size == 4 else "u2", processor)
             values[key] = [value for value in array.tolist() if math.isfinite(value)]
     return texts, values

@@ -1,7 +1,15 @@
 """What every reader gives: one person's points, as they were saved."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import errno
+import lzma
+import pickle
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from tokenize import TokenError
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,10 +19,31 @@ from posetok.body.rig import Rig
 from posetok.errors import DataError
 from posetok.pose.track import Axis, Units
 from posetok.readers.settings import SourceSettings
+from posetok.store.blocks import damaged
 
 # The numbers that follow a point's x, y and z decide how wide it is.
 WITH_CONFIDENCE = 4
 WITH_ROTATION = 7  # xyzw: its rotation in the world, away from the rig's rest pose
+_MALFORMED = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, pickle.UnpicklingError, struct.error),
+    *(TokenError, SyntaxError, EOFError, OSError, RuntimeError, MemoryError),
+    *(LookupError, TypeError, ValueError, AttributeError, OverflowError),
+)
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Whatever a parser raises about a file's bytes becomes a DataError."""
+    try:
+        yield
+    except _MALFORMED as error:
+        # Any other errno is the disk's fault, and not the file's.
+        if isinstance(error, DataError) or getattr(error, "errno", None) not in (
+            None,
+            errno.EINVAL,
+        ):
+            raise
+        raise damaged(f"{type(error).__name__}: {str(error)[:200]}") from error
 
 
 class NoMotionError(DataError):
@@ -25,8 +54,8 @@ class NoMotionError(DataError):
 class Clip:
     shape: tuple[int, ...]  # (frames, points, 3), or one of the widths above
     # The frames in order; use them up before asking for the next clip. Or a function that gives
-    # them anew each time, and need only work out the points and rotations that it is asked for.
-    blocks: Iterable[NDArray] | Callable[[Collection[int], bool], Iterable[NDArray]]
+    # them anew each time, and need only work out the points that it is asked for.
+    blocks: Iterable[NDArray] | Callable[[Collection[int]], Iterable[NDArray]]
     video_id: str | None = None  # if the file states one
     suffix: str = ""  # tells apart the people, samples or animations of one video
     names: tuple[str, ...] | None = None  # of the points
@@ -46,20 +75,14 @@ class Clip:
     warnings: tuple[str, ...] = ()  # what a run's summary must show
     error: DataError | None = None  # why this clip fails, though its file's others may not
 
-    def read(self, points: Collection[int] = (), rotations: bool = True) -> Iterable[NDArray]:
-        if callable(self.blocks):
-            return self.blocks(points or range(self.shape[1]), rotations)
-        return self.blocks
+    def read(self, points: Collection[int] = ()) -> Iterable[NDArray]:
+        return self.blocks(points or range(self.shape[1])) if callable(self.blocks) else self.blocks
 
     def lacks(self, settings: SourceSettings) -> list[str]:
         """What neither it nor the user has said."""
         has_rate = self.fps or self.times is not None or settings.fps or settings.fps_json
-        said = {
-            "units": self.units or settings.units,
-            "up": self.up or settings.up,
-            "fps": has_rate,
-        }
-        return [key for key, value in said.items() if not value]
+        said = self.units or settings.units, self.up or settings.up, has_rate
+        return [key for key, value in zip(("units", "up", "fps"), said, strict=True) if not value]
 
     @classmethod
     def failed(cls, cause: object, video_id: str | None = None, suffix: str = "") -> "Clip":

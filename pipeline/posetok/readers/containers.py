@@ -1,33 +1,32 @@
-"""The named arrays in NumPy's, PyTorch's and pickle's files. Each stays there until it is read."""
+"""The named arrays in NumPy's, PyTorch's and pickle's files. Nothing that a file names is run."""
 
 import io
 import lzma
 import math
+import mmap
 import os
 import pickle
 import re
-import struct
 import tempfile
 import warnings
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from tokenize import TokenError
-from typing import IO, Any, ClassVar
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from posetok.errors import DataError
 from posetok.readers import limits
+from posetok.readers.clip import parsing
 from posetok.store.blocks import damaged
 
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+Bytes = Callable[[], Any]  # gives all of a file, or of an archive's member
 
 # Of a pickle's lone numbers, and of all text, only what says how to read the arrays is kept.
 _KEPT = re.compile(
@@ -36,16 +35,6 @@ _KEPT = re.compile(
 )
 # AMASS pickles these notes on its markers, some for every frame. They would only cost time.
 _AMASS_NOTES = ("marker_meta.npy", "markers_obs.npy", "markers_sim.npy", "labels_obs.npy")
-_BIG_ENDIAN = "it holds big-endian data. Save it again on a little-endian machine"
-# zipfile answers a damaged header with any of these.
-_ZIP_ERRORS = (
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError),
-    *(NotImplementedError, RuntimeError, UnicodeDecodeError, OSError),
-)
-_PICKLE_ERRORS = (
-    *(pickle.UnpicklingError, EOFError, struct.error, AssertionError, RecursionError),
-    *(LookupError, TypeError, ValueError, AttributeError, OverflowError, MemoryError),
-)
 # joblib compresses under any file name. Arrow's gzip also reads zlib, which is joblib's default.
 _CODECS = {
     **{b"\x78": "gzip", b"\x1f\x8b": "gzip", b"BZh": "bz2", b'\x04"M\x18': "lz4"},
@@ -57,63 +46,31 @@ _TORCH_TYPES = {
     **{"ByteStorage": "u1", "storage.UntypedStorage": "u1", "BFloat16Storage": "bfloat16"},
     **{"uint16": "<u2", "uint32": "<u4", "uint64": "<u8"},
 }
+_MAPPED_BYTES = 8 << 20  # a larger file is mapped, so that only the part in use takes memory
+_SAVED_TWICE = "more data follows, as when it is saved several times to one file. Stack the arrays"
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
+    """An array that may still be in its file."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
-    opener: Opener
-    offset: int = 0  # bytes before the first element
-    strides: tuple[int, ...] | None = None  # in elements; None is C order
-    bfloat16: bool = False  # the top halves of float32 values, stored as uint16
-
-    def __post_init__(self) -> None:
-        _check_shape(self.shape)
+    view: Callable[[], NDArray]  # read-only, and cheap to ask for again
 
     def __str__(self) -> str:
-        return f"{self.shape} {'bfloat16' if self.bfloat16 else self.dtype.name}"
+        return f"{self.shape} {self.dtype.name}"
 
     @classmethod
     def of(cls, values: ArrayLike) -> "Stored":
         array = np.asarray(values)
-        return cls(array.shape, array.dtype, partial(io.BytesIO, array.tobytes()))
+        return cls(array.shape, array.dtype, lambda: array)
 
-    def take(self, file: IO[bytes], start: int, count: int, dtype: DTypeLike) -> NDArray:
-        """So many elements, in the order in which they are stored, from what `opener` gave."""
-        values, size = np.empty(count, dtype), self.dtype.itemsize
-        for done in range(0, count, limits.BLOCK_VALUES):
-            part = values[done : done + limits.BLOCK_VALUES]
-            try:
-                if file.tell() != (position := self.offset + (start + done) * size):
-                    file.seek(position)
-                data = file.read(len(part) * size)
-            except _ZIP_ERRORS as error:
-                raise damaged(error) from error
-            if len(data) < len(part) * size:
-                raise damaged("an array ends early")
-            block = np.frombuffer(data, self.dtype)
-            with np.errstate(over="ignore", invalid="ignore"):
-                part[:] = (block.astype(np.uint32) << 16).view("f4") if self.bfloat16 else block
-        return values
-
+    @np.errstate(over="ignore", invalid="ignore")
     def read(self, dtype: DTypeLike | None = None) -> NDArray:
-        """The whole array; in its own dtype by default, which for bfloat16 is float32."""
-        strides = self.strides or _c_strides(self.shape)
-        extent = 1 + sum((size - 1) * step for size, step in zip(self.shape, strides, strict=True))
-        dtype = dtype or (np.float32 if self.bfloat16 else self.dtype)
-        with self.opener() as file:
-            flat = self.take(file, 0, 0 if 0 in self.shape else extent, dtype)
-        return np.ndarray(self.shape, dtype, flat, 0, [step * flat.itemsize for step in strides])
+        return np.array(self.view(), dtype)
 
-    def rows(self, count: int, step: int = 1024) -> Iterator[NDArray[np.float64]]:
-        """The array as `count` flat rows, `step` at a time. Only axes of size 1 may lead them."""
-        array = self if self.strides is None else Stored.of(self.read())
-        width = math.prod(self.shape) // max(count, 1)
-        with array.opener() as file:
-            for start in range(0, count, step):
-                values = array.take(file, start * width, min(step, count - start) * width, "f8")
-                yield values.reshape(-1, width)
+    def reshaped(self, *shape: int) -> "Stored":
+        return Stored(shape, self.dtype, lambda: self.view().reshape(shape))
 
 
 Arrays = Mapping[str, Stored]  # by dotted path through a file's dicts and lists
@@ -121,212 +78,194 @@ Arrays = Mapping[str, Stored]  # by dotted path through a file's dicts and lists
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[Arrays]:
-    suffix = path.suffix.lower()
-    with path.open("rb") as file:
-        if suffix == ".npy":
-            yield _npy(file, os.fstat(file.fileno()).st_size, lambda: nullcontext(file), "")
-        elif suffix == ".pkl":
-            with _unpacked(file) as plain:
-                yield _pickled(plain, lambda: nullcontext(plain), "")
-        elif file.read(1) == pickle.PROTO:
-            raise DataError(
-                "this is PyTorch's legacy non-ZIP format, or a bare pickle. "
-                "Load it where you trust it, and save it again with PyTorch 1.6 or later"
-            )
-        else:
-            try:
-                with zipfile.ZipFile(file) as archive:
-                    yield _npz(archive) if suffix == ".npz" else _torch(archive)
-            except _ZIP_ERRORS as error:
-                raise damaged(error) from error
-
-
-def _check_shape(shape: tuple[int, ...]) -> None:
-    limits.check_limit(len(shape), limits.MAX_DIMENSIONS, "dimensions in one array")
-    if type(shape) is not tuple or not all(type(size) is int and size >= 0 for size in shape):
-        raise damaged("an array's shape is not made of whole numbers")
-    elements = math.prod(size or 1 for size in shape)
-    limits.check_limit(elements, limits.MAX_ELEMENTS, "elements in one array")
-
-
-def _c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def _array(shape: tuple, dtype: np.dtype, opener: Opener, offset: int, fortran: bool) -> Stored:
-    array = Stored(shape, dtype, opener, offset)
-    return replace(array, strides=_c_strides(shape[::-1])[::-1]) if fortran else array
-
-
-@contextmanager
-def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-    """Open a member, and in the end read what is left of it, since its checksum is tested last."""
-    limits.check_limit(member.file_size, limits.MAX_ARRAY_BYTES, "bytes in one array")
-    try:
-        with archive.open(member) as file:
-            yield file
-            while file.read(1 << 20):
-                pass
-    except _ZIP_ERRORS as error:
-        raise damaged(error) from error
-
-
-def _npy(file: IO[bytes], size: int, opener: Opener, key: str) -> dict[str, Stored]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about Python 2 headers
-            if np.lib.format.read_magic(file) == (1, 0):
-                shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+    with ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(path.open("rb"))
+        with parsing():
+            if (suffix := path.suffix.lower()) == ".npy":
+                arrays = _npy(file, path.stat().st_size, _whole(file), "")
+            elif suffix == ".pkl":
+                file = _unpacked(file, stack)
+                arrays = _pickled(file, _whole(file), "")
+            elif file.read(1) == pickle.PROTO:
+                raise DataError(
+                    "this is PyTorch's legacy non-ZIP format, or a bare pickle. "
+                    "Load it where you trust it, and save it again with PyTorch 1.6 or later"
+                )
             else:
-                shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
-    except (ValueError, TypeError, SyntaxError, TokenError, RecursionError) as error:
-        raise damaged(f"not a NumPy array: {str(error)[:200]}") from error
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                arrays = _npz(archive) if suffix == ".npz" else _torch(archive)
+        yield arrays
+
+
+def _whole(file: IO[bytes]) -> Bytes:
+    if (size := os.fstat(file.fileno()).st_size) < _MAPPED_BYTES:
+        return cache(partial(os.pread, file.fileno(), size, 0))
+    return partial(mmap.mmap, file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Bytes:
+    limits.check_limit(member.file_size, limits.MAX_ARRAY_BYTES, "bytes in one array")
+    return cache(partial(archive.read, member))
+
+
+def _unpacked(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    """The file itself, or a nameless temporary copy of what joblib compressed."""
+    head, size = os.pread(file.fileno(), 8, 0), os.fstat(file.fileno()).st_size
+    if not (codec := next((name for at, name in _CODECS.items() if head.startswith(at)), None)):
+        return file
+    import pyarrow as pa
+
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    with lzma.open(file) if codec == "lzma" else pa.CompressedInputStream(file, codec) as data:
+        while copy.write(data.read(1 << 20)):
+            limits.check_expansion(copy.tell(), size)
+    copy.seek(0)
+    return copy
+
+
+def _placed(data: Bytes, offset: int, shape: tuple, dtype: np.dtype, order: Any) -> Stored:
+    @parsing()
+    def view() -> NDArray:
+        return np.frombuffer(data(), dtype, math.prod(shape), offset).reshape(shape, order=order)
+
+    return Stored(_checked(shape), dtype, view)
+
+
+def _checked(shape: Sequence[int]) -> tuple[int, ...]:
+    if not all(type(size) is int and size >= 0 for size in shape):
+        raise damaged(f"an array has the shape {shape}")
+    limits.check_limit(len(shape), limits.MAX_DIMENSIONS, "dimensions in one array")
+    limits.check_limit(math.prod(filter(None, shape)), limits.MAX_ELEMENTS, "elements in one array")
+    return tuple(shape)
+
+
+def _npy(file: IO[bytes], size: int, data: Bytes, key: str) -> dict[str, Stored]:
+    with warnings.catch_warnings(action="ignore"):  # about Python 2 headers
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
     if dtype.hasobject:
-        return _pickled(file, opener, key)
-    array = _array(shape, dtype, opener, file.tell(), fortran)
-    spare = size - file.tell() - math.prod(shape) * dtype.itemsize
-    if spare < 0:
-        raise damaged(f"shape {shape} needs {-spare:,} more bytes")
-    if spare > 0:
-        raise DataError(
-            f"{spare:,} bytes follow the array of shape {shape}, as when np.save is called "
-            "several times on one file. Stack the arrays and save them once"
-        )
-    return dict(_Walk(size).visit(array, key))
+        return _pickled(file, data, key)
+    array = _placed(data, file.tell(), shape, dtype, "F" if fortran else "C")
+    if spare := size - file.tell() - math.prod(shape) * dtype.itemsize:
+        raise DataError(_SAVED_TWICE) if spare > 0 else damaged(f"it lacks {-spare:,} bytes")
+    return _found(array, key, size)
 
 
 def _npz(archive: zipfile.ZipFile) -> dict[str, Stored]:
     arrays: dict[str, Stored] = {}
     for member in archive.infolist():
-        if member.filename.endswith(".npy") and member.filename not in _AMASS_NOTES:
-            opener = partial(_member, archive, member)
+        if (name := member.filename).endswith(".npy") and name not in _AMASS_NOTES:
             with archive.open(member) as file:
-                arrays |= _npy(file, member.file_size, opener, member.filename[:-4])
+                arrays |= _npy(file, member.file_size, _member(archive, member), name[:-4])
     return arrays
 
 
 def _torch(archive: zipfile.ZipFile) -> dict[str, Stored]:
     """A pickle of views, and a member for each storage that they look at."""
     members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
-    if "data.pkl" not in members:
-        raise DataError("this ZIP archive has no data.pkl, so torch.save did not write it")
     if "byteorder" in members and archive.open(members["byteorder"]).read(16) != b"little":
-        raise DataError(_BIG_ENDIAN)
+        raise DataError("it holds big-endian data. Save it again on a little-endian machine")
+    storage_bytes = cache(lambda name: _member(archive, members[name]))
 
-    def view(storage: tuple, start: int, shape: tuple, steps: tuple, *rest: Any) -> Stored:
-        _, kind, name, *_ = storage
+    def tensor(storage: tuple, start: int, shape: tuple, steps: tuple, *rest: Any) -> Stored:
+        _, kind, key, *_ = storage
         kind = next((each for each in rest if isinstance(each, str)), kind)  # of the newer dtypes
         if any(isinstance(flags, dict) and any(flags.values()) for flags in rest):
             raise DataError("a tensor is a lazily negated view. Call resolve_neg() before saving")
-        numbers = (type(n) is int and 0 <= n <= limits.MAX_ELEMENTS for n in (start, *steps))
-        if len(steps) != len(shape) or not all(numbers):
-            raise damaged(f"a view of shape {shape} has an impossible offset or strides")
-        dtype, member = np.dtype("<u2" if kind == "bfloat16" else kind), members[f"data/{name}"]
-        last = start + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
-        if 0 not in shape and last * dtype.itemsize >= member.file_size:
-            raise damaged(f"a view of shape {shape} reaches past the end of its storage")
-        strides = None if steps == _c_strides(shape) else steps
-        opener, offset = partial(_member, archive, member), start * dtype.itemsize
-        return Stored(shape, dtype, opener, offset, strides, kind == "bfloat16")
+        dtype, name = np.dtype("<u2" if kind == "bfloat16" else kind), f"data/{key}"
+        count = members[name].file_size // dtype.itemsize
+        reach = sum((size - 1) * step for size, step in zip(_checked(shape), steps, strict=True))
+        if min(start, 0, *steps) < 0 or (0 not in shape and start + reach >= count):
+            raise damaged(f"the strides of a tensor of shape {shape} lead out of its storage")
+
+        @cache
+        @parsing()
+        def view() -> NDArray:
+            flat = np.frombuffer(storage_bytes(name)(), dtype, count)[start:]
+            flat = (flat.astype("u4") << 16).view("f4") if kind == "bfloat16" else flat
+            return np.lib.stride_tricks.as_strided(flat, shape, [n * flat.itemsize for n in steps])
+
+        return Stored(shape, np.dtype("f4") if kind == "bfloat16" else dtype, view)
 
     allowed = {
         **{f"torch.{name}": kind for name, kind in _TORCH_TYPES.items()},
-        **{f"torch._utils._rebuild_tensor_v{version}": view for version in (2, 3)},
+        **{f"torch._utils._rebuild_tensor_v{version}": tensor for version in (2, 3)},
         "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
         "torch.Size": lambda sizes: sizes,
         "torch.device": lambda *_: None,
     }
     limits.check_expansion(members["data.pkl"].file_size, members["data.pkl"].compress_size)
-    opener = partial(io.BytesIO, archive.read(members["data.pkl"]))
-    return _pickled(opener(), opener, "", allowed)
+    return _pickled(io.BytesIO(archive.read(members["data.pkl"])), bytes, "", allowed)
 
 
-@contextmanager
-def _unpacked(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    """The file itself, or a nameless temporary copy, since arrays are read in any order."""
-    head = file.read(8)
-    file.seek(0)
-    codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
-    if codec is None:
-        yield file
-        return
-    import pyarrow as pa
-
-    size = os.fstat(file.fileno()).st_size
-    with tempfile.TemporaryFile() as copy:
-        try:
-            unpack = lzma.open if codec == "lzma" else lambda f: pa.CompressedInputStream(f, codec)
-            with unpack(file) as data:
-                while copy.write(data.read(1 << 20)):
-                    limits.check_expansion(copy.tell(), size)
-        except (OSError, EOFError, lzma.LZMAError, pa.ArrowInvalid) as error:
-            if getattr(error, "errno", None):  # the disk's fault, not the file's
-                raise
-            raise damaged(error) from error
-        copy.seek(0)
-        yield copy
-
-
-def _pickled(
-    file: IO[bytes], opener: Opener, key: str, allowed: Mapping[str, object] = {}
-) -> dict[str, Stored]:
+def _pickled(file: IO[bytes], data: Bytes, key: str, allowed: Mapping = {}) -> dict[str, Stored]:
     """The arrays in the pickle that fills the rest of the file."""
-    try:
-        content = _Unpickler(file, opener, allowed).load()
-    except DataError:
-        raise
-    except _PICKLE_ERRORS as error:
-        raise damaged("its pickle is malformed") from error
+    content = _Unpickler(file, data, allowed).load()
     if file.read(1):
-        raise DataError(
-            "more data follows its pickle, as when it is saved several times to one file. "
-            "Stack the arrays and save them once"
-        )
-    arrays: dict[str, Stored] = {}
-    for path, array in _Walk(file.tell()).visit(content, key):
-        if arrays.setdefault(path, array) is not array:
-            raise DataError(f"two arrays have the path {path!r}. Rename one of them")
-    return arrays
+        raise DataError(_SAVED_TWICE)
+    return _found(content, key, file.tell())
 
 
-@dataclass(eq=False)
 class _Pending:
     """An array or dtype, which is only complete once the pickle has given its state."""
 
-    finish: Callable[[Any], object]
     value: Any = None
 
+    def __init__(self, finish: Callable[[Any], object]) -> None:
+        self.finish = finish
 
-class _JoblibArray:
-    """joblib's note of an array's shape and type, which its bytes follow."""
+    def __setstate__(self, state: object) -> None:
+        self.value = self.finish(state)
 
 
-class _Unpickler(pickle._Unpickler):
-    """Runs nothing that a file names: a name is only a key into a table of our own functions.
+class _Feed:
+    """Hands a file to the unpickler one opcode or argument at a time, so nothing is read ahead."""
 
-    It is the standard unpickler in its Python form, whose opcodes can be overridden. The C form
-    would let a file set attributes on those functions, and hold every array in memory.
-    """
+    def __init__(self, file: Any) -> None:
+        self.file, self.readinto, self.last = file, file.readinto, b""
 
-    stack: list[Any]
-    dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
+    def read(self, size: int) -> bytes:
+        opcode, self.last = self.last, self.file.read(size)
+        if (opcode, size) == (pickle.LONG_BINPUT, 4):
+            self._check_memo(int.from_bytes(self.last, "little"))
+        return bytes(8) if (opcode, size) == (pickle.FRAME, 8) else self.last
 
-    def __init__(self, file: IO[bytes], opener: Opener, allowed: Mapping[str, object]) -> None:
-        super().__init__(file, encoding="latin-1")
-        self.file, self.opener = file, opener
+    def readline(self) -> bytes:
+        opcode, self.last = self.last, self.file.readline()
+        if opcode == pickle.PUT:
+            self._check_memo(int(self.last))
+        return self.last
+
+    def _check_memo(self, index: int) -> None:
+        """The unpickler clears memory up to any index, so one wrong byte could cost 64 GB."""
+        if index > self.file.tell():
+            raise damaged("its pickle is malformed")
+
+
+class _Unpickler(pickle.Unpickler):
+    """A name in the file is only a key into a table of our own functions."""
+
+    def __init__(self, file: IO[bytes], data: Bytes, allowed: Mapping[str, object]) -> None:
+        super().__init__(_Feed(file), encoding="latin-1")
+        # A pickle can set attributes on these, so none of them outlives it.
+        joblib_array = staticmethod(partial(_joblib_array, file, data))
         self.allowed = {
             **allowed,
-            "numpy.core.multiarray._reconstruct": lambda *_: _Pending(self.array),
-            "numpy.core.multiarray.scalar": self.scalar,
-            "numpy.core.numeric._frombuffer": self.from_buffer,
-            "numpy.dtype": lambda code, *_: _Pending(partial(self.dtype, code)),
-            "joblib.numpy_pickle.NumpyArrayWrapper": _JoblibArray,
-            "collections.OrderedDict": lambda pairs=(): dict(pairs),
+            "numpy.core.multiarray._reconstruct": lambda *_: _Pending(lambda s: _array(*s[1:])),
+            "numpy.core.multiarray.scalar": lambda dtype, data: _scalar(dtype, data),
+            "numpy.core.numeric._frombuffer": lambda *arguments: _from_buffer(*arguments),
+            "numpy.dtype": lambda code, *_: _Pending(partial(_dtype, code)),
+            "joblib.numpy_pickle.NumpyArrayWrapper": type(
+                "", (_Pending,), {"finish": joblib_array}
+            ),
+            "collections.OrderedDict": lambda pairs=(): OrderedDict(pairs),
             "collections.defaultdict": lambda *_: {},
             **dict.fromkeys(("numpy.ndarray", "builtins.dict", "builtins.list")),
             # Older protocols spell bytes and sets as calls.
             "_codecs.encode": lambda text, _: text,
-            "builtins.bytes": lambda: b"",
-            "builtins.set": lambda _: None,
+            **dict.fromkeys(("builtins.bytes", "builtins.set"), lambda *_: b""),
         }
 
     def find_class(self, module: str, name: str) -> object:
@@ -341,114 +280,80 @@ class _Unpickler(pickle._Unpickler):
     def persistent_load(self, storage: object) -> object:
         return storage
 
-    def dtype(self, code: str, state: tuple) -> np.dtype:
-        if re.fullmatch(r"[fiubSUO]\d+", code) and not code.startswith("f16"):
-            if state[1] == ">":
-                raise DataError(_BIG_ENDIAN)
-            return np.dtype("O" if code[0] == "O" else f"<{code}")
-        return np.dtype(f"V{state[5] if state[5] >= 0 else int(code[1:])}")  # never poses
 
-    def array(self, state: tuple) -> object:
-        _, shape, dtype, fortran, data = state
-        if dtype.value.hasobject or isinstance(data, list):
-            return data[0] if shape == () else data
-        if isinstance(data, range):  # of the file's bytes
-            array = _array(shape, dtype.value, self.opener, data.start, fortran)
-        else:
-            data = data.encode("latin-1") if isinstance(data, str) else data + b""
-            array = _array(shape, dtype.value, partial(io.BytesIO, data), 0, fortran)
-        if len(data) != math.prod(shape) * dtype.value.itemsize:
-            raise damaged(f"an array of shape {shape} has {len(data):,} bytes")
-        return array
-
-    def scalar(self, dtype: _Pending, data: bytes | str | range) -> object:
-        if dtype.value.kind not in "fiubSU" or isinstance(data, range) or not data:
-            return None
-        data = data.encode("latin-1") if isinstance(data, str) else data
-        return np.frombuffer(data, dtype.value).item()
-
-    def from_buffer(
-        self, data: object, dtype: _Pending, shape: tuple, order: str, axes: tuple = ()
-    ) -> object:
-        """How protocol 5 spells an array. Order "K" has the shape in memory, and axes to apply."""
-        array = self.array((None, shape, dtype, order == "F", data))
-        if order != "K" or not isinstance(array, Stored):
-            return array
-        shape, strides = (tuple(each[axis] for axis in axes) for each in (shape, _c_strides(shape)))
-        return replace(array, shape=shape, strides=strides)
-
-    def joblib_array(self, note: dict) -> object:
-        if note["dtype"].value.hasobject:  # as a pickle of its own
-            return _Unpickler(self.file, self.opener, {}).load()
-        if note.get("numpy_array_alignment_bytes") is not None:
-            self.skip(self.file.read(1)[0])
-        _check_shape(note["shape"])
-        data = self.skip(math.prod(note["shape"]) * note["dtype"].value.itemsize)
-        return self.array((None, note["shape"], note["dtype"], note["order"] == "F", data))
-
-    def skip(self, size: int) -> range:
-        limits.check_limit(size, limits.MAX_ARRAY_BYTES, "bytes in one array")
-        return range(self.file.tell(), self.file.seek(size, 1))
-
-    def load_build(self) -> None:
-        """Only our own objects take a state. A state_dict's attributes hold no poses."""
-        state, built = self.stack.pop(), self.stack[-1]
-        if isinstance(built, _Pending):
-            built.value = built.finish(state)
-        elif isinstance(built, _JoblibArray):
-            self.stack[-1] = self.joblib_array(state)
-
-    def load_bytes(self, width: int) -> None:
-        """Longer bytes stay in the file, and their range stands in for them."""
-        size = int.from_bytes(self.file.read(width), "little")
-        self.stack.append(self.skip(size) if size > 255 else self.file.read(size))
-
-    dispatch[pickle.BUILD[0]] = load_build
-    dispatch[pickle.BINBYTES[0]] = partial(load_bytes, width=4)
-    dispatch[pickle.BINBYTES8[0]] = dispatch[pickle.BYTEARRAY8[0]] = partial(load_bytes, width=8)
-    dispatch[pickle.READONLY_BUFFER[0]] = lambda self: None
-    dispatch[pickle.FRAME[0]] = lambda self: self.file.read(8)  # so that nothing is read ahead
+def _dtype(code: str, state: tuple) -> np.dtype:
+    if re.fullmatch(r"[fiubSUO]\d+", code) and not code.startswith("f16"):
+        return np.dtype("O" if code[0] == "O" else code).newbyteorder(state[1])
+    return np.dtype(f"V{state[5] if state[5] >= 0 else int(code[1:])}")  # never poses
 
 
-class _Walk:
-    """Finds arrays, and lists of numbers. One list may be met many times, so visits are counted."""
+def _array(shape: tuple, dtype: _Pending, fortran: bool, data: Any) -> Any:
+    """Objects stay in their list."""
+    if isinstance(data, list):
+        return data[0] if shape == () else data
+    if not dtype.value.itemsize:
+        return None
+    flat = np.frombuffer(data.encode("latin-1") if isinstance(data, str) else data, dtype.value)
+    return Stored.of(flat.reshape(_checked(shape), order="F" if fortran else "C"))
 
-    def __init__(self, file_bytes: int) -> None:
-        self.items, self.most = 0, limits.FREE_PICKLE_ITEMS + 10 * file_bytes
 
-    def visit(self, value: object, path: str, depth: int = 0) -> Iterator[tuple[str, Stored]]:
-        limits.check_limit(depth, limits.MAX_NESTING, "levels of nesting")
-        if isinstance(value, _Pending):
-            yield from self.visit(value.value, path, depth + 1)
-        elif isinstance(value, Stored):
-            is_text = value.dtype.kind in "SU" and value.dtype.itemsize
-            if value.dtype.kind in "fiub" or (is_text and _KEPT.search(path)):
-                yield path, value
-        elif isinstance(value, int | float | str | bytes) and value not in ("", b""):
-            if _KEPT.search(path) and not np.asarray(value).dtype.hasobject:
-                yield path, Stored.of(value)
-        elif isinstance(value, list | tuple) and (array := self._numbers(value)):
-            yield path, array
-        elif isinstance(value, list | tuple | dict):
-            pairs = value.items() if isinstance(value, dict) else enumerate(value)
-            for index, (key, child) in enumerate(pairs):
-                name = str(key) if isinstance(key, str | int | float) else f"#{index}"
-                self._count(10 + (len(path) + len(name)) // 8)
-                yield from self.visit(child, f"{path}.{name}" if path else name, depth + 1)
+def _scalar(dtype: _Pending, data: Any) -> object:
+    return (array := _array((), dtype, False, data)) and array.view().item()
 
-    def _numbers(self, nested: list | tuple) -> Stored | None:
-        shape: list[int] = []
-        level: list = [nested]
-        while level and all(isinstance(v, list | tuple) and len(v) == len(level[0]) for v in level):
-            shape.append(len(level[0]))
-            self._count(len(level) * shape[-1])
-            _check_shape(tuple(shape))
+
+def _from_buffer(data: Any, dtype: _Pending, shape: tuple, order: str, axes: Any = None) -> object:
+    """How protocol 5 spells an array. Order "K" has the shape in memory, and axes to apply."""
+    array = _array(shape, dtype, order == "F", data)
+    return Stored.of(array.view().transpose(axes)) if order == "K" else array
+
+
+def _joblib_array(file: IO[bytes], data: Bytes, note: dict) -> object:
+    """joblib pickles a note of an array's shape and type, which its bytes follow."""
+    if (dtype := note["dtype"].value).hasobject:  # as a pickle of its own
+        return _Unpickler(file, data, {}).load()
+    if note.get("numpy_array_alignment_bytes") is not None:
+        file.read(file.read(1)[0])
+    array = _placed(data, file.tell(), note["shape"], dtype, note["order"])
+    file.seek(math.prod(array.shape) * dtype.itemsize, os.SEEK_CUR)
+    return array
+
+
+def _found(content: object, key: str, file_bytes: int) -> dict[str, Stored]:
+    """Arrays, and lists of numbers. One list may be met many times, so visits are counted."""
+    arrays, visits = dict[str, Stored](), 0
+
+    def count(items: int) -> None:
+        nonlocal visits
+        visits += items
+        most = limits.FREE_PICKLE_ITEMS + 10 * file_bytes
+        limits.check_limit(visits, most, "items in its lists and dicts")
+
+    def numbers(nested: list | tuple) -> Stored | None:
+        shape, level = list[int](), [nested]
+        while level and all(type(v) in (list, tuple) and len(v) == len(level[0]) for v in level):
+            _checked(shape := [*shape, len(level[0])])
+            count(len(level) * shape[-1])
             level = list(chain.from_iterable(level))
-        if not level or not set(map(type, level)) <= {int, float}:
-            return None
-        values = np.array(level).reshape(shape)
-        return None if values.dtype.hasobject else Stored.of(values)
+        is_numbers = level and set(map(type, level)) <= {int, float}
+        return Stored.of(np.reshape(level, shape)) if is_numbers else None
 
-    def _count(self, items: int) -> None:
-        self.items += items
-        limits.check_limit(self.items, self.most, "items in its lists and dicts")
+    def visit(value: Any, path: str, depth: int) -> None:
+        limits.check_limit(depth, limits.MAX_NESTING, "levels of nesting")
+        if type(value) in (list, tuple):
+            value = numbers(value) or dict(enumerate(value))
+        elif isinstance(value, int | float | str | bytes) and _KEPT.search(path):
+            value = Stored.of(value) if value not in ("", b"") else None
+        if isinstance(value, _Pending):
+            visit(value.value, path, depth + 1)
+        elif isinstance(value, dict):
+            for index, (key, child) in enumerate(value.items()):
+                name = str(key) if isinstance(key, str | int | float) else f"#{index}"
+                count(10 + (len(path) + len(name)) // 8)
+                visit(child, f"{path}.{name}" if path else name, depth + 1)
+        elif isinstance(value, Stored):
+            is_kept = value.dtype.kind in ("fiubSU" if _KEPT.search(path) else "fiub")
+            if is_kept and arrays.setdefault(path, value) is not value:
+                raise DataError(f"two arrays have the path {path!r}. Rename one of them")
+
+    visit(content, key, 0)
+    return arrays

@@ -1,89 +1,58 @@
 """NTU RGB+D's .skeleton files: for each frame, the bodies that a Kinect v2 tracked."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from posetok.errors import DataError
-from posetok.readers import limits
-from posetok.readers.clip import Clip
+from posetok.readers.clip import Clip, parsing
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.rows import Rows, gather
-from posetok.readers.text import parse_numbers, text_lines
+from posetok.readers.text import text_lines
 from posetok.store.blocks import damaged
 
 _FPS = 30
 _JOINTS = 25
-_MOST_BODIES = 6  # that the sensor tracks at once
 _BODY_VALUES = 10  # its id first
 _JOINT_VALUES = 12  # x, y, z, two positions in the images, a quaternion, the tracking state
 _TRACKED = 2  # 1 is inferred, and 0 not tracked
 
-Lines = Iterator[tuple[int, list[str]]]
-Body = tuple[int, str, list[tuple[int, list[str]]]]  # frame, id, a line for each joint
-
 
 def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
     fps = None if settings.fps or settings.fps_json else _FPS
-    bodies, step = _bodies(path), limits.BLOCK_VALUES // (_JOINTS * _JOINT_VALUES) + 1
-    for clip in gather(map(_rows, iter(lambda: list(islice(bodies, step)), [])), settings):
-        if clip.shape[1] != _JOINTS:  # nobody was seen
-            clip = Clip((0, _JOINTS, 3), [], suffix=clip.suffix)
-        yield replace(clip, skeleton="kinect25", units="m", up="+y", fps=fps)
+    nobody = Clip((0, _JOINTS, 3), [], skeleton="kinect25", units="m", up="+y", fps=fps)
+    for body_id, seen in (people := _people(path) or {0: {}}).items():
+        poses = np.reshape([*seen.values()], (-1, _JOINTS, 4))
+        clip = replace(nobody, shape=poses.shape, blocks=[poses], frames=np.array([*seen]))
+        yield replace(clip, suffix=f"_{body_id}" if len(people) > 1 else "")
 
 
-def contents(path: Path) -> list[str]:
-    frames = Counter(body_id for _, body_id, _ in _bodies(path))
-    return [
-        f"NTU RGB+D skeleton: {_JOINTS} Kinect v2 joints",
-        *(f"body {body_id}: {count:,} frames" for body_id, count in frames.items()),
-    ]
+@parsing()
+@np.errstate(over="ignore")
+def _people(path: Path) -> dict[int, dict[int, NDArray]]:
+    """By body id and frame, each joint's place and confidence."""
+    lines = ((n, cells) for n, line in enumerate(text_lines(path), 1) if (cells := line.split()))
 
+    def line(values: int) -> list[str]:
+        number, cells = next(lines, (0, []))
+        if len(cells) != values:
+            wrong = f"line {number} has {len(cells)} values, and not {values}"
+            raise damaged(wrong if cells else "it ends before its last frame")
+        return cells
 
-def _bodies(path: Path) -> Iterator[Body]:
-    numbered = enumerate(map(str.split, text_lines(path)), 1)
-    lines = ((number, cells) for number, cells in numbered if cells)
-    frames = _count(lines, "the number of frames", limits.MAX_FRAMES)
-    for frame in range(frames):
-        place = f"frame {frame + 1} of {frames}"
-        for _ in range(_count(lines, f"the number of bodies in {place}", _MOST_BODIES)):
-            number, body = _line(lines, _BODY_VALUES, f"a body's id and state in {place}")
-            if not body[0].isdecimal():
-                raise DataError(f"line {number}: the body id {body[0][:40]!r} is not a number")
-            if (joints := _count(lines, f"the number of joints in {place}", 99)) != _JOINTS:
-                raise DataError(f"{place} has a body of {joints} joints, and Kinect v2 {_JOINTS}")
-            what = f"a joint in {place}"
-            yield frame, body[0], [_line(lines, _JOINT_VALUES, what) for _ in range(_JOINTS)]
+    people: dict[int, dict[int, NDArray]] = defaultdict(dict)
+    for frame in range(frames := int(*line(1))):
+        for _ in range(int(*line(1))):
+            seen = people[int(line(_BODY_VALUES)[0])]
+            if int(*line(1)) != _JOINTS or frame in seen:
+                raise damaged(f"frame {frame + 1} has a body twice, or not with {_JOINTS} joints")
+            joints = (line(_JOINT_VALUES) for _ in range(_JOINTS))
+            pose = np.array([[*cells[:3], cells[-1]] for cells in joints], float).astype(np.float32)
+            pose[~pose[:, :3].any(axis=1), :3] = np.nan
+            if np.isfinite(pose[:, :3]).any():
+                seen[frame] = pose / np.array([1, 1, 1, _TRACKED], np.float32)
     if more := next(lines, None):
-        raise DataError(f"line {more[0]} follows the {frames} frames that its first line states")
-
-
-def _line(lines: Lines, values: int, what: str) -> tuple[int, list[str]]:
-    if (line := next(lines, None)) is None:
-        raise damaged(f"it ends before {what}")
-    if len(line[1]) != values:
-        raise damaged(f"line {line[0]} has {len(line[1])} values, and {what} has {values}")
-    return line
-
-
-def _count(lines: Lines, what: str, most: int) -> int:
-    number, (cell,) = _line(lines, 1, what)
-    if not (cell.isdecimal() and len(cell) < 20 and int(cell) <= most):
-        raise DataError(f"line {number}: expected {what}, at most {most:,}, got {cell[:40]!r}")
-    return int(cell)
-
-
-def _rows(bodies: list[Body]) -> Rows:
-    joints = [line for _, _, lines in bodies for line in lines]
-    cells = [cell for _, line in joints for cell in (*line[:3], line[-1])]
-    values = parse_numbers(cells, lambda index: f"line {joints[index // 4][0]}")
-    with np.errstate(over="ignore"):
-        poses = values.astype(np.float32).reshape(len(bodies), _JOINTS, 4)
-    poses[..., 3] /= _TRACKED
-    poses[~poses[..., :3].any(axis=2), :3] = np.nan
-    marks = {"frame": ("frame", np.array([frame for frame, _, _ in bodies], float))}
-    return Rows([(None, body_id, None) for _, body_id, _ in bodies], marks, poses)
+        raise damaged(f"line {more[0]} follows the {frames} frames that its first line states")
+    return people

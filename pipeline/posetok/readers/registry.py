@@ -22,8 +22,8 @@ _UNSUPPORTED = (
 
 @dataclass(frozen=True)
 class Reader:
-    # Imported on first use; a leading dot means this package. It has `read_clips` and `contents`,
-    # and `video_rows` if it can find videos without reading the whole file.
+    # Imported on first use; a leading dot means this package. It has `read_clips`, `contents` if
+    # a file holds more than its clips show, and `video_rows` if it can find videos without reading.
     module: str
     suffixes: tuple[str, ...]
     states: tuple[Declaration, ...] = ()  # what such a file can say itself
@@ -33,20 +33,11 @@ class Reader:
     takes_body: bool = False  # `read_clips` is also given the body, or None
     may_state: bool = False  # more than `states`, which only a look into the file shows
 
-    def clips(
-        self,
-        path: Path,
-        source: SourceSettings,
-        rows: range | None = None,
-        body: Body | None = None,
-    ) -> Iterator[Clip]:
-        """`rows` is a part of the file, for a reader that can split one."""
-        more = [body] if self.takes_body else [] if rows is None else [rows]
+    def clips(self, path: Path, source: SourceSettings, *more: object) -> Iterator[Clip]:
         return self.load().read_clips(path, source, *more)
 
     def contents(self, path: Path) -> list[str]:
-        """Lines that say what the file holds."""
-        return self.load().contents(path)
+        return self.load().contents(path) if hasattr(self.load(), "contents") else []
 
     def load(self) -> Any:
         if not self.module:
@@ -67,9 +58,9 @@ READERS = {
     "json": Reader(".tables.records", (".json",), ("fps",), version=3),
     "csv": Reader(".tables.csv", (".csv", ".tsv"), ("units", "fps"), version=3),
     "trc": Reader(".tables.trc", (".trc",), ("units", "fps"), 3, ("trc", "pose2sim", "opencap")),
-    "gltf": Reader(".scenes.gltf", (".glb", ".gltf"), _ALL, presets=("gltf",), takes_body=True),
-    "fbx": Reader(".scenes.fbx", (".fbx",), _ALL, presets=("fbx",), takes_body=True),
-    "qpos": Reader(".scenes.qpos", (".csv", ".npy"), presets=("qpos",), takes_body=True),
+    "gltf": Reader(".scenes", (".glb", ".gltf"), _ALL, presets=("gltf",), takes_body=True),
+    "fbx": Reader(".scenes", (".fbx",), _ALL, presets=("fbx",), takes_body=True),
+    "qpos": Reader(".qpos", (".csv", ".npy"), presets=("qpos",), takes_body=True),
     "ntu": Reader(".ntu", (".skeleton",), _ALL, presets=("ntu",)),
     "bvh": Reader(".bvh", (".bvh",), _ALL, 2, ("bvh",), takes_body=True),
     "c3d": Reader(".c3d", (".c3d",), ("units", "fps"), 2, ("c3d",)),
@@ -107,5 +98,7 @@ def settings_for(file_name: str, settings: SourceSettings) -> SourceSettings:
 def open_clips(
     path: Path, settings: SourceSettings, body: Body | None = None, rows: range | None = None
 ) -> Iterator[Clip]:
-    settings = settings_for(path.name, settings)
-    return reader_for(path.name, settings.preset).clips(path, settings, rows, body)
+    """`rows` is a part of the file, for a reader that can split one."""
+    reader = reader_for(path.name, settings.preset)
+    more = [body] if reader.takes_body else [] if rows is None else [rows]
+    return reader.clips(path, settings_for(path.name, settings), *more)

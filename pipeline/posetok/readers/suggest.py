@@ -24,9 +24,9 @@ from posetok.pose.physique import (
     check_not_in_image,
     check_three_dimensional,
 )
-from posetok.readers.assemble import clip_sample, mapped
 from posetok.readers.clip import Clip
 from posetok.readers.folder import choose_tracks
+from posetok.readers.read import clip_sample, mapped
 from posetok.readers.registry import kind_of, open_clips, reader_for, track_suffix
 from posetok.readers.settings import SourceSettings, preset_keys
 from posetok.wording import counted
@@ -82,6 +82,7 @@ class Guess:
 def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Iterator[str]:
     """What the file holds; then the flags that would read it, or the error that stops that."""
     contents = reader_for(path.name, settings.preset).contents(path)
+    contents = contents or [*dict.fromkeys(_listing(path, settings, body))]
     yield from contents[:_MOST_LINES]
     if len(contents) > _MOST_LINES:
         yield f"and {len(contents) - _MOST_LINES:,} more"
@@ -103,6 +104,14 @@ def describe(path: Path, settings: SourceSettings, body: Body = H36M17) -> Itera
         words += _as_flags("source", settings.model_dump(exclude_defaults=True))
         remark = "  # the file states no rate: correct --fps" if "RATE" in shown else ""
         yield f"suggested command: {shlex.join(words)}{remark}"
+
+
+def _listing(path: Path, settings: SourceSettings, body: Body) -> Iterator[str]:
+    for clip in open_clips(path, settings, body):
+        rate = f" at {clip.fps:g} fps" if clip.fps else ""
+        yield f"{path.stem}{clip.suffix}: {clip.shape[0]:,} frames{rate}"
+        if names := clip.rig.names if clip.rig else clip.names:
+            yield f"{len(names)} points: {', '.join(names)}"
 
 
 def explain(path: Path, settings: SourceSettings, body: Body = H36M17) -> list[str]:

@@ -57,11 +57,6 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
     yield with_marks(clip, marks, settings)
 
 
-def contents(path: Path) -> list[str]:
-    columns = list(_columns(path).values())
-    return [f"qpos: {len(columns[0]) if columns else 0:,} rows of {len(columns)} numbers"]
-
-
 def _columns(path: Path) -> dict[str, Array]:
     if path.suffix.lower() == ".npy":
         with open_arrays(path) as named:

@@ -29,9 +29,9 @@ def read(path):
     return list(read_rigs(path, SourceSettings()))
 
 
-def document(path, values, interpolation="LINEAR", names=("walk",), binds=None):
+def document(path, values, interpolation="LINEAR", names=("walk",), binds=None, keys=KEYS):
     """A chain of three joints under a node that doubles it. The middle one is animated."""
-    arrays = [(KEYS, "SCALAR"), (values, f"VEC{np.shape(values)[-1]}")]
+    arrays = [(keys, "SCALAR"), (values, f"VEC{np.shape(values)[-1]}")]
     arrays += [] if binds is None else [(np.linalg.inv(binds).transpose(0, 2, 1), "MAT4")]
     data = [np.asarray(array, "<f4").tobytes() for array, _ in arrays]
     animation = {
@@ -115,13 +115,27 @@ def test_each_animation_is_a_clip_whose_id_ends_in_its_name(save):
     assert motion.rig.names == ("mid", "tip")
 
 
+@pytest.mark.parametrize(("name", "suffix"), [("a|a", ""), ("a", ""), ("b|b", "_b"), ("", "")])
+def test_an_id_says_the_name_once(save, name, suffix):
+    (clip,) = open_clips(save(document("scale", np.ones((3, 3)), names=[name])), SourceSettings())
+    assert clip.suffix == suffix
+
+
+@pytest.mark.parametrize(("start", "first_frame"), [(0, None), (1 / 24, None), (0.5, 15)])
+def test_a_late_animation_keeps_its_place_in_time(save, start, first_frame):
+    path = save(document("scale", np.ones((3, 3)), keys=KEYS - KEYS[0] + start))
+    (clip,) = open_clips(path, SourceSettings())
+    assert clip.shape[0] == len(TIMES)
+    assert first_frame == (None if clip.frames is None else clip.frames[0])
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"skins": [], "animations": []}, "no skeleton"),
         ({"buffers": [{"uri": "lost.bin"}]}, "'lost.bin', is not in its folder"),
         ({"asset": {"version": "1.0"}}, "not glTF 2"),
-        ({"accessors": []}, "not valid glTF"),
+        ({"accessors": []}, "damaged"),
         ({"nodes": [{"children": [1]}, {"children": [0]}, {}, {}]}, "in a circle"),
     ],
 )
@@ -302,9 +316,17 @@ def test_blender_reads_real_files_alike(tmp_path, shared):
     check_against_blender(tmp_path, *(shared / "data" / name for name in names))
 
 
+def test_a_take_that_is_named_after_its_file(shared):
+    pytest.importorskip("ufbx")
+    path = shared / "data/tracks/fbx/cmu_91_48.fbx"
+    (track,) = read_tracks(path, path.stem, SourceSettings(), Tally())
+    assert track.video_id == "cmu_91_48"
+
+
 @pytest.mark.parametrize("name", ["tracks/fbx/cmu_91_50.fbx", "rigs/animated.glb"])
 def test_a_persons_rig_needs_no_flags(shared, name):
     pytest.importorskip("ufbx")
     path = shared / "data" / name
     (track,) = read_tracks(path, "a", SourceSettings(), Tally(), SMPL22, rotations=True)
+    assert track.times is None
     assert np.isfinite(track.positions).all() and np.isfinite(track.channels["rotations"]).all()
