@@ -129,7 +129,8 @@ class Saboteur:
     def __init__(self, folder):
         folder.mkdir()
         (folder / "sitecustomize.py").write_text(_HOOK)
-        self.folder, self.env = folder, {"PYTHONPATH": str(folder)}
+        paths = filter(None, [str(folder), os.getenv("PYTHONPATH")])
+        self.folder, self.env = folder, {"PYTHONPATH": os.pathsep.join(paths)}
 
     def kill_readers_of(self, name):
         (self.folder / f"{name}.kill").touch()

@@ -6,10 +6,15 @@ import psutil
 import pytest
 
 from posetok.errors import DataError, PosetokError
-from posetok.executors.local import in_order
+from posetok.executors.local import map_items
+from posetok.run.config import load_config
 from support import as_json, posetok, write_windows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def in_order(function, items, workers):
+    return map_items(load_config(None, {"run.workers": workers}), None, function, items)
 
 
 def test_results_keep_their_order_though_the_first_comes_last(tmp_path):

@@ -18,7 +18,7 @@ import pytest
 from in_process import as_json, posetok
 from posetok import encode
 from posetok.errors import PosetokError
-from posetok.executors.local import Local
+from posetok.executors import local
 from posetok.run.audit import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
@@ -53,7 +53,7 @@ def run(source, out, format_, fault=None, at_step=0):
         sys.dont_write_bytecode = True
         sys.addaudithook(hook)
         try:
-            whole.value = start(STAGES["tokenize"], config, Local()).whole
+            whole.value = start(STAGES["tokenize"], config, local, prune=True).whole
         except (OSError, PosetokError):
             sys.exit(1)
 
@@ -154,7 +154,9 @@ def test_an_input_that_kills_its_worker_is_isolated(command, saboteur):
     out = command[-1]
     for name in ("v00", "v02"):
         saboteur.kill_readers_of(f"{name}_cleaned.jsonl")
-    assert "shard 0 died (signal 9" in posetok(*command, expect=1, env=saboteur.env).stderr
+    assert (
+        "shard 0: the worker died (signal 9" in posetok(*command, expect=1, env=saboteur.env).stderr
+    )
     assert as_json("status", out)["shards"].items() >= {"lost": 1, "done": 1}.items()
     for _ in range(2):
         assert "kills the worker" in posetok(*command, expect=1, env=saboteur.env).stdout

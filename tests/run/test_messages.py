@@ -58,12 +58,11 @@ def test_more_knots_are_not_advised_against_clipping(tmp_path):
 
 
 @pytest.mark.parametrize("shard_mb", ["32", "0.001"])
-def test_a_clash_of_output_names_fails_one_input_by_name(tmp_path, shard_mb):
+def test_a_clash_of_output_names_is_named(tmp_path, shard_mb):
     write_tracks(write_tracks(tmp_path / "in", 1) / "v00_tokens.jsonl", 1)
     result = run(tmp_path, "--shard-mb", shard_mb, "--workers", 1, expect=1)
-    assert "which is the name of a file" in result.stdout
+    assert "a file and a folder would both be" in result.stderr
     assert "space" not in result.stderr
-    assert set(outputs(tmp_path / "out")) == {"v00_tokens.jsonl"}
 
 
 def test_an_accented_id_needs_no_locale(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from in_process import as_json, posetok
-from posetok.executors.local import Local
+from posetok.executors import local
 from posetok.run.audit import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
@@ -43,7 +43,7 @@ def run_here(tracks, out):
     """In this process, so that a test can stand in for the system."""
     settings = {"source.units": "m", "source.up": "+y", "source.fps": 30}
     config = load_config(None, settings | {"input.dir": tracks, "output.dir": out})
-    return lambda **flags: start(STAGES["run"], config, Local(), **flags)
+    return lambda **flags: start(STAGES["run"], config, local, **flags)
 
 
 def dangle(path):
@@ -104,16 +104,18 @@ def test_when_every_input_vanishes_nothing_is_removed(run, tracks, out, tmp_path
     assert stamps(out) == before
 
 
-@pytest.mark.parametrize(("deleted", "removed"), [(1, 1), (2, 2), (3, 0)])
-def test_over_a_tenth_vanishing_is_a_purge(run, tracks, out, deleted, removed):
-    write_tracks(tracks, 19, 16)
+@pytest.mark.parametrize("asking", [["--prune"], ["--set", "input.exclude=v00"]])
+def test_a_deleted_input_keeps_its_records_until_the_user_asks(run, tracks, out, asking):
     run()
-    for number in range(deleted):
-        (tracks / f"v{number:02}.npy").unlink()
-    run(expect=0 if removed else 1)
-    assert len(outputs(out)) == 20 - removed
-    posetok("retry", out, "--prune")
-    assert len(outputs(out)) == 20 - deleted
+    before = stamps(out)
+    (tracks / "v00.npy").unlink()
+    assert "v00.npy: it is gone" in run(expect=1).stdout
+    assert stamps(out) == before
+    posetok("retry", out, *asking)
+    assert before.items() - stamps(out).items() == {
+        ("v00_tokens.jsonl", before["v00_tokens.jsonl"])
+    }
+    posetok("check", out)
 
 
 def test_a_mistyped_path_changes_nothing(run, tracks, out, tmp_path):
@@ -221,17 +223,15 @@ def test_an_emptied_presence_folder_redoes_nothing_until_pruned(run, tracks, out
         path.unlink()
     assert "presence file is gone" in run("--presence-dir", presence, expect=1).stdout
     assert outputs(out) == before
-    (tracks / "v02.npy").unlink()
-    run("--presence-dir", presence, expect=1)
-    assert outputs(out).items() < before.items()
     run("--presence-dir", presence, "--prune", *OPTIONAL)
-    assert as_json("status", out)["windows"]["kept"] == 6
+    assert as_json("status", out)["windows"]["kept"] == 8
 
 
-def test_one_deleted_presence_file_redoes_its_video(run, out, presence):
+def test_a_deleted_presence_file_redoes_its_video_once_pruned(run, out, presence):
     run("--presence-dir", presence)
     (presence / "v01.npy").unlink()
-    run("--presence-dir", presence, *OPTIONAL)
+    run(*OPTIONAL, expect=1)
+    run(*OPTIONAL, "--prune")
     assert as_json("status", out)["windows"]["kept"] == 5
 
 

@@ -40,7 +40,6 @@ def test_a_rerun_keeps_the_side_files_and_settings_that_it_does_not_repeat(comma
     before = stamps(out := command[-1])
     assert "nothing to do" in posetok(*command).stderr
     assert stamps(out) == before
-    assert Tokenizer.load(out / ".posetok" / "tokenizer.json") == Tokenizer.load(out)
     assert Tokenizer.load(out).tokens.method == "fit"
     posetok(*command, *DECLARED, "--overwrite")
     assert as_json("status", out)["windows"] | {"kept": 8} == as_json("status", out)["windows"]

@@ -61,7 +61,7 @@ def test_only_the_shards_of_added_changed_and_removed_inputs_are_redone(source, 
     (source / "v05_cleaned.jsonl").unlink()
     kinds = sorted(finding["kind"] for finding in as_json("check", out, expect=1)["findings"])
     assert kinds == ["changed_input", "changed_input", "new_input"]
-    tokenize(source, out)
+    tokenize(source, out, "--prune")
     assert rewritten(out, before) == names(9)
     tokenize(source, tmp_path / "fresh")
     assert outputs(out) == outputs(tmp_path / "fresh")
@@ -187,13 +187,14 @@ def test_retry_finds_new_inputs_in_every_folder_of_the_run(source, out, tmp_path
     assert set(outputs(out)) == names(*range(6), 7, 8)
 
 
-def test_a_removed_input_leaves_no_file_even_if_its_receipt_is_lost(source, out):
+def test_a_pruned_inputs_file_is_named_if_its_receipt_is_lost(source, out):
     tokenize(source, out)
     shutil.rmtree(out / ".posetok" / "receipts")
     (source / "v00_cleaned.jsonl").unlink()
     (source / "v01_cleaned.jsonl").write_text("")
-    tokenize(source, out)
-    assert set(outputs(out)) == names(2, 3, 4, 5)
+    assert "1 output file that this run did not" in tokenize(source, out, "--prune").stderr
+    assert set(outputs(out)) == names(0, 2, 3, 4, 5)
+    assert "v00_tokens.jsonl" in posetok("check", out, expect=1).stdout
 
 
 def test_a_run_survives_being_moved_with_its_inputs(source, out, tmp_path):
@@ -237,6 +238,6 @@ def test_one_id_inside_two_files_fails_the_run(tmp_path, out, shard_mb):
     command = ["run", "--input-dir", tracks, "--shard-mb", shard_mb, *DECLARED, "--output-dir"]
     assert "'same' is also in" in posetok(*command, out, expect=1).stdout
     (tracks / "1.jsonl").unlink()
-    posetok(*command, out)
+    posetok(*command, out, "--prune")
     posetok(*command, tmp_path / "fresh")
     assert outputs(out) == outputs(tmp_path / "fresh")

@@ -10,7 +10,7 @@ from in_process import posetok
 from posetok import Tokenizer
 from posetok.body.body import find_body
 from posetok.errors import DataError, PosetokError, UsageError
-from posetok.executors.local import Local
+from posetok.executors import local
 from posetok.run.audit import check, open_run
 from posetok.run.config import load_config
 from posetok.run.launch import start
@@ -39,7 +39,7 @@ def run(tracks, out):
     def run(**settings):
         given = {key.replace("__", "."): value for key, value in settings.items()}
         config = load_config(None, {"input.dir": tracks, "output.dir": out} | given)
-        return summarize(start(STAGES["run"], config, Local()))
+        return summarize(start(STAGES["run"], config, local))
 
     return run
 

@@ -10,7 +10,7 @@ from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.records import read_clips
 from posetok.run.config import Config
 from posetok.run.plan import PlannedInput
-from posetok.run.sharding import next_shards
+from posetok.run.planning import next_shards
 from posetok.run.stages import STAGES
 from posetok.store.read import read_frames
 

@@ -3,13 +3,14 @@
 import json
 import re
 
+import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import posetok as api
 from in_process import as_json, posetok
-from posetok.executors.local import Local
+from posetok.executors import local
 from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.quality import ErrorMeter
@@ -147,11 +148,11 @@ def test_a_sampled_error_says_so(tmp_path):
 def test_errors_add_up_across_shards():
     errors = np.random.default_rng(0).gamma(2, 5, (90, 8, 17)).astype(np.float32)
     owners = [("input", "video", index, "source") for index in range(90)]
-    whole, parts = ErrorMeter(), [ErrorMeter() for _ in range(3)]
+    whole, added, parts = ErrorMeter(), ErrorMeter(), [ErrorMeter() for _ in range(3)]
     whole.add(errors, owners, 1)
     for index, part in enumerate(parts):
         part.add(errors[index::3], owners[index::3], 1)
-    added = ErrorMeter(part.stored() for part in parts)
+        added.merge(msgspec.json.decode(part.stored(), type=ErrorMeter))
     assert vars(added.summary(4)) == pytest.approx(vars(whole.summary(4)))
     assert added.worst_windows == whole.worst_windows
 
@@ -159,9 +160,7 @@ def test_errors_add_up_across_shards():
 def test_an_input_too_large_to_hold_gives_the_same_records(tracks, tmp_path, monkeypatch):
     settings = {"source.units": "m", "source.up": "+y", "source.fps": 30, "input.dir": tracks}
     for name in ("held", "spilled"):
-        start(
-            STAGES["clean"], load_config(None, settings | {"output.dir": tmp_path / name}), Local()
-        )
+        start(STAGES["clean"], load_config(None, settings | {"output.dir": tmp_path / name}), local)
         monkeypatch.setattr("posetok.run.worker._HELD_BYTES", 4000)
     assert outputs(tmp_path / "held") == outputs(tmp_path / "spilled") != {}
 
@@ -173,4 +172,4 @@ def test_a_joint_that_is_always_missing_is_named(tmp_path):
     result = posetok(
         "run", tmp_path / "a.npy", "--output-dir", tmp_path / "out", *DECLARED, expect=None
     )
-    assert "nose missing from every frame" in result.stdout
+    assert "most often at nose" in result.stdout

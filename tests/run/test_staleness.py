@@ -10,7 +10,7 @@ import pytest
 
 from in_process import as_json, posetok
 from posetok.errors import PosetokError
-from posetok.executors.local import Local
+from posetok.executors import local
 from posetok.executors.queue import status
 from posetok.readers.read import read_tracks
 from posetok.readers.registry import READERS
@@ -42,7 +42,7 @@ def run(tracks, out, *flags, command="run", **options):
 def run_here(tracks, out):
     settings = {"source.units": "m", "source.up": "+y", "source.fps": 30}
     config = load_config(None, settings | {"input.dir": tracks, "output.dir": out})
-    return start(STAGES["run"], config, Local())
+    return start(STAGES["run"], config, local)
 
 
 def test_a_presence_file_of_the_same_size_and_mtime_is_noticed(tracks, out, tmp_path):
@@ -78,6 +78,15 @@ def test_touched_files_are_read_once_and_not_redone(tracks, out, monkeypatch):
     np.save(tracks / "v01.npy", motion(16, 9))
     os.utime(tracks / "v01.npy", (0, 0))
     assert not status(out)["whole"]
+
+
+@pytest.mark.parametrize(("format_", "pending"), [("jsonl", 2), ("parquet", 3)])
+def test_only_the_stale_and_damaged_inputs_of_a_shard_are_pending(tracks, out, format_, pending):
+    run(tracks, out, "--format", format_)
+    np.save(tracks / "v01.npy", motion(16, 9))
+    assert status(out)["inputs"].items() >= {"done": 2, "pending": 1}.items()
+    (out / max(outputs(out))).unlink()
+    assert status(out)["inputs"].items() >= {"done": 3 - pending, "pending": pending}.items()
 
 
 def test_a_later_stage_is_not_whole_until_the_earlier_one_is(tracks, tmp_path):
@@ -169,7 +178,7 @@ def test_an_output_lost_from_an_earlier_stage_is_missing_not_deleted(tracks, cha
     assert [outputs(folder) for folder in (windows, tokens, out)] == before
     (tracks / "v01.npy").unlink()
     for folder in chain:
-        posetok("retry", folder)
+        posetok("retry", folder, "--prune")
     assert sorted(outputs(tokens)) == ["v00_tokens.jsonl", "v02_tokens.jsonl"]
 
 

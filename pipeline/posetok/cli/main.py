@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from posetok.cli import body, decode, export, process, state, view
+from posetok.cli import body, decode, export, run, view
 from posetok.errors import PosetokError
 
 
@@ -21,19 +21,15 @@ class _Group(click.Group):
         debug = "--debug" in ctx.args
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly
-        except MemoryError:
-            if debug:
+        except (PosetokError, OSError, MemoryError) as error:
+            if debug or isinstance(error, BrokenPipeError):  # at which click ends quietly
                 raise
-            click.echo("posetok: out of memory. Run it where there is more, as in a job", err=True)
-            ctx.exit(1)
-        except (PosetokError, OSError) as error:
-            if debug:
-                raise
-            full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-            advice = ". Free some space for the output, then run the command again" if full else ""
-            click.echo(f"posetok: {error}{advice}", err=True)
+            message = str(error)
+            if isinstance(error, MemoryError):
+                message = "out of memory. Run it where there is more, as in a job"
+            elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                message += ". Free some space for the output, then run the command again"
+            click.echo(f"posetok: {message}", err=True)
             ctx.exit(getattr(error, "exit_code", 1))
 
 
@@ -44,8 +40,8 @@ def cli() -> None:
 
 
 for command in (
-    *(process.run, process.clean, process.window, process.tokenize),
-    *(state.status, state.check, process.retry, state.cancel),
+    *(run.run, run.clean, run.window, run.tokenize),
+    *(run.status, run.check, run.retry, run.cancel),
     *(view.inspect, decode.decode, view.report, view.evaluate, export.export),
     *(body.body, view.demo),
 ):
@@ -59,8 +55,7 @@ def main() -> None:
     # Workers are processes; a BLAS pool in each would only cost start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It scans every installed package.
-    handler = logging.StreamHandler()
-    logging.getLogger("posetok").addHandler(handler)
+    logging.getLogger("posetok").addHandler(logging.StreamHandler())
     logging.getLogger("posetok").setLevel(logging.INFO)
     # As an exception, so that workers are stopped and temporary files removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

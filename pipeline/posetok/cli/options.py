@@ -1,8 +1,9 @@
 """Flags that stand for settings. The settings' models hold their types, defaults and help."""
 
+import importlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
@@ -49,9 +50,6 @@ FLAGS = {
 debug_option = click.option(
     "--debug", is_flag=True, expose_value=False, help="Show the traceback of an error."
 )
-out_argument = click.argument(
-    "out", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
-)
 
 
 class _SettingOption(click.Option):
@@ -64,32 +62,26 @@ class _SettingOption(click.Option):
         return super().get_help_record(ctx)
 
 
+def _setting_option(flag: str, name: str, **more: Any) -> Callable[[Command], Command]:
+    # With is_flag=False, click would take the -y of `--up -y` for another option.
+    kind: Any = {"metavar": takes} if (takes := FLAGS[flag][1]) else {"is_flag": True}
+    return click.option(flag, name, cls=_SettingOption, **kind, **more)
+
+
+def _assignments_option(form: str, about: str) -> Callable[[Command], Command]:
+    return click.option("--set", "assignments", multiple=True, metavar=form, help=about)
+
+
 def settings_options(*tables: str) -> Callable[[Command], Command]:
     """Add the flags of these config tables, with --config and --set."""
-    # With is_flag=False, click would take the -y of `--up -y` for another option.
-    options = [
-        click.option(
-            flag,
-            _parameter(key),
-            cls=_SettingOption,
-            metavar=takes,
-            is_flag=None if takes else True,
-        )
-        for flag, (key, takes) in FLAGS.items()
-        if key.partition(".")[0] in tables
-    ]
-    options += [
-        click.option(
-            "--config", type=Path, metavar="FILE", help="Settings in TOML. Flags win over them."
-        ),
-        click.option(
-            "--set", "assignments", multiple=True, metavar="TABLE.KEY=VALUE", help="Any setting."
-        ),
-    ]
 
     def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
+        _assignments_option("TABLE.KEY=VALUE", "Any setting.")(command)
+        about = "Settings in TOML. Flags win over them."
+        click.option("--config", type=Path, metavar="FILE", help=about)(command)
+        for flag, (key, _) in reversed(FLAGS.items()):
+            if key.partition(".")[0] in tables:
+                _setting_option(flag, _parameter(key))(command)
         return command
 
     return decorate
@@ -121,32 +113,14 @@ def _parameter(key: str) -> str:
 
 
 def executor_options(command: Command) -> Command:
-    """For commands that work through a finished run.
-
-    The command gets `workers`, `executor` and `assignments`, to pass to `mapper_for`.
-    """
-    workers = click.option(
-        "--workers",
-        type=click.IntRange(1, 4096),
-        metavar="N",
-        help="worker processes; one per CPU that the process may use",
-    )
-    executor = click.option(
-        "--executor",
-        type=click.Choice(["local", "slurm"]),
-        default="local",
-        show_default=True,
-        help="where the work runs; slurm uses the run's [slurm] settings, and waits",
-    )
-    assignments = click.option(
-        "--set", "assignments", multiple=True, metavar="slurm.KEY=VALUE", help="a SLURM setting"
-    )
-    return workers(executor(assignments(command)))
+    """For work on a finished run. The command passes these three to `mapper_for`."""
+    about = "Change one of the run's SLURM settings. The command waits for its tasks."
+    _assignments_option("slurm.KEY=VALUE", about)(command)
+    _setting_option("--executor", "executor", default="local")(command)
+    return _setting_option("--workers", "workers")(command)
 
 
-def mapper_for(
-    out: Path, workers: int | None, executor: str, assignments: Sequence[str]
-) -> "Mapper":
+def mapper_for(out: Path, workers: str | None, executor: str, assignments: list[str]) -> "Mapper":
     from posetok.run.config import load_config, parse_assignment
     from posetok.run.state import load_plan
 
@@ -158,16 +132,11 @@ def mapper_for(
 
     def mapper(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
         config = asked if executor == "local" else load_plan(out).config.changed(overrides)
-        return executor_for(config).map(config, out.resolve(), function, items)
+        return executor_for(config).map_items(config, out.resolve(), function, items)
 
     return mapper
 
 
 def executor_for(config: "Config") -> "Executor":
-    if config.run.executor == "local":
-        from posetok.executors.local import Local
-
-        return Local()
-    from posetok.executors.slurm import Slurm  # It imports submitit.
-
-    return Slurm()
+    """Imported only now, as SLURM's needs submitit."""
+    return cast("Executor", importlib.import_module(f"posetok.executors.{config.run.executor}"))

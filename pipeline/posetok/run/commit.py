@@ -1,7 +1,7 @@
 """The one way that output gets into place. It may be cut short at any line."""
 
 import os
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,26 +28,9 @@ class JsonlSink:
     """Writes a temporary file for each video, in the attempt's folder."""
 
     def __init__(self, job: Job, folder: Path) -> None:
-        self._folder, self._out, self._suffix = folder, job.out, job.suffix
-        self._is_folder: dict[str, bool] = {}  # of each name that the output is going to have
+        self._folder, self._out, self._suffix = folder, job.out, job.stage.suffix
         self._files: dict[str, tuple[str, xxhash.xxh3_64]] = {}
         self._records: Counter[str] = Counter()
-
-    def reserve(self, video_id: str) -> None:
-        """Refuse an id whose file would have a folder's name, or whose folder a file's."""
-        wanted = ChainMap({}, self._is_folder)
-        name, as_folder = video_id + self._suffix, False
-        while name and wanted.get(name) is not as_folder:
-            path = f"{self._out}/{name}"
-            if name in wanted or (os.path.lexists(path) and os.path.isdir(path) != as_folder):
-                need, has = ("folder", "file") if as_folder else ("file", "folder")
-                raise DataError(
-                    f"the video id {video_id!r} needs the {need} {path}, which is the name "
-                    f"of a {has}. Rename one of them"
-                )
-            wanted[name] = as_folder
-            name, as_folder = os.path.dirname(name), True
-        self._is_folder |= wanted.maps[0]
 
     def write(self, block: Block) -> None:
         lines = block_lines(block, is_first=block.video_id not in self._files)
@@ -57,12 +40,10 @@ class JsonlSink:
     def keep(self, videos: Collection[str]) -> set[str]:
         """Carry over these videos' earlier records. Returns those that have any."""
         for video in videos:
-            with (
-                suppress(OSError, ValueError),
-                open(f"{self._out}/{video}{self._suffix}", "rb") as file,
-            ):
-                while chunk := file.read(2**20):
-                    self._append(video, chunk, chunk.count(b"\n"))
+            if os.path.isfile(path := f"{self._out}/{video}{self._suffix}"):
+                with open(path, "rb") as file:
+                    while chunk := file.read(2**20):
+                        self._append(video, chunk, chunk.count(b"\n"))
         return self._files.keys() & videos
 
     def _append(self, video_id: str, lines: bytes, count: int) -> None:
@@ -89,9 +70,6 @@ class ParquetSink:
 
         self._path, self._target = folder / "part.tmp", job.out / part_name(index)
         self._writer = ParquetWriter(self._path)
-
-    def reserve(self, video_id: str) -> None:
-        """A part's name does not depend on it."""
 
     def write(self, block: Block) -> None:
         self._writer.write(block)
@@ -165,10 +143,10 @@ def _stale_outputs(job: Job, shard: Shard, receipt: Receipt, stale: set[str]) ->
     if job.config.output.format == "jsonl":
         # A video with no record has no file, even if --overwrite found one that has no receipt.
         videos = (name for result in receipt.inputs for name in result.named("empty", "excluded"))
-        stale |= {video + job.suffix for video in videos} - job.foreign
+        stale |= {video + job.stage.suffix for video in videos} - job.foreign
     stale -= {output.name for output in receipt.outputs}
     stale = {name for name in stale if os.path.isfile(job.out / name)}
-    if stale - {part_name(shard.index), *(member.id + job.suffix for member in shard.members)}:
+    if stale - {part_name(shard.index), *(m.id + job.stage.suffix for m in shard.members)}:
         # A video may have moved from one file of many videos to another shard's.
         for other in state.ShardFiles.all_in(job.out):
             stale -= other.claimed_outputs() if other.index != shard.index else set()

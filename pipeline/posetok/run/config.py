@@ -10,14 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PrivateAttr,
-    ValidationError,
-    field_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, field_validator
 
 from posetok.body.body import BODIES, Body, find_body
 from posetok.codec.grammar import LEVELS
@@ -132,9 +126,8 @@ class SlurmSettings(Section):
         return -(-seconds // 60)
 
 
-class _SourceTable(SourceSettings):
-    pattern: str = Field(min_length=1)
-    name: str = ""
+_LABELS: Any = {"pattern": (str, Field(min_length=1)), "name": (str, "")}
+_SourceTable = pydantic.create_model("SourceTable", __base__=SourceSettings, **_LABELS)
 
 
 def _only_said(table: Tables) -> Tables:
@@ -304,7 +297,7 @@ def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]
 def _validated(tables: Tables, said: Tables, file: Path | None = None) -> Config:
     try:
         config = Config.model_validate(tables)
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         lines = dict.fromkeys(_explain(problem) for problem in error.errors())
         where = f" in {file} or the flags" if file else ""
         raise UsageError("\n  ".join([f"wrong settings{where}:", *lines])) from None

@@ -6,10 +6,10 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from posetok.codec.jit import share_between_hosts
 from posetok.errors import DataError, PosetokError, UsageError
@@ -21,10 +21,9 @@ from posetok.run.config import Config, dotted
 from posetok.run.plan import Job, Plan, PlannedInput, Shard
 from posetok.run.planning import Request, stored_plan, update_plan
 from posetok.run.stages import Stage, differences
-from posetok.run.state import ShardFiles, discard_attempts, is_in_flight, load_plan, state_path
+from posetok.run.state import ShardFiles, discard_attempts, is_in_flight, load_plan
 from posetok.run.summary import under
 from posetok.run.survey import Survey, find_upstream
-from posetok.store.atomic import replacing
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
@@ -33,8 +32,7 @@ _SAMPLED_VIDEOS = 12
 _LARGEST_SAMPLED_BYTES = 2**28
 
 
-@dataclass(frozen=True)
-class ArrayShare:
+class ArrayShare(NamedTuple):
     """This process's share of the work, when it is one task of a plain sbatch array."""
 
     task_id: int
@@ -70,46 +68,36 @@ def _variable(name: str) -> int | None:
     return int(value) if value else None
 
 
-@dataclass(frozen=True)
-class Submitted:
-    out: Path
-    job_id: str | None  # None if live jobs already hold every unfinished shard
-    live_job_ids: str
-
-
 class Executor(Protocol):
-    """What a run asks of the place where its work is done. executors/ holds the answers."""
+    """What a run asks of the place where its work is done. Modules of executors/ answer."""
 
-    def prepare(self, config: Config, out: Path) -> ArrayShare | None:
-        """Refuse what cannot run. Returns this process's share, if it has only part of the work."""
+    def prepare(self, config: Config, out: Path, overwrite: bool = False) -> None:
+        """Refuse what cannot run."""
 
-    def preview(self, job: Job, shards: list[Shard]) -> str:
-        """What `run` would submit, if anything."""
+    def preview(self, job: Job, shards: list[Shard]) -> list[str]:
+        """What `run` would submit, as lines."""
 
-    def run(self, before: Survey, shards: list[Shard]) -> Survey | Submitted:
-        """Do these shards and survey the result, or hand them over and return."""
+    def run(self, before: Survey, shards: list[Shard]) -> Survey | str:
+        """Do these shards and survey the result, or hand them over and say so."""
 
-    def map(
+    def map_items(
         self, config: Config, out: Path, function: Callable[[Any], Any], items: Sequence[Any]
     ) -> Iterable[Any]:
         """A `Mapper` for work on the run in `out`. An item may be done twice, and on any host."""
 
-    def live_jobs(self, out: Path) -> str:
-        """The ids of the jobs that are known to be working on `out`."""
-
 
 def start(
     stage: Stage, config: Config, executor: Executor, overwrite: bool = False, prune: bool = False
-) -> Survey | Submitted:
+) -> Survey | str:
     request = _request(stage, config, overwrite, prune)
     out, found = request.out, request.listing
-    share = executor.prepare(request.config, out)
+    executor.prepare(request.config, out, overwrite)
+    may_share = config.run.executor == "local" and config.run.array_share
+    share = ArrayShare.from_environment() if may_share else None
     if share and config.input.files:
-        share = replace(share, rank=None)  # Each task may have been given files of its own.
+        share = share._replace(rank=None)  # Each task may have been given files of its own.
     elif share and overwrite and share.rank is None:
         raise UsageError("--overwrite needs an array with evenly spaced ids, such as 0-63")
-    if overwrite and (alive := executor.live_jobs(out)):
-        raise PosetokError(f"job {alive} is working on {out}. Run `posetok cancel {out}` first")
     plan = update_plan(replace(request, array_tasks=share.tasks if share else 0))
     shards = share.select(plan.shards) if share else plan.shards
     named = {member.path for member in found.members} if overwrite or not found.folders else ()
@@ -123,7 +111,7 @@ def start(
         ours.update(files.index for files in ShardFiles.all_in(out) if files.claims())
         shards = [shard for shard in shards if shard.index in ours or not shard.members]
     del request, found
-    before = Survey.take(out, plan, shards, remember=True, needs_inputs=True, prune=prune)
+    before = Survey.of(Job.of(out, plan, prune), plan, shards, remember=True)
     # A command that names its files answers for them, and leaves the run's gaps to `status`.
     return _execute(replace(before, is_partial=True) if config.input.files else before, executor)
 
@@ -133,31 +121,28 @@ def retry_config(out: Path, given: Config) -> Config:
     plan = load_plan(out)
     stored, stage = plan.config, plan.stage
     config = given.inheriting(stored.changed({"run.wait": False}).model_dump())
-    if changes := differences(stage.recipe(stored), stage.recipe(config)):
-        raise UsageError(
-            f"retry keeps the recipe, but you gave {'; '.join(changes)}. "
-            "To change it, run the original command with --overwrite"
-        )
-    used = ["run.", "slurm.", "output.shard_mb", "input.exclude"]
-    used += ["source."] if stage.reads == "tracks" else []
+    used: tuple[str, ...] = ("run.", "slurm.", "output.shard_mb", "input.exclude")
+    used += ("source.",) if stage.reads == "tracks" else ()
     before, after = dotted(stored.model_dump()), dotted(config.model_dump())
-    for key in dotted(given.said):
-        if before[key] != after[key] and not key.startswith(tuple(used)):
-            raise UsageError(f"{key} has no effect on a retry of this `{stage}` run. Leave it out")
+    unused = [k for k in dotted(given.said) if before[k] != after[k] and not k.startswith(used)]
+    if refused := differences(stage.recipe(stored), stage.recipe(config)) or unused:
+        raise UsageError(
+            f"retry cannot change {'; '.join(refused)}. Leave that out, or give it to "
+            f"`posetok {stage}`, with --overwrite if it changes the output"
+        )
     if "slurm" in given.said and config.run.executor != "slurm":
         log.warning("warning: the slurm settings have no effect without --executor slurm")
     return config.changed({"output.dir": out})
 
 
-def retry(out: Path, config: Config, executor: Executor, prune: bool = False) -> Survey | Submitted:
+def retry(out: Path, config: Config, executor: Executor, prune: bool = False) -> Survey | str:
     """As the run's commands again, but with every output held against its checksum."""
     plan = load_plan(out)
     if config.all_sources != plan.config.all_sources:
         _check_sources(plan.stage, config, plan.inputs(), plan)
-    plan = update_plan(
-        Request(out, plan.stage, config, listing.list_again(out, plan, config), prune=prune)
-    )
-    before = Survey.take(out, plan, checksums=True, remember=True, needs_inputs=True, prune=prune)
+    found = listing.list_again(out, plan, config)
+    plan = update_plan(Request(out, plan.stage, config, found, prune=prune))
+    before = Survey.of(Job.of(out, plan, prune), plan, checksums=True, remember=True)
     if before.unfinished():
         _check_sources(plan.stage, config, plan.inputs(), plan)
         executor.prepare(config, out)
@@ -166,18 +151,15 @@ def retry(out: Path, config: Config, executor: Executor, prune: bool = False) ->
 
 def dry_run(stage: Stage, config: Config, executor: Executor, overwrite: bool, prune: bool) -> str:
     request = _request(stage, config, overwrite, prune)
-    out, plan = request.out, update_plan(request, store=False)
-    shards = plan.shards
-    if not overwrite:
-        shards = Survey.take(out, plan, needs_inputs=True, prune=prune).unfinished()
+    job = Job.of(request.out, plan := update_plan(request, store=False), prune)
+    shards = plan.shards if overwrite else Survey.of(job, plan).unfinished()
     members = [member for shard in shards for member in shard.members]
     inputs, size_mib = {member.id for member in members}, sum(m.size for m in members) / 2**20
     text = (
         f"plan: {counted(len(plan.shards), 'shard')}, of which {len(shards)} to do "
-        f"({counted(len(inputs), 'input')}, {size_mib:,.1f} MiB) into {out}"
+        f"({counted(len(inputs), 'input')}, {size_mib:,.1f} MiB) into {job.out}"
     )
-    preview = executor.preview(Job.of(out, plan), shards) if shards else ""
-    return f"{text}\n{preview}" if preview else text
+    return "\n".join([text, *(executor.preview(job, shards) if shards else ())])
 
 
 def complete(stage: Stage, config: Config, named: list[str], stored: Plan | None = None) -> Config:
@@ -289,41 +271,32 @@ def _judge_up_axis(stage: Stage, config: Config, members: list[PlannedInput]) ->
             )
 
 
-def _execute(before: Survey, executor: Executor) -> Survey | Submitted:
-    job = before.job
+def _execute(before: Survey, executor: Executor) -> Survey | str:
+    out = before.job.out
     for state in before.states:
-        files = ShardFiles(job.out, state.shard.index)
-        if state.to_do and any(finding.kind != "uncommitted" for finding in state.findings):
+        files = ShardFiles(out, state.shard.index)
+        if state.to_do and any(fault.kind != "uncommitted" for fault in state.faults):
             files.withdraw()
         elif state.whole:
             discard_attempts(folder for folder in files.attempts() if not is_in_flight(folder))
-    if changed := [finding for state in before.states for finding in state.inputs.changed]:
+    if changed := [fault for fault in before.faults if fault.kind == "changed_input"]:
         cause = f"{changed[0].subject}: {changed[0].detail or 'it changed'}"
         log.info("%s out of date, such as %s", counted(len(changed), "input"), cause)
-    path = state_path(job.out, "tokenizer.json")
-    if job.stage.writes != "tokens":
-        path.unlink(missing_ok=True)
-    elif not path.exists() or path.read_bytes() != job.config.tokenizer.to_json().encode():
-        with replacing(path) as temporary:
-            temporary.write_bytes(job.config.tokenizer.to_json().encode())
-
     if not (shards := before.unfinished()):
         log.info("nothing to do")
     result = executor.run(before, shards) if shards else before
-    if isinstance(result, Submitted) or result.is_partial:
+    if isinstance(result, str) or result.is_partial:
         for place, reason in before.plan.gaps.items():
             log.warning("warning: %s: %s", place, reason)
     elif result.whole:
         # Downstream code reads every output file in the folder, whoever wrote it.
-        found = sum(map(result.plan.is_output_name, listing.walk(job.out)))
-        if (others := found - sum(totals.output_files for totals in result.totals())) > 0:
-            log.warning(
-                "warning: `posetok check` names %s that this run did not write",
-                counted(others, "output file"),
-            )
-    for finding in before.missing[:1] if isinstance(result, Submitted) else ():
+        found = sum(map(result.plan.is_output_name, listing.walk(out)))
+        if (others := found - result.counts["output.files"]) > 0:
+            strangers = counted(others, "output file")
+            log.warning("warning: `posetok check` names %s that this run did not write", strangers)
+    if isinstance(result, str) and before.missing:
         raise PosetokError(
             f"what can be done is submitted, but {counted(len(before.missing), 'file')} "
-            f"cannot be reached, such as {finding.subject}: {finding.detail}"
+            f"cannot be reached, such as {before.missing[0].subject}: {before.missing[0].detail}"
         )
     return result

@@ -21,11 +21,11 @@ from posetok.readers.read import track_stem
 from posetok.run.config import Config, InputSettings, Tables
 from posetok.run.plan import Plan, PlannedInput, id_key
 from posetok.run.stages import Stage
-from posetok.run.survey import UPSTREAM_UNFINISHED, Survey, survey_upstreams, upstream_gaps
 from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME, record_stem
 
 log = logging.getLogger(__name__)
 
+_UNREADABLE = "it cannot be read ({0.strerror}). Make it readable, or leave it out with --prune"
 STARTED_IN = "started_in"  # in a stored source: where its list's relative paths start
 
 
@@ -40,17 +40,16 @@ class Members:
         self._packs: list[bytes] = []
         keys, rest = array("q"), iter(members)
         while pack := list(islice(rest, 1000)):
-            for path in (m.path for m in pack if not m.path.isprintable()):
-                if any("\ud800" <= letter <= "\udfff" for letter in path):
-                    raise UsageError(f"{path!r}: the name is not UTF-8. Rename the file")
             keys.extend(hash(id_key(member.id)) for member in pack)
-            self._packs.append(zlib.compress(msgspec.json.encode(pack), 1))
+            try:
+                self._packs.append(zlib.compress(msgspec.json.encode(pack), 1))
+            except UnicodeEncodeError as error:
+                raise UsageError(f"{error.object!r}: the name is not UTF-8. Rename it") from None
         if len(np.unique(keys)) < len(keys):
             by_id: dict[str, PlannedInput] = {}
             for member in self:
                 if (first := by_id.setdefault(id_key(member.id), member)).path != member.path:
-                    remedy = "Rename one, or leave one out with input.exclude"
-                    raise same_id_error(first, member, remedy)
+                    raise same_id_error(first, member, "leave one out with input.exclude")
             self._packs = Members(by_id.values())._packs
 
     def __iter__(self) -> Iterator[PlannedInput]:
@@ -64,62 +63,45 @@ class Members:
         return list(compress(self, are_new)), list(compress(plan.inputs(), are_unlisted))
 
 
+def same_id_error(first: PlannedInput, second: PlannedInput, remedy: str) -> UsageError:
+    spelling = "" if first.id == second.id else " (spelt as Unicode's NFC and NFD)"
+    return UsageError(
+        f"two inputs have the video id {first.id!r}{spelling}: {first.path} and {second.path}. "
+        f"Rename one, or {remedy}"
+    )
+
+
 @dataclass(frozen=True)
 class Listing:
     members: Members
     folders: tuple[str, ...] = ()  # those that were searched, each with a slash at its end
     unreadable: dict[str, str] = field(default_factory=dict)  # their subfolders, and why
-    upstreams: tuple[Survey, ...] = ()
     source: Tables | None = None  # how to list the command's folder or list again
     from_command: bool = True  # rather than from the run's stored sources
 
-    def searched(self, path: str) -> bool:
-        return path.startswith(self.folders)
-
-    def is_awaited(self, path: str) -> bool:
-        """Whether it lies in an unfinished run, which may yet write it again."""
-        gaps = upstream_gaps(self.upstreams).items()
-        return any(path.startswith(f"{out}/") for out, why in gaps if why == UPSTREAM_UNFINISHED)
-
-    @property
-    def gaps(self) -> dict[str, str]:
-        """The places that may have more inputs than were found, and why."""
-        return {
-            path: f"it cannot be read ({why}). Make it readable, or leave it out with --prune"
-            for path, why in self.unreadable.items()
-        } | upstream_gaps(self.upstreams)
-
-    def without(self, pruned: Collection[str]) -> "Listing":
-        """What was pruned while out of reach stays out for as long as it is."""
-        if not (away := {path for path in pruned if not os.access(path, os.R_OK)}):
-            return self
-        unreadable = {path: why for path, why in self.unreadable.items() if path not in away}
-        members = Members(member for member in self.members if member.path not in away)
+    def without(self, paths: Collection[str]) -> "Listing":
+        unreadable = {path: why for path, why in self.unreadable.items() if path not in paths}
+        members = Members(m for m in self.members if m.path not in paths) if paths else self.members
         return replace(self, members=members, unreadable=unreadable)
 
 
 def named_paths(settings: InputSettings) -> list[str]:
-    """Those of a list may be relative to the working folder."""
-    listed = _read_list(settings.file_list) if settings.file_list else []
-    return [*map(str, settings.files), *listed]
-
-
-def _read_list(file_list: Path) -> list[str]:
+    """The arguments, and the list's paths, which may be relative to the working folder."""
+    if not (file := settings.file_list):
+        return list(map(str, settings.files))
     try:
-        text = file_list.read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise NoInputsError(f"{file_list}: {error.strerror}. Check --file-list") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{file_list}: not UTF-8 text. Save it as UTF-8") from error
+        raise NoInputsError(f"{file}: {error.strerror}. Check --file-list") from error
+    except UnicodeDecodeError:
+        text = "\0"
     if "\0" in text:
-        raise UsageError(f"{file_list}: not UTF-8 text. Save it as UTF-8")
-    lines = (line.strip() for line in text.split("\n"))
+        raise UsageError(f"{file}: not UTF-8 text. Save it as UTF-8")
     # Spreadsheets and "Copy as path" put quotes around a path.
-    paths = [line.strip('"') for line in lines if line]
-    paths = [path for path in paths if not path.startswith("# ") or os.path.exists(path)]
-    if not paths:
-        raise NoInputsError(f"{file_list} names no input. Write one path on each line")
-    return [os.path.expanduser(path) for path in paths]
+    lines = filter(None, (line.strip().strip('"') for line in text.split("\n")))
+    if not (paths := [path for path in lines if not path.startswith("# ") or os.path.exists(path)]):
+        raise NoInputsError(f"{file} names no input. Write one path on each line")
+    return [*map(str, settings.files), *map(os.path.expanduser, paths)]
 
 
 def list_inputs(stage: Stage, config: Config, named: list[str]) -> Listing:
@@ -130,13 +112,10 @@ def list_inputs(stage: Stage, config: Config, named: list[str]) -> Listing:
         source[STARTED_IN] = os.getcwd()
     if named:
         members = (_named_member(path, stage, config) for path in named)
-        listing = Listing(Members(m for m in members if not is_left_out(m, config)))
-    elif inputs.dir:
-        listing = _list_folder(inputs.dir, stage, config)
-    else:
+        return Listing(Members(m for m in members if not is_left_out(m, config)), source=source)
+    if not inputs.dir:
         raise UsageError("no inputs. Give --input-dir, --file-list, or files as arguments")
-    upstreams = survey_upstreams(stage, (member.path for member in listing.members))
-    return replace(listing, upstreams=tuple(upstreams), source=source)
+    return replace(_list_folder(inputs.dir, stage, config), source=source)
 
 
 def list_again(out: Path, plan: Plan, config: Config) -> Listing:
@@ -152,21 +131,12 @@ def list_again(out: Path, plan: Plan, config: Config) -> Listing:
             named = [os.path.join(start or "", path) for path in paths]
             if named or not own.input.file_list:
                 listings.append(list_inputs(plan.stage, own, named))
-    members = listings[0].members if listings else Members()
-    if len(listings) > 1 or (listings and not listings[0].folders):
-        # A file keeps the id that it has, whichever folder or list names it.
-        known = {member.path: member for member in plan.inputs()}
-        members = Members(known.get(m.path, m) for listing in listings for m in listing.members)
-    upstreams = [upstream for listing in listings for upstream in listing.upstreams]
-    # Inputs that were given as arguments are in no stored source.
-    seen = tuple(f"{upstream.job.out}/" for upstream in upstreams)
-    others = (member.path for member in plan.members() if not member.path.startswith(seen))
-    upstreams += survey_upstreams(plan.stage, others)
+    # A file keeps the id that it has, whichever folder or list names it.
+    known = {member.path: member for member in plan.inputs()} if listings[1:] else {}
     return Listing(
-        members,
+        Members(known.get(m.path, m) for listing in listings for m in listing.members),
         tuple(folder for listing in listings for folder in listing.folders),
         {path: why for listing in listings for path, why in listing.unreadable.items()},
-        tuple(upstreams),
         from_command=False,
     )
 
@@ -175,46 +145,37 @@ def is_left_out(member: PlannedInput, config: Config) -> bool:
     return bool(config.input.exclude) and config.input.excludes(member.id, *member.names)
 
 
-def same_id_error(first: PlannedInput, second: PlannedInput, remedy: str) -> UsageError:
-    spelling = "" if first.id == second.id else " (spelt as Unicode's NFC and NFD)"
-    return UsageError(
-        f"two inputs have the video id {first.id!r}{spelling}: {first.path} and {second.path}. "
-        + remedy
-    )
-
-
 def _list_folder(folder: Path, stage: Stage, config: Config) -> Listing:
     if not os.path.isdir(folder):
         raise NoInputsError(f"{folder} is not a folder. Check --input-dir")
-    root = os.path.realpath(folder)
+    root, inputs = os.path.realpath(folder), config.input
     sides = (path for source in config.all_sources for path in source.side_paths.values())
     skip = frozenset(os.path.realpath(path) for path in (config.output.dir, *sides) if path)
     if stage.reads != "windows" and os.path.realpath(config.output.dir or "/") == root:
         raise UsageError(f"outputs in {folder} would be taken for inputs. Use another --output-dir")
 
     found, passed_over, unreadable = [], [], dict[str, str]()
-    for relative in sorted(walk(folder, bool(config.input.recursive), skip, unreadable)):
+    for relative in sorted(walk(folder, bool(inputs.recursive), skip, unreadable)):
         path = os.path.join(root, relative)
-        if path in skip or not fnmatchcase(relative, config.input.pattern):
+        if path in skip or not fnmatchcase(relative, inputs.pattern):
             continue
         if (video_id := _video_id(path, relative, stage)) is None:
-            passed_over += [] if config.input.excludes(relative) else [relative]
-        elif not config.input.excludes(video_id, relative, path):
+            passed_over += [] if inputs.excludes(relative) else [relative]
+        elif not inputs.excludes(video_id, relative, path):
             found.append(relative)
 
     examples = ", ".join(passed_over[:3]) + (", ..." if len(passed_over) > 3 else "")
     if any(name.endswith("/") for name in passed_over):
         examples += "; --set input.recursive=true looks in subfolders"
     for path, why in () if found else unreadable.items():
-        raise NoInputsError(f"{path} cannot be read ({why}). Check its permissions")
+        raise NoInputsError(f"{path}: {why}")
     if not found:
         kind = stage.reads
         wanted = "pose track" if kind == "tracks" else f"*{JSONL_SUFFIXES[kind]} or part-*.parquet"
-        holds = f" It holds {examples}." if passed_over else ""
         raise NoInputsError(
-            f"{folder} has no {wanted} file{' that is not excluded' * bool(config.input.exclude)}."
-            f"{holds} `posetok run` reads tracks, and `posetok tokenize` reads *_cleaned.jsonl "
-            "windows"
+            f"{folder} has no {wanted} file{' that is not excluded' * bool(inputs.exclude)}."
+            f"{examples and f' It holds {examples}.'} `posetok run` reads tracks, and "
+            "`posetok tokenize` reads *_cleaned.jsonl windows"
         )
     if passed_over:
         log.info("not inputs of `%s`, so passed over (%d): %s", stage, len(passed_over), examples)
@@ -279,7 +240,7 @@ def walk(
         except OSError as error:
             # A volume's own, which only root may read.
             if os.path.basename(ancestors[-1]) != "lost+found":
-                unreadable[f"{root}/{prefix}".rstrip("/")] = str(error.strerror)
+                unreadable[f"{root}/{prefix}".rstrip("/")] = _UNREADABLE.format(error)
             continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name == "__MACOSX":
@@ -289,7 +250,7 @@ def walk(
             except OSError as error:
                 is_folder = False  # As an input, it fails with the reason.
                 if error.errno not in (errno.ELOOP, errno.ENOTDIR):
-                    unreadable[f"{root}/{prefix}{entry.name}"] = str(error.strerror)
+                    unreadable[f"{root}/{prefix}{entry.name}"] = _UNREADABLE.format(error)
             if not is_folder:
                 yield prefix + entry.name
             elif not recursive:

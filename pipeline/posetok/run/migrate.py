@@ -19,7 +19,7 @@ from posetok.errors import DataError, UsageError
 from posetok.readers.registry import kind_of, reader_for
 from posetok.readers.settings import SourceSettings
 from posetok.run.config import SETTINGS
-from posetok.run.dependencies import input_entries, track_entries
+from posetok.run.dependencies import input_entries, recorded, track_entries
 from posetok.run.plan import (
     Dependency,
     InputResult,
@@ -53,11 +53,10 @@ def _plan(body: msgspec.Raw) -> Plan:
         table: {key: value for key, value in values.items() if f"{table}.{key}" in SETTINGS}
         for table, values in plan.settings.items()
     }
-    settings["source"].setdefault("require_presence", False)
-    if settings["source"].get("confidence_dir") and not settings["source"].get(
-        "confidence_skeleton"
-    ):
-        settings["source"]["confidence_skeleton"] = "track"
+    source = settings["source"]
+    source.setdefault("require_presence", False)
+    if source.get("confidence_dir") and not source.get("confidence_skeleton"):
+        source["confidence_skeleton"] = "track"
     settings["tokens"]["grammar_version"] = 1
     return msgspec.structs.replace(plan, settings=settings)
 
@@ -120,7 +119,7 @@ def update_needs(
         # What is out of reach is left as it is, and is reported by the usual comparison.
         with suppress(DataError, UsageError, OSError):
             if need.kind == "reader":
-                current = [Dependency(*entry) for entry in input_entries(job, member)]
+                current = list(recorded(input_entries(job, member)))
                 test = partial(_misread, Path(member.path), source, result.warnings, need.value)
                 if current and current != [need] and remembered("misread", member.path, test):
                     current = [need]
@@ -141,7 +140,7 @@ def _first_release_sides(
     # It could note the rate of a video with a shorter name, which only the warning reveals.
     was_unlisted = any(f"{name!r} is missing from" in each for each in result.warnings)
     rate = "" if was_unlisted or parts[0] == "None" else parts[0]
-    for kind, _, value in track_entries(job, member, track):
+    for (kind, _), value in track_entries(job, member, track).items():
         if isinstance(value, Path):
             stamp = stamp_of(str(value))
             is_same = f"{stamp[0]}, {stamp[1]})" in need.value

@@ -4,7 +4,6 @@ import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +13,7 @@ import xxhash
 from posetok.pose.track import TrackId
 from posetok.run.config import Config, Source, Tables
 from posetok.run.stages import STAGES, Recipe, Stage
-from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME
+from posetok.store.blocks import PART_NAME
 
 STATE_FORMAT = 2
 
@@ -32,11 +31,6 @@ def stamp_of(path: str) -> Stamp:
 def id_key(video_id: str) -> str:
     """Equal for one video's ids: macOS spells é as e and an accent, others as one sign."""
     return unicodedata.normalize("NFC", video_id)
-
-
-def looks_purged(vanished: int, total: int) -> bool:
-    """Too many files have vanished to take it that the user deleted them."""
-    return vanished > 1 and 10 * vanished > total
 
 
 def digest(value: object) -> str:
@@ -111,25 +105,18 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     def config(self) -> Config:
         return Config.model_validate(self.settings)
 
-    @property
-    def jsonl_suffix(self) -> str:
-        return JSONL_SUFFIXES[self.stage.writes]
-
     def is_output_name(self, name: str) -> bool:
         if self.recipe["format"] == "parquet":
             return bool(PART_NAME.fullmatch(name))
-        return name.endswith(self.jsonl_suffix)
+        return name.endswith(self.stage.suffix)
 
     def members(self) -> Iterator[PlannedInput]:
         return (member for shard in self.shards for member in shard.members)
 
     def inputs(self) -> Iterator[PlannedInput]:
         """The members, but a file that is split only once, and whole."""
-        for member in self.members():
-            if not member.portion:
-                yield member
-            elif member.portion.start == 0:
-                yield PlannedInput(member.id, member.path)
+        firsts = (m for m in self.members() if not m.portion or m.portion.start == 0)
+        return (PlannedInput(member.id, member.path) for member in firsts)
 
 
 @dataclass(frozen=True)
@@ -142,18 +129,14 @@ class Job:
     recipe: str  # its digest
     generation: int  # of the plan
     foreign: frozenset[str]
+    prune: bool = False  # a video whose side file has vanished is redone without it
     log: str = ""
     inputs_here: bool = True  # False once the output has been copied away from them
-    deleted_sides: frozenset[str] = frozenset()  # side files whose videos are redone without them
 
     @classmethod
-    def of(cls, out: Path, plan: Plan) -> "Job":
-        foreign = frozenset(plan.foreign)
-        return cls(out, plan.stage, plan.config, digest(plan.recipe), plan.generation, foreign)
-
-    @cached_property
-    def suffix(self) -> str:
-        return JSONL_SUFFIXES[self.stage.writes]
+    def of(cls, out: Path, plan: Plan, prune: bool = False) -> "Job":
+        recipe, foreign = digest(plan.recipe), frozenset(plan.foreign)
+        return cls(out, plan.stage, plan.config, recipe, plan.generation, foreign, prune)
 
     def source_of(self, member: PlannedInput) -> Source:
         return self.config.source_for(*(member.names if self.config.sources else ()))
@@ -221,7 +204,7 @@ class Receipt(msgspec.Struct):
     inputs: list[InputResult]
     outputs: list[Output]
     counts: dict[str, int]
-    quality: msgspec.Raw  # a quality.Quality; only reports pay for decoding it
+    quality: msgspec.Raw  # a quality.ErrorMeter; only reports pay for decoding it
     log: str = ""  # absolute, or relative to the output folder
     format: int = STATE_FORMAT  # that it was written in
 

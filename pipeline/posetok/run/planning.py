@@ -1,26 +1,40 @@
-"""Brings the stored plan up to date with a command's inputs and settings."""
+"""Brings the stored plan up to date with a command's inputs and settings, and makes its shards."""
 
 import logging
+import math
 import os
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
-from posetok.errors import PosetokError, UsageError
+from posetok.errors import DataError, PosetokError, UsageError
 from posetok.readers.folder import take_of
 from posetok.run import state
-from posetok.run.config import Config, Tables
+from posetok.run.config import Config, OutputSettings, Tables
 from posetok.run.listing import STARTED_IN, Listing, is_left_out, same_id_error, walk
-from posetok.run.plan import Plan, PlannedInput, id_key, looks_purged
-from posetok.run.sharding import next_shards
+from posetok.run.plan import Plan, PlannedInput, Portion, Shard, id_key, stamp_of
 from posetok.run.stages import Stage, differences
+from posetok.run.survey import survey_upstreams, upstream_gaps
 from posetok.store.blocks import part_name
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
+
+MIB = 2**20
+MAX_SHARD_INPUTS = 1000
+# Enough that a part, its receipt and its task's logs come to under one file per 20 videos.
+PARQUET_SHARD_INPUTS = 128
+# A row group is decoded from its start, so each of its portions pays for the earlier ones too.
+_MOST_PORTIONS_OF_A_GROUP = 16
+
+# By its id, each of the plan's inputs that may have another path now, or None if it leaves.
+Moves = dict[str, PlannedInput | None]
 
 
 @dataclass(frozen=True)
@@ -42,23 +56,18 @@ def update_plan(request: Request, store: bool = True) -> Plan:
         stored = stored_plan(out, request.overwrite)
         changes = differences(stored.stage.recipe(stored.config), recipe) if stored else []
         if stored and changes:
-            _refuse_change(out, stored, request.listing, [] if request.overwrite else changes)
+            _refuse_change(request, stored, changes)
         # --overwrite leaves the other inputs alone if it names its own and keeps the recipe.
         is_afresh = request.overwrite and bool(changes or not stored or request.listing.folders)
         # An array's tasks cannot start afresh together, so each clears its own shards later.
         erases = is_afresh and not request.array_tasks
         base = stored if stored and not erases else blank
-        blank = blank if changes else replace(blank, recipe=base.recipe)
-        plan, has_shrunk = _next_plan(request, is_afresh, base, blank)
+        plan = _next_plan(request, replace(base, recipe=recipe) if changes else base, is_afresh)
         if not store or (not erases and plan == stored and not state.damaged_copies(out, plan)):
             return plan
         for files in state.ShardFiles.all_in(out) if erases else ():
             files.erase()
-        plan = replace(plan, generation=plan.generation + 1)
-        if state.publish_plan(out, plan):
-            # The next commit would remove these too, unless the receipt that names them is lost.
-            if has_shrunk and not changes:
-                state.remove_outputs(out, _planned_names(base) - _planned_names(plan))
+        if state.publish_plan(out, plan := replace(plan, generation=plan.generation + 1)):
             return plan
 
 
@@ -68,63 +77,61 @@ def stored_plan(out: Path, overwrite: bool) -> Plan | None:
     return None
 
 
-def _next_plan(request: Request, is_afresh: bool, base: Plan, blank: Plan) -> tuple[Plan, bool]:
-    """Also tells whether any input has left it."""
-    pruned = {*base.pruned, *(request.listing.unreadable if request.prune else ())}
-    listing = request.listing.without(pruned)
-    only_these = is_afresh or (request.prune and listing.from_command)
-    listed, old = listing.members.beside(base)
-    wanted = [member for member in old if not is_left_out(member, request.config)]
-    staying, new = _match(wanted, listed, listing, only_these)
-    # Unless one is asked to drop, only an input whose file was plainly deleted leaves the run.
-    unnamed = [] if only_these else [member for member in wanted if member.id not in staying]
-    present = [member for member in unnamed if os.path.exists(member.path)]
-    new = without_later_copies(new, present) if listing.folders else new
-    staying |= {member.id: member for member in unnamed}
-    # Each input that has another path now, or None if it leaves.
-    moves = {member.id: staying.get(member.id) for member in old}
-    if request.prune:
-        inputs = (moves.get(member.id, member) for member in base.inputs())
-        leaving = [member for member in inputs if member and not os.access(member.path, os.R_OK)]
-        pruned.update(member.path for member in set(leaving) - set(unnamed))
-    else:
-        deleted = _deleted(set(unnamed) - set(present), base, listing)
-        leaving = [member for member in deleted if not listing.is_awaited(member.path)]
-    moves |= {member.id: None for member in leaving}
-
-    if gone := list({m.id: m for m in (*old, *leaving) if not moves[m.id]}.values()):
-        log.warning("removing the records of %s", _such_as(gone))
-    if new and base.shards:
-        log.info("adding %s", _such_as(new))
-    if present and listing.from_command:
-        log.warning(
-            "keeping %s, which this command does not name; --prune removes them", _such_as(present)
+def _refuse_change(request: Request, stored: Plan, changes: list[str]) -> None:
+    out = request.out
+    inside = (m.path for m in request.listing.members if m.path.startswith(f"{out}/"))
+    if path := next((p for p in inside if stored.is_output_name(os.path.basename(p))), None):
+        raise UsageError(
+            f"{path} is an output of the `{stored.stage}` run in {out}, and a folder holds one "
+            "run. Use a new --output-dir"
+        )
+    if not request.overwrite:
+        lines = "".join(f"\n  {change}" for change in changes)
+        raise UsageError(
+            f"{out} was made with other settings:{lines}\n"
+            "Add --overwrite to redo it, or use a new --output-dir"
         )
 
-    earlier = blank if only_these else base
-    foreign = set() if request.overwrite else _found_foreign(request.out, base, bool(new))
-    if request.overwrite and not is_afresh:
-        foreign = set(base.foreign) - {m.id + base.jsonl_suffix for m in listing.members}
-    seen_again = {str(upstream.job.out) for upstream in listing.upstreams}
-    gaps = {
-        path: reason
-        for path, reason in earlier.gaps.items()
-        if path not in seen_again and not listing.searched(f"{path}/")
-    }
-    tracks = (t for run in listing.upstreams for each in run.results() for t in run.tracks(*each))
-    plan = Plan(
+
+def _next_plan(request: Request, base: Plan, is_afresh: bool) -> Plan:
+    """An input leaves only when the user asks: by input.exclude, --prune or --overwrite."""
+    listing, config, pruned = request.listing, request.config, list(base.pruned)
+    if request.prune:
+        pruned += chain(listing.unreadable, (member.path for member in listing.members))
+    away = {path for path in pruned if not os.access(path, os.R_OK)}
+    listing = listing.without(away)
+    only_these = is_afresh or (request.prune and listing.from_command)
+    moves, new, unnamed = match(base, listing, config, only_these)
+    if request.prune:
+        moves |= {member.id: None for member in unnamed if not os.access(member.path, os.R_OK)}
+
+    if gone := [id_ for id_, member in moves.items() if not member]:
+        log.warning("removing the records of %s, such as %s", counted(len(gone), "input"), gone[0])
+    if new and base.shards:
+        log.info("adding %s, such as %s", counted(len(new), "input"), new[0].path)
+    if listing.from_command and (kept := [m.path for m in unnamed if os.path.exists(m.path)]):
+        others = f"{counted(len(kept), 'input')}, such as {kept[0]}"
+        log.warning("keeping %s, which this command does not name; --prune removes them", others)
+
+    # Inputs that were given as arguments are in no stored source.
+    seen = chain(listing.members, () if listing.from_command else unnamed)
+    upstreams = survey_upstreams(request.stage, seen)
+    tracks = (t for run in upstreams for each in run.results() for t in run.tracks(*each))
+    looked_at = (*listing.folders, *(f"{upstream.job.out}/" for upstream in upstreams))
+    gaps = {path: why for path, why in base.gaps.items() if not f"{path}/".startswith(looked_at)}
+    settings = _settings(config)
+    return Plan(
         base.generation,
-        blank.recipe,
+        base.recipe,
         # A plan that only lacks later settings is left as it is.
-        base.settings if _settings(base.config) == blank.settings else blank.settings,
-        _with_source(earlier.sources, listing.source),
-        next_shards(request.stage, request.config, base.shards, moves, new, request.array_tasks),
-        sorted(foreign),
-        gaps | listing.gaps,
-        sorted(path for path in pruned if not os.access(path, os.R_OK)),
+        base.settings if _settings(base.config) == settings else settings,
+        _with_source([] if only_these else base.sources, listing.source),
+        next_shards(request.stage, config, base.shards, moves, new, request.array_tasks),
+        [] if is_afresh else _foreign(request, base, new),
+        ({} if only_these else gaps) | listing.unreadable | upstream_gaps(upstreams),
+        sorted(away),
         base.people | {track.name: track.video for track in tracks if track.name != track.video},
     )
-    return plan, bool(gone)
 
 
 def _settings(config: Config) -> Tables:
@@ -140,114 +147,154 @@ def _with_source(sources: list[Tables], new: Tables | None) -> list[Tables]:
     return [*(old for old in sources if old | anywhere != new | anywhere), new]
 
 
-def _refuse_change(out: Path, stored: Plan, listing: Listing, changes: list[str]) -> None:
-    inside = (m.path for m in listing.members if m.path.startswith(f"{out}/"))
-    if path := next((p for p in inside if stored.is_output_name(os.path.basename(p))), None):
-        raise UsageError(
-            f"{path} is an output of the `{stored.stage}` run in {out}, and a folder holds one "
-            "run. Use a new --output-dir"
-        )
-    if changes:
-        lines = "".join(f"\n  {change}" for change in changes)
-        raise UsageError(
-            f"{out} was made with other settings:{lines}\n"
-            "Add --overwrite to redo it, or use a new --output-dir"
-        )
-
-
-def _found_foreign(out: Path, base: Plan, has_new_inputs: bool) -> set[str]:
+def _foreign(request: Request, base: Plan, new: list[PlannedInput]) -> list[str]:
     """Output files that this run did not write. Later, any file under a member's name is ours."""
-    known = {name for name in base.foreign if (out / name).exists()}
-    if has_new_inputs and out.is_dir():
-        found = {name for name in walk(out) if base.is_output_name(name)} - _planned_names(base)
-        for files in state.ShardFiles.all_in(out) if found else ():
-            found -= files.claimed_outputs()
-        known |= found
+    out, suffix, is_jsonl = request.out, base.stage.suffix, base.recipe["format"] == "jsonl"
+    if request.overwrite:
+        return sorted(set(base.foreign) - {m.id + suffix for m in request.listing.members})
+    found = set(filter(base.is_output_name, walk(out))) if new else set()
+    for shard in base.shards if found else ():
+        planned = (m.id + suffix for m in shard.members) if is_jsonl else [part_name(shard.index)]
+        found -= {*planned, *state.ShardFiles(out, shard.index).claimed_outputs()}
     # A plan stored meanwhile may own these files; then this plan is never stored.
-    if (
-        known
-        and base.recipe["format"] == "parquet"
-        and state.newest_generation(out) == base.generation
-    ):
+    if found and not is_jsonl and state.newest_generation(out) == base.generation:
         raise UsageError(
-            f"{out} already holds {min(known)}, which no receipt accounts for. "
+            f"{out} already holds {min(found)}, which no receipt accounts for. "
             "Add --overwrite to replace it, or use a new --output-dir"
         )
-    return known
+    return sorted(found | {name for name in base.foreign if (out / name).exists()})
 
 
-def _planned_names(plan: Plan) -> set[str]:
-    if plan.recipe["format"] == "parquet":
-        return {part_name(shard.index) for shard in plan.shards}
-    suffix = plan.jsonl_suffix
-    return {member.id + suffix for member in plan.members()} - set(plan.foreign)
-
-
-def without_later_copies(
-    new: list[PlannedInput], unlisted: list[PlannedInput]
-) -> list[PlannedInput]:
-    """A filtered copy of a take hides the raw one in a listing. A run that has it keeps it."""
-    takes = {take_of(member.id, member.path) for member in unlisted}
-    return [m for m in new if not takes or take_of(m.id, m.path) not in takes]
-
-
-def _match(
-    old: list[PlannedInput], listed: list[PlannedInput], listing: Listing, drop_unnamed: bool
-) -> tuple[dict[str, PlannedInput], list[PlannedInput]]:
+def match(
+    plan: Plan, listing: Listing, config: Config, only_these: bool = False
+) -> tuple[Moves, list[PlannedInput], list[PlannedInput]]:
+    """What becomes of the plan's inputs; the new ones; and those that stay though not listed."""
+    listed, old = listing.members.beside(plan)
+    moves: Moves = {member.id: None for member in old}
+    old, new = [member for member in old if not is_left_out(member, config)], []
     by_path, by_id = {m.path: m for m in old}, {id_key(m.id): m for m in old}
-    staying, new = {}, []
     for member in listed:
         twin, namesake = by_path.get(member.path), by_id.get(id_key(member.id))
-        if twin and id_key(twin.id) == id_key(member.id):
-            staying[twin.id] = twin
-        elif twin and not drop_unnamed:
-            if listing.searched(member.path):
+        if twin and twin is not namesake and not only_these:
+            if listing.folders:
                 raise UsageError(
                     f"{member.path} is in this run as {twin.id!r}, but this --input-dir makes it "
                     f"{member.id!r}. Give the earlier folder, or add --prune to drop the old ids"
                 )
-            staying[twin.id] = twin
-        elif namesake:
-            moved = drop_unnamed or _has_moved(namesake, member, listing)
-            staying[namesake.id] = PlannedInput(namesake.id, member.path) if moved else namesake
-        else:
+            moves[twin.id] = twin
+        elif not namesake:
             new.append(member)
-    return staying, new
+        elif only_these or _has_moved(namesake, member, listing):
+            moves[namesake.id] = PlannedInput(namesake.id, member.path)
+    unnamed = [] if only_these else [member for member in old if not moves[member.id]]
+    if listing.folders and unnamed:
+        # A filtered copy of a take hides the raw one in a listing. A run that has it keeps it.
+        takes = {take_of(m.id, m.path) for m in unnamed if os.path.exists(m.path)}
+        new = [member for member in new if take_of(member.id, member.path) not in takes]
+    return moves | {member.id: member for member in unnamed}, new, unnamed
 
 
 def _has_moved(old: PlannedInput, listed: PlannedInput, listing: Listing) -> bool:
     """Whether the run's input is now at the listed path, which gives the same id."""
-    if not os.path.exists(listed.path):
-        if listing.from_command:
-            raise PosetokError(
-                f"{listed.path} is missing, and the run has the video {old.id!r} from {old.path}. "
-                "Nothing was changed. Correct the path, or add --prune to drop its records"
-            )
-        return False
-    if os.path.exists(old.path) and not os.path.samefile(old.path, listed.path):
-        remedy = "Rename one, or add --prune to keep only this command's inputs"
-        raise same_id_error(old, listed, remedy)
-    return True
+    if not (is_there := os.path.exists(listed.path)) and listing.from_command:
+        raise PosetokError(
+            f"{listed.path} is missing, and the run has the video {old.id!r} from {old.path}. "
+            "Nothing was changed. Correct the path, or add --prune to drop its records"
+        )
+    if is_there and os.path.exists(old.path) and not os.path.samefile(old.path, listed.path):
+        raise same_id_error(old, listed, "add --prune to keep only this command's inputs")
+    return is_there
 
 
-def _deleted(vanished: set[PlannedInput], plan: Plan, listing: Listing) -> list[PlannedInput]:
-    """A few files that are no longer in a folder that still has inputs. The rest are missing."""
-    if not vanished or looks_purged(len(vanished), sum(1 for _ in plan.inputs())):
-        return []
-    lived_in: set[str] = set()
-    for other in chain(listing.members, plan.inputs()):
-        if os.path.dirname(other.path) not in lived_in and os.path.exists(other.path):
-            lived_in.update(map(str, Path(other.path).parents))
-    return [m for m in vanished if os.path.dirname(m.path) in lived_in and _is_no_such_name(m.path)]
+def next_shards(
+    stage: Stage,
+    config: Config,
+    old: list[Shard],
+    moves: Moves,
+    new: list[PlannedInput],
+    array_tasks: int,
+) -> list[Shard]:
+    """The old shards, with the inputs that have moved or left, and then shards for the new ones."""
+    split: defaultdict[PlannedInput, list[Portion]] = defaultdict(list)
+    for member in (member for shard in old for member in shard.members):
+        if member.portion and (whole := moves.get(member.id, member)):
+            split[PlannedInput(whole.id, whole.path)].append(member.portion)
+    # A file that was cut anew fills its old shards in order.
+    places = {whole.id: iter(_cut(whole, split[whole], stage, config)) for whole in split}
+    shards = []
+    for shard in old:
+        members = shard.members
+        kept = [next(places[m.id], None) if m.id in places else moves.get(m.id, m) for m in members]
+        staying = list(filter(None, kept))
+        shards.append(shard if staying == members else Shard.of(shard.index, shard.lane, staying))
+
+    added = [member for rest in places.values() for member in rest]
+    added += (portion for member in new for portion in _cut(member, [], stage, config))
+    # A JSONL file's bytes do not depend on its shard, so a plain array's task i can have every
+    # n-th input. Parquet parts must be the same for any number of tasks.
+    lanes = array_tasks if config.output.format == "jsonl" else 0
+    for lane in range(lanes or 1):
+        own = added[lane::lanes] if lanes else sorted(added, key=lambda member: member.id)
+        for members in _by_size(own, config.output):
+            shards.append(Shard.of(len(shards), lane if lanes else len(shards), members))
+    return shards
 
 
-def _is_no_such_name(path: str) -> bool:
+def _by_size(members: list[PlannedInput], output: OutputSettings) -> Iterator[list[PlannedInput]]:
+    sparing_files = output.format == "parquet" and output.shard_mb is None
+    group: list[PlannedInput] = []
+    total = 0
+    for member in members:
+        size, grows_on = member.size, sparing_files and len(group) < PARQUET_SHARD_INPUTS
+        full = total + size > (1024 if grows_on else output.shard_mb or 32) * MIB
+        if group and (full or len(group) == MAX_SHARD_INPUTS or member.portion or group[0].portion):
+            yield group
+            group, total = [], 0
+        group.append(member)
+        total += size
+    if group:
+        yield group
+
+
+def _cut(
+    member: PlannedInput, portions: list[Portion], stage: Stage, config: Config
+) -> list[PlannedInput]:
+    """The file in portions of about equal size: the given ones, unless it has been touched."""
+    path, target = member.path, (config.output.shard_mb or 32) * MIB
+    if not path.endswith(".parquet"):
+        return [member]
+    if os.access(path, os.R_OK) and not (portions and portions[0].cut_from == stamp_of(path)):
+        portions = list(_portions(member, stage, config, target)) if member.size > target else []
+    cut = [PlannedInput(member.id, path, portion) for portion in portions]
+    return cut if len(cut) > 1 else [member]
+
+
+def _portions(
+    member: PlannedInput, stage: Stage, config: Config, target: float
+) -> Iterator[Portion]:
+    """Found from the footer and the ids alone. A fault is left for the file's reader to report."""
+    from posetok.readers.tables.records import video_rows
+    from posetok.store.parquet import group_places
+
+    path, stamp = Path(member.path), stamp_of(member.path)
+    source = config.source_for(*member.names).settings
+    if stage.reads != "tracks":
+        source = source.model_copy(update={"video_key": "video_id"})
     try:
-        os.lstat(path)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return False
-
-
-def _such_as(members: list[PlannedInput]) -> str:
-    return f"{counted(len(members), 'input')}, such as {members[0].path}"
+        videos, (first_rows, first_bytes, end_bytes) = video_rows(path, source), group_places(path)
+    except (DataError, OSError):
+        return
+    if not videos:
+        return
+    cuts = np.array([0, *(rows.stop for rows in videos)])
+    edges = np.append(first_rows, cuts[-1])
+    stored = np.cumsum([0, *(end_bytes - first_bytes)])
+    before = np.rint(np.interp(cuts, edges, stored / stored[-1] * stamp[0])).astype(np.int64)
+    # The bytes of the row groups in which each video starts and ends.
+    starts = first_bytes[np.searchsorted(edges, cuts[:-1], "right") - 1]
+    ends = end_bytes[np.searchsorted(edges, cuts[1:]) - 1]
+    count = math.ceil(stamp[0] / max(target, np.median(ends - starts) / _MOST_PORTIONS_OF_A_GROUP))
+    numbers = (before[:-1] + np.diff(before) // 2) * count // (stamp[0] + 1)
+    for first, stop in pairwise([*np.unique(numbers, return_index=True)[1], len(videos)]):
+        rows, size = (int(cuts[first]), int(cuts[stop])), int(before[stop] - before[first])
+        yield Portion(*rows, size, int(starts[first]), int(ends[stop - 1]), stamp)

@@ -1,11 +1,12 @@
 """How well a run went, in a form that adds up across shards."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 WORST_WINDOWS = 20
 LISTED_VIDEOS = 10
@@ -13,7 +14,7 @@ LISTED_VIDEOS = 10
 _BINS = 800
 
 
-class WorstWindow(msgspec.Struct, frozen=True, array_like=True):
+class WorstWindow(NamedTuple):
     error_mm: float
     video_id: str
     window_id: int
@@ -21,24 +22,12 @@ class WorstWindow(msgspec.Struct, frozen=True, array_like=True):
     input_id: str  # the plan's input that holds the video
 
 
-class Standout(msgspec.Struct, frozen=True, array_like=True):
+class Standout(NamedTuple):
     """A video that has much of something."""
 
     amount: float
     video_id: str
     input_id: str
-
-
-class Quality(msgspec.Struct, omit_defaults=True):
-    """As stored in a receipt. A sampled window counts for all those that it stands for."""
-
-    measured_windows: int
-    sums_mm: list[float]  # per joint
-    worst_mm: list[float]  # per joint
-    histograms: list[list[int]]  # per joint, without trailing zeros
-    worst_windows: list[WorstWindow]
-    end_to_end: "Quality | None" = None
-    standouts: dict[str, list[Standout]] = {}
 
 
 @dataclass(frozen=True)
@@ -48,19 +37,18 @@ class ErrorSummary:
     worst_mm: float
 
 
-class ErrorMeter:
-    """Adds up errors from batches of windows, or from receipts."""
+class ErrorMeter(msgspec.Struct):
+    """Adds up errors, from windows or from receipts. A sampled window counts for many."""
 
-    def __init__(self, stored: Iterable[Quality] = ()) -> None:
-        self.measured_windows = 0
-        self.worst_windows: list[WorstWindow] = []
-        self.end_to_end: ErrorMeter | None = None  # against the source, not the clean pose
-        # The videos with the most "tokens_per_window", and the most of each kind of loss.
-        self.standouts: dict[str, list[Standout]] = {}
-        self._sums = self._worst = np.zeros(1)
-        self._histograms = np.zeros((1, _BINS), np.int64)
-        for quality in stored:
-            self._add_stored(quality)
+    measured_windows: int = 0
+    # Arrays with a row for each joint. A receipt holds them as lists, without trailing zeros.
+    sums_mm: Any = 0
+    worst_mm: Any = 0
+    histograms: Any = 0
+    worst_windows: list[WorstWindow] = []
+    end_to_end: "ErrorMeter | None" = None  # against the source, not the clean pose
+    # The videos with the most "tokens_per_window", and the most of each kind of loss.
+    standouts: dict[str, list[Standout]] = {}
 
     def add(
         self,
@@ -74,13 +62,14 @@ class ErrorMeter:
         errors_mm = np.where(is_seen, errors_mm, np.float32(0))
         bins = np.minimum(100 * np.log1p(errors_mm / 10), _BINS - 1).astype(np.intp)
         counts = np.bincount((bins + np.arange(joints) * _BINS)[is_seen], minlength=joints * _BINS)
-        peaks, candidates = errors_mm.max(axis=1), []
+        peaks, worst = errors_mm.max(axis=1), []
         for row in np.argsort(-peaks.max(axis=1), kind="stable")[:WORST_WINDOWS].tolist():
             input_id, video_id, window_id, _ = owners[row]
             error, joint = float(peaks[row].max()), int(peaks[row].argmax())
-            candidates.append(WorstWindow(error, video_id, window_id, joint, input_id))
-        sums = errors_mm.sum(axis=(0, 1), dtype=np.float64) * weight
-        self._merge(len(peaks), sums, peaks.max(axis=0), weight * counts, candidates)
+            worst.append(WorstWindow(error, video_id, window_id, joint, input_id))
+        sums = weight * errors_mm.sum(axis=(0, 1), dtype=np.float64)
+        histograms = weight * counts.reshape(joints, _BINS)
+        self.merge(ErrorMeter(len(peaks), sums, peaks.max(axis=0), histograms, worst))
         if source_errors_mm is not None and np.isfinite(source_errors_mm).any():
             known = np.flatnonzero(np.isfinite(source_errors_mm).any(axis=(1, 2))).tolist()
             self.end_to_end = self.end_to_end or ErrorMeter()
@@ -90,43 +79,35 @@ class ErrorMeter:
         ranked = sorted(self.standouts.get(name, []) + videos, key=lambda video: -video.amount)
         self.standouts[name] = ranked[:LISTED_VIDEOS]
 
+    def merge(self, other: "ErrorMeter") -> None:
+        for name, videos in other.standouts.items():
+            self.add_standouts(name, videos)
+        if other.measured_windows:
+            self.measured_windows += other.measured_windows
+            self.sums_mm = np.add(self.sums_mm, other.sums_mm)
+            self.worst_mm = np.maximum(self.worst_mm, other.worst_mm)
+            self.histograms += np.zeros((len(other.histograms), _BINS), np.int64)
+            for own, counts in zip(self.histograms, other.histograms, strict=True):
+                own[: len(counts)] += np.asarray(counts, np.int64)
+            ranked = sorted(self.worst_windows + other.worst_windows, key=lambda w: -w.error_mm)
+            self.worst_windows = ranked[:WORST_WINDOWS]
+        if other.end_to_end:
+            self.end_to_end = self.end_to_end or ErrorMeter()
+            self.end_to_end.merge(other.end_to_end)
+
     def summary(self, joint: int | None = None) -> ErrorSummary | None:
         """For one joint or all of them; None if nothing was measured."""
         rows = slice(None) if joint is None else slice(joint, joint + 1)
-        cumulative = self._histograms[rows].sum(axis=0).cumsum()
-        if not cumulative[-1]:
+        if not self.measured_windows or not self.histograms[rows].any():
             return None
-        worst = float(self._worst[rows].max())
-        p99_bin = int(np.searchsorted(cumulative, 0.99 * cumulative[-1]))
-        p99 = worst if p99_bin == _BINS - 1 else 10 * float(np.expm1((p99_bin + 1) / 100))
-        return ErrorSummary(float(self._sums[rows].sum() / cumulative[-1]), min(p99, worst), worst)
+        cumulative, worst = self.histograms[rows].sum(axis=0).cumsum(), self.worst_mm[rows].max()
+        p99_bin = np.searchsorted(cumulative, 0.99 * cumulative[-1])
+        p99 = worst if p99_bin == _BINS - 1 else min(worst, 10 * np.expm1((p99_bin + 1) / 100))
+        return ErrorSummary(*map(float, (self.sums_mm[rows].sum() / cumulative[-1], p99, worst)))
 
-    def stored(self) -> Quality:
-        histograms = [np.trim_zeros(histogram, "b").tolist() for histogram in self._histograms]
-        totals = self.measured_windows, self._sums.tolist(), self._worst.tolist(), histograms
-        end_to_end = self.end_to_end.stored() if self.end_to_end else None
-        return Quality(*totals, self.worst_windows, end_to_end, self.standouts)
+    def stored(self) -> msgspec.Raw:
+        return msgspec.Raw(msgspec.json.encode(self, enc_hook=_as_lists))
 
-    def _add_stored(self, quality: Quality) -> None:
-        for name, videos in quality.standouts.items():
-            self.add_standouts(name, videos)
-        if windows := quality.measured_windows:
-            counts = [each + [0] * (_BINS - len(each)) for each in quality.histograms]
-            self._merge(windows, quality.sums_mm, quality.worst_mm, counts, quality.worst_windows)
-        if quality.end_to_end:
-            self.end_to_end = self.end_to_end or ErrorMeter()
-            self.end_to_end._add_stored(quality.end_to_end)
 
-    def _merge(
-        self,
-        windows: int,
-        sums: ArrayLike,
-        worst: ArrayLike,
-        counts: ArrayLike,
-        candidates: list[WorstWindow],
-    ) -> None:
-        self.measured_windows += windows
-        self._sums, self._worst = self._sums + np.asarray(sums), np.maximum(self._worst, worst)
-        self._histograms = self._histograms + np.reshape(counts, (-1, _BINS))
-        ranked = sorted(self.worst_windows + candidates, key=lambda window: -window.error_mm)
-        self.worst_windows = ranked[:WORST_WINDOWS]
+def _as_lists(array: NDArray) -> list:
+    return array.tolist() if array.ndim == 1 else [np.trim_zeros(row, "b") for row in array]

@@ -10,7 +10,7 @@ from posetok.pose.track import Frames, Tally, Track, TrackId, Windows
 from posetok.pose.windows import stage_frames, stage_windows
 from posetok.readers.read import read_tracks
 from posetok.run.config import Config, dotted
-from posetok.store.blocks import Kind
+from posetok.store.blocks import JSONL_SUFFIXES, Kind
 from posetok.store.read import read_frames, read_windows
 
 Item = Track | Frames | Windows
@@ -29,6 +29,10 @@ class Stage:
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def suffix(self) -> str:
+        return JSONL_SUFFIXES[self.writes]
 
     def read(
         self,

@@ -37,16 +37,17 @@ _WINDOW_REASONS = {
 
 
 def summarize(survey: Survey) -> dict[str, Any]:
-    counts, totals, config = survey.counts, survey.totals(), survey.job.config
+    counts, states, config = survey.counts, survey.states, survey.job.config
     meter, sources = survey.errors, {key.rpartition(":")[0] for key in under(counts, "source")}
-    changed = (finding for state in survey.states for finding in state.inputs.changed)
+    videos = Counter(done=0, empty=0)
+    for state in states:
+        videos.update(state.videos)
     error, reach = meter.summary(), config.tokens.chosen.grammar.reach_m
     return {
         "output_dir": str(survey.job.out),
         "command": survey.plan.stage.name,
         "inputs": survey.inputs(),
-        "videos": {"done": 0, "empty": 0}
-        | dict(sum((each.videos for each in totals), Counter[str]())),
+        "videos": dict(videos),
         "sources": {name: _source(survey, name) for name in sorted(sources)},
         "videos_without_presence": counts["videos.without_presence"],
         "videos_without_confidence": counts["videos.without_confidence"],
@@ -88,21 +89,16 @@ def summarize(survey: Survey) -> dict[str, Any]:
             for joint in config.body.joints
             if counts[f"joint_missing.{joint}"] >= counts["frames.timeline"] > 0
         ],
-        "output": {
-            "files": sum(each.output_files for each in totals),
-            "bytes": sum(each.output_bytes for each in totals),
-        },
+        "output": {key: counts[f"output.{key}"] for key in ("files", "bytes")},
         "whole": survey.whole,
         "inputs_here": survey.job.inputs_here,
         "failures": [_failure(survey, failure) for failure in survey.failures],
-        "warnings": [
-            {"input": path, "warning": text} for each in totals for path, text in each.warnings
-        ],
+        "warnings": [{"input": path, "warning": text} for s in states for path, text in s.warnings],
         "low_yield": low_yield(counts),
         "tolerance_advice": tolerance_advice(counts, config),
         "missing": [{"path": each.subject, "detail": each.detail} for each in survey.missing],
         "incomplete_inputs": [{"path": path, "detail": why} for path, why in survey.gaps.items()],
-        "misread": [finding.subject for finding in changed if finding.detail == CORRECTED],
+        "misread": [fault.subject for fault in survey.faults if fault.detail == CORRECTED],
     }
 
 

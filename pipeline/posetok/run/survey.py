@@ -2,38 +2,42 @@
 
 import logging
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+import xxhash
 
-from posetok.errors import PosetokError
+from posetok.codec.decoder import decode_batches
+from posetok.errors import DataError, PosetokError
+from posetok.pose.track import Tally
 from posetok.readers.folder import take_of
 from posetok.run import migrate
-from posetok.run.dependencies import Finding, Review
+from posetok.run.dependencies import Finding, Missing, Unseen, changes
 from posetok.run.plan import (
     STATE_FORMAT,
     InputResult,
     Job,
+    Mapper,
     Output,
     Plan,
     PlannedInput,
     Receipt,
     Shard,
     id_key,
-    looks_purged,
 )
-from posetok.run.quality import ErrorMeter, Quality
+from posetok.run.quality import ErrorMeter
 from posetok.run.stages import Stage
-from posetok.run.state import ShardFiles, load_plan, names_in, read_sealed, run_holding
+from posetok.run.state import ShardFiles, load_plan, read_sealed, run_holding
 from posetok.store.atomic import despite_stale, file_checksum
+from posetok.store.read import read_frames, read_tokens, read_windows
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +54,7 @@ UPSTREAM_UNFINISHED = (
 _OUTCOMES = ("failed", "pending", "done", "empty")
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     member: PlannedInput
     video: str  # "" if the file as a whole failed
     error: str
@@ -62,10 +65,6 @@ class Failure:
     def message(self) -> str:
         return self.error if self.video in ("", self.member.id) else f"{self.video}: {self.error}"
 
-    @property
-    def is_blocked(self) -> bool:
-        return IN_THE_WAY in self.error
-
 
 class RunTrack(NamedTuple):
     name: str  # the `video_id` of its records
@@ -73,118 +72,148 @@ class RunTrack(NamedTuple):
     source: str
 
 
-class Totals:
+@dataclass
+class ShardState:
     """What is kept of a receipt once it is examined: little, as there may be a million inputs."""
 
-    def __init__(self, out: Path, receipt: Receipt, members: list[PlannedInput]) -> None:
-        self.counts, self.quality = receipt.counts, receipt.quality.copy()
-        self.output_files = len(receipt.outputs)
-        self.output_bytes = sum(output.size for output in receipt.outputs)
-        self.has_records = bytes(bool(result.named("done")) for result in receipt.inputs)
-        videos = (video for result in receipt.inputs for video in result.videos.values())
-        self.videos = Counter("failed" if v.outcome == "kept" else v.outcome for v in videos)
-        names = (name for result in receipt.inputs for name in result.named("done", "empty"))
-        self.video_hashes: NDArray = np.fromiter((hash(id_key(name)) for name in names), np.int64)
-        self.failures: list[Failure] = []
-        self.warnings: list[tuple[str, str]] = []  # with the input's path
-        task_log = receipt.log and str(out / receipt.log)
-        for member, result in zip(members, receipt.inputs, strict=True):
-            self.warnings += ((member.path, warning) for warning in result.warnings)
-            for video, error in result.errors.items():
-                kept = tuple(name for name in result.named("kept") if video in ("", name))
-                self.failures.append(Failure(member, video, error, task_log, kept))
-
-
-@dataclass(frozen=True)
-class ShardState:
     shard: Shard
-    inputs: Review = field(default_factory=Review)
-    faults: list[Finding] = field(default_factory=list)  # of the receipt or the outputs
-    read: Totals | None = None  # if the receipt is true of the inputs
-
-    @property
-    def receipt(self) -> Totals | None:
-        """None unless nothing is known to have changed."""
-        return None if self.faults else self.read
-
-    @property
-    def findings(self) -> list[Finding]:
-        return self.inputs.changed + self.inputs.missing + self.faults
+    outcomes: list[str]  # of each member
+    faults: list[Finding] = field(default_factory=list)  # why the receipt no longer holds
+    missing: list[Finding] = field(default_factory=list)
+    unseen: str = ""
+    # Of the inputs that have not changed:
+    failures: list[Failure] = field(default_factory=list)
+    warnings: list[tuple[str, str]] = field(default_factory=list)  # with the input's path
+    videos: Counter[str] = field(default_factory=Counter)  # by outcome
+    video_hashes: bytearray = field(default_factory=bytearray)
+    # If the receipt holds:
+    counts: dict[str, int] = field(default_factory=dict)
+    quality: bytes = b"{}"
 
     @property
     def whole(self) -> bool:
-        return bool(self.receipt and not self.receipt.failures and not self.inputs.missing)
-
-    @property
-    def held(self) -> bool:
-        """Redoing it would lose records, since not all that they were made from is at hand."""
-        return bool(self.inputs.missing or self.inputs.unseen)
+        return not (self.faults or self.failures or self.missing)
 
     @property
     def to_do(self) -> bool:
-        return not self.held and not self.whole
+        """Not if that would lose records, as some of what they were made from is out of reach."""
+        return not (self.whole or self.missing or self.unseen)
+
+    def add(self, member: PlannedInput, result: InputResult, task_log: str) -> None:
+        self.warnings += ((member.path, warning) for warning in result.warnings)
+        for name, video in result.videos.items():
+            self.videos["failed" if video.outcome == "kept" else video.outcome] += 1
+            self.video_hashes += _hash(name) if video.outcome in ("done", "empty") else b""
+        for name, error in result.errors.items():
+            kept = tuple(each for each in result.named("kept") if name in ("", each))
+            self.failures.append(Failure(member, name, error, task_log, kept))
 
 
-def examine(job: Job, shard: Shard, checksums: bool = False, remember: bool = False) -> ShardState:
+def examine(
+    job: Job, shard: Shard, checksums: bool = False, decode: bool = False, remember: bool = False
+) -> ShardState:
     """Without `checksums`, only outputs whose modification time has changed are read.
 
     To `remember` is to store what had to be read, which is all that this ever writes.
     """
-    members, files, faults = shard.members, ShardFiles(job.out, shard.index), []
-    uncommitted = partial(Finding, "uncommitted", f"shard {shard.index}")
-    is_there = files.receipt.exists()
+    members, files = shard.members, ShardFiles(job.out, shard.index)
+    state, subject = ShardState(shard, ["pending"] * len(members)), f"shard {shard.index}"
+    was_there = files.receipt.exists()
     if (receipt := read_sealed(files.receipt, Receipt)) is None:
-        if is_there and files.receipt.exists():
-            return ShardState(shard, faults=[Finding("damaged_state", str(files.receipt))])
+        if was_there and files.receipt.exists():
+            return replace(state, faults=[Finding("damaged_state", str(files.receipt))])
+        # Even a withdrawn receipt tells which inputs have records to lose.
         receipt = files.last_receipt()
-        faults = [uncommitted(f"no receipt for its {len(members)} inputs")]
+        state.faults += [Finding("uncommitted", subject, f"no receipt for {len(members)} inputs")]
     elif receipt.recipe != job.recipe or not receipt.covers(members):
-        faults = [uncommitted("its inputs or settings changed after its commit")]
+        state.faults += [Finding("uncommitted", subject, "its inputs or settings have changed")]
+    if receipt is None:
+        return state
 
-    # Even a receipt that no longer counts tells which inputs have records to lose.
-    review = Review()
-    for member, result in earlier_results(job, files, members, receipt):
-        review.add(job, member, result, files.checksum)
-    if faults:
-        return ShardState(shard, replace(review, changed=[]), faults)
-    for output in receipt.outputs:
-        look = partial(damage, f"{job.out}/{output.name}", output, checksums, files.checksum)
-        faults += filter(None, [despite_stale(look)])
+    checksum, found = file_checksum if checksums else files.checksum, list[Finding]()
+    look = partial(_damage, job.out, checksums, checksum)
+    damage = {output.name: despite_stale(partial(look, output)) for output in receipt.outputs}
+    earlier = earlier_results(job, files, members, receipt)
+    for place, member in enumerate(members):
+        if (result := earlier.get(member)) is None:
+            continue
+        found += (own := list(changes(job, member, result, files.checksum)))
+        if Finding not in map(type, own) and result.rows == member.rows:
+            state.add(member, result, receipt.log and str(job.out / receipt.log))
+            state.outcomes[place] = _outcome(job, result, damage)
+    state.missing = [each for each in found if isinstance(each, Missing)]
+    state.unseen = next((each.detail for each in found if isinstance(each, Unseen)), "")
+    if not state.faults:
+        state.faults = [f for f in (*found, *damage.values()) if type(f) is Finding]
+    if not state.faults:
+        size = sum(output.size for output in receipt.outputs)
+        state.counts = receipt.counts | {"output.files": len(damage), "output.bytes": size}
+        state.quality = bytes(receipt.quality)
+        state.faults += _undecodable(job, receipt.outputs) if decode else ()
     if remember:
         files.remember()
-    totals = None if review.changed else Totals(job.out, receipt, members)
-    return ShardState(shard, review, faults, totals)
+    return state
 
 
 def earlier_results(
-    job: Job, files: ShardFiles, members: list[PlannedInput], receipt: Receipt | None
-) -> Iterator[tuple[PlannedInput, InputResult]]:
+    job: Job, files: ShardFiles, members: list[PlannedInput], receipt: Receipt
+) -> dict[PlannedInput, InputResult]:
     """What a receipt of this recipe says of those of the inputs that it knows."""
-    if receipt is None or receipt.recipe != job.recipe:
-        return
-    results = {result.id: result for result in receipt.inputs}
-    for member in members:
-        if result := results.get(member.id):
-            if receipt.format < STATE_FORMAT:
-                migrate.update_needs(result, job, member, files.answer)
-            yield member, result
+    results = {result.id: result for result in receipt.inputs if receipt.recipe == job.recipe}
+    known = {member: results[member.id] for member in members if member.id in results}
+    for member, result in known.items() if receipt.format < STATE_FORMAT else ():
+        migrate.update_needs(result, job, member, files.answer)
+    return known
 
 
-def damage(
-    path: str, output: Output, afresh: bool, remembered: Callable[[str], str] = file_checksum
+def _outcome(job: Job, result: InputResult, damage: dict[str, Finding | None]) -> str:
+    if result.errors:
+        return "failed"
+    if not (done := result.named("done")):
+        return "empty"
+    is_part = job.config.output.format == "parquet"
+    names = damage if is_part else (video + job.stage.suffix for video in done)
+    return "pending" if any(damage.get(name, True) for name in names) else "done"
+
+
+def _damage(
+    out: Path, always: bool, checksum: Callable[[str], str], output: Output
 ) -> Finding | None:
     try:
-        stat = os.stat(path)
+        stat = os.stat(path := f"{out}/{output.name}")
         if stat.st_size != output.size:
             shorter = "truncated" if stat.st_size else "zero_byte"
             kind = shorter if stat.st_size < output.size else "altered"
             return Finding(kind, path, f"{stat.st_size:,} bytes, not {output.size:,}")
-        suspect = afresh or stat.st_mtime_ns != output.mtime_ns
-        if suspect and (file_checksum if afresh else remembered)(path) != output.checksum:
+        if (always or stat.st_mtime_ns != output.mtime_ns) and checksum(path) != output.checksum:
             return Finding("altered", path, "its checksum differs")
     except (FileNotFoundError, NotADirectoryError):
         return Finding("missing", path)
     return None
+
+
+def _undecodable(job: Job, outputs: list[Output]) -> Iterator[Finding]:
+    config, kind = job.config, job.stage.writes
+    for output in outputs:
+        path = job.out / output.name
+        try:
+            if kind == "tokens":
+                # One stream, since a window may continue the one before it.
+                records = chain.from_iterable(read_tokens(path))
+                count = sum(map(len, decode_batches(records, bodies=(config.body,))))
+            elif kind == "frames":
+                count = sum(len(block.poses) for block in read_frames(path, "", config.body))
+            else:
+                windows = read_windows(path, "", config.window, Tally(), config.body)
+                count = sum(len(block.poses) for block in windows)
+            if count != output.records:
+                raise DataError(f"{count} records, not {output.records}")
+        except (DataError, OSError) as error:
+            yield Finding("undecodable", str(path), str(error))
+
+
+def _hash(video_id: str) -> bytes:
+    return xxhash.xxh3_64_digest(id_key(video_id).encode())
 
 
 @dataclass(frozen=True)
@@ -199,46 +228,42 @@ class Survey:
     is_partial: bool = False
 
     @classmethod
-    def take(
+    def take(cls, out: Path, plan: Plan, **how: Any) -> "Survey":
+        """For those who only read a run. One that is away from its inputs goes by its outputs."""
+        is_here = not plan.shards or any(os.path.exists(m.path) for m in plan.members())
+        return cls.of(replace(Job.of(out, plan), inputs_here=is_here), plan, **how)
+
+    @classmethod
+    def of(
         cls,
-        out: Path,
+        job: Job,
         plan: Plan,
-        shards: list[Shard] | None = None,
-        checksums: bool = False,
-        *,
-        remember: bool = False,
-        needs_inputs: bool = False,
-        prune: bool = False,
+        only: list[Shard] | None = None,
+        mapper: Mapper = map,
+        **how: Any,
     ) -> "Survey":
-        """Unless it `needs_inputs`, a run that is away from all of them goes by its outputs."""
-        here = (os.path.exists(member.path) for member in plan.members())
-        job = replace(Job.of(out, plan), inputs_here=needs_inputs or any(here) or not plan.shards)
-        look = partial(examine, checksums=checksums, remember=remember)
-        states = [look(job, shard) for shard in (plan.shards if shards is None else shards)]
-        if vanished := frozenset(path for s in states for path in s.inputs.vanished_sides):
-            # Side files count as deleted by the rule that holds for inputs.
-            videos = sum(s.read.videos.total() if s.read else len(s.shard.members) for s in states)
-            is_lived_in = all(map(names_in, {Path(path).parent for path in vanished}))
-            if prune or (is_lived_in and not looks_purged(len(vanished), videos)):
-                job = replace(job, deleted_sides=vanished)
-                states = [look(job, s.shard) if s.inputs.vanished_sides else s for s in states]
-        if unseen := next((state.inputs.unseen for state in states if state.inputs.unseen), ""):
+        """`how` is as for `examine`."""
+        states = list(mapper(partial(examine, job, **how), plan.shards if only is None else only))
+        if unseen := next((state.unseen for state in states if state.unseen), ""):
             log.warning("warning: changes to a side file cannot be seen: %s", unseen)
         return cls(job, plan, states, len(states) < len(plan.shards))
 
     @property
+    def faults(self) -> list[Finding]:
+        return [fault for state in self.states for fault in state.faults]
+
+    @property
     def is_current(self) -> bool:
         """Every input is accounted for, though some may have failed or be out of reach by now."""
-        is_fed = set(self.gaps.values()) <= {UPSTREAM_FAILED}
-        return is_fed and all(state.receipt for state in self.states)
+        return not self.faults and set(self.gaps.values()) <= {UPSTREAM_FAILED}
 
     @property
     def whole(self) -> bool:
-        return self.is_current and not (self.failures or self.gaps or self.missing)
+        return not (self.faults or self.failures or self.gaps or self.missing)
 
     @cached_property
     def upstreams(self) -> list["Survey"]:
-        return list(survey_upstreams(self.plan.stage, (m.path for m in self.plan.members())))
+        return survey_upstreams(self.plan.stage, self.plan.members())
 
     @cached_property
     def gaps(self) -> dict[str, str]:
@@ -247,23 +272,20 @@ class Survey:
 
     @cached_property
     def missing(self) -> list[Finding]:
-        return list(dict.fromkeys(each for state in self.states for each in state.inputs.missing))
+        return list(dict.fromkeys(each for state in self.states for each in state.missing))
 
     def unfinished(self) -> list[Shard]:
         return [state.shard for state in self.states if state.to_do]
 
-    def totals(self) -> list[Totals]:
-        return [state.receipt for state in self.states if state.receipt]
-
-    def receipts(self, damaged: bool = False) -> Iterator[tuple[list[PlannedInput], Receipt]]:
-        """Read again one at a time, each after its inputs. With `damaged`, whatever the outputs."""
-        for shard in (s.shard for s in self.states if (s.read if damaged else s.receipt)):
+    def receipts(self, faulty: bool = False) -> Iterator[tuple[list[PlannedInput], Receipt]]:
+        """Those that hold, or also `faulty` ones, read one at a time, each after its inputs."""
+        for shard in (state.shard for state in self.states if faulty or not state.faults):
             receipt, members = ShardFiles(self.job.out, shard.index).last_receipt(), shard.members
             if receipt and receipt.covers(members):
                 yield members, receipt
 
-    def results(self, damaged: bool = False) -> Iterator[tuple[PlannedInput, InputResult]]:
-        for members, receipt in self.receipts(damaged):
+    def results(self, faulty: bool = False) -> Iterator[tuple[PlannedInput, InputResult]]:
+        for members, receipt in self.receipts(faulty):
             yield from zip(members, receipt.inputs, strict=True)
 
     def outputs(self) -> list[Output]:
@@ -272,12 +294,12 @@ class Survey:
     @cached_property
     def failures(self) -> list[Failure]:
         """Includes video ids that two shards met inside their files, which neither could know."""
-        read = [state.read for state in self.states if state.read]
-        failures = [failure for totals in read for failure in totals.failures]
-        hashes = np.concatenate([np.zeros(0, np.int64), *(each.video_hashes for each in read)])
+        failures = [failure for state in self.states for failure in state.failures]
+        hashes = np.sort(np.frombuffer(b"".join(s.video_hashes for s in self.states), np.int64))
+        twice = {each.tobytes() for each in hashes[1:][hashes[1:] == hashes[:-1]]}
         owners: dict[str, str] = {}
-        for member, result in self.results(True) if len(np.unique(hashes)) < len(hashes) else ():
-            for name in result.named("done", "empty"):
+        for member, result in self.results(faulty=True) if twice else ():
+            for name in (name for name in result.named("done", "empty") if _hash(name) in twice):
                 if (other := owners.setdefault(id_key(name), member.path)) != member.path:
                     error = f"the video id {name!r} is also in {other}. Rename one"
                     failures.append(Failure(member, name, error, kept=(name,)))
@@ -286,20 +308,17 @@ class Survey:
     def inputs(self) -> dict[str, int]:
         """`total` is done + empty + failed + pending. Unverified inputs are among the failed."""
         failed = {failure.member.id for failure in self.failures}
-        counts, split = Counter[str](), defaultdict[str, set[str]](set)
+        blocked = {failure.member.id for failure in self.failures if IN_THE_WAY in failure.error}
+        counts, split = Counter(dict.fromkeys(_OUTCOMES, 0)), dict[str, str]()
         for state in self.states:
-            for place, member in enumerate(state.shard.members):
-                outcome = "failed" if member.id in failed else "pending"
-                if state.receipt and member.id not in failed:
-                    outcome = "done" if state.receipt.has_records[place] else "empty"
+            for member, own in zip(state.shard.members, state.outcomes, strict=True):
+                outcome = "failed" if member.id in failed else own
                 if member.portion:
-                    split[member.id].add(outcome)
+                    split[member.id] = min(outcome, split.get(member.id, own), key=_OUTCOMES.index)
                 else:
                     counts[outcome] += 1
-        counts.update(min(outcomes, key=_OUTCOMES.index) for outcomes in split.values())
-        listed = {name: counts[name] for name in ("done", "empty", "failed", "pending")}
-        blocked = {failure.member.id for failure in self.failures if failure.is_blocked}
-        return {"total": counts.total(), **listed, "unverified": len(blocked)}
+        counts.update(split.values())
+        return {"total": counts.total(), **counts, "unverified": len(blocked)}
 
     def input_of(self, video_id: str) -> PlannedInput:
         return next(member for member, result in self.results() if video_id in result.videos)
@@ -314,13 +333,16 @@ class Survey:
     @cached_property
     def counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for totals in self.totals():
-            counts.update(totals.counts)
+        for state in self.states:
+            counts.update(state.counts)
         return counts
 
     @cached_property
     def errors(self) -> ErrorMeter:
-        return ErrorMeter(msgspec.json.decode(t.quality, type=Quality) for t in self.totals())
+        meter = ErrorMeter()
+        for state in self.states:
+            meter.merge(msgspec.json.decode(state.quality, type=ErrorMeter))
+        return meter
 
 
 def find_upstream(stage: Stage, folder: Path) -> tuple[Path, Plan] | None:
@@ -332,17 +354,16 @@ def find_upstream(stage: Stage, folder: Path) -> tuple[Path, Plan] | None:
     return None
 
 
-def survey_upstreams(stage: Stage, paths: Iterable[str]) -> Iterator[Survey]:
+def survey_upstreams(stage: Stage, members: Iterable[PlannedInput]) -> list[Survey]:
     """Of each run that wrote some of these inputs."""
-    folders = () if stage.reads == "tracks" else dict.fromkeys(map(os.path.dirname, paths))
-    for out in dict.fromkeys(run_holding(Path(folder)) for folder in folders):
-        if out and (found := find_upstream(stage, out)):
-            yield Survey.take(*found)
+    folders = set() if stage.reads == "tracks" else {os.path.dirname(m.path) for m in members}
+    runs = sorted(filter(None, {run_holding(Path(folder)) for folder in folders}))
+    return [Survey.take(*found) for out in runs if (found := find_upstream(stage, out))]
 
 
 def upstream_gaps(upstreams: Iterable[Survey]) -> dict[str, str]:
     return {
         str(survey.job.out): UPSTREAM_FAILED if survey.is_current else UPSTREAM_UNFINISHED
         for survey in upstreams
-        if survey.failures or survey.gaps or not survey.is_current
+        if survey.failures or survey.gaps or survey.faults
     }

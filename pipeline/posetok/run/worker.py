@@ -15,7 +15,6 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from posetok.codec.encoder import Encoded, Encoder, prepare
@@ -23,11 +22,21 @@ from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Frames, Tally, TrackId, Windows
 from posetok.run import dependencies
 from posetok.run.commit import JsonlSink, ParquetSink, Staged, commit
-from posetok.run.plan import InputResult, Job, PlannedInput, Receipt, Shard, Video, id_key
+from posetok.run.plan import (
+    Dependency,
+    InputResult,
+    Job,
+    PlannedInput,
+    Receipt,
+    Shard,
+    Video,
+    id_key,
+    stamp_of,
+)
 from posetok.run.quality import ErrorMeter, Standout
 from posetok.run.stages import Item
 from posetok.run.state import ShardFiles, state_path
-from posetok.run.survey import IN_THE_WAY, damage, earlier_results, examine
+from posetok.run.survey import IN_THE_WAY, earlier_results, examine
 from posetok.store.atomic import file_checksum
 from posetok.store.blocks import Block, check_file_name
 from posetok.store.scanner import prepare_scanner
@@ -57,24 +66,25 @@ def warm_up(job: Job) -> None:
 
 def bring_up_to_date(job: Job, shard: Shard, on_video: Callable[[], None] = lambda: None) -> None:
     """Does what another attempt at the shard must do, given how the earlier ones ended."""
-    state, files = examine(job, shard, remember=True), ShardFiles(job.out, shard.index)
-    for finding in state.inputs.missing[:1]:
-        raise PosetokError(f"{finding.subject}: {finding.detail}")
-    if state.held and not state.whole:
-        raise PosetokError(state.inputs.unseen)
+    state = examine(job, shard, checksums=True, remember=True)
     if not state.to_do:
         return
+    files = ShardFiles(job.out, shard.index)
     receipt, died = files.last_receipt(), bool(files.attempts())
-    earlier = dict(earlier_results(job, files, shard.members, receipt))
-    failed = [member for member, result in earlier.items() if state.receipt and result.errors]
+    earlier = earlier_results(job, files, shard.members, receipt) if receipt else {}
+    failed = [member for member, result in earlier.items() if result.errors and not state.faults]
     killers = _find_killers(job, shard.members if died else failed)
     # Inputs that only fail again must not cost their shard's work at every rerun and requeue.
     alike = (_errors_of(job, m, killers.get(m.id)) == earlier[m].errors for m in failed)
     if failed and not died and all(alike):
         return
+    # Inputs that have not changed, and whose files are intact, keep their tokens.
+    outcomes = zip(shard.members, state.outcomes, strict=True)
+    standing = {member for member, outcome in outcomes if outcome in ("done", "empty")}
+    standing &= earlier.keys() if job.config.output.format == "jsonl" else set()
     with files.new_attempt() as attempt:
         try:
-            _ShardWriter(job, shard, attempt, earlier).run(killers, on_video)
+            _ShardWriter(job, shard, attempt, earlier).run(standing, killers, on_video)
         except MemoryError:
             raise PosetokError(
                 "out of memory. Give the job more, or lower --workers, and run it again"
@@ -148,8 +158,9 @@ class _Reading:
 
     def _blocks(self, on_video: Callable[[], None]) -> Iterator[Frames | Windows]:
         job, member, portion = self._job, self._member, self._member.portion
-        file = dependencies.input_dependency(member)
-        if portion and file.stamp and portion.cut_from[:2] != file.stamp[:2]:
+        stamp = stamp_of(member.path)
+        file = Dependency("input", "", dependencies.checksum_of(member.path, portion), stamp)
+        if portion and portion.cut_from[:2] != stamp[:2]:
             raise PosetokError(
                 f"{member.path} changed after it was cut into shards. Run the command again"
             )
@@ -179,15 +190,16 @@ class _Reading:
     def _wanted(self, track: TrackId) -> bool:
         job, member, videos = self._job, self._member, self.result.videos
         if track.name not in videos:
-            outcome: Any = (
-                "excluded" if job.config.input.excludes(track.name, track.video) else "empty"
-            )
-            videos[track.name] = Video(outcome, job.source_name(member), track.suffix)
+            video = videos[track.name] = Video("empty", job.source_name(member), track.suffix)
+            if job.config.input.excludes(track.name, track.video):
+                video.outcome = "excluded"
             try:
                 entries = dependencies.track_entries(job, member, track)
                 self.result.needs += dependencies.recorded(entries)
             except DataError as error:
                 self.fail(track, error)
+            except OSError as error:
+                self.fail(track, f"{error.filename} cannot be read ({error.strerror}). Restore it")
         return videos[track.name].outcome == "empty"
 
     def _labelled(self, item: Item) -> Item:
@@ -203,8 +215,8 @@ class _ShardWriter:
         self, job: Job, shard: Shard, attempt: Path, earlier: dict[PlannedInput, InputResult]
     ) -> None:
         self._job, self._shard, self._attempt, self._earlier = job, shard, attempt, earlier
-        self._files = ShardFiles(job.out, shard.index)
-        self._foreign = job.foreign and job.foreign - self._files.claimed_outputs()
+        files = ShardFiles(job.out, shard.index)
+        self._foreign = job.foreign and job.foreign - files.claimed_outputs()
         self._sink: JsonlSink | ParquetSink = JsonlSink(job, attempt)
         if job.config.output.format == "parquet":
             self._sink = ParquetSink(job, attempt, shard.index)
@@ -214,8 +226,10 @@ class _ShardWriter:
         self._video_paths: dict[str, str] = {}
         self._unwritten: set[str] = set()
 
-    def run(self, killers: dict[str, str], on_video: Callable[[], None]) -> None:
-        results, standing = [], self._standing()
+    def run(
+        self, standing: set[PlannedInput], killers: dict[str, str], on_video: Callable[[], None]
+    ) -> None:
+        results = []
         for member in self._shard.members:
             reading, videos = _Reading(self._job, member), []
             # An input's blocks wait until all of it has proved sound. The file has no name, so
@@ -228,34 +242,18 @@ class _ShardWriter:
                 self._settle(member, reading, set(videos))
                 if member in standing:  # It is encoded all the same, for the shard's counts.
                     self._unwritten.update(reading.result.named("done"))
-                    self._sink.keep(standing[member].named("done"))
+                    self._sink.keep(self._earlier[member].named("done"))
                 spool.seek(0)
                 for name in videos:
                     self._take(member, reading.result.videos.get(name), pickle.load(spool))
-            results.append(standing.get(member, reading.result))
+            results.append(self._earlier[member] if member in standing else reading.result)
         self._encoder.finish()
         self._keep_earlier_records(results)
         staged = self._sink.close()
         self._leave_foreign_files(staged, results)
-        quality = msgspec.Raw(msgspec.json.encode(self._meter.stored()))
-        receipt = Receipt(
-            self._job.recipe, results, [], dict(+self._counts), quality, self._job.log
-        )
+        counts, quality = dict(+self._counts), self._meter.stored()
+        receipt = Receipt(self._job.recipe, results, [], counts, quality, self._job.log)
         commit(self._job, self._shard, self._attempt, staged, receipt)
-
-    def _standing(self) -> dict[PlannedInput, InputResult]:
-        """The inputs that have not changed, and whose files are intact. They keep their tokens."""
-        job, receipt, standing = self._job, self._files.last_receipt(), {}
-        if not receipt or job.config.output.format != "jsonl":
-            return {}
-        intact = {o.name for o in receipt.outputs if not damage(f"{job.out}/{o.name}", o, True)}
-        for member, result in self._earlier.items():
-            (review := dependencies.Review()).add(job, member, result, self._files.checksum)
-            is_same = review == dependencies.Review() and result.rows == member.rows
-            names = {name + job.suffix for name in result.named("done")}
-            if is_same and not result.errors and names <= intact:
-                standing[member] = result
-        return standing
 
     def _settle(self, member: PlannedInput, reading: _Reading, with_records: set[str]) -> None:
         """Gives each video its outcome, and counts those that have not failed."""
@@ -284,11 +282,10 @@ class _ShardWriter:
             result.warnings[_WARNINGS_KEPT:] = [f"and {more:,} more, which `posetok inspect` shows"]
 
     def _claim(self, member: PlannedInput, video_id: str) -> None:
-        check_file_name(video_id, self._job.suffix)
+        check_file_name(video_id, self._job.stage.suffix)
         if other := self._video_paths.get(key := id_key(video_id)):
             spelling = ", with its accents in another form" if other == member.path else ""
             raise DataError(f"the video id {video_id!r} is also in {other}{spelling}. Rename one")
-        self._sink.reserve(video_id)
         self._video_paths[key] = member.path
 
     def _take(self, member: PlannedInput, video: Video | None, block: Frames | Windows) -> None:
@@ -311,22 +308,20 @@ class _ShardWriter:
             had = before.named("done", "kept") if before else [member.id, *result.videos]
             for name in had if result.errors else ():
                 is_free = id_key(name) not in self._video_paths
-                if is_free and name + self._job.suffix not in self._foreign:
+                if is_free and name + self._job.stage.suffix not in self._foreign:
                     owners |= {name: result} if result.error or name in result.errors else {}
         for name in self._sink.keep(owners):
             owners[name].videos.setdefault(name, Video("kept")).outcome = "kept"
 
     def _leave_foreign_files(self, staged: Staged, results: list[InputResult]) -> None:
         """A file from before the run is taken over only if it is what we wrote, or a cut copy."""
+        out = self._job.out
         for temporary, output in list(staged.items()):
-            if (
-                output.name not in self._foreign
-                or not (path := self._job.out / output.name).is_file()
-            ):
+            if output.name not in self._foreign or not (path := out / output.name).is_file():
                 continue
             if file_checksum(path) != file_checksum(temporary, 0, path.stat().st_size):
                 del staged[temporary]
-                name = output.name.removesuffix(self._job.suffix)
+                name = output.name.removesuffix(self._job.stage.suffix)
                 video = next(result.videos[name] for result in results if name in result.videos)
                 video.outcome = "failed"
                 video.error = f"{path} {IN_THE_WAY}. Delete it, or replace it with --overwrite"
@@ -384,11 +379,10 @@ class _BatchEncoder:
         for source in np.unique(sources).tolist():
             own = errors[sources == source]
             if len(own := own[~np.isnan(own)]):
-                self._counts[f"source.{source}:errors"] += weight * len(own)
-                self._counts[f"source.{source}:error_um"] += weight * round(
-                    1000 * own.sum(dtype=float)
-                )
-                self._meter.add_standouts(f"source.{source}", [Standout(float(own.max()), "", "")])
+                name, total_um = f"source.{source}", round(1000 * own.sum(dtype=float))
+                self._counts[f"{name}:errors"] += weight * len(own)
+                self._counts[f"{name}:error_um"] += weight * total_um
+                self._meter.add_standouts(name, [Standout(float(own.max()), "", "")])
 
     def _count(self, encoded: Encoded) -> None:
         counts, knot_counts = self._counts, encoded.is_knot.sum(axis=2)

@@ -7,7 +7,7 @@ import cloudpickle
 import pytest
 
 from posetok import Tokenizer
-from posetok.executors.array import Array, ArrayTask
+from posetok.executors.slurm import Array, Task
 from posetok.run.config import SlurmSettings
 
 
@@ -19,7 +19,7 @@ def test_dry_run_shows_the_script_that_submitit_sends(tmp_path, monkeypatch, tas
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     settings = SlurmSettings(setup=("module load x",), sbatch={"constraint": "zen4"})
     array = Array(settings, "name", tmp_path / "the logs")
-    assert array.send([ArrayTask()] * tasks) == "7"
+    assert array.send([Task(print)] * tasks) == "7"
     try:
         shown = array.script(tasks)
     except (ImportError, TypeError) as error:

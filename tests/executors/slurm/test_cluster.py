@@ -142,7 +142,9 @@ def test_submitting_again_makes_no_duplicate(cluster):
 def test_a_shard_that_changes_in_the_queue_is_submitted_again(cluster):
     cluster.submit("--set", "slurm.sbatch.hold=true")
     (cluster.source / HELD).unlink()
-    assert "1 shard in 1 task" in cluster.submit("--set", "slurm.sbatch.hold=true").stderr
+    assert (
+        "1 shard in 1 task" in cluster.submit("--set", "slurm.sbatch.hold=true", "--prune").stderr
+    )
     cluster.shell("scontrol", "release", ",".join(set(cluster.queue("%F"))))
     until(lambda: not cluster.queue())
     cluster.assert_like_local()

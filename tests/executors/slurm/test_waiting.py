@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from in_process import posetok
-from posetok.executors import array, local, slurm
-from posetok.executors.array import ENDED
-from posetok.executors.queue import ACCEPTED, RECORD, LiveTask, Queue, Submission
+from posetok.executors import local, slurm
+from posetok.executors.queue import ACCEPTED, RECORD, LiveTask, Queue, SchedulerError, Submission
+from posetok.executors.slurm import ENDED
 from posetok.run.plan import Job
 from posetok.run.state import ShardFiles, load_plan, publish_numbered, seal, state_path
 from posetok.store import atomic
@@ -24,14 +24,14 @@ def clock(monkeypatch):
         clock.tick()
 
     clock = SimpleNamespace(now=0, sleep=sleep, monotonic=lambda: clock.now, tick=lambda: None)
-    monkeypatch.setattr(array, "time", clock)
+    monkeypatch.setattr(slurm, "time", clock)
     monkeypatch.setattr(atomic, "time", clock)
     return clock
 
 
 def wait_on(clock, *reasons, seconds=3600):
-    tasks = [LiveTask("name", i, f"7_{i}", "PENDING", why, "") for i, why in enumerate(reasons)]
-    array.follow(lambda: tasks if clock.now < seconds else [], lambda: 0, 1)
+    tasks = [LiveTask("name", i, "7", "PENDING", why, "") for i, why in enumerate(reasons)]
+    slurm.follow(lambda: tasks if clock.now < seconds else [], lambda: 0, 1, "Try again")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def wait_on(clock, *reasons, seconds=3600):
     ],
 )
 def test_a_reason_that_never_clears_ends_the_wait(clock, reason):
-    with pytest.raises(array.StuckError, match=re.escape(f"job 7 cannot start ({reason})")):
+    with pytest.raises(SchedulerError, match=re.escape(f"job 7 cannot start ({reason})")):
         wait_on(clock, reason)
     assert clock.now < 5
 
@@ -71,11 +71,11 @@ def test_tasks_that_can_start_are_waited_for_beside_one_that_cannot(clock):
 
 
 def test_an_invalid_account_counts_only_if_it_lasts_and_accounts_are_enforced(clock, monkeypatch):
-    monkeypatch.setattr(array, "enforces_accounts", lambda _: False)
+    monkeypatch.setattr(slurm, "_site_config", lambda _: "AccountingStorageEnforce = none")
     wait_on(clock, "InvalidAccount")
-    monkeypatch.setattr(array, "enforces_accounts", lambda _: True)
+    monkeypatch.setattr(slurm, "_site_config", lambda _: "AccountingStorageEnforce = associations")
     wait_on(clock, "InvalidAccount", seconds=clock.now + 600)
-    with pytest.raises(array.StuckError, match=r"slurm\.account"):
+    with pytest.raises(SchedulerError, match=r"slurm\.account"):
         wait_on(clock, "InvalidAccount", seconds=clock.now + 3600)
 
 
@@ -93,7 +93,7 @@ def wait_with_a_hidden_file(out, hidden, seconds, task_log, clock, monkeypatch):
     publish_numbered(state_path(out, "jobs"), 1, files)
     away, resubmitted = hidden.rename(out.parent / "away"), []
     clock.tick = lambda: clock.now >= seconds and away.exists() and away.rename(hidden)
-    monkeypatch.setattr(Queue, "look", lambda _: Queue([], []))
+    monkeypatch.setattr(Queue, "look", lambda queue: queue)
     monkeypatch.setattr(slurm, "submit", lambda *_: resubmitted.append(clock.now))
     return slurm.wait_for(out, load_plan(out)), resubmitted
 
