@@ -2,33 +2,19 @@
 
 import math
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from posetok.errors import DataError
-from posetok.readers.tables.columns import COLUMNS, FRAME_MARKS
-from posetok.readers.tables.delimited import Line, csv_tables, first_lines
+from posetok.readers.tables.columns import named
+from posetok.readers.tables.csv import Line, csv_tables, first_lines
 from posetok.readers.tables.records import record_tables
 from posetok.readers.text import numbered_lines, parse_numbers, simple_name, text_lines
 
 _TABLES = {".csv", ".tsv", ".jsonl", ".parquet"}
-_OTHER_CONTAINERS = {".json", ".xlsx", ".xls", ".ods", ".zip", ".gz", ".zst"}
-_SECONDS = [time + unit for time in ("", "time") for unit in ("", "s", "sec", "secs", "seconds")]
-# As `simple_name` spells them. The first that is there wins.
-_NAMES = {
-    # `export text` writes both, and its `text` holds the motion too.
-    "text": ("caption", "captions", "text", "texts"),
-    "video": COLUMNS["video"],
-    "file": ("videofile", "videopath", "filename", "file", "filepath", "path"),
-    "row": COLUMNS["row"],
-    "person": COLUMNS["person"],
-    "frame": sorted(FRAME_MARKS),
-    "start": [side + unit for side in ("start", "begin") for unit in _SECONDS],
-    "end": [side + unit for side in ("end", "stop") for unit in _SECONDS],
-}
+_ROLES = ("text", "video", "file", "row", "person", "frame", "time", "start", "end")
 _OTHER_RANGE = re.compile(
     r"(start|begin|end|stop)(frame|time|ms|milli|idx|index).*|(frame|time|t)(start|begin|end|stop)"
 )
@@ -54,9 +40,9 @@ def read_captions(path: Path, videos: Container[str] = ()) -> list[Caption]:
     captions: list[Caption] = []
     for file, name in _caption_files(path) if path.is_dir() else [(path, path.stem)]:
         with naming(file):
-            if file.suffix.lower() in _OTHER_CONTAINERS:
-                raise DataError("captions come as CSV, JSONL or Parquet. Save them as one of those")
-            if file.suffix.lower() == ".txt" and (file != path or _is_humanml3d(file)):
+            # A spreadsheet saves tab-separated text as .txt too.
+            lines = filter(str.strip, text_lines(file))
+            if file.suffix.lower() == ".txt" and (file != path or next(lines, "").count("#") >= 3):
                 captions += _humanml3d_captions(file, name)
             else:
                 captions += _table_captions(file, name if name in videos else None)
@@ -93,11 +79,6 @@ def _caption_files(folder: Path) -> list[tuple[Path, str]]:
     raise DataError(f"{folder} holds no .txt, CSV, JSONL or Parquet file of captions")
 
 
-def _is_humanml3d(path: Path) -> bool:
-    """A spreadsheet saves tab-separated text as .txt too."""
-    return next(filter(str.strip, text_lines(path)), "").count("#") >= 3
-
-
 def _humanml3d_captions(path: Path, video_id: str) -> Iterator[Caption]:
     for number, line in numbered_lines(path):
         if "#" in (line := line.strip()):
@@ -127,8 +108,9 @@ def _table_captions(path: Path, own_video: str | None, of_tracks: bool = False) 
     of_frames: dict[tuple[str, str | None], list[str]] = {}
     for where, row, (start, end) in _rows(path):
         # `id` and `name` are the video's only where a row is not a frame.
-        named = own_video if "frame" in row else row.get("row", own_video)
-        if (video := row.get("video", named or row.get("file"))) is None:
+        is_frame = "frame" in row or "time" in row
+        implied = own_video if is_frame else row.get("row", own_video)
+        if (video := row.get("video", implied or row.get("file"))) is None:
             raise DataError(f"{where} has no video_id. Give each caption its video's id")
         person, texts = row.get("person"), _texts(row.get("text"), where)
         if not 0 <= start < end:
@@ -136,7 +118,7 @@ def _table_captions(path: Path, own_video: str | None, of_tracks: bool = False) 
                 f"{where} runs from {start:g} to {end:g} s. Give seconds from the start of the "
                 "video, with the end after the start, or leave both empty for the whole video"
             )
-        if (of_tracks or "frame" in row) and (start, end) == (0, math.inf):
+        if (of_tracks or is_frame) and (start, end) == (0, math.inf):
             if not any(texts):  # a table of frames may say its caption in one row only
                 continue
             if of_frames.setdefault((video, person), texts) != texts:
@@ -152,18 +134,18 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any], tuple[float, float]
     """Where each row stands, its values by role, and its range."""
     roles: dict[str, str] = {}
     point = "."  # the decimal mark
-    if path.suffix.lower() in (".jsonl", ".parquet"):
-        tables = record_tables(path, wanted=_caption_columns)
+    if path.suffix.lower() in (".json", ".jsonl", ".parquet"):
+        tables = record_tables(path, wanted=_roles)
     else:
         # A title such as "Caption" is no header.
         lines = first_lines(numbered_lines(path))
         widest = max(lines, key=lambda line: len(line.filled), default=Line(0, "", ()))
-        line = next((line for line in lines if line.filled[1:] and _roles(line.cells)), widest)
-        roles, header = _caption_columns(line.cells), line.as_header()
+        line = next((n for n in lines if n.filled[1:] and named(n.cells, "text")), widest)
+        roles, header = _roles(line.cells), line.as_header()
         header.short_rows, point = True, "," if line.delimiter == ";" else "."
         tables = csv_tables(numbered_lines(path), header, (), roles.__contains__)
     for table in tables:
-        roles = _roles(tuple(table.columns)) or roles or _caption_columns(tuple(table.columns))
+        roles = _roles(table.columns) if named(table.columns, "text") or not roles else roles
         read = {r: table.values(n) if r == "text" else table.labels(n) for n, r in roles.items()}
         for place, *values in zip(table.places, *read.values(), strict=True):
             where, row = f"{table.place_name} {place}", dict(zip(read, values, strict=True))
@@ -172,35 +154,24 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any], tuple[float, float]
                 yield where, row, _caption_range(*(_seconds(text, where) for text in times))
 
 
-def _caption_columns(names: tuple[str, ...]) -> dict[str, str]:
-    if not (roles := _roles(names)):
+def _roles(names: Collection[str]) -> dict[str, str]:
+    """The role of each column that has one."""
+    roles = {found[0]: role for role in _ROLES if (found := named(names, role))}
+    if "text" not in roles.values():
         raise _NoCaptionsError(
-            f"it has no column `text` or `caption`, only {str(list(names))[:200]}. Name its "
-            "columns video_id and text, and start and end if it has ranges"
+            f"it has no column `text` or `caption`, only {str(list(names))[:200]}. Give CSV, JSONL "
+            "or Parquet with the columns video_id and text, and start and end if it has ranges"
         )
-    return roles
-
-
-@lru_cache(maxsize=64)
-def _roles(names: tuple[str, ...]) -> dict[str, str]:
-    spelled = [simple_name(name) for name in names]
-    if not set(spelled).intersection(_NAMES["text"]):
-        return {}
-    roles = {}
-    for role, choices in _NAMES.items():
-        if found := next((choice for choice in choices if choice in spelled), None):
-            if spelled.count(found) > 1:
-                raise DataError(f"it has two columns named {found!r}. Keep one")
-            roles[names[spelled.index(found)]] = role
-    if not {"start", "end"} <= set(roles.values()):
-        for name in names:
-            if name not in roles and _OTHER_RANGE.fullmatch(simple_name(name)):
-                raise DataError(
-                    f"its column {name!r} looks like a range. "
-                    "Give ranges in seconds, in columns named start and end"
-                )
-        if "start" in roles.values() and any(name.startswith("duration") for name in spelled):
-            raise DataError("it has a start and a duration. Add a column `end`, in seconds")
+    spelled, sides = list(map(simple_name, names)), {"start", "end"} & set(roles.values())
+    for name, simple in zip(names, spelled, strict=True):
+        if roles.get(name) not in (None, "frame", "time") and spelled.count(simple) > 1:
+            raise DataError(f"it has two columns named {simple!r}. Keep one")
+        is_length = "start" in sides and simple.startswith("duration")
+        if name not in roles and len(sides) < 2 and (is_length or _OTHER_RANGE.fullmatch(simple)):
+            raise DataError(
+                f"its column {name!r} looks like a range. "
+                "Give ranges in seconds, in columns named start and end"
+            )
     return roles
 
 

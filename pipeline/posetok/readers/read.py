@@ -26,7 +26,7 @@ from posetok.readers.keys import check_pose_shape
 from posetok.readers.registry import kind_of, open_clips, reader_for, settings_for, track_suffix
 from posetok.readers.scores import track_confidence, track_presence
 from posetok.readers.settings import SMOOTH_PRESETS, SourceSettings
-from posetok.readers.side_files import check_rate_table, side_folders
+from posetok.readers.side_files import rate_table, side_folders
 from posetok.readers.timing import NO_RATE, clip_timing
 
 _UNDECLARED = {
@@ -164,7 +164,7 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
             "fail. `posetok inspect DIR` writes a config with a [[sources]] table for each kind"
         )
     if settings.fps_json is not None:
-        check_rate_table(settings.fps_json)
+        rate_table(settings.fps_json)
     for folder in side_folders(settings):
         if not folder.path.is_dir():
             raise UsageError(f"{_FOLDER_FLAGS[folder.kind]} {folder.path} is not a folder")

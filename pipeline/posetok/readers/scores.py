@@ -19,16 +19,13 @@ from posetok.readers.keys import FEWEST_POINTS, Shapes, listing
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import SideFolder
 from posetok.readers.tables import columns
-from posetok.readers.text import numbered_lines, parse_numbers, read_json, simple_name, text_lines
+from posetok.readers.text import numbered_lines, parse_numbers, read_json, text_lines
 from posetok.readers.timing import Timing
 
 _SLACK_FRAMES = 2  # decoders disagree about a video's last frames
 _COCO = SKELETONS["coco17"]
 _BEGIN_AS_COCO = (17, 23, 26, 133, 136)  # COCO, with feet, Halpe, COCO-WholeBody, Halpe's full set
 _FACE_SHARE = 0.35  # of the body's size, which COCO's first five points stay within
-_PRESENCE_KEYS = ("presence", "score", "scores", "confidence", "conf")
-_SCORE_KEYS = (*columns.COLUMNS["confidence"], "keypointscore")
-_KEYPOINT_KEYS = ("keypoints", "keypoints2d", "posekeypoints2d", "landmarks")
 
 
 class JointScores(NamedTuple):
@@ -82,7 +79,7 @@ def _read_presence(
             return None, arrays[0].read(np.float32).ravel()
     if path.suffix == ".json":
         if isinstance(document := read_json(path), dict):
-            document = document.get(_key(document, _PRESENCE_KEYS))
+            document = document.get(_key(document, "detector_presence"))
         if not isinstance(document, list):
             raise DataError("expected a list of scores, one a frame")
         return None, parse_numbers(document, lambda index: f"item {index + 1}")
@@ -91,7 +88,7 @@ def _read_presence(
         return _presence_columns(path, fps, settings)
     if "" in lines:
         raise DataError(f"line {lines.index('') + 1} is blank. Remove it, or write 0 for nobody")
-    header = bool(_key(lines[:1], _PRESENCE_KEYS))
+    header = bool(_key(lines[:1], "detector_presence"))
     # pandas heads a column that has no name with 0, which would delay every score by a frame.
     header |= len(lines) == frames + 1 and lines[0] == "0" and "0" not in lines[1:]
     return None, parse_numbers(lines[header:], lambda index: f"line {index + header + 1}")
@@ -100,21 +97,23 @@ def _read_presence(
 def _presence_columns(
     path: Path, fps: float, settings: SourceSettings
 ) -> tuple[NDArray | None, NDArray]:
-    from posetok.readers.tables.delimited import csv_tables, first_lines, no_header
+    from posetok.readers.tables.csv import csv_tables, first_lines, no_header
 
     lines = first_lines(numbered_lines(path))
-    if not (header := next((n.as_header() for n in lines if _key(n.cells, _PRESENCE_KEYS)), None)):
+    if not (
+        header := next((n.as_header() for n in lines if _key(n.cells, "detector_presence")), None)
+    ):
         raise DataError(no_header(lines, "a column named score, and perhaps frame"))
-    frame, time = (_key(header.names, columns.COLUMNS[role]) for role in ("frame", "time"))
+    frame, time = (_key(header.names, role) for role in ("frame", "time"))
     loose = columns.column_choices(header.names, "frame", SourceSettings())
-    counter = next(iter(loose), _key(header.names, columns.COUNTERS))
+    counter = next(iter(loose), _key(header.names, "counter"))
     parts = [np.empty((2, 0))]
     for table in csv_tables(numbered_lines(path), header):
         if time and not frame:
             marks = np.round(table.seconds(time, columns.ticks_per_second(time, settings)) * fps)
         else:
             marks = table.numbers(frame or counter) - settings.first_frame
-        parts.append(np.stack([marks, table.numbers(_key(header.names, _PRESENCE_KEYS))]))
+        parts.append(np.stack([marks, table.numbers(_key(header.names, "detector_presence"))]))
     marks, scores = np.concatenate(parts, axis=1)
     if counter and not (frame or time) and (np.diff(marks) != 1).any():
         raise DataError(f"its index skips or repeats. If {counter!r} holds frames, name it frame")
@@ -204,7 +203,7 @@ def _read_joint_scores(path: Path, settings: SourceSettings) -> JointScores:
 def _of_arrays(shapes: Shapes, read: Callable, settings: SourceSettings) -> JointScores:
     """`read` gives the array of a name, and the names of its points."""
     grids = [name for name, shape in shapes.items() if len(shape) >= 2]
-    scores, points = _key(grids, _SCORE_KEYS), _key(grids, _KEYPOINT_KEYS)
+    scores, points = _key(grids, "detector_scores"), _key(grids, "detector_points")
     if not (scores or points or len(grids) == 1):
         raise DataError(f"expected one array, or one named scores or keypoints: {listing(shapes)}")
     values, names = read(scores or points or grids[0])
@@ -228,7 +227,7 @@ def _of_arrays(shapes: Shapes, read: Callable, settings: SourceSettings) -> Join
     if scores and points and (xy := read(points)[0]).shape[-1] in (2, 3):
         fits = xy.size == values.size * xy.shape[-1]
         pixels = xy.reshape(*values.shape, xy.shape[-1])[..., :2] if fits else pixels
-    frame = _key(shapes, columns.COLUMNS["frame"])
+    frame = _key(shapes, "frame")
     frames = read(frame)[0].ravel() - settings.first_frame if frame else None
     if frames is not None and len(frames) != len(values):
         raise DataError(f"it has {len(frames)} frame numbers for {len(values)} rows")
@@ -242,22 +241,22 @@ def _of_csv(path: Path, settings: SourceSettings) -> JointScores:
 
     header = numeric_header(path, FEWEST_POINTS)
     spelled = {name: own for name in header.names if (own := point_and_part(name))}
-    found = {point: n for n, (point, part) in spelled.items() if part in columns.CONFIDENCE_NAMES}
+    found = {point: n for n, (point, part) in spelled.items() if part in columns.NAMES["score"]}
     if len(found) < FEWEST_POINTS:
         if sum(part == "y" for _, part in spelled.values()) >= FEWEST_POINTS:
             raise DataError("it has positions but no scores, in columns such as nose_score")
         found = {n: n for n in header.names if n not in ("", INDEX) and not columns.marks_frames(n)}
     labels, names, _ = arranged(list(found), with_hands=False)
-    frame = _key(header.names, columns.COLUMNS["frame"]) or INDEX * (INDEX in header.names)
+    frame = _key(header.names, "frame") or INDEX * (INDEX in header.names)
     values = csv_numbers(path, header, [*map(found.__getitem__, labels), frame])
     frames = values[:, -1] - settings.first_frame * (frame != INDEX)
     return JointScores(values[:, :-1], names, frames if frame else None)
 
 
-def _key(keys: Iterable[str], names: tuple[str, ...]) -> str:
-    """The key that is spelled as the first of these names, if any."""
-    simple = {simple_name(key.rpartition(".")[2]): key for key in keys}
-    return next((simple[name] for name in names if name in simple), "")
+def _key(keys: Iterable[str], kind: str) -> str:
+    """The best key of this kind, wherever it lies in a nest of dicts; "" if there is none."""
+    leaves = {key.rpartition(".")[2]: key for key in keys}
+    return next((leaves[leaf] for leaf in columns.named(leaves, kind)), "")
 
 
 def _order(

@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -60,9 +60,9 @@ def _parts(name: str) -> list[str]:
     return re.split(r"[/\\]", _FILE_SUFFIX.sub("", normalize("NFC", name)))
 
 
-def spellings(names: Iterable[str]) -> list[str]:
-    """Each name as it is, then with its accents composed and apart, as macOS saves them."""
-    forms = ((name, normalize("NFC", name), normalize("NFD", name)) for name in names)
+def _spellings(track: TrackId) -> list[str]:
+    """Its id and its video's: as is, then with accents composed and apart, as macOS saves them."""
+    forms = ((n, normalize("NFC", n), normalize("NFD", n)) for n in (track.name, track.video))
     return list(dict.fromkeys(form for each in forms for form in each))
 
 
@@ -71,9 +71,7 @@ def side_sources(track: TrackId, settings: SourceSettings) -> dict[str, Path | s
     sources: dict[str, Path | str | None] = {}
     if settings.fps_json is not None:
         entry = rate_entry(settings.fps_json, track)
-        sources["fps"] = rate = "" if entry is None else str(rate_table(settings.fps_json)[entry])
-        with suppress(ValueError):
-            sources["fps"] = str(parse_rate(rate))
+        sources["fps"] = "" if entry is None else str(_parsed(rate_table(settings.fps_json)[entry]))
     return sources | {folder.kind: folder.file(track) for folder in side_folders(settings)}
 
 
@@ -105,11 +103,8 @@ def rate_table(path: Path) -> dict[str, object]:
 def rate_entry(path: Path, track: TrackId) -> str | None:
     """The key under which the table lists the track, if it does."""
     table, keys = _rates(path)
-    if exact := next(
-        (name for name in spellings([track.name, track.video]) if name in table), None
-    ):
-        return exact
-    found = keys.closest(track.name) or keys.closest(track.video)
+    exact = [name for name in _spellings(track) if name in table]
+    found = exact[:1] or keys.closest(track.name) or keys.closest(track.video)
     if len({str(table[key]) for key in found}) > 1:
         raise DataError(
             f"{found[0]!r} and {found[1]!r} in {path} could both be its rate. "
@@ -118,16 +113,11 @@ def rate_entry(path: Path, track: TrackId) -> str | None:
     return next(iter(found), None)
 
 
-def check_rate_table(path: Path) -> None:
-    """Refuse a table without one usable rate: it is some other file."""
-    problem = None
-    for video_id, rate in rate_table(path).items():
-        try:
-            parse_rate(rate)
-            return
-        except ValueError as error:
-            problem = problem or f"{video_id!r}: {error}"
-    raise UsageError(f"--fps-json {path}: {problem}")
+def _parsed(rate: object) -> float | str:
+    try:
+        return parse_rate(rate)
+    except ValueError:
+        return str(rate)
 
 
 def _rates(path: Path) -> tuple[dict[str, object], FileNames]:
@@ -144,8 +134,8 @@ def _rates(path: Path) -> tuple[dict[str, object], FileNames]:
 def _load_rates(path: Path, *version: int) -> tuple[dict[str, object], FileNames]:
     # The standard parser, since it alone shows a key that is listed twice.
     table = json.loads(path.read_bytes(), object_pairs_hook=_without_conflicts)
-    if not isinstance(table, dict) or not table:
-        raise ValueError("it holds no such entries")
+    if not isinstance(table, dict) or float not in map(type, map(_parsed, table.values())):
+        raise ValueError("it holds no such entry")
     return table, FileNames(table)
 
 
@@ -161,24 +151,19 @@ class SideFolder(NamedTuple):
     kind: str
     path: Path
 
-    def files(self, names: Sequence[str]) -> list[Path]:
-        """The files of the first name that has any. A dangling link is one, and fails on use."""
-        for name in names:
-            paths = [self.path / f"{name}{suffix}" for suffix in _SUFFIXES[self.kind]]
-            if found := list(filter(self._holds, paths)):
-                return found
+    def file(self, track: TrackId) -> Path | None:
+        """That of the first name that has one. A dangling link is one, and fails on use."""
+        names, folders = _spellings(track), track.video.count("/")
+        tails = [name.split("/", cut)[-1] for cut in range(folders + 1) for name in names]
+        for name in tails + [tail + suffix for tail in tails for suffix in _VIDEO_SUFFIXES]:
+            paths = (self.path / f"{name}{suffix}" for suffix in _SUFFIXES[self.kind])
+            if (found := list(filter(self._holds, paths)))[1:]:
+                raise DataError(f"both {found[0]} and {found[1]} hold its {self.kind}. Remove one")
+            if found:
+                return found[0]
         if not self.path.is_dir():
             raise DataError(f"the {self.kind} folder {self.path} is not there. Restore it")
-        return []
-
-    def file(self, track: TrackId) -> Path | None:
-        names = spellings([track.name, track.video])
-        folders = track.video.count("/")
-        tails = [name.split("/", cut)[-1] for cut in range(folders + 1) for name in names]
-        paths = self.files(tails + [tail + suffix for tail in tails for suffix in _VIDEO_SUFFIXES])
-        if len(paths) > 1:
-            raise DataError(f"both {paths[0]} and {paths[1]} hold its {self.kind}. Remove one")
-        return paths[0] if paths else None
+        return None
 
     def lacks(self, track: TrackId) -> str:
         first, *others = _SUFFIXES[self.kind]

@@ -1,6 +1,6 @@
 """When each of a clip's rows was filmed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,16 +29,14 @@ class Timing:
 
 def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) -> Timing:
     """Timestamps come before frame numbers, and those before the order of the rows."""
-    fps = _stated_rate(
-        clip, video_id, settings, tally, needed=clip.times is None and clip.shape[0] > 0
-    )
-    if clip.times is not None and clip.fps and fps and _is_counted(clip.times, clip.fps):
-        # Times that the writer worked out from its rate are wrong if that rate is.
-        clip = clip if fps == clip.fps else replace(clip, times=clip.times * clip.fps / fps)
+    fps = _stated_rate(clip, video_id, settings, tally)
     stamped = clip.times is not None and len(clip.times) > 1
     marks = clip.frames if clip.times is None else clip.times
     if marks is None or not len(marks):
         return Timing(fps or MIN_SOURCE_FPS)
+    own = clip.fps
+    if stamped and own and fps and fps != own and abs(np.median(np.diff(marks)) * own - 1) < 0.1:
+        marks = marks * own / fps  # its writer worked the times out from the wrong rate
     marks, places = _in_order(marks, "frame" if clip.times is None else "time")
     if stamped:
         fps = _rate_of_timestamps(marks, fps)
@@ -54,17 +52,16 @@ def clip_timing(clip: Clip, video_id: str, settings: SourceSettings, tally: Tall
     return Timing(fps, None if every_frame else times, places)
 
 
-def _stated_rate(
-    clip: Clip, video_id: str, settings: SourceSettings, tally: Tally, needed: bool
-) -> float | None:
+def _stated_rate(clip: Clip, video_id: str, settings: SourceSettings, tally: Tally) -> float | None:
     """An entry in the table of rates is about this very video, so it corrects the file's own."""
     declared, path = settings.fps, settings.fps_json
+    needed = clip.times is None and clip.shape[0] > 0 and not clip.fps
     if path and (listed := rate_entry(path, TrackId(video_id, clip.suffix))) is not None:
         try:
             return parse_rate(rate_table(path)[listed])
         except ValueError as error:
             raise DataError(f"--fps-json, entry {listed!r}: {error}") from error
-    if path and needed and not clip.fps:
+    if path and needed:
         absent = f"{video_id!r} is missing from the fps table {path}"
         if declared is None:
             raise DataError(
@@ -77,7 +74,7 @@ def _stated_rate(
             f"using the file's own {clip.fps:g} fps, not the declared {declared:g}. "
             "If the file is wrong, give its rate in --fps-json or a [[sources]] table"
         )
-    if needed and not (clip.fps or declared):
+    if needed and not declared:
         raise DataError(NO_RATE)
     return clip.fps or declared
 
@@ -125,11 +122,6 @@ def _rate_of_timestamps(times: NDArray[np.float64], stated: float | None) -> flo
         if _without_rounding(times, rate) is not times:
             return rate
     return measured
-
-
-def _is_counted(times: NDArray[np.float64], fps: float) -> bool:
-    steps = np.diff(times) * fps
-    return bool(len(steps) and abs(np.median(steps) - 1) < 0.1)
 
 
 def _without_rounding(times: NDArray[np.float64], fps: float) -> NDArray[np.float64]:

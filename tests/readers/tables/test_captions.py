@@ -45,6 +45,7 @@ def test_tables_as_people_save_them(read, name, text):
 
 def test_jsonl_and_parquet(read, tmp_path):
     assert read("c.jsonl", "\n\n".join(map(json.dumps, ROWS))) == EXPECTED
+    assert read("c.json", json.dumps(ROWS)) == EXPECTED
     pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "c.parquet")
     assert read_captions(tmp_path / "c.parquet") == EXPECTED
     both = read("c.jsonl", '{"video_id": 7.0, "captions": ["a", "b"], "end": 2}')
@@ -83,13 +84,13 @@ def test_a_table_of_frames_says_each_caption_once(read, tmp_path):
         ("c.csv", "video_id,text,start,end\na,b,1:30,2:00", "'1:30' is unclear"),
         ("c.csv", 'video_id,text,end\na,b,"1,200"', "'1,200' is unclear"),
         ("c.csv", "video_id,text,start_frame,end_frame\na,b,3,9", "'start_frame' looks like"),
-        ("c.csv", "video_id,text,start,duration\na,b,3,9", "a start and a duration"),
+        ("c.csv", "video_id,text,start,duration\na,b,3,9", "'duration' looks like a range"),
         ("c.csv", "video_id,frame,text\na,0,b\na,1,c", "changes from one frame"),
         ("c.csv", "video_id,text\na,über".encode("cp1252"), "UTF-8"),
         ("c.jsonl", '{"video_id": "a", "text": {"en": "b"}}', "is not text"),
         ("c.txt", "a#a/X#0#0\nb#b/X#0", "line 2 is not caption#tags#start#end"),
         ("c.parquet", "PAR1", "Parquet"),
-        ("c.xlsx", "PK", "Save them as"),
+        ("c.xlsx", "PK", "Give CSV, JSONL or Parquet"),
     ],
 )
 def test_a_refusal_names_the_file_and_the_cause(read, name, text, cause):

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from posetok.body.body import H36M17
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.settings import preset_keys
+from posetok.readers.settings import SourceSettings, preset_keys
+from posetok.readers.suggest import describe
 from posetok.readers.tables import rows
 from posetok.store import json_text
 from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, text
@@ -219,6 +220,7 @@ def test_mmpose_results(tmp_path, from_demo):
     ]
     document = {"meta_info": {}, "instance_info": frames} if from_demo else frames
     path = text(tmp_path / "a.json", json.dumps(document, indent="\t"))
+    assert "--source mmpose" in "".join(describe(path, SourceSettings()))
     tracks = read_all(path, **preset_keys("mmpose"))
     turned = MOTION[..., [0, 2, 1]] * [1, -1, 1]  # a rotation of y-up to z-up
     assert_array_equal(tracks["clip_0"].positions, np.delete(turned, 5, axis=0))

@@ -2,10 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Collection
+import tomllib
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,31 +24,11 @@ Marks = dict[str, tuple[str, NDArray]]
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SPELLED_UNITS = {"milli": "ms", "micro": "us", "nano": "ns"}
-# Column names that need no setting, as `simple_name` spells them. The first that is there wins.
-COLUMNS = {
-    "video": ("videoid", "video", "videoname", "clipid", "clip", "sequence"),
-    "row": ("id", "name"),  # the video id, where a row is a video
-    "person": ("personid", "trackid", "person"),
-    "frame": (
-        *("frame", "frameid", "frameidx", "frameindex", "framenumber", "framenum", "frameno"),
-        *("framenr", "frames", "frameids", "frameindices", "framenumbers", "frameidxs"),
-        *("frameinds", "framenums"),
-    ),
-    "time": (
-        *(
-            name + unit
-            for name in ("time", "times", "timestamp", "timestamps", "t")
-            for unit in ("", "s", "sec", "seconds", "ms", "msec", "us", "ns")
-        ),
-        "seconds",
-    ),
-    "confidence": (
-        *("confidence", "confidences", "conf", "keypointscores", "scores", "score", "visibility"),
-    ),
-    "presence": ("presence",),
-    "fps": ("fps", "framerate"),
-}
-# Names that only suggest a role. They come after those above, and their values are tested.
+NAMES = tomllib.loads(Path(__file__).with_name("names.toml").read_text())
+_ROLES = ("video", "row", "person", "frame", "time", "confidence", "presence", "fps")
+_KNOWN = {name for role in (*_ROLES, "owner", "counter") for name in NAMES[role]}
+FRAME_MARKS = {*NAMES["frame"], *NAMES["time"]}
+# Names that only suggest a role. They come after the listed ones, and their values are tested.
 _SOURCE = "(?:video|source|src|orig|original|abs|absolute|rel|relative|current|camera|cam|device)"
 _LOOSE = {
     "frame": re.compile(
@@ -66,16 +48,6 @@ _CLOCK = re.compile(
     r"(?:pkt|frame|video)?[pd]ts(?:[mun]?s)?|secs?|second|[mu]s(?:ecs?)?|timecode"
     r"|(?:time)?(?:step|sample|tick)s?"
 )
-# "Unnamed: 0" and "__index_level_0__" are what pandas calls an index without a name.
-COUNTERS = ("index", "idx", "unnamed0", "indexlevel0", "imageid", "framecount")
-_OWNERS = (
-    *("id", "name", "file", "filename", "path", "filepath", "videopath", "videofile"),
-    *("subject", "subjectid", "participant", "trial", "personidx", "personindex", "bodyid"),
-)
-CONFIDENCE_NAMES = ("confidence", "visibility", "score", "conf", "likelihood", "vis", "v", "c")
-FRAME_MARKS = {*COLUMNS["frame"], *COLUMNS["time"]}
-_KNOWN = {name for names in COLUMNS.values() for name in names}
-
 _TIMECODE = re.compile(r"(\d\d?):(\d\d):(\d\d(?:\.\d{1,9})?)(?:([:;])(\d{1,3}))?")
 _LATEST_EPOCH = 1e11  # in seconds, the year 5138; in milliseconds, 1973
 _LATE_START = 3600
@@ -84,17 +56,20 @@ _FASTEST_CAMERA = 250
 _MOST_UNKNOWN = 4  # columns that are looked at; a clock is among the first
 
 
+def named(names: Iterable[str], *kinds: str) -> list[str]:
+    """Those that NAMES lists under these kinds, best first."""
+    simple = {simple_name(name): name for name in names}
+    return [simple[name] for kind in kinds for name in NAMES[kind] if name in simple]
+
+
 def column_choices(names: Collection[str], role: str, settings: SourceSettings) -> list[str]:
     """The names that may have this role, best first. One that the user chose must be there."""
-    chosen = _chosen(role, settings)
-    if chosen and chosen not in names:
-        raise DataError(f"source.{role}_key is {chosen!r}, but there is only {list(names)[:30]}")
-    if chosen is not None:
-        return [chosen] if chosen else []
-    taken = {_chosen(other, settings) for other in COLUMNS}
-    free = {simple_name(name): name for name in names if name not in taken}
-    loose = [name for name in free.values() if _loose_role(name) == role]
-    return [free[name] for name in COLUMNS[role] if name in free] + sorted(loose)
+    if (chosen := _chosen(settings))[role] is None:
+        free = [name for name in names if name not in chosen.values()]
+        return named(free, role) + sorted(name for name in free if _loose_role(name) == role)
+    if (key := chosen[role]) and key not in names:
+        raise DataError(f"source.{role}_key is {key!r}, but there is only {list(names)[:30]}")
+    return [key] if key else []
 
 
 def is_loose(name: str, settings: SourceSettings) -> bool:
@@ -107,18 +82,15 @@ def marks_frames(name: str) -> bool:
 
 
 def has_role(name: str, settings: SourceSettings) -> bool:
-    is_chosen = any(name == _chosen(role, settings) for role in COLUMNS)
-    is_known = simple_name(name) in (*_KNOWN, *_OWNERS, *COUNTERS) or marks_frames(name)
-    return is_chosen or is_known or bool(_CLOCK.fullmatch(simple_name(name)))
+    is_known = simple_name(name) in _KNOWN or _CLOCK.fullmatch(simple_name(name))
+    return bool(is_known or _loose_role(name) or name in _chosen(settings).values())
 
 
 def hint_columns(names: Collection[str], settings: SourceSettings) -> list[str]:
     """Of the columns that hold no pose, those that may say what the user has not settled."""
-    hints = []
+    hints = named(names, "counter") if settings.frame_key is None else []
     if settings.video_key is None and settings.person_key is None:
-        hints += [name for name in names if simple_name(name) in _OWNERS]
-    if settings.frame_key is None:
-        hints += [name for name in names if simple_name(name) in COUNTERS]
+        hints += named(names, "owner")
     if settings.frame_key is None and settings.time_key is None:  # a clock may have any name
         hints += [name for name in names if _CLOCK.fullmatch(simple_name(name))]
         hints += [name for name in names if not has_role(name, settings)][:_MOST_UNKNOWN]
@@ -139,8 +111,8 @@ def _loose_role(name: str) -> str | None:
     return None if simple in _KNOWN else next(roles, None)
 
 
-def _chosen(role: str, settings: SourceSettings) -> str | None:
-    return getattr(settings, f"{role}_key", None)
+def _chosen(settings: SourceSettings) -> dict[str, str | None]:
+    return {role: vars(settings).get(f"{role}_key") for role in _ROLES}
 
 
 def with_marks(
@@ -218,7 +190,7 @@ def _with_hints(clip: Clip, hints: dict[str, NDArray], settings: SourceSettings)
             note = f"{name!r} jumps, so the frames that it passes over are a gap"
             return replace(clip, frames=frames, notes=(*clip.notes, note))
     for name in hints if clip.frames is None else ():
-        if simple_name(name) in _OWNERS:
+        if simple_name(name) in NAMES["owner"]:
             # A label of its own for each row, such as an image's name, tells no videos apart.
             labels = [label for label in hints[name] if label is not None]
             if labels and 1 < labels.count(labels[0]) < len(labels):
@@ -227,7 +199,7 @@ def _with_hints(clip: Clip, hints: dict[str, NDArray], settings: SourceSettings)
                     f"give {_naming('video', name)} or source.person_key; "
                     "--set source.video_key= takes all rows as one video"
                 )
-        elif simple_name(name) in COUNTERS:
+        elif simple_name(name) in NAMES["counter"]:
             counts = (values := _readings(hints[name]))[values % 1 == 0]
             if (uneven := np.diff(counts, 2) != 0).any():
                 raise _out_of_step(name, counts, uneven.argmax() + 1)

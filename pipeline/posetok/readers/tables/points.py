@@ -19,22 +19,13 @@ from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.columns import CONFIDENCE_NAMES, marks_frames
+from posetok.readers.tables.columns import NAMES, marks_frames, named
 from posetok.readers.tables.table import Names, Table
 from posetok.readers.text import simple_name
 
 FEWEST_NAMED = 6  # points, if their names tell which part of a body they are
 HAND_POINTS = 21
 HANDS = tuple(f"{side}_hand_{number}" for side in "lr" for number in range(HAND_POINTS))
-# MediaPipe's names, in the order that OpenPose and COCO-WholeBody number them too.
-_OF_A_HAND = (
-    *("wrist", "thumbcmc", "thumbmcp", "thumbip", "thumbtip"),
-    *(
-        finger + part
-        for finger in ("index", "middle", "ring", "pinky")
-        for part in ("mcp", "pip", "dip", "tip")
-    ),
-)
 _HAND = re.compile(
     r"(?:mediapipe|world)*(?:hand)?(l|r)(?:eft|ight)?(hand)?(?:world|landmarks?|keypoints?)*(.+)"
 )
@@ -43,25 +34,15 @@ _OF_THE_BODY = re.compile(r"(?:(?:body|pose|world)[\W_]+)+(?=.)", re.IGNORECASE)
 _CALISCOPE_HANDS = (200, 100)  # its first ids of the left and of the right hand
 _FAR_APART = 20  # ids
 
-_PART = f"(?P<part>x|y|z|{'|'.join(CONFIDENCE_NAMES)})"
+_PART = f"(?P<part>x|y|z|{'|'.join(NAMES['score'])})"
 _SPELLINGS = (
     rf"(?P<point>.*[^\W_])[\W_]+{_PART}",
     rf"{_PART}(?:[\W_]+|(?=\d))(?P<point>.+)",
     rf"(?P<point>.+?){_PART}",
 )
-_POINT_KINDS = ("joint", "keypoint", "landmark", "marker", "point", "bodypart", "kp", "lm", "node")
-_POINT_COLUMNS = (
-    *(
-        kind + ending
-        for ending in ("name", "", "label", "type", "id", "index", "idx", "number", "num", "no")
-        for kind in _POINT_KINDS
-    ),
-    *("keypoints", "landmarks", "joints", "bodyparts", "bone", "name", "label", "id", "idx"),
-    "index",
-)
+_POINT_COLUMNS = [kind + end for end in NAMES["point_ending"] for kind in NAMES["point_kind"]]
 _FILLER = "(?:world|3d|pos|position|coord|coordinate|loc|location|joint|landmark|keypoint)*"
 _AXIS = re.compile(rf"({_FILLER})([xyz])({_FILLER})(?:[cm]?m)?")
-_GROUP_COLUMNS = ("type", "model", "part", "landmarktype", "group")
 
 
 class Points(NamedTuple):
@@ -139,9 +120,9 @@ def _find_wide(header: tuple[str, ...], as_written: bool) -> Layout | None:
                 clashes[spelled[0]] = f"the columns {first!r} and {column!r} mean the same"
     planar = {point: (p["x"], p["y"]) for point, p in points.items() if {"x", "y"} <= p.keys()}
     solid = {
-        point: (*planar[point], p["z"], *[p[name] for name in CONFIDENCE_NAMES if name in p][:1])
-        for point, p in points.items()
-        if point in planar and "z" in p
+        point: (*xy, p["z"], *[p[name] for name in NAMES["score"] if name in p][:1])
+        for point, xy in planar.items()
+        if "z" in (p := points[point])
     }
     is_planar = len(solid) < FEWEST_POINTS <= len(planar)
     if len(found := planar if is_planar else solid) < FEWEST_NAMED:
@@ -165,15 +146,12 @@ def _find_long(header: tuple[str, ...], numbered_by_user: bool) -> Layout | None
         if match := _AXIS.fullmatch(name[:60]):
             triples.setdefault(match[1] + match[3], {})[match[2]] = column
     whole = [kind for kind, axes in triples.items() if len(axes) == 3]
-    point, score, group = (
-        next((simple[name] for name in names if name in simple), None)
-        for names in (_POINT_COLUMNS, CONFIDENCE_NAMES, _GROUP_COLUMNS)
-    )
-    if not (whole and point and (numbered_by_user or any(map(marks_frames, header)))):
+    points = [simple[name] for name in (*_POINT_COLUMNS, *NAMES["point_other"]) if name in simple]
+    if not (whole and points and (numbered_by_user or any(map(marks_frames, header)))):
         return None
     axes = triples[max(whole, key=lambda kind: "world" in kind or "3d" in kind)]
-    columns = tuple(filter(None, (axes["x"], axes["y"], axes["z"], score)))
-    return Layout((columns,), point=point, group=group)
+    columns = axes["x"], axes["y"], axes["z"], *named(header, "score")[:1]
+    return Layout((columns,), point=points[0], group=next(iter(named(header, "point_group")), None))
 
 
 @lru_cache(maxsize=4096)
@@ -202,8 +180,8 @@ def _hand_points(labels: Sequence[str]) -> list[str]:
             says_hand, name = "hand" in match[0], match[3].replace("finger", "")
             if says_hand and name.isdecimal() and int(name) <= HAND_POINTS:
                 hands[match[1]][int(name)] = label
-            elif name in _OF_A_HAND[not says_hand :]:
-                hands[match[1]][_OF_A_HAND.index(name)] = label
+            elif name in NAMES["hand"][not says_hand :]:
+                hands[match[1]][NAMES["hand"].index(name)] = label
     found = [
         # Fewer are markers, or a body's own joints. Some count from 1.
         hand.get(number + (HAND_POINTS in hand), "") if 0 <= HAND_POINTS - len(hand) <= 1 else ""

@@ -1,6 +1,6 @@
 """Tables of records: JSON Lines, plain or compressed; one JSON document; and Parquet."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,23 +14,19 @@ from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import check_side_names
-from posetok.readers.tables.columns import COLUMNS, column_choices, marks_frames
+from posetok.readers.tables.columns import column_choices, marks_frames, named
 from posetok.readers.tables.rows import describe_table, table_clips
 from posetok.readers.tables.table import Table
-from posetok.readers.text import read_json, simple_name
+from posetok.readers.text import read_json
 from posetok.store.blocks import damaged
 from posetok.store.json_text import CODECS, line_batches, parse_json
 from posetok.store.parquet import checked_rows, open_parquet, overlap, row_batches, row_groups
 
 _BATCH_ROWS = 1024
-_OF_A_VIDEO = {*COLUMNS["video"], *COLUMNS["person"], *COLUMNS["fps"]}
-_LANDMARKS = ("worldlandmarks", "poseworldlandmarks", "landmarks", "poselandmarks")
-_MOST_PEOPLE = 7  # a longer list of poses is a video
 
 
 def read_clips(path: Path, settings: SourceSettings, rows: range | None = None) -> Iterator[Clip]:
-    tables = record_tables(path, rows)
-    return table_clips(tables if _is_parquet(path) else _people_apart(tables), settings)
+    return table_clips(record_tables(path, rows), settings, {})
 
 
 def contents(path: Path) -> list[str]:
@@ -44,17 +40,17 @@ def video_rows(
 
     None if the file must be read whole: rows lack an id, or a wanted video's lie apart.
     """
-    if not _is_parquet(path):
+    if path.suffix.lower() != ".parquet":
         return None
     spans: dict[str, range] = {}
     first, wanted = 0, set(videos or ())
     with open_parquet(path) as file:
         plain = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
         # An `id` or `name` is the video's only where a row is a whole video.
-        named, of_rows = (column_choices(plain, role, settings) for role in ("video", "row"))
-        if not (named or (of_rows and next(read_clips(path, settings, range(1))).video_id)):
+        own, of_rows = (column_choices(plain, role, settings) for role in ("video", "row"))
+        if not (own or (of_rows and next(read_clips(path, settings, range(1))).video_id)):
             return None
-        for batch in row_batches(file, 1 << 16, columns=(named or of_rows)[:1]):
+        for batch in row_batches(file, 1 << 16, columns=(own or of_rows)[:1]):
             ids = batch.column(0)
             runs = pc.run_end_encode(ids.cast(getattr(ids.type, "value_type", ids.type)))
             stops = [first + end for end in runs.run_ends.to_pylist()]
@@ -72,23 +68,21 @@ def record_tables(
     path: Path, rows: range | None = None, wanted: Callable | None = None
 ) -> Iterator[Table]:
     """Of a Parquet file, only these `rows`, and the columns that `wanted` picks from all."""
-    if _is_parquet(path):
+    if (suffix := path.suffix.lower()) == ".parquet":
         yield from _parquet_tables(path, rows, wanted)
-    elif path.suffix.lower() == ".json":
-        records = _records(read_json(path))
+    elif suffix == ".json":
+        found = _mmpose_rows(document := read_json(path))
+        records = _records(document) if found is None else found
+        kind = "record" if found is None else "MMPose instance"
         for start in range(0, len(records), _BATCH_ROWS):
             batch = records[start : start + _BATCH_ROWS]
-            yield Table.of_records(batch, range(start + 1, start + 1 + len(batch)), "record")
+            yield Table.of_records(batch, range(start + 1, start + 1 + len(batch)), kind)
     else:
-        if not (size := path.stat().st_size) and path.suffix.lower() in CODECS:
+        if not (size := path.stat().st_size) and suffix in CODECS:
             raise damaged("it has no bytes")
         check_size = partial(limits.check_expansion, file_bytes=size)
         for lines in filter(None, line_batches(path, limits.MAX_JSON_BYTES, check_size)):
             yield Table.of_records([parse_json(lines[n], n) for n in lines], list(lines), "line")
-
-
-def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() == ".parquet"
 
 
 def _parquet_tables(path: Path, rows: range | None, wanted: Callable | None) -> Iterator[Table]:
@@ -125,65 +119,22 @@ def _named_ranges(file: Any) -> dict[str, range]:
         raise damaged("its pandas metadata is malformed") from error
 
 
-def _people_apart(tables: Iterator[Table]) -> Iterator[Table]:
-    """MediaPipe's Tasks give a result for each frame, with a list of the people in it."""
-    first: list[Table] = []  # up to the first in which somebody is seen
-    key: str | None = None
-    shape: tuple[int, ...] = ()
-    for table in tables:
-        first.append(table)
-        key = _landmarks_key(table.columns)
-        if key is None or (shape := table.shape(key)):
-            break
-    if key is None or len(shape) != 3 or shape[0] > _MOST_PEOPLE:
-        yield from chain(first, tables)
-        return
-    done = 0
-    for table in chain(first, tables):
-        people = [cell if isinstance(cell, list) and cell else [None] for cell in table.values(key)]
-        rows = [row for row, poses in enumerate(people) for _ in poses]
-        columns = {
-            name: [values[row] for row in rows]
-            for name in table.columns
-            if simple_name(name) not in _LANDMARKS and (values := table.values(name))
-        }
-        if not any(map(marks_frames, columns)):
-            columns["frame"] = [done + row for row in rows]
-        columns[key] = list(chain(*people))
-        columns["person"] = [who if pose else None for p in people for who, pose in enumerate(p)]
-        yield Table(columns, [table.places[row] for row in rows], table.place_name)
-        done += len(table)
-
-
-def _landmarks_key(names: Iterable[str]) -> str | None:
-    """None too where ids tell the people apart, or a row may be a short video."""
-    simple = {simple_name(name): name for name in names}
-    videos = () if any(map(marks_frames, simple)) else (*COLUMNS["video"], *COLUMNS["row"])
-    if simple.keys().isdisjoint((*COLUMNS["person"], *videos)):
-        return next((simple[name] for name in _LANDMARKS if name in simple), None)
-    return None
-
-
 def _records(document: Any) -> list:
     """The rows of a JSON document: a list of them, bare or wrapped, or one alone."""
     if isinstance(document, list):
-        if document and isinstance(document[0], dict) and "instances" in document[0]:
-            return _mmpose_rows(document, from_demo=False)
         return [{"joints": document}] if list in map(type, document) else document
     if not isinstance(document, dict):
         return [document]
-    if (frames := document.get("instance_info")) is not None:
-        return _mmpose_rows(frames, from_demo=True)
     lists = [
         value
         for value in document.values()
         if isinstance(value, list)
         and set(map(type, value)) == {dict}
-        and (any(map(marks_frames, value[0])) or _landmarks_key(value[0]))
+        and (any(map(marks_frames, value[0])) or named(value[0], "landmarks"))
         and any(isinstance(cell, list | dict) for row in value for cell in row.values())
     ]
     if len(lists) == 1:
-        shared = {name: v for name, v in document.items() if simple_name(name) in _OF_A_VIDEO}
+        shared = {name: document[name] for name in named(document, "video", "person", "fps")}
         return [shared | row for row in lists[0]]
     is_nested = set(map(type, document.values())) == {dict}
     levels = [document, chain(*document.values())] if is_nested else []
@@ -195,11 +146,16 @@ def _records(document: Any) -> list:
     return [document]
 
 
-def _mmpose_rows(frames: list, from_demo: bool) -> list[dict]:
+def _mmpose_rows(document: Any) -> list[dict] | None:
     """A row for each instance. MMPose saves no track ids, but sorts a frame's instances by them."""
     try:
-        # The demo script counts frames from 1, and the inferencer from 0.
-        first = int(from_demo and all(frame["frame_id"] > 0 for frame in frames))
+        match document:
+            case {"instance_info": frames}:  # of the demo script, which counts frames from 1
+                first = int(all(frame["frame_id"] > 0 for frame in frames))
+            case [{"instances": _}, *_]:  # of the inferencer
+                frames, first = document, 0
+            case _:
+                return None
         return [
             {
                 "frame": frame["frame_id"] - first,

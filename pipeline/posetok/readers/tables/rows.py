@@ -12,7 +12,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,7 @@ _HAND_COLUMN = re.compile("(?:hand(l|r)(?:eft|ight)|(l|r)(?:eft|ight)?hand)(?!po
 _NO_NUMBERS = re.compile(r"(?:[][, ]|None)*+")
 _IN_MEMORY_BYTES = 64 << 20
 _FAR = 1e4  # from here on, float32 would round a position in metres by a millimetre
-_BLANK = Clip((), [])
+_MOST_PEOPLE = 7  # a longer list of poses is a video
 # Where the poses are: in one column, in a column for each point, or in a cell for each number.
 Source = str | tuple[str, ...] | Layout | None
 Owner = tuple[str | None, str | None, str | None]  # video id, person id and frame rate, as written
@@ -52,39 +52,18 @@ class Rows(NamedTuple):
     error: DataError | None = None  # why its owners fail
 
 
-def table_clips(
-    tables: Iterable[Table], settings: SourceSettings, stated: Clip = _BLANK
-) -> Iterator[Clip]:
-    """`stated` holds what the file says about all its rows."""
-    names: dict[str, None] = {}
-
-    def watched() -> Iterator[Table]:
-        for table in tables:
-            names.update(dict.fromkeys(table.columns))
-            yield table
-
-    for clip in gather(_all_rows(watched(), settings), settings, stated):
-        yield replace(clip, warnings=(*clip.warnings, *unused_text_notes(names)))
-        names.clear()  # once for the file
-
-
 def describe_table(tables: Iterable[Table]) -> list[str]:
     """The columns of the first rows."""
     if (table := next(iter(tables), None)) is None:
         return ["no rows"]
-    layout = points.find_layout(tuple(table.columns), SourceSettings())
-    of_points = set(chain(*layout.columns)) if layout and not layout.point else ()
-    others = (name for name in table.columns if name not in of_points)
-    lines = [f"{name}: {table.shape(name) or 'one value'} a row" for name in others]
-    if layout and layout.point:
-        lines.append(f"a row for each frame and point, which {layout.point!r} tells apart")
-    elif layout:
-        names = ", ".join(layout.names or ["numbered"]) + ", and the hands" * bool(layout.hands)
-        lines.append(f"{len(layout.columns)} points in columns: {names}")
+    shapes = {name: table.shape(name) for name in table.columns}
+    lines = [f"{table.place_name}s of {keys.listing(shapes)}"]
+    if (layout := points.find_layout(tuple(shapes), SourceSettings())) and layout.names:
+        lines.append(f"{len(layout.names)} points in columns: {', '.join(layout.names)}")
     return lines
 
 
-def _all_rows(tables: Iterator[Table], settings: SourceSettings) -> Iterator[Rows]:
+def _all_rows(tables: Iterator[Table], settings: SourceSettings, stated: dict) -> Iterator[Rows]:
     source: Source = None
     shapes: dict[str, tuple[int, ...]] = {}
     seen: list[Table] = []  # a video may well begin with nobody in it
@@ -110,12 +89,16 @@ def _all_rows(tables: Iterator[Table], settings: SourceSettings) -> Iterator[Row
             raise DataError(problem)
         raise NoMotionError(problem)
 
+    tables, shape = chain(seen, tables), shapes[source] if isinstance(source, str) else ()
+    if len(shape) == 3 and shape[0] <= _MOST_PEOPLE and _lists_people(seen[-1], str(source)):
+        tables, shape = _people_apart(tables, str(source)), ()
     # Lists of poses are videos, but for a list of one beside a frame number: that is a person.
-    shape = shapes[source] if isinstance(source, str) else ()
-    marks = (name for name in shapes if simple_name(name) in columns.FRAME_MARKS)
+    marks = columns.named(shapes, "frame", "time")
     holds_videos = len(shape) > 2 and (shape[0] > 1 or all(map(shapes.get, marks)))
     subjects = source.by_subject() if isinstance(source, Layout) and not settings.joints else {}
-    for table in chain(seen, tables):
+    for table in tables:
+        if notes := unused_text_notes(table.columns):
+            stated["warnings"] = tuple(notes)
         owners = _owners(table, settings, holds_videos)
         if holds_videos:
             for row, owner in enumerate(owners):
@@ -125,6 +108,27 @@ def _all_rows(tables: Iterator[Table], settings: SourceSettings) -> Iterator[Row
         for subject, own in subjects.items() or [("", source)]:
             theirs = [(video, subject or person, fps) for video, person, fps in owners]
             yield from _each_alone(table, theirs, partial(_frames, own, settings))
+
+
+def _lists_people(table: Table, key: str) -> bool:
+    """MediaPipe's Tasks give a result for each frame, with a list of the people in it."""
+    videos = () if any(map(columns.marks_frames, table.columns)) else ("video", "row")
+    is_json = isinstance(table.columns[key], list) and columns.named([key], "landmarks")
+    return bool(is_json) and not columns.named(table.columns, "person", *videos)
+
+
+def _people_apart(tables: Iterator[Table], key: str) -> Iterator[Table]:
+    done = 0
+    for table in tables:
+        people = [cell if isinstance(cell, list) and cell else [None] for cell in table.values(key)]
+        rows = [row for row, poses in enumerate(people) for _ in poses]
+        own = {name: [values[row] for row in rows] for name, values in table.columns.items()}
+        if not any(map(columns.marks_frames, own)):
+            own["frame"] = [done + row for row in rows]
+        own[key] = list(chain(*people))
+        own["person"] = [who if pose else None for p in people for who, pose in enumerate(p)]
+        yield Table(own, [table.places[row] for row in rows], table.place_name)
+        done += len(table)
 
 
 def _each_alone(table: Table, owners: list[Owner], read: Callable[[Table], Rows]) -> Iterator[Rows]:
@@ -200,21 +204,21 @@ def _video(key: str, settings: SourceSettings, row: Table) -> Rows:
         return Rows([], {}, np.empty((0, 0, 3)))
     if len(row.shape(key)) != 3:
         raise DataError(f"{row.where(0, key)} has shape {row.shape(key)}, so it is no video")
-    lists = {name: row.items(name) for name in row.columns if row.shape(name)}
-    count = len(lists[key])
+    count = len(row.items(key))
     if (name := _column(row, "frame", settings)) and simple_name(name) == "frame":
         raise DataError(
             f"{row.where(0, key)} has {count} poses for one frame. "
             "Save a row for each person and frame, with a person_id"
         )
-    for role, depth in (("frame", 1), ("time", 1), ("presence", 1), ("confidence", 2)):
-        name = _column(row, role, settings, depth)
-        if name and len(lists[name]) != count and not columns.is_loose(name, settings):
-            raise DataError(f"{row.where(0, name)} has {len(lists[name])} items for {count} poses")
     # A column that the user chose may be null in this row.
     chosen = (settings.frame_key, settings.time_key, settings.confidence_key)
     frames = {name: [None] * count for name in chosen if name}
-    frames |= {name: items for name, items in lists.items() if len(items) == count}
+    frames |= {n: row.items(n) for n in row.columns if n == key or row.shape(n)[:1] == (count,)}
+    for role, depth in (("frame", 1), ("time", 1), ("presence", 1), ("confidence", 2)):
+        if (name := _column(row, role, settings, depth)) and not columns.is_loose(name, settings):
+            frames[name] = items = row.items(name)
+            if len(items) != count:
+                raise DataError(f"{row.where(0, name)} has {len(items)} items for {count} poses")
     rows = _frames(key, settings, Table(frames, [row.places[0]] * count, row.place_name))
     if "frame" not in rows.marks:  # so that a second row with this id is refused, not appended
         rows.marks["frame"] = "frame", np.arange(count, dtype=np.float64)
@@ -319,16 +323,19 @@ def narrowed(values: NDArray) -> NDArray:
     return values if is_far else values.astype(np.float32, copy=False)
 
 
-def gather(
-    batches: Iterable[Rows], settings: SourceSettings, stated: Clip = _BLANK
+def table_clips(
+    tables: Iterator[Table], settings: SourceSettings, stated: dict[str, Any]
 ) -> Iterator[Clip]:
-    """One clip for each video and person. One that is bad fails alone."""
+    """One clip for each video and person. One that is bad fails alone.
+
+    `stated` has the fields of Clip that the file gives for all its rows.
+    """
     # Where each of its pieces lies in the spool, and how many rows that has.
     videos: dict[tuple[str | None, str | None], dict[int, int]] = defaultdict(dict)
     earliest: dict[str | None, float] = defaultdict(lambda: np.nan)  # timestamp of each video
     labels: dict[str, None] = {}  # of the long form's points
     with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
-        for piece in chain.from_iterable(map(_by_owner, batches)):
+        for piece in chain.from_iterable(map(_by_owner, _all_rows(tables, settings, stated))):
             video, person, _ = piece.owners[0]
             videos[video, person][spool.tell()] = len(piece.poses)
             pickle.dump(piece, spool, 5)
@@ -356,6 +363,7 @@ def gather(
             except DataError as error:
                 clip = Clip.failed(error)
             yield replace(clip, video_id=video, suffix=suffix)
+            stated.pop("warnings", None)  # once for the file
 
 
 def _by_owner(rows: Rows) -> Iterator[Rows]:
@@ -380,7 +388,7 @@ def _clip(
     spool: IO[bytes],
     pieces: dict[int, int],
     long: Points | None,
-    stated: Clip,
+    stated: dict[str, Any],
     settings: SourceSettings,
 ) -> tuple[Clip, Marks]:
     """One person's rows. The pieces are read twice, so that the poses are never all in memory."""
@@ -426,8 +434,7 @@ def _clip(
     names = (*names, *HANDS) if names and has_hands else names
     shape = frames, len(names) if names else count, width
     blocks = (_padded(block, shape[1], width, count) for block in blocks)
-    fps = rates[0] if rates else stated.fps
-    return replace(stated, shape=shape, blocks=blocks, names=names, fps=fps), marks
+    return Clip(shape, blocks, names=names, **stated | ({"fps": rates[0]} if rates else {})), marks
 
 
 def _widened(values: NDArray, marks: Marks, order: list[str]) -> tuple[NDArray, Marks]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import NoMotionError
-from posetok.readers.tables.columns import CONFIDENCE_NAMES
+from posetok.readers.tables.columns import NAMES
 from posetok.readers.text import parse_numbers, parse_times
 
 _UNFIT = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
@@ -136,7 +136,7 @@ def _first_shape(values: Any, depth: int) -> tuple[int, ...]:
 def _in_order(keys: list[str]) -> list[str | None]:
     """An object's keys as a list's items would come. None stands for a number that it lacks."""
     if {"x", "y"} <= set(keys):
-        scores = [name for name in CONFIDENCE_NAMES if name in keys]
+        scores = [name for name in NAMES["score"] if name in keys]
         return ["x", "y", "z", *scores[:1]] if "z" in keys else ["x", "y"]
     if not all(key.isdecimal() and len(key) < 10 for key in keys):
         return [*sorted(keys)]

@@ -14,7 +14,7 @@ from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.settings import SourceSettings, parse_rate, stated_rate
 from posetok.readers.tables.columns import Marks, with_marks
-from posetok.readers.tables.delimited import HEADER_WITHIN_LINES, Header, csv_tables
+from posetok.readers.tables.csv import HEADER_WITHIN_LINES, Header, csv_tables
 from posetok.readers.tables.points import subjects
 from posetok.readers.tables.rows import narrowed
 from posetok.readers.text import Lines, length_unit, numbered_lines, simple_name
