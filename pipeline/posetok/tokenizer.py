@@ -16,7 +16,7 @@ import xxhash
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from posetok.body.body import FPS, Body, find_body
+from posetok.body.body import Body, find_body
 from posetok.codec.decoder import Decoded, Sources
 from posetok.codec.encoder import Encoded, Encoder
 from posetok.codec.grammar import LEVELS
@@ -27,7 +27,7 @@ from posetok.pose.track import Axis, Frames, Tally, Track, Windows
 from posetok.pose.windows import Holds, Preparation, codec_windows
 from posetok.readers.read import array_track
 from posetok.readers.settings import SourceSettings, preset_keys
-from posetok.store.blocks import Tokens
+from posetok.store.blocks import Tokens, columns_of, records_of
 from posetok.store.output import writing
 
 Record = dict[str, Any]
@@ -118,7 +118,7 @@ class Tokenizer:
                 encoded = encoder.encode([batch])
                 tally.counts["windows.over_tolerance"] += encoded.misses
                 tally.counts["clipped.coordinates"] += int(encoded.clipped.sum())
-                records += _records(next(self.token_blocks([batch], encoded)))
+                records += records_of(columns_of(next(self.token_blocks([batch], encoded))))
         losses = ("windows.dropped", "windows.over_tolerance", "clipped")
         for name, count in tally.counts.items():
             if count and name.startswith(losses):
@@ -198,21 +198,15 @@ class Tokenizer:
 
     def token_blocks(self, batches: list[Windows], encoded: Encoded) -> Iterator[Tokens]:
         """The records of each batch."""
-        max_errors, knot_counts, start = None, encoded.is_knot.sum(axis=2), 0
+        columns, knot_counts, start = encoded.side_columns, encoded.is_knot.sum(axis=2), 0
         if self.tokens.bound_mm and encoded.errors_mm is not None:
-            worst = np.fmax.reduce(encoded.errors_mm, axis=(1, 2), initial=0)
-            max_errors = np.ceil(worst.astype(np.float64) * 100) / 100
+            worst = np.fmax.reduce(encoded.errors_mm, axis=(1, 2), initial=0).astype(np.float64)
+            columns = {"max_error_mm": (np.ceil(worst * 100) / 100).tolist(), **columns}
         for batch in batches:
             rows = slice(start, start := start + len(batch.poses))
-            yield Tokens(
-                batch.video_id,
-                batch.window_ids,
-                encoded.texts[rows],
-                knot_counts[rows],
-                None if max_errors is None else max_errors[rows],
-                body=self.body,
-                side_columns={name: values[rows] for name, values in encoded.side_columns.items()},
-            )
+            sides = {name: values[rows] for name, values in columns.items()}
+            texts, counts = encoded.texts[rows], knot_counts[rows]
+            yield Tokens(batch.video_id, batch.window_ids, texts, counts, self.body, sides)
 
     def table(self) -> dict[str, Any]:
         """All that it holds, as JSON's values."""
@@ -294,20 +288,6 @@ class Tokenizer:
         settings = self.tokens.in_effect() | {"window_frames": self.window.frames}
         listed = ", ".join(f"{key}={value!r}" for key, value in settings.items())
         return f"Tokenizer({listed}, body={self.body.name!r})"
-
-
-def _records(block: Tokens) -> Iterator[Record]:
-    columns = dict(block.side_columns)
-    if block.max_errors_mm is not None:
-        columns = {"max_error_mm": block.max_errors_mm.tolist(), **columns}
-    for row, counts in enumerate(block.knot_counts.tolist()):
-        yield {
-            "video_id": block.video_id,
-            "window_id": int(block.window_ids[row]),
-            "fps": FPS,
-            "token_str": block.texts[row].decode(),
-            "cp_counts": dict(zip(block.body.joints, counts, strict=True)),
-        } | {name: values[row] for name, values in columns.items() if values[row] is not None}
 
 
 def known_keyword(name: str, known: Iterable[str]) -> str:

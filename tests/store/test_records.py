@@ -116,9 +116,9 @@ def test_records_of_another_body_name_the_flag(tmp_path, suffix):
 def test_side_columns_give_the_same_lines_from_either_format(tmp_path, monkeypatch, group_bytes):
     monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", group_bytes)
     sides = [[None, None], [{"at": [0.1, 1e-7]}, None], [None, {"at": [2.0], "scale": 1 / 3}]]
-    counts, errors = np.ones((2, 22), int), np.array([1.5, 2.0])
+    counts, errors = np.ones((2, 22), int), {"max_error_mm": [1.5, 2.0]}
     blocks = [
-        Tokens("é", np.arange(2), [b"<a>", b"<b>"], counts, errors, SMPL22, {"restore": side})
+        Tokens("é", np.arange(2), [b"<a>", b"<b>"], counts, SMPL22, errors | {"restore": side})
         for side in sides
     ]
     lines = written(tmp_path / "a.jsonl", *blocks).read_bytes()

@@ -36,7 +36,7 @@ def check(line):
         taken.append(isinstance(record.get("states"), np.ndarray))
         return record
 
-    assert outcome(scan) == outcome(lambda: parse_record(line, 1, "window_id")), line
+    assert outcome(scan) == outcome(lambda: parse_record(line, 1, "window_id", "states")), line
     return taken == [True]
 
 
@@ -102,6 +102,11 @@ def test_changed_bytes():
 
 
 def test_a_line_that_is_given_up_does_not_disturb_its_neighbours():
-    lines = [LINE % (1, 2), LINE % ("null", 4), '{"window_id": 0}', LINE % (5, 6)]
+    lines = [LINE % (1, 2), LINE % ("null", 4), '{"window_id": 0, "states": 0}', LINE % (5, 6)]
     records = list(scanned_records({n: line.encode() for n, line in enumerate(lines)}, SHAPE))
-    assert [r["states"][1][1][2] if "states" in r else None for r in records] == [2, 4, None, 6]
+    assert [r["states"][1][1][2] if np.ndim(r["states"]) else None for r in records] == [
+        2,
+        4,
+        None,
+        6,
+    ]

@@ -1,97 +1,70 @@
-"""Frames, windows and tokens as JSON lines.
-
-Writing takes two libraries: the standard one for the spaces in token records, and orjson for
-float32 numbers in frames and windows, which the others would write with a float64's digits.
-"""
+"""Frames, windows and tokens as JSON lines."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
-import msgspec
 import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from posetok.body.body import FPS, Body
-from posetok.errors import DataError
-from posetok.pose.track import Frames, Windows
 from posetok.store.blocks import (
     CHANNELS,
     FACTS,
     Block,
+    Rows,
     Tokens,
-    WindowSieve,
-    nested_channels,
-    refuse_other_body,
-    stacked_channels,
+    as_floats,
+    columns_of,
+    records_of,
 )
 from posetok.store.json_text import json_lines, line_error, parse_record
 from posetok.store.scanner import window_records
 
-_BATCH_LINES = 2048
-_BATCH_FRAMES = 2048
-_Int64 = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
-_Row = TypeVar("_Row")
+_BATCH_RECORDS = 2048
+
+# The reference script's spaces, which only the standard library writes.
+_spaced = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def token_line(record: Mapping[str, Any]) -> bytes:
     """One token record, in the bytes that `block_lines` gives it."""
-    return json.dumps(record, ensure_ascii=False).encode() + b"\n"
+    return _spaced(record).encode() + b"\n"
+
+
+def compact_json(value: Any) -> bytes:
+    """Only orjson writes a float32 in the fewest digits that read back the same. NaN is null."""
+    return orjson.dumps(value, default=np.ndarray.copy, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def block_lines(block: Block, is_first: bool = True) -> bytes:
-    """A video's first block has its facts."""
     if isinstance(block, Tokens):
         return _token_lines(block)
-    is_frames = isinstance(block, Frames)
-    ids = block.frame_ids if isinstance(block, Frames) else block.window_ids
-    id_key, poses_key = ("frame", "joints") if is_frames else ("window_id", "states")
-    rows: list[dict[str, Any]] = [
-        {"video_id": block.video_id, id_key: id_, poses_key: poses}
-        for id_, poses in zip(ids.tolist(), block.poses, strict=True)
-    ]
-    if is_frames and "presence" in block.channels:
-        for row, score in zip(rows, block.channels["presence"], strict=True):
-            row["presence"] = score
-    for name, values in nested_channels(block).items():
-        for row, value in zip(rows, _json_values(values), strict=True):
-            row.setdefault(CHANNELS, {})[name] = value
-    if is_first and block.facts:
-        rows[0][FACTS] = dict(block.facts)
-    # orjson writes NaN as null, and a float32 in the fewest digits that read back the same.
-    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-    return b"".join([orjson.dumps(row, default=lambda a: a.copy(), option=options) for row in rows])
-
-
-def _json_values(values: NDArray) -> Any:
-    """JSON has no infinity, so that goes as text."""
-    values = values.astype(np.float32, copy=False)
-    if not np.isinf(values).any():
-        return values
-    return np.where(np.isinf(values), values.astype(str), values.astype(object)).tolist()
+    columns = columns_of(block, is_first)
+    for name, values in columns.get(CHANNELS, {}).items():
+        if (is_infinite := np.isinf(values)).any():  # JSON has no infinity, so that goes as text
+            texts = np.where(is_infinite, values.astype(str), values.astype(object))
+            columns[CHANNELS][name] = texts.tolist()
+    return b"\n".join([*map(compact_json, records_of(columns)), b""])
 
 
 def _token_lines(block: Tokens) -> bytes:
-    video_id = json.dumps(block.video_id, ensure_ascii=False).encode()
-    if block.max_errors_mm is None:
-        extras = [b""] * len(block.texts)
-    else:
-        extras = [b', "max_error_mm": %r' % error for error in block.max_errors_mm.tolist()]
+    """Filling in a format is several times as fast as `token_line`."""
+    video_id, line = _spaced(block.video_id).encode(), _line_format(block.body)
+    sides = [b""] * len(block.texts)
     for name, values in block.side_columns.items():
-        extras = [
-            extra if value is None else b"%b, %b" % (extra, token_line({name: value})[1:-2])
-            for extra, value in zip(extras, values, strict=True)
-        ]
-    line = _line_format(block.body)
+        for row, value in enumerate(values):
+            if value is not None:
+                text = repr(value) if isinstance(value, float) else _spaced(value)
+                sides[row] += f', "{name}": {text}'.encode()
     rows = zip(
-        block.window_ids.tolist(), block.texts, block.knot_counts.tolist(), extras, strict=True
+        block.window_ids.tolist(), block.texts, block.knot_counts.tolist(), sides, strict=True
     )
     return b"".join(
-        [line % (video_id, id_, text, *counts, extra) for id_, text, counts, extra in rows]
+        [line % (video_id, id_, text, *counts, side) for id_, text, counts, side in rows]
     )
 
 
@@ -104,85 +77,53 @@ def _line_format(body: Body) -> bytes:
     ).encode()
 
 
-def window_blocks(path: Path, video_id: str, sieve: WindowSieve) -> Iterator[Windows]:
-    frames = sieve.shape[0]
-    facts: dict[str, Any] = {}
-    for batch in _batched(_window_rows(path, sieve, facts), -(-_BATCH_FRAMES // frames)):
-        ids, states, stored = zip(*batch, strict=True)
-        found = stacked_channels(stored, frames)
-        yield Windows(video_id, np.array(ids, np.int64), np.array(states), found, facts)
-
-
-def frame_blocks(path: Path, video_id: str, body: Body) -> Iterator[Frames]:
-    facts: dict[str, Any] = {}
-    for batch in _batched(_frame_rows(path, body, facts), _BATCH_LINES):
-        ids, poses, presence, stored = zip(*batch, strict=True)
-        found = dict(stacked_channels(stored))
-        if not np.isnan(presence).all():
-            found["presence"] = np.array(presence)
-        yield Frames(video_id, np.array(ids), np.array(poses), found, facts)
+def pose_rows(path: Path, video_id: str, keys: tuple[str, str], shape: tuple) -> Iterator[Rows]:
+    """`keys` name the ids and the poses, of which those with this `shape` are read fastest."""
+    (id_key, poses_key), facts = keys, dict[str, Any]()
+    is_windows = poses_key == "states"
+    numbered = window_records(path, shape) if is_windows else _frame_records(path)
+    for batch in _batched(numbered, _BATCH_RECORDS // (shape[0] if is_windows else 1)):
+        lines, records = zip(*batch, strict=True)
+        ids = np.array([_whole_number(record, id_key, number) for number, record in batch])
+        columns = _columns(records)
+        facts = facts or next((own for own in columns.get(FACTS, ()) if isinstance(own, dict)), {})
+        channels = _columns([r if isinstance(r, dict) else {} for r in columns.get(CHANNELS, ())])
+        poses, presence = columns[poses_key], columns.get("presence")
+        yield Rows(video_id, ids, poses, channels, facts, presence, columns, lines)
 
 
 def token_batches(path: Path) -> Iterator[list[dict[str, Any]]]:
     records = (parse_record(line, number, "token_str") for number, line in json_lines(path))
-    return _batched(records, _BATCH_LINES)
+    return _batched(records, _BATCH_RECORDS)
 
 
 def first_keys(path: Path) -> list[str]:
     return next((list(parse_record(line, number)) for number, line in json_lines(path)), [])
 
 
-def _window_rows(
-    path: Path, sieve: WindowSieve, facts: dict[str, Any]
-) -> Iterator[tuple[int, NDArray, Any]]:
-    seen: set[str] = set()
-    for number, record in window_records(path, sieve.shape):
-        window_id = _whole_number(record, "window_id", number)
-        try:
-            poses = sieve.admitted(record.get("states", "absent"))
-        except DataError as error:
-            raise line_error(number, error) from error
-        if not record.keys() <= seen:
-            seen = set(record)
-            sieve.see_columns(record)
-            _take_facts(record, facts)
-        if poses is not None:
-            yield window_id, poses, record.get(CHANNELS)
-
-
-def _frame_rows(
-    path: Path, body: Body, facts: dict[str, Any]
-) -> Iterator[tuple[int, NDArray, np.float32, Any]]:
+def _frame_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in json_lines(path):
-        record, joints = parse_record(line, number, "frame", "joints"), np.empty(0)
-        try:
-            joints = np.array(record["joints"], np.float32)
-            pose, presence = joints.reshape(len(body.joints), 3), np.float32(record.get("presence"))
-        except (ValueError, TypeError, OverflowError) as error:
-            refuse_other_body("frames", joints.shape, body)
-            raise line_error(number, f"`joints` is not {len(body.joints)} by 3 numbers") from error
-        _take_facts(record, facts)
-        yield _whole_number(record, "frame", number), pose, presence, record.get(CHANNELS)
+        record = parse_record(line, number, "frame", "joints")
+        record["joints"] = as_floats(record["joints"])  # held as lists, they cost twice the time
+        yield number, record
 
 
-def _take_facts(record: dict[str, Any], facts: dict[str, Any]) -> None:
-    if not facts and isinstance(record.get(FACTS), dict):
-        facts.update(record[FACTS])
+def _columns(records: Any) -> dict[str, list[Any]]:
+    names = dict.fromkeys(chain.from_iterable(records))
+    return {name: [record.get(name) for record in records] for name in names}
 
 
 def _whole_number(record: dict[str, Any], key: str, number: int) -> int:
     value = record[key]
-    if type(value) is int and abs(value) <= 2**62:
-        return value
     try:
-        return msgspec.convert(
-            int(value) if isinstance(value, str) else value, _Int64, strict=False
-        )
-    except (msgspec.ValidationError, ValueError) as error:
-        raise line_error(number, f"`{key}` is {value!r:.40}, not a whole number") from error
+        if abs(whole := int(value)) <= 2**62 and (whole == value or isinstance(value, str)):
+            return whole
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise line_error(number, f"`{key}` is {value!r:.40}, not a whole number")
 
 
-def _batched(rows: Iterable[_Row], size: int) -> Iterator[list[_Row]]:
+def _batched(rows: Iterable[Any], size: int) -> Iterator[list[Any]]:
     rows = iter(rows)
     while batch := list(islice(rows, size)):
         yield batch

@@ -20,7 +20,7 @@ from typing import Any
 import xxhash
 
 from posetok.errors import PosetokError, UsageError
-from posetok.store.atomic import sync
+from posetok.store.atomic import file_checksum, sync
 
 SIDECAR_VERSION = 1
 MARKS_FILE = ".posetok-written"
@@ -101,7 +101,7 @@ class Output:
 
     def add(self, temporary: Path, path: Path) -> str:
         """Have a finished file in `scratch` become `path`, and give its checksum."""
-        checksum = _checksum(temporary)
+        checksum = file_checksum(temporary)
         if os.path.lexists(path) and path not in self._leaving:
             self._require_replaceable(path, checksum)
         mark = self._mark(path, checksum)
@@ -121,7 +121,7 @@ class Output:
         """Whether this command wrote the file, and it is still as it was written."""
         if not path.is_file() or (self._sources and path.resolve() in self._sources):
             return False
-        mark = self._mark(path, _checksum(path))
+        mark = self._mark(path, file_checksum(path))
         with suppress(OSError, AttributeError):
             return os.getxattr(path, _ATTRIBUTE) == mark
         return mark in self._marks_in(path.parent)
@@ -129,7 +129,11 @@ class Output:
     def _require_replaceable(self, path: Path, checksum: str) -> None:
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is in the way, and is not a file. Give another name")
-        if self._overwrite or self.made(path) or (path.exists() and _checksum(path) == checksum):
+        if (
+            self._overwrite
+            or self.made(path)
+            or (path.exists() and file_checksum(path) == checksum)
+        ):
             return
         cause = "this command did not write it, or it has changed since"
         if path.resolve() in self._sources:
@@ -224,7 +228,7 @@ def publish_export(
         except ValidationFailed as error:
             raise ValidationFailed(f"{error}\nNothing was written to {folder}") from None
         listed = {folder / name: checksum for name, checksum in earlier.items()}
-        output.remove(p for p in listed if p.is_file() and _checksum(p) == listed[p])
+        output.remove(p for p in listed if p.is_file() and file_checksum(p) == listed[p])
         output.remove([sidecar] if sidecar.is_file() else [])
         names = sorted(p.relative_to(new).as_posix() for p in new.rglob("*") if p.is_file())
         files = {name: output.add(new / name, folder / name) for name in names}
@@ -251,14 +255,6 @@ def _listed_files(sidecar: Path, ours: dict[str, Any], overwrite: bool) -> dict[
     if fault and not overwrite:
         raise UsageError(f"{sidecar} exists, and {fault}. Export elsewhere, or give --overwrite")
     return files
-
-
-def _checksum(path: Path) -> str:
-    checksum = xxhash.xxh3_64()
-    with path.open("rb", buffering=0) as file:
-        while chunk := file.read(2**18):
-            checksum.update(chunk)
-    return checksum.hexdigest()
 
 
 def _short(text: str) -> str:

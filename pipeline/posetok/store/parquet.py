@@ -4,32 +4,21 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import accumulate, chain, groupby, pairwise, product
+from itertools import accumulate, groupby, pairwise, product
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from posetok.body.body import FPS, Body
 from posetok.errors import DataError
-from posetok.pose.track import Channels, Frames, Windows
-from posetok.store.blocks import (
-    CHANNELS,
-    FACTS,
-    Block,
-    Tokens,
-    WindowSieve,
-    damaged,
-    nested_channels,
-    refuse_other_body,
-    stacked_channels,
-)
+from posetok.store.blocks import CHANNELS, FACTS, Block, Rows, columns_of, damaged
+from posetok.store.json_text import parse_json
+from posetok.store.jsonl import compact_json
 
 _BATCH_ROWS = 512
 _ROW_GROUP_BYTES = 16 * 2**20
@@ -83,8 +72,7 @@ def row_batches(
 ) -> Iterator[pa.RecordBatch]:
     """Up to `size` rows at a time. Given `rows`, it reads only the row groups that hold them."""
     groups = row_groups(file)
-    rows = checked_rows(file, rows)
-    if not rows:
+    if not (rows := checked_rows(file, rows)):
         return
     first_group = bisect_right(groups, rows.start, key=lambda group: group[0].stop)
     needed = range(first_group, bisect_left(groups, rows.stop, key=lambda group: group[0].start))
@@ -95,8 +83,7 @@ def row_batches(
         first += len(batch)
         if first >= rows.stop:
             return
-    if first < rows.stop:
-        raise damaged(f"it has {first:,} of its {rows.stop:,} rows")
+    raise damaged(f"it has {first:,} of its {rows.stop:,} rows")
 
 
 def checked_rows(file: pq.ParquetFile, rows: range | None) -> range:
@@ -111,38 +98,25 @@ def overlap(one: range, other: range) -> range:
     return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
-def window_blocks(
-    path: Path, video_id: str, sieve: WindowSieve, span: range | None = None
-) -> Iterator[Windows]:
-    with open_parquet(path, "window_id", "states") as file:
-        sieve.see_columns(file.schema_arrow.names)
-        for owner, rows, facts in _video_rows(file, video_id, span):
-            ids, poses = _ids(rows, "window_id"), _dense(rows["states"])
-            if poses is None or poses.shape[1:] != sieve.shape:
-                stored = rows["states"].to_pylist() if poses is None else poses
-                arrays = list(map(sieve.admitted, stored))
-                fits = np.array([array is not None for array in arrays])
-                ids, rows = ids[fits], rows.filter(fits)
-                poses = np.array([array for array in arrays if array is not None], np.float32)
-            yield Windows(owner, ids, poses, _channels(rows, sieve.shape[0]), facts)
-
-
-def frame_blocks(
-    path: Path, video_id: str, body: Body, span: range | None = None
-) -> Iterator[Frames]:
-    with open_parquet(path, "frame", "joints") as file:
-        for owner, rows, facts in _video_rows(file, video_id, span):
-            poses = _dense(rows["joints"])
-            if poses is None or poses.shape[1:] != (len(body.joints), 3):
-                refuse_other_body("frames", () if poses is None else poses.shape[1:], body)
-                raise DataError(
-                    f"`joints` is not {len(body.joints)} by 3 numbers. "
-                    "Write it with `posetok clean`"
-                )
-            found = dict(_channels(rows))
-            if "presence" in rows.column_names and rows["presence"].null_count < len(rows):
-                found["presence"] = np.asarray(_dense(rows["presence"]))
-            yield Frames(owner, _ids(rows, "frame"), poses, found, facts)
+def pose_rows(
+    path: Path, video_id: str, keys: tuple[str, str], span: range | None
+) -> Iterator[Rows]:
+    """`keys` name the ids and the poses. `video_id` is for a file that names no videos."""
+    (id_key, poses_key), current, facts = keys, None, dict[str, Any]()
+    with open_parquet(path, *keys) as file:
+        names = file.schema_arrow.names
+        for batch in row_batches(file, _BATCH_ROWS, span):
+            owners, start = [video_id] * len(batch), 0
+            if "video_id" in names:
+                owners = _filled(batch, "video_id", pa.string()).to_pylist()
+            for owner, run in groupby(owners):
+                rows = batch[start : (start := start + len(list(run)))]
+                if owner != current:
+                    current, facts = owner, _facts(rows[FACTS][0].as_py()) if FACTS in names else {}
+                ids = _numbers(_filled(rows, id_key, pa.int64()), np.int64)
+                channels = _fields(rows[CHANNELS]) if CHANNELS in names else {}
+                presence = _values(rows["presence"]) if "presence" in names else None
+                yield Rows(owner, ids, _values(rows[poses_key]), channels, facts, presence, names)
 
 
 def token_batches(path: Path) -> Iterator[list[dict[str, Any]]]:
@@ -162,7 +136,7 @@ def token_batches(path: Path) -> Iterator[list[dict[str, Any]]]:
                     continue
                 record[name] = {key: each for key, each in value.items() if each is not None}
                 if value.get(FACTS):
-                    record[name][FACTS] = _parsed_facts(value[FACTS])
+                    record[name][FACTS] = _facts(value[FACTS])
             yield records
 
 
@@ -171,77 +145,39 @@ def first_keys(path: Path) -> list[str]:
         return list(file.schema_arrow.names)
 
 
-def _video_rows(
-    file: pq.ParquetFile, default_id: str, span: range | None
-) -> Iterator[tuple[str, pa.RecordBatch, dict[str, Any]]]:
-    current, facts = None, dict[str, Any]()
-    for batch in row_batches(file, _BATCH_ROWS, span):
-        owners, start = [default_id] * len(batch), 0
-        if "video_id" in batch.column_names:
-            owners = _filled(batch, "video_id").cast(pa.string()).to_pylist()
-        for video_id, run in groupby(owners):
-            rows = batch.slice(start, len(list(run)))
-            if video_id != current:
-                text = rows[FACTS][0].as_py() if FACTS in rows.column_names else None
-                current, facts = video_id, _parsed_facts(text)
-            yield video_id, rows, facts
-            start += len(rows)
-
-
-def _parsed_facts(text: object) -> dict[str, Any]:
+def _facts(text: object) -> dict[str, Any]:
     """Another tool's column of that name is ignored, like any other."""
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(text, str) and isinstance(facts := orjson.loads(text), dict):
+    with suppress(DataError):
+        if isinstance(text, str) and isinstance(facts := parse_json(text.encode()), dict):
             return facts
     return {}
 
 
-def _facts_text(facts: Any) -> str:
-    """As JSON, since their keys and types differ from track to track."""
-    return orjson.dumps(dict(facts), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+def _fields(column: pa.Array) -> dict[str, Any]:
+    """Those of a struct that any row has."""
+    pairs = (
+        zip(column.type, column.flatten(), strict=True) if pa.types.is_struct(column.type) else ()
+    )
+    return {field.name: _values(own) for field, own in pairs if own.null_count < len(own)}
 
 
-def _channels(rows: pa.RecordBatch, frames: int | None = None) -> Channels:
-    column = rows[CHANNELS] if CHANNELS in rows.column_names else None
-    if not isinstance(column, pa.StructArray):
-        return {}
-    found: dict[str, NDArray[np.float32]] = {}
-    for field, values in zip(column.type, column.flatten(), strict=True):
-        leaf = field.type
-        while hasattr(leaf, "value_type"):
-            leaf = leaf.value_type
-        if not pa.types.is_floating(leaf) or values.null_count == len(values):
-            continue
-        if (dense := _dense(values)) is None:
-            stored = [{} if each is None else {field.name: each} for each in values.to_pylist()]
-            found |= stacked_channels(stored, frames)
-        elif frames is None or dense.shape[1:2] == (frames,):
-            found[field.name] = dense
-    return found
-
-
-def _filled(rows: pa.RecordBatch, name: str) -> pa.Array:
+def _filled(rows: pa.RecordBatch, name: str, kind: pa.DataType) -> pa.Array:
     if rows[name].null_count:
         raise DataError(f"a row has no `{name}`. Fill it in or remove the row")
-    return rows[name]
+    return rows[name].cast(kind)
 
 
-def _ids(rows: pa.RecordBatch, name: str) -> NDArray[np.int64]:
-    return _numbers(_filled(rows, name).cast(pa.int64()), np.int64)
-
-
-def _dense(column: pa.Array) -> NDArray[np.float32] | None:
-    """Nested lists as one array, or None if they are ragged or a list is null."""
-    shape = [len(column)]
-    if isinstance(column, pa.ExtensionArray):
-        column = column.storage
-    while hasattr(column.type, "value_field"):
-        lengths = pc.list_value_length(column).unique().to_pylist()
+def _values(column: pa.Array) -> Any:
+    """Nested floats of one shape as an array, and anything else as a list."""
+    shape, flat = [len(column)], getattr(column, "storage", column)
+    while hasattr(flat.type, "value_field"):
+        lengths = pc.list_value_length(flat).unique().to_pylist()
         if len(lengths) != 1 or lengths[0] is None:
-            return None
-        shape.append(lengths[0])
-        column = column.flatten()
-    return _numbers(column.cast(pa.float32(), safe=False), np.float32).reshape(shape)
+            break
+        shape, flat = [*shape, *lengths], flat.flatten()
+    if not pa.types.is_floating(flat.type):
+        return column.to_pylist()
+    return _numbers(flat.cast(pa.float32(), safe=False), np.float32).reshape(shape)
 
 
 def _numbers(column: pa.Array, dtype: type) -> NDArray:
@@ -257,17 +193,16 @@ class ParquetWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writer: pq.ParquetWriter | None = None
-        self._blocks: list[Any] = []
+        self._waiting: list[dict[str, Any]] = []  # the columns of each block
         self._last_video: str | None = None
         self._size = self.rows = 0
 
     def write(self, block: Block) -> None:
-        self._blocks.append(block)
-        if isinstance(block, Tokens):
-            self._size += sum(map(len, block.texts))
-        else:
-            nested = nested_channels(block).values()
-            self._size += block.poses.nbytes + sum(values.nbytes for values in nested)
+        self._waiting.append(columns := columns_of(block, block.video_id != self._last_video))
+        self._last_video = block.video_id
+        arrays = [*columns.values(), *columns.get(CHANNELS, {}).values()]
+        self._size += sum(getattr(each, "nbytes", 0) for each in arrays)
+        self._size += sum(map(len, columns.get("token_str", ())))
         if self._size >= _ROW_GROUP_BYTES:
             self._flush()
 
@@ -289,37 +224,24 @@ class ParquetWriter:
             self._writer.close()
 
     def _flush(self) -> None:
-        if not (blocks := self._blocks):
-            return
-        if isinstance(blocks[0], Tokens):
-            columns = _token_columns(blocks)
-        else:
-            columns = _pose_columns(blocks) | _channel_column(blocks) | self._facts_column(blocks)
-        self._append(pa.table(columns))
-        self._blocks, self._size = [], 0
-
-    def _facts_column(self, blocks: Sequence[Frames | Windows]) -> dict[str, pa.Array]:
-        texts: list[str | None] = []
-        for block in blocks:
-            is_first, self._last_video = block.video_id != self._last_video, block.video_id
-            texts.append(_facts_text(block.facts) if is_first and block.facts else None)
-            texts += [None] * (len(block.poses) - 1)
-        return {FACTS: pa.array(texts, pa.string())} if any(texts) else {}
+        alike = groupby(self._waiting, _layout)
+        if tables := [pa.Table.from_struct_array(_arrow("", list(run))) for _, run in alike]:
+            self._append(_joined(*tables))
+        self._waiting, self._size = [], 0
 
     def _append(self, table: pa.Table) -> None:
-        if self._writer is None:
-            self._writer = self._opened(table.schema)
-        schema = pa.unify_schemas([self._writer.schema, table.schema], promote_options="permissive")
-        if schema != self._writer.schema:
+        self._writer = self._writer or self._opened(table.schema)
+        table = _joined(self._writer.schema.empty_table(), table)
+        if table.schema != self._writer.schema:
             # A file has one schema, so a column that first appears now means writing it again.
             self._writer.close()
             narrow = self._path.rename(self._path.with_suffix(".narrow"))
-            self._writer = self._opened(schema)
+            self._writer = self._opened(table.schema)
             with open_parquet(narrow) as file:
                 for group in range(file.num_row_groups):
-                    self._writer.write_table(_widened(file.read_row_group(group), schema))
+                    self._writer.write_table(_joined(table[:0], file.read_row_group(group)))
             narrow.unlink()
-        self._writer.write_table(_widened(table, schema))
+        self._writer.write_table(table)
         self.rows += len(table)
 
     def _opened(self, schema: pa.Schema) -> pq.ParquetWriter:
@@ -333,68 +255,35 @@ class ParquetWriter:
         )
 
 
-def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    def column(field: pa.Field) -> pa.Array:
-        if field.name not in table.column_names:
-            return pa.nulls(len(table), field.type)
-        values = table[field.name]
-        return values if values.type == field.type else pa.array(values.to_pylist(), field.type)
-
-    return pa.table(list(map(column, schema)), schema=schema)
+def _joined(*tables: pa.Table) -> pa.Table:
+    """A column, or a field of one, is null in the rows of a table that lacks it."""
+    return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
 
 
-def _token_columns(blocks: list[Tokens]) -> dict[str, pa.Array]:
-    columns = _keys(blocks, "window_id", [block.window_ids for block in blocks])
-    counts = np.concatenate([block.knot_counts for block in blocks]).astype(np.int16)
-    columns["fps"] = pa.array(np.full(len(counts), FPS, np.int32))
-    columns["token_str"] = pa.array([text for block in blocks for text in block.texts], pa.string())
-    columns["cp_counts"] = pa.StructArray.from_arrays(list(counts.T), blocks[0].body.joints)
-    if errors := [block.max_errors_mm for block in blocks if block.max_errors_mm is not None]:
-        columns["max_error_mm"] = pa.array(np.concatenate(errors))
-    for name in dict.fromkeys(name for block in blocks for name in block.side_columns):
-        values = (block.side_columns.get(name, [None] * len(block.texts)) for block in blocks)
-        columns[name] = pa.array(list(map(_side_value, chain.from_iterable(values))))
-    return columns
-
-
-def _side_value(value: dict[str, Any] | None) -> dict[str, Any] | None:
-    return value | {FACTS: _facts_text(value[FACTS])} if value and FACTS in value else value
-
-
-def _pose_columns(blocks: list[Any]) -> dict[str, pa.Array]:
-    poses = _nested(np.concatenate([block.poses for block in blocks]))
-    if isinstance(blocks[0], Windows):
-        return _keys(blocks, "window_id", [each.window_ids for each in blocks]) | {"states": poses}
-    presence = pa.chunked_array(
-        block.channels.get("presence", pa.nulls(len(block.poses), pa.float32())) for block in blocks
-    )
-    keys = _keys(blocks, "frame", [block.frame_ids for block in blocks])
-    return keys | {"joints": poses, "presence": presence}
-
-
-def _channel_column(blocks: Sequence[Frames | Windows]) -> dict[str, pa.Array]:
-    """A channel is null in the blocks that lack it."""
-    nested = [nested_channels(block) for block in blocks]
-    arrays = [{name: _nested(values) for name, values in each.items()} for each in nested]
-    types = {name: array.type for each in arrays for name, array in each.items()}
-    fields = [
-        pa.concat_arrays(
-            each[name] if name in each else pa.nulls(len(block.poses), kind)
-            for block, each in zip(blocks, arrays, strict=True)
-        )
-        for name, kind in types.items()
+def _layout(columns: dict[str, Any]) -> object:
+    return [
+        (name, list(own) if isinstance(own, dict) else type(own)) for name, own in columns.items()
     ]
-    return {CHANNELS: pa.StructArray.from_arrays(fields, list(types))} if types else {}
 
 
-def _keys(blocks: list[Any], name: str, ids: list[NDArray[np.int64]]) -> dict[str, pa.Array]:
-    owners = np.repeat(np.arange(len(blocks)), [len(block_ids) for block_ids in ids])
-    video_ids = pa.array([block.video_id for block in blocks], pa.string()).take(owners)
-    return {"video_id": video_ids, name: pa.array(np.concatenate(ids))}
-
-
-def _nested(values: NDArray[np.float32]) -> pa.Array:
-    array = pa.array(values.astype(np.float32, copy=False).ravel())
-    for size in values.shape[:0:-1]:
+def _arrow(name: str, parts: list[Any]) -> pa.Array:
+    """One column, from its parts in several blocks."""
+    if isinstance(first := parts[0], dict):
+        fields = [_arrow(field, [part[field] for part in parts]) for field in first]
+        return pa.StructArray.from_arrays(fields, list(first))
+    if isinstance(first, list):
+        values = [_storable(name, value) for part in parts for value in part]
+        return pa.array(values, pa.float32() if name == "presence" else None)
+    array = pa.array(np.concatenate(parts).ravel())
+    for size in first.shape[:0:-1]:
         array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
     return array
+
+
+def _storable(name: str, value: Any) -> Any:
+    """Facts go as JSON, since their keys and types differ from track to track."""
+    if not isinstance(value, dict):
+        return value
+    if name == FACTS:
+        return compact_json(value).decode()
+    return {key: _storable(key, each) for key, each in value.items()}

@@ -3,6 +3,7 @@
 The scanner reads the numbers straight into an array, and gives up on anything unusual.
 """
 
+import math
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,42 +38,38 @@ def prepare_scanner() -> None:
     list(scanned_records({1: b'{"window_id": 0, "states": [[[0, 0, 0]]]}'}, (1, 1, 3)))
 
 
-def window_records(path: Path, shape: tuple[int, int, int]) -> Iterator[tuple[int, dict[str, Any]]]:
+def window_records(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each line's number and record. Plain `states` of this shape come as a float32 array."""
     for batch in line_batches(path):
         yield from zip(batch, scanned_records(batch, shape), strict=True)
 
 
-def scanned_records(lines: dict[int, bytes], shape: tuple[int, int, int]) -> Iterator[dict]:
+def scanned_records(lines: dict[int, bytes], shape: tuple[int, ...]) -> Iterator[dict[str, Any]]:
     # A number takes two bytes at least, so short lines need no room in the array.
-    least_bytes = 2 * shape[0] * shape[1] * shape[2]
-    spots: dict[int, tuple[int, int, int]] = {}  # by line: its row, its start, its key's end
-    parts, start = [b"\0"], 1
+    least_bytes = 2 * math.prod(shape)
+    long = {number: line for number, line in lines.items() if len(line) > least_bytes}
+    starts = np.cumsum([1, *map(len, long.values())])[:-1]
+    keys = [line.find(_KEY) + len(_KEY) for line in long.values()]
+    places, poses = starts + np.array(keys, np.int64), np.empty((len(long), *shape), np.float32)
+    scan_states(
+        np.frombuffer(b"".join([b"\0", *long.values(), bytes(PADDING)]), "u1"), places, poses
+    )
+    scanned = dict(
+        zip(long, zip(keys, (places - starts).tolist(), poses, strict=True), strict=True)
+    )
     for number, line in lines.items():
-        if len(line) > least_bytes and (key := line.find(_KEY)) >= 0:
-            spots[number] = len(spots), start, key + len(_KEY)
-            parts.append(line)
-            start += len(line)
-    places = np.array([start + key_end for _, start, key_end in spots.values()], np.int64)
-    poses = np.empty((len(spots), *shape), np.float32)
-    if spots:
-        scan_states(np.frombuffer(b"".join([*parts, bytes(PADDING)]), np.uint8), places, poses)
-    ends = places.tolist()
-    for number, line in lines.items():
-        if number in spots:
-            row, start, key_end = spots[number]
-            if ends[row] != GAVE_UP:
-                record = _rest(line[:key_end] + _MARKED + line[ends[row] - start :], number)
-                if record.get("states") == _MARK:
-                    record["states"] = poses[row]
-                    yield record
-                    continue
-        yield parse_record(line, number, "window_id")
+        key, end, states = scanned.get(number, (0, GAVE_UP, None))
+        record = _rest(line[:key] + _MARKED + line[end:]) if end > GAVE_UP else {}
+        if record.get("states") == _MARK and "window_id" in record:
+            record["states"] = states
+            yield record
+        else:
+            yield parse_record(line, number, "window_id", "states")
 
 
-def _rest(line: bytes, number: int) -> dict[str, Any]:
+def _rest(line: bytes) -> dict[str, Any]:
     try:
-        return parse_record(line, number, "window_id")
+        return parse_record(line, 1)
     except DataError:
         return {}  # The whole line's error has the right column.
 
@@ -81,8 +78,7 @@ def _rest(line: bytes, number: int) -> dict[str, Any]:
 def scan_states(text: Text, places: NDArray[np.int64], poses: NDArray[np.float32]) -> None:
     """Fill (N, W, J, 3) poses from the `: [[[…]]]` at each place, and move the place to its end."""
     for row in range(len(places)):
-        if places[row] != GAVE_UP:
-            places[row] = _window(text, places[row], poses[row])
+        places[row] = _window(text, places[row], poses[row])
 
 
 @kernel
