@@ -24,7 +24,7 @@ import small_model
 from codebook import ENTRIES, FRAMES_A_CODE, LEVELS, Codebook
 from posetok.body.body import FPS, H36M17
 from posetok.export.vocabulary import embeddings
-from posetok.view.scores import known_poses, nearest_by_second, scores
+from posetok.view.evaluate import known_poses, nearest_by_second, scores
 from rivals import Fast
 from tracks import Poses, clean_clips, motion_texts
 

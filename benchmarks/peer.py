@@ -17,7 +17,7 @@ import torch
 import posetok
 from codebook import Codebook, trained
 from posetok.body.body import FPS, H36M17
-from posetok.view.scores import facing_ahead
+from posetok.view.evaluate import facing_ahead
 from tracks import Poses, clean_clips, load_groups, motion_texts, upright
 
 Coder = Callable[[Poses], tuple[int, Poses]]  # from a clip to its tokens and what they decode to

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 import numpy as np
 
+from posetok import timeline
 from posetok.body.rig import METRES_PER_UNIT
-from posetok.decoding.api import timeline
 from posetok.pose.geometry import turned
 from posetok.pose.track import Tally, Track
 from posetok.run.state import load_plan

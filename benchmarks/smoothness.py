@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import posetok
 from posetok.body.body import FPS
 from posetok.pose.track import Tally, Track
-from posetok.view.scores import is_planted
+from posetok.view.evaluate import is_planted
 
 ANKLES = [posetok.JOINTS.index("l_ankle"), posetok.JOINTS.index("r_ankle")]
 

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from posetok.api import JOINTS, decode, encode, read, tokenize
     from posetok.codec.decoder import Decoded, Problem
     from posetok.codec.registry import grammar
-    from posetok.decoding.api import save_motion, timeline, timelines
+    from posetok.decoding.files import save_motion
+    from posetok.decoding.timeline import timeline, timelines
     from posetok.tokenizer import Tokenizer
 
 __all__ = [
@@ -35,7 +36,8 @@ _MODULES = {
     "tokenizer": ("Tokenizer",),
     "codec.decoder": ("Decoded", "Problem"),
     "codec.registry": ("grammar",),
-    "decoding.api": ("save_motion", "timeline", "timelines"),
+    "decoding.files": ("save_motion",),
+    "decoding.timeline": ("timeline", "timelines"),
 }
 
 

@@ -7,8 +7,8 @@ import posetok
 from bvh_reference import Bvh
 from other_programs import in_blender
 from posed import FRAMES, posed
+from posetok import save_motion
 from posetok.body.body import H36M17, SMPL22
-from posetok.decoding.api import save_motion
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks
 from posetok.readers.settings import SourceSettings

@@ -6,9 +6,8 @@ from numpy.testing import assert_allclose
 
 from bvh_reference import Bvh
 from posed import FRAMES, posed
-from posetok import DataError, UsageError
+from posetok import DataError, UsageError, timeline
 from posetok.body.body import H36M17, SMPL22
-from posetok.decoding.api import timeline
 from support import motion
 
 

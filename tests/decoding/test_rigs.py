@@ -2,6 +2,7 @@
 
 import json
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from scipy.spatial.transform import Rotation
 
 from bvh_reference import Bvh
 from other_programs import gltf_faults, in_blender
-from posetok import DataError, save_motion, timeline
+from posetok import DataError, read, save_motion, timeline
 from posetok.body.body import H36M17, SMPL22, SMPLH52
+from posetok.decoding.motion import Motion
+from posetok.decoding.rigs import Character
 from support import motion
 
 FRAMES = 45
@@ -159,6 +162,15 @@ def test_the_figure_and_a_character_move_in_blender_as_we_say(posetok, amass, tm
         assert_allclose(steps[0] * 0.6 * SMPL22.leg_length / body.leg_length, steps[1], atol=0.06)
     toes = [theirs[0][f"mixamorig:{side}ToeBase"][:, 1] for side in ("Left", "Right")]
     assert_allclose(np.minimum(*toes), 0.6 * poses[:, 10:12, 1].min(axis=1), atol=0.01)
+
+
+def test_a_rigs_own_clip_comes_back_on_it_exactly(shared, tmp_path):
+    rig = shared / "data/rigs/animated.glb"
+    (track,) = read(rig, body="smplh52")
+    clip = Motion.of(SMPLH52, track.fps, track.positions, track.channels["rotations"])
+    Character(rig).write(tmp_path / "x.glb", replace(clip, facts=track.facts))
+    (back,) = read(tmp_path / "x.glb", body="smplh52")
+    assert_allclose(back.positions, track.positions, atol=1e-4)
 
 
 def test_a_character_without_arms_is_refused(tmp_path):

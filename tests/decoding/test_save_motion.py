@@ -3,10 +3,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from posetok import DataError, PosetokError, UsageError
+from posetok import DataError, PosetokError, UsageError, save_motion
 from posetok.body.body import H36M17
 from posetok.decoding import pictures as video
-from posetok.decoding.api import save_motion
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks
 from posetok.readers.settings import SourceSettings
@@ -49,16 +48,16 @@ def test_the_camera_follows_the_person_over_a_floor_that_stays(tmp_path):
     (path,) = save_motion(tmp_path / "a: 走.mp4", poses, fps=20)
     about, *frames = imageio_ffmpeg.read_frames(path)
     assert (about["fps"], len(frames)) == (20, 40)
-    pictures = np.frombuffer(b"".join(frames), "u1").reshape(40, video.HEIGHT, video.WIDTH, 3)
+    pictures = np.frombuffer(b"".join(frames), "u1").reshape(40, 480, 640, 3)
     is_limb = np.abs(pictures[..., 0].astype(np.int16) - pictures[..., 2]) > 100
     assert_array_equal(is_limb.any(axis=(1, 2)), np.isfinite(poses[:, 0, 0]))
-    columns = np.flatnonzero(is_limb.any(axis=(0, 1))) / video.WIDTH
+    columns = np.flatnonzero(is_limb.any(axis=(0, 1))) / 640
     assert 0.2 < columns.min() < columns.max() < 0.8
     assert np.abs(pictures[14, -60:].astype(int) - pictures[16, -60:]).mean() > 3
 
 
 def test_a_failure_of_ffmpeg_leaves_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(video, "WIDTH", 641)  # H.264 takes no odd width
+    monkeypatch.setattr(video, "VIDEO_PIXELS", (641, 480))  # H.264 takes no odd width
     with pytest.raises(PosetokError, match="ffmpeg could not write"):
         save_motion(tmp_path / "x.mp4", POSES)
     assert not list(tmp_path.iterdir())

@@ -6,9 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bvh_reference import Bvh
-from posetok import DataError, UsageError, decode, encode
+from posetok import DataError, UsageError, decode, encode, timeline, timelines
 from posetok.body.body import H36M17
-from posetok.decoding.api import timeline, timelines
 from support import DECLARED, motion, outputs
 
 TRACK = motion(64, 3)

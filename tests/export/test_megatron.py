@@ -8,9 +8,8 @@ from transformers import AutoTokenizer
 from megatron_files import read_documents
 from posetok import DataError, grammar
 from posetok.codec.xyz import vocabulary
-from posetok.export import corpus
-from posetok.export.megatron import TagTable
-from posetok.export.splits import is_held_out
+from posetok.export.corpus import TagTable
+from posetok.export.runs import is_held_out
 from posetok.store.read import read_tokens
 
 # Each video's unbroken runs. The second video starts where the first would go on.
@@ -53,11 +52,10 @@ def documents(prefix):
     return sorted(read_documents(prefix))
 
 
-@pytest.mark.parametrize(("format_", "batch_chars"), [("jsonl", 16), ("parquet", 1 << 20)])
+@pytest.mark.parametrize("format_", ["jsonl", "parquet"])
 def test_a_document_is_an_unbroken_run_in_the_tokenizers_ids(
-    megatron, make_run, pose_tokenizer, tmp_path, monkeypatch, format_, batch_chars
+    megatron, make_run, pose_tokenizer, tmp_path, format_
 ):
-    monkeypatch.setattr(corpus, "_BATCH_CHARS", batch_chars)
     out = make_run(VIDEOS, "--format", format_)
     assert "documents: 6" in megatron(out, tokenizer=pose_tokenizer())
     assert documents(tmp_path / "d/p.1") == expected_documents(out, pose_tokenizer())
@@ -165,21 +163,19 @@ def test_every_tag_is_found_wherever_it_stands():
     table = TagTable(tags, np.arange(len(tags)))
     ids = np.random.default_rng(0).permutation(len(tags))
     texts = [" ".join(tags[id_] for id_ in part) for part in np.array_split(ids, 100)]
-    found = table.look_up(texts)
+    found = map(table.look_up, texts)
     assert [each.tolist() for each in found] == [part.tolist() for part in np.array_split(ids, 100)]
     with pytest.raises(DataError, match="<nose_x_256>"):
-        table.look_up([*texts, "<agent> <nose_x_256> </agent>"])
+        table.look_up("<agent> <nose_x_256> </agent>")
 
 
 def test_tags_may_differ_anywhere():
     tags = [f"<finger_{finger}_knuckle_d_1234>" for finger in range(3)]
-    assert TagTable(tags, np.arange(3)).look_up([" ".join(tags[::-1])])[0].tolist() == [2, 1, 0]
+    assert TagTable(tags, np.arange(3)).look_up(" ".join(tags[::-1])).tolist() == [2, 1, 0]
 
 
 def test_wrong_ids_are_found_before_anything_is_published(megatron, out, tmp_path, monkeypatch):
     look_up = TagTable.look_up
-    monkeypatch.setattr(
-        TagTable, "look_up", lambda *both: [ids[::-1].copy() for ids in look_up(*both)]
-    )
-    assert "lacks the tokens of" in megatron(out, "--workers", 1, code=1)
+    monkeypatch.setattr(TagTable, "look_up", lambda *both: look_up(*both)[::-1])
+    assert "other ids than" in megatron(out, "--workers", 1, code=1)
     assert not (tmp_path / "d").exists()

@@ -1,12 +1,13 @@
 import pytest
 
 from posetok import UsageError
-from posetok.export.documents import Template, with_sides_swapped
+from posetok.export.documents import around, check_template, with_sides_swapped
 
 
 def test_a_caption_is_no_field_and_no_tag():
-    template = Template.parse(r"<|user|>{{{caption}}}\n{motion}!", ())
-    before, after = template.around('{motion} "a" < b <agent><|end|>')
+    template = r"<|user|>{{{caption}}}\n{motion}!"
+    check_template(template, ())
+    before, after = around(template, '{motion} "a" < b <agent><|end|>')
     assert before == '<|user|>{{motion} "a" < b \u2039agent\u203a\u2039|end|\u203a}\n'
     assert after == "!"
 
@@ -26,7 +27,7 @@ def test_a_caption_is_no_field_and_no_tag():
 )
 def test_a_wrong_template_is_refused(template):
     with pytest.raises(UsageError, match="--template"):
-        Template.parse(template, ["<fps_30>"])
+        check_template(template, ["<fps_30>"])
 
 
 @pytest.mark.parametrize(

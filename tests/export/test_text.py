@@ -11,11 +11,9 @@ from megatron_files import read_documents
 from posetok.body.body import H36M17
 from posetok.codec.registry import METHODS
 from posetok.demo import synthetic_motion
+from posetok.export.corpus import Corpus, export_megatron, export_text
 from posetok.export.documents import CorpusOptions
-from posetok.export.megatron import export_megatron
-from posetok.export.runs import open_runs
-from posetok.export.splits import is_held_out
-from posetok.export.text import export_text
+from posetok.export.runs import Runs, is_held_out
 from posetok.store.read import read_tokens
 from support import outputs
 
@@ -232,10 +230,9 @@ def test_parts_may_go_to_another_host_and_run_twice(out, pose_tokenizer, tmp_pat
 
     options = CorpusOptions(template="Motion: {motion}", max_tokens=700)
     for mapper, name in (map, "here"), (elsewhere, "there"):
-        export_text(open_runs([out]), tmp_path / name, options, pose_tokenizer(), mapper)
-        export_megatron(
-            open_runs([out]), pose_tokenizer(), tmp_path / name / "p", options, mapper=mapper
-        )
+        corpus = Corpus(Runs([out]), options, pose_tokenizer(), mapper)
+        export_text(corpus, tmp_path / name)
+        export_megatron(corpus, tmp_path / name / "p")
     assert outputs(tmp_path / "here") == outputs(tmp_path / "there")
 
 

@@ -7,7 +7,7 @@ import posetok
 import support
 from demo_motion import ACTIONS, acted
 from posetok.body.body import H36M17
-from posetok.view.scores import known_poses, nearest_by_second, scores
+from posetok.view.evaluate import known_poses, nearest_by_second, scores
 
 CLIPS = [acted(action, 90, seed) for seed, action in enumerate(ACTIONS * 4)]
 RANDOM = np.random.default_rng(0)

@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+from posetok import encode
 from posetok.cli.main import cli
-from posetok.decoding.pictures import animate
 from posetok.demo import DEMO_FLAGS, synthetic_motion, write_demo
 from posetok.errors import DataError
 
@@ -109,12 +109,13 @@ def test_an_animation_plays_in_real_time(tmp_path):
 
 
 def test_an_animation_is_upright_whatever_the_axes(tmp_path):
-    poses = synthetic_motion(3, 1)
-    poses[1, 5] = np.nan
-    animate(tmp_path / "y.gif", {"input": poses}, "+y")
-    for up in ("+z", None):
-        animate(tmp_path / "z.gif", {"input": poses[..., [0, 2, 1]] * np.float32([1, -1, 1])}, up)
-        assert (tmp_path / "z.gif").read_bytes() == (tmp_path / "y.gif").read_bytes()
+    poses, gifs = synthetic_motion(8, 1), []
+    for name, turned in ("y", poses), ("z", poses[..., [0, 2, 1]] * np.float32([1, -1, 1])):
+        record = {"window_id": 0, "token_str": encode(turned - turned[:, :1])}
+        (tokens := tmp_path / f"{name}_tokens.jsonl").write_text(json.dumps(record))
+        posetok("inspect", tokens, "--animate", tmp_path / f"{name}.gif")
+        gifs.append(np.asarray(Image.open(tmp_path / f"{name}.gif").convert("L")) < 150)
+    assert (gifs[0] & gifs[1]).sum() > 0.5 * gifs[0].sum() > 100
 
 
 def test_real_captures_lose_only_their_broken_stretch(shared):

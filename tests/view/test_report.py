@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 import posetok
 from posed import FRAMES, posed
+from posetok import timeline
 from posetok.body.body import SMPL22
 from posetok.cli.main import cli
-from posetok.decoding.api import timeline
 from posetok.demo import DEMO_FLAGS, synthetic_motion
 from posetok.run.state import ShardFiles
 

@@ -1,5 +1,6 @@
 """The commands that show things: `inspect`, `report`, `evaluate` and `demo`."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,8 @@ import click
 
 from posetok.cli.options import config_from, debug_option, overrides_from, settings_options
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_overwrite_option = click.option(
-    "--overwrite", is_flag=True, help="Replace a file that this command did not write."
-)
+_FILE, _TOKENS = click.Path(dir_okay=False, path_type=Path), click.Path(exists=True, path_type=Path)
+_overwrite_option = click.option("--overwrite", is_flag=True, help="Replace a file of your own.")
 
 
 @click.command()
@@ -25,26 +24,20 @@ _overwrite_option = click.option(
 @_overwrite_option
 @settings_options("source", "clean", "window", "tokens")
 @debug_option
-def inspect(
-    file: Path | None,
-    video: str | None,
-    window: int | None,
-    plot: Path | None,
-    animate: Path | None,
-    run: Path | None,
-    output: Path | None,
-    overwrite: bool,
-    **options: Any,
-) -> None:
+def inspect(file: Path | None, run: Path | None, output: Path | None, **options: Any) -> None:
     """Show what one file holds, and what each step does to it.
 
     FILE holds tracks, clean frames, windows or tokens. Nothing is written unless asked for.
     With --run and --video, FILE may be left out. Given a folder, it groups the files by kind and
     gives a config that tokenizes them all.
     """
+    from posetok.decoding.sources import named
+    from posetok.readers.suggest import folder_config
+    from posetok.run.listing import walk
     from posetok.run.state import load_plan
-    from posetok.view.inspect import input_with, inspect_file, inspect_folder
+    from posetok.view.inspect import input_with, inspect_file
 
+    video, overwrite = options["video"], options["overwrite"]
     if run and (options.get("config") or "source.preset" in overrides_from(options)):
         raise click.UsageError("--run gives all the settings. Leave out --config and --source")
     plan = load_plan(run) if run else None
@@ -54,13 +47,15 @@ def inspect(
             raise click.UsageError("name a FILE or a folder, or give --run and --video")
         file = input_with(video, run.absolute(), plan)
     if file.is_dir():
-        text = inspect_folder(file, config)
+        with named(file):
+            text = folder_config(file, list(walk(file)), config.body)
         if output:
             _write(output, text, "inspect", overwrite)
             text = f"wrote {output}. Questions in it to answer: {text.count('# QUESTION')}\n"
         return click.echo(text, nl=False)
     if output:
         raise click.UsageError("--output takes a folder's config. For a file, use --plot")
+    window, plot, animate = options["window"], options["plot"], options["animate"]
     for line in inspect_file(file, config, plan, video, window, plot, animate, overwrite):
         click.echo(line)
 
@@ -74,20 +69,12 @@ def _write(path: Path, text: str, command: str, overwrite: bool) -> None:
 
 @click.command()
 @click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option(
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="the page to write; OUT/.posetok/report.html by default",
-)
-@click.option(
-    "--json", "as_json", is_flag=True, help="print the figures; a page only with --output"
-)
+@click.option("--output", type=_FILE, help="The page; OUT/.posetok/report.html by default.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON; a page only with --output.")
 @_overwrite_option
 @debug_option
 def report(out: Path, output: Path | None, as_json: bool, overwrite: bool) -> None:
     """Write a page on the yield and quality of the run in OUT."""
-    import json
-
     from posetok.run.state import load_plan, state_path
     from posetok.run.survey import Survey
     from posetok.view.report import notices, report_figures, report_page
@@ -110,19 +97,9 @@ def report(out: Path, output: Path | None, as_json: bool, overwrite: bool) -> No
         click.echo(json.dumps(figures, indent=2))
 
 
-_TOKENS = click.Path(exists=True, path_type=Path)
-
-
 @click.command()
 @click.argument("generated", type=_TOKENS)
-@click.option(
-    "--real",
-    required=True,
-    multiple=True,
-    type=_TOKENS,
-    metavar="RUN",
-    help="a run of real motion; name more after it",
-)
+@click.option("--real", required=True, multiple=True, type=_TOKENS, help="Runs of real motion.")
 @click.argument("more", nargs=-1, type=_TOKENS, metavar="[RUN]...")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @debug_option
@@ -134,8 +111,6 @@ def evaluate(
     GENERATED is text with a clip on each line, JSONL with a clip in each row's `text`, or token
     records.
     """
-    import json
-
     from posetok.view.evaluate import comparison, table_lines
 
     result = comparison(generated, real + more)

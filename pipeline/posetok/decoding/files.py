@@ -1,31 +1,33 @@
-"""What `posetok decode` writes and says."""
+"""What `posetok decode` and `posetok.save_motion` write and say."""
 
 import io
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, Literal, get_args
+from typing import Any, BinaryIO, Literal, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posetok.body.body import FPS
+from posetok.body.body import BODIES, FPS, Body, find_body
 from posetok.body.rig import METRES_PER_UNIT, Units
-from posetok.body.rotations import Array
+from posetok.body.rotations import Array, normalized
 from posetok.codec.decoder import Decoded
-from posetok.decoding.glb import Character, write_figure
 from posetok.decoding.motion import Motion
 from posetok.decoding.pictures import MAX_FRAMES, trunk_axis, write_gif, write_video
-from posetok.decoding.rigs import write_bvh, write_qpos, write_smpl
+from posetok.decoding.rigs import Character, write_bvh, write_figure, write_qpos, write_smpl
 from posetok.decoding.sources import STANDARD_INPUT, token_sources
-from posetok.decoding.timeline import Decoding, motions
+from posetok.decoding.timeline import Decoding, FilePath, motions
 from posetok.errors import DataError, UsageError
+from posetok.pose.geometry import turned
 from posetok.pose.track import Axis
 from posetok.store.blocks import check_file_name, record_stem
 from posetok.store.output import Output, writing
+from posetok.tokenizer import naming_arguments, warn
 from posetok.wording import counted
 
 Gaps = Literal["hold", "split"]
@@ -36,9 +38,10 @@ _RIGGED = (".bvh", ".glb", ".npz", ".csv")  # These have no way to mark a missin
 _PLAYED = (".bvh", ".glb", ".mp4")  # These are watched, and the others compared row by row.
 _LEAD_IN_SECONDS = 1
 _SHOWN_LINES = 20
+_FAR_METRES = 8000  # beyond which float32 loses millimetres
 
 
-@dataclass(frozen=True)
+@dataclass
 class Destination:
     """A file, or a folder of files with this `suffix`, and how motion is written there."""
 
@@ -51,29 +54,61 @@ class Destination:
     quaternion: str | None = None
 
     def __post_init__(self) -> None:
-        if self.gaps not in (None, *get_args(Gaps)):
-            raise UsageError(f"gaps must be 'hold', 'split' or None, got {self.gaps!r}")
-        if self.units not in (None, *METRES_PER_UNIT):
-            raise UsageError(f"units must be {', '.join(METRES_PER_UNIT)}, got {self.units!r}")
+        choices = {"gaps": get_args(Gaps), "units": METRES_PER_UNIT, "quaternion": ("xyzw", "wxyz")}
+        for name, known in choices.items():
+            if (value := getattr(self, name)) not in (None, *known):
+                raise UsageError(f"{name} must be {' or '.join(known)}, got {value!r}")
         if self.units not in (None, "m") and self.suffix not in (".bvh", ".trc"):
             raise UsageError(f"--units is for .bvh and .trc. A {self.suffix} is in metres")
-        if self.quaternion not in (None, "xyzw", "wxyz"):
-            raise UsageError(f"quaternion must be xyzw or wxyz, got {self.quaternion!r}")
         if self.onto and (self.suffix, self.onto.suffix.lower()) != (".glb", ".glb"):
             raise UsageError("--onto takes a .glb and writes a .glb")
+        self.paths, self._counts = dict[Path, None](), Counter[str]()
+        self._character = self.onto and Character(self.onto)
 
-    @cached_property
-    def _character(self) -> Character | None:
-        return Character(self.onto) if self.onto else None
+    def output(self, overwrite: bool, sources: Paths) -> Output:
+        job = " ".join(sorted(map(str, {self.path, *sources})))
+        folder = self.path if self.is_folder else self.path.parent
+        return Output(folder, "decode", overwrite, job, sources)
 
-    def pieces(self, name: str, motion: Motion) -> Iterator[tuple[Path, Motion]]:
+    def add(self, output: Output, name: str, motion: Motion) -> Iterator[str]:
+        """Write a video's file or files, and give notes on them."""
+        self._counts["half seen"] += (motion.seen != motion.seen.any(axis=0)).any(axis=1).sum()
+        for path, piece in self._pieces(name, motion):
+            if path in self.paths:
+                raise DataError(f"two videos would both be written to {path}. Decode them apart")
+            self.paths[path], frames = None, piece.frames - piece.first
+            self._counts.update(frames=frames, held=(frames - len(piece.seen)) * piece.holds)
+            with output.file(path) as temporary:
+                if not self._character:
+                    self._write(temporary, piece)
+                elif unmatched := self._character.write(temporary, piece):
+                    yield f"{self.onto} has no joint for {', '.join(unmatched)}"
+            if seconds := piece.first / piece.fps:
+                yield f"{path} starts at the first pose, {seconds:.2f} s into the video"
+
+    def closing_notes(self) -> Iterator[str]:
+        if held := self._counts["held"]:
+            yield (
+                f"{held:,} of {self._counts['frames']:,} frames in {self.path} are gaps, and hold "
+                "the last pose. --gaps split writes a file for each unbroken stretch"
+            )
+        if (frames := self._counts["half seen"]) and (self.gaps or self.suffix in _RIGGED):
+            fate = "leaves out" if self.gaps == "split" else "holds a joint's last pose in"
+            yield f"{self.path} {fate} {counted(frames, 'half-seen frame')}"
+
+    def __str__(self) -> str:
+        if len(self.paths) == 1 and not self.is_folder:
+            return str(*self.paths)
+        return f"{counted(len(self.paths), 'file')} {'in' if self.is_folder else 'for'} {self.path}"
+
+    def _pieces(self, name: str, motion: Motion) -> Iterator[tuple[Path, Motion]]:
         """What goes into which file. Split pieces are named by their first frames."""
         path = self.path
         if self.is_folder:
             check_file_name(name, self.suffix)
             path /= name + self.suffix
         if self.gaps == "split":
-            for start, piece in motion.whole().split():
+            for start, piece in motion.split():
                 is_all = piece.frames == motion.frames
                 yield path if is_all else path.with_stem(f"{path.stem}.{start:06d}"), piece
             return
@@ -84,12 +119,7 @@ class Destination:
             motion = replace(motion, frames=int(motion.frame_ids[-1]) + 1)
         yield path, replace(motion, holds=bool(self.gaps) or self.suffix in _RIGGED)
 
-    def write(self, path: Path, motion: Motion) -> tuple[str, ...]:
-        """Give the names of the body's joints that the file cannot show."""
-        if self._character:
-            return self._character.write(path, motion)
-        if motion.holds and self.suffix not in _RIGGED:
-            motion = motion.filled()
+    def _write(self, path: Path, motion: Motion) -> None:
         writers: dict[str, Callable[[Path, Motion], None]] = {
             ".npy": _write_npy,
             ".trc": partial(_write_trc, units=self.units or "m"),
@@ -100,8 +130,8 @@ class Destination:
             ".mp4": write_video,
             ".gif": write_gif,
         }
-        writers[self.suffix](path, motion)
-        return ()
+        is_filled = motion.holds and self.suffix not in _RIGGED
+        writers[self.suffix](path, motion.filled() if is_filled else motion)
 
 
 def _write_npy_header(file: BinaryIO, rows: int, like: Array) -> None:
@@ -144,37 +174,28 @@ def _write_trc(path: Path, motion: Motion, units: Units) -> None:
 class Summary:
     """What `posetok decode` has to say once it has finished."""
 
-    windows: int = 0
-    frames: int = 0
-    joints: int = 0
-    valid_windows: int = 0
-    valid_joints: int = 0
-    problems: int = 0
-    first_problems: list[str] = field(default_factory=list)
+    frames: int = 0  # of a window
+    counts: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)  # the first ones
     windows_by_fps: Counter[int] = field(default_factory=Counter)
     trunks: Counter[Axis] = field(default_factory=Counter)  # windows, by the axis of their trunk
     notes: list[str] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
 
     def add(self, batch: Decoded, video_id: str | None = None) -> None:
-        self.windows += len(batch)
-        self.frames = batch.shape[1]
-        self.joints += batch.valid.size
-        self.valid_windows += int(batch.valid.all(axis=1).sum())
-        self.valid_joints += int(batch.valid.sum())
+        self.frames, whole = batch.shape[1], int(batch.valid.all(axis=1).sum())
+        self.counts.update(windows=len(batch), whole=whole, problems=len(batch.problems))
+        self.counts.update(joints=batch.valid.size, valid=int(batch.valid.sum()))
         self.windows_by_fps.update(batch.fps.tolist())
-        self.problems += len(batch.problems)
-        prefix = "" if video_id is None else f"video {video_id!r}: "
-        room = _SHOWN_LINES - len(self.first_problems)
-        self.first_problems += [f"{prefix}{problem}" for problem in batch.problems[:room]]
+        for problem in batch.problems[: _SHOWN_LINES - len(self.problems)]:
+            self.problems.append(f"video {video_id!r}: " * (video_id is not None) + str(problem))
         # Tokens that travel are upright by their grammar, and others may not be.
-        if not batch.grammar.continues and batch.valid.all(axis=1).any():
+        if whole and not batch.grammar.continues:
             self.trunks[trunk_axis(batch.poses[:, 0], batch.body)] += len(batch)
 
     def require_a_pose(self) -> None:
-        if not self.valid_joints:
-            reason = self.first_problems[0] if self.problems else "it has no records"
-            raise DataError(f"no pose could be decoded: {reason}")
+        if not self.counts["valid"]:
+            raise DataError(f"no pose could be decoded: {[*self.problems, 'it has no records'][0]}")
 
     def doubt_up(self, up: Axis) -> None:
         if self.trunks and (likely := self.trunks.most_common(1)[0][0]) != up:
@@ -182,75 +203,23 @@ class Summary:
             advice = f"If the person was upright, give --up {likely}"
             self.notes.insert(0, f"with {up} up, the body {posture}. {advice}")
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> Iterator[str]:
+        notes, windows = list(dict.fromkeys(self.notes)), self.counts["windows"]
+        for lines, total in (self.problems, self.counts["problems"]), (notes, len(notes)):
+            yield from lines[:_SHOWN_LINES]
+            yield from [f"and {total - _SHOWN_LINES:,} more"] * (total > _SHOWN_LINES)
         # A stack of windows cannot say that some of its rows run at another rate.
-        rates = [
-            f"{count:,} of {self.windows:,} windows are at {fps} fps, and not resampled to {FPS}"
-            for fps, count in sorted(self.windows_by_fps.items())
-            if fps not in (0, FPS)
-        ]
-        notes = list(dict.fromkeys(self.notes))
-        return (
-            _shortened(self.first_problems, self.problems) + rates + _shortened(notes, len(notes))
-        )
+        for fps, count in sorted(self.windows_by_fps.items()):
+            if fps not in (0, FPS):
+                yield f"{count:,} of {windows:,} windows are at {fps} fps, and not resampled"
 
     def __str__(self) -> str:
+        counts = self.counts
         return (
-            f"{counted(self.windows, 'window')} of {self.frames} frames; "
-            f"valid: {self.valid_windows:,} ({self.valid_windows / self.windows:.1%}), "
-            f"and {self.valid_joints:,} of {self.joints:,} joints; problems: {self.problems:,}"
+            f"{counted(counts['windows'], 'window')} of {self.frames} frames; "
+            f"valid: {counts['whole']:,} ({counts['whole'] / counts['windows']:.1%}), and "
+            f"{counts['valid']:,} of {counts['joints']:,} joints; problems: {counts['problems']:,}"
         )
-
-
-def _shortened(lines: list[str], total: int) -> list[str]:
-    more = total - _SHOWN_LINES
-    return lines[:_SHOWN_LINES] + ([f"and {more:,} more"] if more > 0 else [])
-
-
-class Files:
-    """Those of one destination. They appear when `stack` closes without an error."""
-
-    def __init__(
-        self, to: Destination, stack: ExitStack, notes: list[str], overwrite: bool, sources: Paths
-    ) -> None:
-        folder = to.path if to.is_folder else to.path.parent
-        job = " ".join(sorted(map(str, {to.path, *sources})))
-        self.output = stack.enter_context(Output(folder, "decode", overwrite, job, sources))
-        self.to, self.paths, self._notes = to, dict[Path, None](), notes
-        self._frames = self._held = self._partial = 0
-
-    def add(self, name: str, motion: Motion) -> None:
-        self._partial += int((motion.seen != motion.seen.any(axis=0)).any(axis=1).sum())
-        for path, piece in self.to.pieces(name, motion):
-            if path in self.paths:
-                raise DataError(f"two videos would both be written to {path}. Decode them apart")
-            self.paths[path] = None
-            with self.output.file(path) as temporary:
-                if unmatched := self.to.write(temporary, piece):
-                    self._notes.append(f"{self.to.onto} has no joint for {', '.join(unmatched)}")
-            if piece.first:
-                seconds = piece.first / piece.fps
-                self._notes.append(
-                    f"{path} starts at the first pose, {seconds:.2f} s into the video"
-                )
-            self._frames += piece.frames - piece.first
-            self._held += (piece.frames - piece.first - len(piece.seen)) * piece.holds
-
-    def finish(self) -> str:
-        """What was written."""
-        if self._held:
-            self._notes.append(
-                f"{self._held:,} of {self._frames:,} frames in {self.to.path} are gaps, and hold "
-                "the last pose. --gaps split writes a file for each unbroken stretch"
-            )
-        if self._partial and (self.to.gaps or self.to.suffix in _RIGGED):
-            fate = "leaves out" if self.to.gaps == "split" else "holds a joint's last pose in"
-            frames = counted(self._partial, "half-seen frame")
-            self._notes.append(f"{self.to.path} {fate} {frames}")
-        if self.to.is_folder:
-            return f"{counted(len(self.paths), 'file')} in {self.to.path}"
-        first, more = min(self.paths), len(self.paths) - 1
-        return f"{first} and {more:,} more" if more else str(first)
 
 
 def write_timelines(
@@ -262,24 +231,22 @@ def write_timelines(
     with token_sources(path, how.strict) as sources, ExitStack() as stack:
         videos = motions(sources, how, summary.add)
         first_two = list(islice(videos, 2))
-        # Several cannot share one file, so its name without the suffix becomes a folder.
-        destinations = [
-            replace(to, path=to.path.with_suffix(""), is_folder=True)
-            if len(first_two) > 1 and not to.is_folder
-            else to
-            for to in destinations
-        ]
-        writers = [Files(to, stack, summary.notes, overwrite, kept) for to in destinations]
+        for to in destinations if first_two[1:] else ():
+            if not to.is_folder:  # Several cannot share one file, so its name becomes a folder's.
+                to.path, to.is_folder = to.path.with_suffix(""), True
+        outputs = [stack.enter_context(to.output(overwrite, kept)) for to in destinations]
         for name, motion in chain(first_two, videos):
             if not len(motion.seen):
                 summary.notes.append(f"{name or stem} has no pose, and so no file")
                 continue
-            for writer in writers:
-                writer.add(name or stem, motion)
+            for to, output in zip(destinations, outputs, strict=True):
+                summary.notes += to.add(output, name or stem, motion)
         summary.require_a_pose()
-        if not all(writer.paths for writer in writers):
-            raise DataError("no frame has a pose")
-        summary.written += [writer.finish() for writer in writers]
+        for to in destinations:
+            if not to.paths:
+                raise DataError("no frame has a pose")
+            summary.notes += to.closing_notes()
+            summary.written.append(str(to))
     return summary
 
 
@@ -294,20 +261,70 @@ def write_stack(
             npy = stack.enter_context(temporary.open("wb"))
             summary.written.append(str(array))
         for batch in how.batches(sources):
-            if gif and summary.windows * summary.frames < MAX_FRAMES:
+            if gif and summary.counts["windows"] * summary.frames < MAX_FRAMES:
                 opening.append(batch.poses[np.arange(batch.shape[1]) < batch.real_frames[:, None]])
             summary.add(batch)
             if npy:
                 if len(kinds := kinds | {batch.dtype}) > 1:
                     raise DataError("only some of it is too far away for float32. Give --timeline")
                 npy.seek(0)  # numpy pads the header so that the first axis can grow in place.
-                _write_npy_header(npy, summary.windows, batch)
+                _write_npy_header(npy, summary.counts["windows"], batch)
                 npy.seek(0, io.SEEK_END)
                 npy.write(batch.poses.data)
         summary.require_a_pose()
         if gif:
-            poses = how.upright(np.concatenate(opening)[:MAX_FRAMES])
+            poses = turned(np.concatenate(opening)[:MAX_FRAMES], how.decoded_up)
             with writing(gif, "decode", overwrite, kept) as temporary:
                 write_gif(temporary, Motion.of(batch.body, FPS, poses))
             summary.written.append(f"{gif}, with the first {len(poses)} frames")
     return summary
+
+
+def save_motion(
+    path: FilePath,
+    poses: ArrayLike,
+    *,
+    fps: float = FPS,
+    gaps: Gaps | None = None,
+    rotations: ArrayLike | None = None,
+    body: Body | str | Path | None = None,
+    units: Units | None = None,
+    onto: FilePath | None = None,
+    quaternion: str | None = None,
+    overwrite: bool = False,
+) -> list[Path]:
+    """Write a `timeline` in the format of the path's suffix, and return the files' paths.
+
+    `rotations` is (T, J, 4), as in the channel of that name. `body` is needed unless it is a
+    built-in one. The other arguments work as the flags of `posetok decode` do.
+    """
+    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
+        raise UsageError(f"the name must end in {', '.join(SUFFIXES)}, got {path}")
+    with naming_arguments():
+        rig = None if onto is None else Path(onto)
+        to = Destination(Path(path), suffix, False, gaps, units, rig, quaternion)
+        motion = _motion(poses, rotations, float(Decoding(fps=fps).fps), body)
+        with to.output(overwrite, {rig.resolve()} if rig else ()) as output:
+            notes = list(to.add(output, "", motion))
+    warn(path, notes)
+    return list(to.paths)
+
+
+def _motion(poses: ArrayLike, rotations: ArrayLike | None, fps: float, body: Any) -> Motion:
+    try:
+        places = np.asarray(poses, np.float64)
+        turns = None if rotations is None else np.asarray(rotations, np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"poses and rotations must be arrays of numbers: {error}") from None
+    known = [find_body(body)] if body else BODIES.values()
+    bodies = {(len(each.joints), 3): each for each in known}
+    if (body := bodies.get(places.shape[1:])) is None:
+        shapes = " or ".join(f"(T, {joints}, 3)" for joints, _ in bodies)
+        raise DataError(f"expected poses of shape {shapes}, or their body=, got {places.shape}")
+    if turns is not None and turns.shape != (shape := (*places.shape[:2], 4)):
+        raise DataError(f"expected rotations of shape {shape}, got {turns.shape}")
+    if not np.isfinite(places).all(axis=2).any():
+        raise DataError("no frame has a pose")
+    if not np.nanmax(np.abs(places)) > _FAR_METRES:
+        places = places.astype(np.float32)
+    return Motion.of(body, fps, places, None if turns is None else normalized(turns))

@@ -62,15 +62,7 @@ class Motion:
         rows = self.rows_at(frame_ids)
         poses = np.full((len(rows), *self.places.shape[1:]), np.nan, self.places.dtype)
         stored = rows[rows >= 0]
-        poses[rows >= 0] = self.places[stored]
-        if not self.seen[stored].all():
-            poses[~self.seen[rows]] = np.nan
-        return poses
-
-    def array(self) -> Array:
-        poses = np.empty((self.frames, *self.places.shape[1:]), self.places.dtype)
-        for ids in self.blocks():
-            poses[ids] = self.at(ids)
+        poses[rows >= 0] = np.where(self.seen[stored, :, None], self.places[stored], np.nan)
         return poses
 
     def blocks(self) -> Iterator[Array]:
@@ -86,29 +78,26 @@ class Motion:
 
     def only(self, rows: Any) -> "Motion":
         """The other stored rows become gaps."""
-        if not isinstance(rows, slice) and rows.all():
-            return self
         ids, places, seen = self.frame_ids[rows], self.places[rows], self.seen[rows]
         rotations = None if self.rotations is None else self.rotations[rows]
         return replace(self, frame_ids=ids, places=places, seen=seen, rotations=rotations)
 
-    def whole(self) -> "Motion":
-        """Frames that lack a joint become gaps, unless no frame has that joint."""
-        if not (is_whole := (self.seen == self.seen.any(axis=0)).all(axis=1)).any():
-            raise DataError("no frame has every joint. Without --gaps, all that is there is kept")
-        return self.only(is_whole)
-
     def filled(self) -> "Motion":
         """A joint that is missing is held against its parent, unless no frame has it."""
         seen = np.broadcast_to(self.seen.any(axis=0), self.seen.shape)
-        if (is_held := seen & ~self.seen).any():
-            places = np.where(is_held[..., None], completed(self)[0], self.places)
-            return replace(self, places=places.astype(self.places.dtype), seen=seen)
-        return self
+        places = np.where((seen & ~self.seen)[..., None], self.drawn(), self.places)
+        return replace(self, places=places.astype(self.places.dtype), seen=seen)
+
+    def drawn(self) -> Array:
+        """The places, with a pose for what is missing."""
+        return self.places if self.seen.all() else completed(self)[0]
 
     def split(self) -> Iterator[tuple[int, "Motion"]]:
-        """Each unbroken stretch, with the frame at which it starts."""
-        for piece in map(self.only, self.stretches()):
+        """Each unbroken stretch that has all the joints that any has, with its first frame."""
+        whole = self.only((self.seen == self.seen.any(axis=0)).all(axis=1))
+        if not len(whole.seen):
+            raise DataError("no frame has every joint. Without --gaps, all that is there is kept")
+        for piece in map(whole.only, whole.stretches()):
             ids = piece.frame_ids
             yield int(ids[0]), replace(piece, frames=len(ids), frame_ids=ids - ids[0])
 
@@ -141,8 +130,7 @@ def resampled(motion: Motion, fps: float) -> Motion:
     frames = floor((motion.frames - 1 + late) * ratio + slack) + 1
     if frames > MAX_TRACK_FRAMES:
         raise DataError(
-            f"at {fps:g} fps it has {frames:,} frames, over the limit of {MAX_TRACK_FRAMES:,}. "
-            "Give a lower --fps"
+            f"at {fps:g} fps it is over {MAX_TRACK_FRAMES:,} frames. Give a lower --fps"
         )
     stored = motion.frame_ids + late * (motion.frame_ids == motion.frames - 1)
     spans = (stored[rows][[0, -1]] * ratio for rows in motion.stretches())
@@ -151,17 +139,15 @@ def resampled(motion: Motion, fps: float) -> Motion:
     times = np.minimum(ids / ratio, motion.frames - 1)
     times = np.where(np.abs(times - times.round()) < _SLACK * motion.fps, times.round(), times)
     low, high = (motion.rows_at(side(times).astype(np.int64)) for side in (np.floor, np.ceil))
-    places = np.empty((len(ids), *motion.places.shape[1:]), motion.places.dtype)
-    rotations = None if motion.rotations is None else motion.rotations[low]
+    shares, seen, turns = times[:, None] % 1, motion.seen[low] & motion.seen[high], motion.rotations
+    places = np.empty((*seen.shape, 3), motion.places.dtype)
     for start in range(0, len(ids), BLOCK_FRAMES):
         rows = slice(start, start + BLOCK_FRAMES)
-        ends, shares = motion.places[[low[rows], high[rows]]], times[rows, None] % 1
-        places[rows] = _between(motion.body, ends[0], ends[1], shares[..., None])
-        if rotations is not None and motion.rotations is not None:
-            rotations[rows] = slerp(rotations[rows], motion.rotations[high[rows]], shares)
-    seen = motion.seen[low] & motion.seen[high]
+        ends = motion.places[low[rows]], motion.places[high[rows]]
+        places[rows] = _between(motion.body, *ends, shares[rows, None])
+    turns = None if turns is None else slerp(turns[low], turns[high], shares).astype(turns.dtype)
     motion = replace(motion, fps=fps, frames=frames, frame_ids=ids, places=places, seen=seen)
-    return replace(motion, rotations=rotations).only(seen.any(axis=1))
+    return replace(motion, rotations=turns).only(seen.any(axis=1))
 
 
 def _between(body: Body, low: Array, high: Array, share: Array) -> Array:

@@ -13,12 +13,13 @@ from posetok.codec.text import Source
 from posetok.errors import DataError
 from posetok.run.audit import outdated
 from posetok.store.blocks import STATE_FOLDER, record_stem
-from posetok.store.json_text import json_lines, parse_record
+from posetok.store.json_text import json_lines, line_error, parse_record
 from posetok.store.read import read_tokens, record_kind
 
 log = logging.getLogger(__name__)
 
 STANDARD_INPUT = Path("-")
+_ADVICE = ". --lenient or strict=False decodes the rest"
 
 Record = dict[str, Any]
 
@@ -29,23 +30,21 @@ def token_sources(path: Path, strict: bool = True) -> Iterator[Source | Iterable
 
     Unless `strict`, an unfinished, damaged or outdated run gives the records that can be read.
     """
-    with named("standard input" if path == STANDARD_INPUT else path):
-        if path != STANDARD_INPUT:
-            with _survived(path, strict):
-                if fault := outdated(path):
-                    raise DataError(fault)
-        if path == STANDARD_INPUT:
-            yield _text(sys.stdin.buffer)
-        elif path.is_dir():
+    is_piped = path == STANDARD_INPUT
+    with named("standard input" if is_piped else path):
+        with _survived(path, strict):
+            if not is_piped and (fault := outdated(path)):
+                raise DataError(fault)
+        if path.is_dir():
             yield _folder_records(path, strict)
         elif record_kind(path) or path.suffix == ".parquet":
             yield _records(path, strict)
         elif _has_documents(path):
-            rows = _lines(path, "text", strict)
-            yield ({"token_str": row["text"], "text": True} for row in rows)
+            yield ({"token_str": row["text"], "text": True} for row in _rows(path, "text", strict))
         else:
-            with path.open("rb") as file:
-                yield _text(file)
+            with nullcontext(sys.stdin.buffer) if is_piped else path.open("rb") as file:
+                # Tags are ASCII, so a bad byte in the prose around them does no harm.
+                yield io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
 
 
 @contextmanager
@@ -65,13 +64,8 @@ def _survived(path: Path, strict: bool) -> Iterator[None]:
         yield
     except DataError as error:
         if strict:
-            raise DataError(f"{error}. --lenient or strict=False decodes the rest") from error
+            raise DataError(str(error).removesuffix(_ADVICE) + _ADVICE) from error
         log.warning("warning: %s: %s", path, error)
-
-
-def _text(data: Any) -> io.TextIOWrapper:
-    # Tags are ASCII, so a bad byte in the prose around them does no harm.
-    return io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace")
 
 
 def _has_documents(path: Path) -> bool:
@@ -82,13 +76,13 @@ def _has_documents(path: Path) -> bool:
     return False
 
 
-def _lines(file: Path, key: str, strict: bool) -> Iterator[Record]:
-    lines = json_lines(file)
-    while True:
-        with _survived(file, strict):
-            if (line := next(lines, None)) is None:
-                return
-            yield parse_record(line[1], line[0], key)
+def _rows(file: Path, key: str, strict: bool) -> Iterator[Record]:
+    with _survived(file, strict):
+        for number, line in json_lines(file):
+            with _survived(file, strict):
+                if not isinstance((row := parse_record(line, number, key))[key], str):
+                    raise line_error(number, f"`{key}` is {row[key]!r:.40}, not text")
+                yield row
 
 
 def _records(file: Path, strict: bool) -> Iterator[Record]:
@@ -96,7 +90,7 @@ def _records(file: Path, strict: bool) -> Iterator[Record]:
         raise DataError(f"it holds {kind}, not tokens")
     if file.suffix == ".parquet":
         return chain.from_iterable(read_tokens(file))
-    return _lines(file, "token_str", strict)
+    return _rows(file, "token_str", strict)
 
 
 def _folder_records(folder: Path, strict: bool) -> Iterator[Record]:

@@ -1,11 +1,13 @@
 """Decoded windows, each put at its place in its video, and perhaps on a given person."""
 
 import io
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import groupby, islice, takewhile
+from itertools import count, groupby, islice
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, get_args
@@ -15,24 +17,88 @@ import numpy as np
 from posetok.body.body import FPS, Body
 from posetok.body.kinematics import leftward
 from posetok.body.rotations import UP_TO_Y, Array, about, multiply, norm, rotate
-from posetok.codec.decoder import Decoded, Problem, Sources, decode_batches, decode_text
+from posetok.codec.decoder import Decoded, Problem, Sources, decode_batches
 from posetok.decoding.motion import Motion, resampled
 from posetok.decoding.sources import named, token_sources
-from posetok.errors import DataError, UsageError
+from posetok.errors import DataError, PosetokError, UsageError
+from posetok.pose.cleaning import clean_track
 from posetok.pose.geometry import turned
+from posetok.pose.settings import CleanSettings
 from posetok.pose.track import MAX_SOURCE_FPS, MAX_TRACK_FRAMES, MIN_SOURCE_FPS, Axis, Tally, Track
+from posetok.readers.read import read_tracks
+from posetok.readers.registry import reader_for
+from posetok.run.audit import stated_up
+from posetok.run.config import load_config
 from posetok.store.read import record_kind
+from posetok.tokenizer import Tokenizer, naming_arguments
 
-# Gives a person's opening poses, (n, J, 3) in metres with +y up, with the joints of a body.
-Person = Callable[[Body], Array]
-_Frames = dict[str, Array]  # ids, weights (n, J), places, seen, is_pinned, and perhaps rotations
+Tokens = Sources | os.PathLike[str]
+FilePath = str | os.PathLike[str]
+Note = Callable[[Decoded, str | None], object]  # sees every batch, with its video's id
 
 _OPENING_RECORDS = 64
 _FLOOR_FRAMES = FPS  # the floor is the lowest that a joint gets in these
 _AS_DECODE_WRITES = {"units": "m", "up": "+y", "fps": FPS}
+_UNCHANGED: dict[str, Any] = {"smooth_frames": 0, "center": False, "canonical_bones": False}
 
 
-@dataclass(frozen=True)
+def timeline(tokens: Tokens, **options: Any) -> Array:
+    """One video's motion as float32 (T, J, 3): metres, +y up, frame t at t / fps seconds.
+
+    `tokens` is whatever `decode` takes. What was not seen is NaN. The options are those of
+    `timelines`.
+    """
+    with closing(timelines(tokens, **options)) as videos:
+        if (first := next(videos, None)) is None:
+            raise DataError("there are no tokens to decode")
+        if second := next(videos, None):
+            raise DataError(
+                f"the tokens are of several videos or documents, such as {first[0]!r} and "
+                f"{second[0]!r}. posetok.timelines gives each in turn"
+            )
+    return first[1]
+
+
+def timelines(
+    tokens: Tokens,
+    *,
+    fps: float = FPS,
+    restore: bool = False,
+    restore_from: FilePath | Track | None = None,
+    strict: bool = True,
+    window_frames: int | None = None,
+    up: Axis | None = None,
+    tokenizer: Tokenizer | FilePath | None = None,
+) -> Generator[tuple[str | None, Array], None, None]:
+    """Each video's id or document's number, or None if there is but one, and its `timeline`.
+
+    The options work as the flags of `posetok decode` do.
+    """
+    if not isinstance(restore_from, str | os.PathLike | Track | None):
+        raise UsageError(
+            "restore_from takes the path of a token file or a track file, or a track from "
+            f"posetok.read; got {type(restore_from).__name__}. To restore records from their "
+            "own side columns, give restore=True"
+        )
+    path = Path(tokens) if isinstance(tokens, os.PathLike) else None
+    opened: Any = token_sources(path, strict) if path else nullcontext(tokens)
+    with naming_arguments(), opened as sources:
+        up, bodies = up or (path and stated_up(path)) or "+y", known_bodies(path, tokenizer)
+        how = Decoding(strict, window_frames, restore, up, fps, bodies, restore_from)
+        for name, motion in motions(sources, how):
+            yield name, motion.at(np.arange(motion.frames))
+
+
+def known_bodies(path: Path | None, tokenizer: Tokenizer | FilePath | None) -> tuple[Body, ...]:
+    """That of the tokenizer, or else of the run in which the tokens lie."""
+    if isinstance(tokenizer, str | os.PathLike):
+        tokenizer = Tokenizer.load(tokenizer)
+    with suppress(PosetokError):  # Built-in bodies decode whatever became of the run's state.
+        tokenizer = tokenizer or (path and Tokenizer.near(path))
+    return (tokenizer.body,) if isinstance(tokenizer, Tokenizer) else ()
+
+
+@dataclass
 class Decoding:
     """How tokens become motion."""
 
@@ -41,8 +107,9 @@ class Decoding:
     restore: bool = False
     up: Axis = "+y"  # of the tokens
     fps: float = FPS
-    person: Person | None = None  # whose body the motion is put on, in place of `restore`
     bodies: tuple[Body, ...] = ()  # that the tokens may be of, beside the built-in ones
+    person: FilePath | Track | None = None  # whose body the motion is put on, in place of `restore`
+    settings: Mapping[str, object] = field(default_factory=dict)  # that read that person's file
 
     def __post_init__(self) -> None:
         if not (isinstance(self.fps, Real) and MIN_SOURCE_FPS <= float(self.fps) <= MAX_SOURCE_FPS):
@@ -50,190 +117,135 @@ class Decoding:
             raise UsageError(f"fps must be {limits}, got {self.fps!r}")
         if self.up not in get_args(Axis):
             raise UsageError(f"up must be one of {', '.join(get_args(Axis))}, got {self.up!r}")
+        self._person: Any = cache(partial(_opening_poses, self.person, self.settings))
 
     def batches(self, sources: Sources) -> Iterator[Decoded]:
-        restore = self.restore and not self.person
+        """Those that are put on a person have +y up."""
+        restore = self.restore and self.person is None
         batches = decode_batches(sources, self.strict, self.window_frames, restore, self.bodies)
-        return _put_on(batches, self.person, self.up) if self.person else batches
+        return batches if self.person is None else _put_on(batches, self._person, self.up)
 
-    def upright(self, poses: Array) -> Array:
-        """Poses from those batches, with +y up."""
-        return poses if self.person or self.up == "+y" else turned(poses, self.up)
+    @property
+    def decoded_up(self) -> Axis:
+        return self.up if self.person is None else "+y"
 
 
 def motions(
-    sources: Sources, how: Decoding, note: Callable[[Decoded, str | None], object] | None = None
+    sources: Any, how: Decoding, note: Note = lambda *_: None
 ) -> Iterator[tuple[str | None, Motion]]:
-    """Each video's or document's name, if it needs one, and its motion. `note` sees every batch."""
-    done = set()
-    for video_id, own in _videos(sources):
+    """Each video's or document's name, if it needs one, and its motion."""
+
+    def video_of(source: object) -> str | None:
+        found = source.get("video_id") if isinstance(source, Mapping) else None
+        return None if found is None else str(found)
+
+    is_one, done = _is_one(sources), set()
+    for video_id, own in groupby([sources] if is_one else sources, video_of):
         with named(None if video_id is None else f"video {video_id!r}"):
             if video_id in done:
                 raise DataError("its records are not together. Sort them by video_id and window_id")
             done.add(video_id)
-            placer, prefix = _Placer(how), "" if video_id is None else f"{video_id}_"
-            for batch in how.batches(own if _is_single(own) else placer.watched(own)):
-                for motion in placer.add(batch):
-                    yield f"{prefix}{placer.documents - 1:04d}", motion
-                if note:
-                    note(batch, video_id)
-            name = f"{prefix}{placer.documents:04d}" if placer.documents else video_id
-            motion = placer.motion()
-        yield name, motion
+            yield from _documents(sources if is_one else own, video_id, how, note)
 
 
-def _is_single(sources: object) -> bool:
-    """Whether it is one text, or something that the decoder will refuse."""
-    return isinstance(sources, str | bytes | io.IOBase) or not isinstance(sources, Iterable)
+def _is_one(tokens: object) -> bool:
+    """Whether it is one text or record, or something that the decoder will refuse."""
+    return isinstance(tokens, str | bytes | io.IOBase | Mapping) or not isinstance(tokens, Iterable)
 
 
-def _videos(sources: Any) -> Iterable[tuple[str | None, Any]]:
-    def video_id(source: object) -> str | None:
-        found = source.get("video_id") if isinstance(source, Mapping) else None
-        return None if found is None else str(found)
-
-    if _is_single(sources):
-        return [(None, sources)]
-    return groupby([sources] if isinstance(sources, Mapping) else sources, video_id)
-
-
-def _places(batch: Decoded) -> Array:
-    """The poses, with the unseen joints that carry seen ones."""
-    if (bridged := batch.channels.get("bridged")) is None:
-        return batch.poses
-    return np.where(np.isnan(batch.poses), bridged, batch.poses)
-
-
-class _Placer:
+def _documents(
+    sources: Any, video_id: str | None, how: Decoding, note: Note
+) -> Iterator[tuple[str | None, Motion]]:
     """A record's first window starts at its `window_id`. Any other follows the one before it,
     unless it opens a document, which is a motion of its own.
     """
+    stated, length = dict[int, int](), 0  # the window_id of each record that is not yet decoded
 
-    def __init__(self, how: Decoding) -> None:
-        self._how = how
-        self._stated: dict[int, int] = {}  # the window_id of each record that is not yet decoded
-        self._parts: list[_Frames] = []
-        self._facts: Mapping[str, Any] = {}
-        self._document: int | None = None
-        self.documents = self._windows = self._next = self._end = self._length = 0
+    def watched(index: int, source: Any) -> Any:
+        nonlocal length
+        if isinstance(source, Mapping) and (start := source.get("window_id")) is not None:
+            is_whole = isinstance(start, Integral) or (type(start) is float and start % 1 == 0)
+            if not is_whole or not 0 <= start < MAX_TRACK_FRAMES:
+                raise DataError(
+                    f"record {index} has the window_id {start!r:.40}, but a timeline needs the "
+                    f"window's first frame, from 0 to {MAX_TRACK_FRAMES - 1:,}"
+                )
+            stated[index] = int(start)
+            match source:  # The clip's last windows have no record if nobody is in them.
+                case {"restore": {"facts": {"frames": int(frames)}}}:
+                    length = min(frames, MAX_TRACK_FRAMES)
+        return source
 
-    def watched(self, sources: Iterable[Any]) -> Iterator[Any]:
-        for index, source in enumerate(sources):
-            start = source.get("window_id") if isinstance(source, Mapping) else None
-            if start is not None:
-                is_whole = isinstance(start, Integral) or (type(start) is float and start % 1 == 0)
-                if not is_whole or not 0 <= start < MAX_TRACK_FRAMES:
-                    raise DataError(
-                        f"record {index} has the window_id {start!r:.40}, but a timeline needs the "
-                        f"window's first frame, from 0 to {MAX_TRACK_FRAMES - 1:,}"
-                    )
-                self._stated[index] = int(start)
-                match source:  # The clip's last windows have no record if nobody is in them.
-                    case {"restore": {"facts": {"frames": int(frames)}}}:
-                        self._length = min(frames, MAX_TRACK_FRAMES)
-            yield source
-
-    def add(self, batch: Decoded) -> Iterator[Motion]:
-        """Give the documents that end in this batch."""
-        self._drop_other_rates(batch)
-        self._grammar, starts = batch.grammar, list[int]()
-        for row, (source, document) in enumerate(zip(batch.sources, batch.documents, strict=True)):
-            if self._document not in (None, document) and source not in self._stated:
-                self._place(batch, slice(row - len(starts), row), starts)
-                self.documents, starts = self.documents + 1, []
-                yield self.motion()
-            starts.append(self._stated.pop(source, self._next))
-            self._next, self._document = starts[-1] + batch.shape[1], document
-        self._place(batch, slice(len(batch) - len(starts), None), starts)
-        self._windows += len(batch)
-
-    def _place(self, batch: Decoded, rows: slice, starts: list[int]) -> None:
-        if not starts:
-            return
-        self._end = max(self._end, int((starts + batch.real_frames[rows]).max()))
-        if self._end > MAX_TRACK_FRAMES:
-            raise DataError(f"the timeline is over the limit of {MAX_TRACK_FRAMES:,} frames")
-        # A window counts most in its middle, so that one fades into the next.
-        frames, facts = np.arange(batch.shape[1]), batch.facts[rows]
-        ramp = np.minimum(frames + 1, len(frames) - frames).astype(np.float32)
-        seen = np.isfinite(batch.poses[rows, ..., 0]) & batch.valid[rows, None]
-        is_pinned = [[not each.get("travels", True)] * len(frames) for each in facts]
-        part = {
-            "ids": np.add.outer(starts, frames),
-            "weights": ramp[:, None] * seen,
-            "places": self._how.upright(_places(batch)[rows]),
-            "is_pinned": np.array(is_pinned),
-        }
-        if "rotations" in batch.channels:
-            part["rotations"] = batch.channels["rotations"][rows]
-        is_kept = seen.any(axis=2)
-        self._parts.append(_blended({name: values[is_kept] for name, values in part.items()}))
-        self._facts = self._facts or next(filter(None, facts), {})
-
-    def motion(self) -> Motion:
-        how, parts = self._how, self._parts
-        if any("rotations" in part for part in parts):
-            for part in parts:
-                part.setdefault("rotations", np.full((*part["weights"].shape, 4), np.nan, "f4"))
-        whole = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}
-        whole = _blended(whole)
-        rotations = whole.get("rotations")
-        if rotations is not None and np.isnan(rotations).all():
-            rotations = None
-        elif rotations is not None and how.up != "+y" and not how.person:
-            rotations = multiply(UP_TO_Y[how.up], rotations)
-        is_placed = how.restore or how.person
-        motion = Motion(
-            self._grammar.body,
-            FPS,
-            max(self._end, self._length),
-            whole["ids"],
-            whole["places"],
-            whole["weights"] > 0,
-            rotations,
-            {"up": "+y", **self._facts} if is_placed else {},
-            has_floor=bool(is_placed or self._grammar.continues),
-        )
-        if whole["is_pinned"].any() and not is_placed:
-            motion = motion.grounded(whole["is_pinned"])
-        self._parts, self._facts, self._next, self._end, self._length = [], {}, 0, 0, 0
-        return resampled(motion, float(how.fps))
-
-    def _drop_other_rates(self, batch: Decoded) -> None:
+    sources = watched(0, sources) if _is_one(sources) else map(watched, count(), sources)
+    prefix, held, starts = "" if video_id is None else f"{video_id}_", [], list[int]()
+    number = windows = document = 0
+    for batch in how.batches(sources):
         for row in np.flatnonzero(~np.isin(batch.fps, (0, FPS))).tolist():
             message = f"it is at {batch.fps[row]} fps, but a timeline takes windows at {FPS}"
-            problem = Problem(self._windows + row, None, "", message)
-            if self._how.strict:
+            batch.problems.append(problem := Problem(windows + row, None, "", message))
+            if how.strict:
                 raise DataError(f"{problem}. Decoding with --lenient or strict=False leaves a gap")
-            batch.problems.append(problem)
             batch.valid[row], batch.fps[row] = False, 0
+        note(batch, video_id)
+        held.append(batch)
+        windows += len(batch)
+        for row, source in enumerate(batch.sources.tolist()):
+            if starts and batch.documents[row] != document and source not in stated:
+                yield f"{prefix}{number:04d}", _placed(held, len(batch) - row, starts, length, how)
+                number, held, starts, length = number + 1, [batch], [], 0
+            starts.append(stated.pop(source, starts[-1] + batch.shape[1] if starts else 0))
+            document = batch.documents[row]
+    yield f"{prefix}{number:04d}" if number else video_id, _placed(held, 0, starts, length, how)
 
 
-def _blended(frames: _Frames) -> _Frames:
-    """Each frame once and in order, as the weighted mean of the windows that have its joints."""
-    if (np.diff(frames["ids"]) > 0).all():
-        return frames
-    order = np.argsort(frames["ids"], kind="stable")
-    firsts = np.unique(frames["ids"][order], return_index=True)[1]
-    weights = frames["weights"][order]
-    weighted = np.nan_to_num(frames["places"][order]) * weights[..., None].astype(float)
-    blended = {name: values[order[firsts]] for name, values in frames.items()}
-    blended["weights"] = total = np.add.reduceat(weights, firsts)
-    sums = np.add.reduceat(weighted, firsts)
-    np.divide(sums, total[..., None], out=blended["places"], where=total[..., None] > 0)
-    return blended
+def _places(batch: Decoded, rows: slice = slice(None)) -> Array:
+    """The poses, with the unseen joints that carry seen ones."""
+    poses = batch.poses[rows]
+    return np.where(np.isnan(poses), batch.channels.get("bridged", batch.poses)[rows], poses)
 
 
-def person_in(source: Path | Track, settings: Mapping[str, object]) -> Person:
-    """The first one in tokens that have side columns, or in tracks read with these settings."""
-    if isinstance(source, Track):
-        return cache(partial(_track_poses, source))
-    if source.is_dir() or record_kind(source) == "tokens":
-        return cache(partial(_token_poses, source))
-    return cache(partial(_file_poses, source, settings))
+def _placed(
+    held: list[Decoded], spare: int, starts: list[int], length: int, how: Decoding
+) -> Motion:
+    """The last windows of these batches, but for the `spare` ones, each at its start."""
+    whole = Decoded.joined(held) if held[1:] else held[0]
+    rows, frames = slice(-spare - len(starts), -spare or None), np.arange(whole.shape[1])
+    if (end := int((starts + whole.real_frames[rows]).max())) > MAX_TRACK_FRAMES:
+        raise DataError(f"the timeline is over the limit of {MAX_TRACK_FRAMES:,} frames")
+    seen = np.isfinite(whole.poses[rows, ..., 0]) & whole.valid[rows, None]
+    windows, offsets = np.nonzero(seen.any(axis=2))
+    ids, firsts, slots = np.unique(np.take(starts, windows) + offsets, True, True)
+    all_places, kept = (
+        turned(_places(whole, rows), how.decoded_up),
+        (windows[firsts], offsets[firsts]),
+    )
+    places, seen, weights = all_places[kept], seen[kept], seen[windows, offsets]
+    if len(ids) < len(slots):  # A window counts most in its middle, and fades into the next.
+        weights = weights * np.minimum(frames + 1, len(frames) - frames)[offsets, None]
+        totals, sums = np.zeros(seen.shape), np.zeros(places.shape)
+        np.add.at(totals, slots, weights)
+        np.add.at(sums, slots, np.nan_to_num(all_places[windows, offsets]) * weights[..., None])
+        np.divide(sums, totals[..., None], out=places, where=(seen := totals > 0)[..., None])
+
+    rotations = whole.channels["rotations"][rows][kept] if "rotations" in whole.channels else None
+    if rotations is not None:
+        rotations = (
+            None if np.isnan(rotations).all() else multiply(UP_TO_Y[how.decoded_up], rotations)
+        )
+    motion = Motion(whole.body, FPS, max(end, length), ids, places, seen, rotations)
+    facts = whole.facts[rows]
+    if how.restore or how.person is not None:
+        motion = replace(motion, facts={"up": "+y", **next(filter(None, facts), {})})
+    elif (is_pinned := np.array([not each.get("travels", True) for each in facts])[kept[0]]).any():
+        motion = motion.grounded(is_pinned)
+    else:
+        motion = replace(motion, has_floor=whole.grammar.continues)
+    return resampled(motion, float(how.fps))
 
 
-def _put_on(batches: Iterable[Decoded], person: Person, up: Axis) -> Iterator[Decoded]:
+def _put_on(
+    batches: Iterable[Decoded], person: Callable[[Body], Array], up: Axis
+) -> Iterator[Decoded]:
     """The batches, changed in place so that each document starts where the person does."""
     movers: dict[int, tuple[Callable[[Array], Array], Array]] = {}
     for batch in batches:
@@ -284,57 +296,40 @@ def _mover(opening: Array, theirs: Array, body: Body) -> tuple[Callable[[Array],
     return (lambda poses: fitted(poses) + shift), turn
 
 
-def _token_poses(path: Path, body: Body) -> Array:
-    with named("--restore-from"), token_sources(path) as sources:
-        records: list[Any] = list(islice(sources, _OPENING_RECORDS))
-        own = takewhile(lambda r: r.get("video_id") == records[0].get("video_id"), records)
-        decoded = decode_text(own, restore=True, bodies=[body])
-        if not len(poses := _fullest(_places(decoded))):
-            raise DataError(f"its first records have no pose with a {body.joints[0]}")
-        _check_body(decoded.body, body)
-    return poses
-
-
-def _file_poses(path: Path, settings: Mapping[str, object], body: Body) -> Array:
-    from posetok.readers.read import read_tracks
-    from posetok.readers.registry import reader_for
-    from posetok.run.config import load_config
-
-    source = load_config(None, settings).source
-    with named(f"--restore-from {path}"):
-        if source.preset is None:
-            unknown = {key for key, value in source if value is None}
-            unknown -= set(reader_for(path.name).states)
-            assumed = {key: value for key, value in _AS_DECODE_WRITES.items() if key in unknown}
-            source = source.model_copy(update=assumed)
-        try:
-            track = next(read_tracks(path, path.stem, source, Tally(), body), None)
-        except DataError as error:
-            # The readers name the flags of `posetok run`, which mean other things to `decode`.
-            flags = r"--(units|up|skeleton|fps) (\S+)"
-            raise DataError(re.sub(flags, r"--set source.\1=\2", str(error))) from error
-        if track is None:
-            raise DataError("it holds no track")
-        return _track_poses(track, body)
-
-
-def _track_poses(track: Track, body: Body) -> Array:
-    from posetok.pose.cleaning import clean_track
-    from posetok.pose.settings import CleanSettings
-
-    _check_body(track.body, body)
-    settings = CleanSettings.model_validate(
-        {"smooth_frames": 0, "center": False, "canonical_bones": False}
-    )
-    for block in clean_track(track, settings, Tally()):
-        if len(poses := _fullest(block.poses)):
+def _opening_poses(source: Any, settings: Mapping[str, object], body: Body) -> Array:
+    """(n, J, 3) in metres with +y up: of the first person in tokens, a track file or a track."""
+    with named("--restore-from"):
+        path = None if isinstance(source, Track) else Path(source)
+        if path and (path.is_dir() or record_kind(path) == "tokens"):
+            with token_sources(path) as records:
+                how = Decoding(restore=True, bodies=(body,))
+                _, source = next(motions(islice(records, _OPENING_RECORDS), how), (None, None))
+        elif path:
+            source = _first_track(path, settings, body)
+        if source is None:
+            raise DataError("it holds no motion")
+        if source.body != body:
+            raise DataError(f"it has the body {source.body.name}, but the tokens have {body.name}")
+        blocks: Iterable[Array] = [source.places] if isinstance(source, Motion) else []
+        if isinstance(source, Track):
+            blocks = (b.poses for b in clean_track(source, CleanSettings(**_UNCHANGED), Tally()))
+        for poses in filter(len, map(_fullest, blocks)):
             return poses
-    raise DataError(f"its first track has no pose with a {body.joints[0]}")
+        raise DataError(f"its first person has no pose with a {body.joints[0]}")
 
 
-def _check_body(theirs: Body, ours: Body) -> None:
-    if theirs != ours:
-        raise DataError(f"it has the body {theirs.name}, but the tokens have {ours.name}")
+def _first_track(path: Path, settings: Mapping[str, object], body: Body) -> Track | None:
+    source = load_config(None, settings).source
+    if source.preset is None:
+        unknown = {key for key, value in source if value is None} - {*reader_for(path.name).states}
+        assumed = {key: value for key, value in _AS_DECODE_WRITES.items() if key in unknown}
+        source = source.model_copy(update=assumed)
+    try:
+        return next(read_tracks(path, path.stem, source, Tally(), body), None)
+    except DataError as error:
+        # The readers name the flags of `posetok run`, which mean other things to `decode`.
+        flags = r"--(units|up|skeleton|fps) (\S+)"
+        raise DataError(re.sub(flags, r"--set source.\1=\2", f"{path}: {error}")) from error
 
 
 def _fullest(poses: Array) -> Array:

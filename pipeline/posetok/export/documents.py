@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import pairwise, product
 from pathlib import Path
 from string import Formatter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
 from posetok.errors import UsageError
 from posetok.export.describe import describe
 from posetok.export.huggingface import TokenizerIds
-from posetok.export.runs import Listed, TrackTokens
+from posetok.export.runs import Listed, Record
 from posetok.readers.captions import Caption
 from posetok.tokenizer import Tokenizer
 
@@ -30,6 +31,13 @@ _SIDE = re.compile(
     r"(?:(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 )
 _OTHER_SIDE = {"left": "right", "right": "left", "clockwise": "counterclockwise"}
+_MOTION = "<\0>"  # holds its place in a template, and is in no caption that has lost its tags
+# By task. Of the text before, the motion and the text after, the last one there is the answer.
+_CHAT = {
+    "text_to_motion": "Show this motion: {caption}{motion}",
+    "motion_to_text": "Describe this motion: {motion}{caption}",
+}
+_CONTINUE = "Continue this motion: "
 
 
 @dataclass(frozen=True)
@@ -48,67 +56,48 @@ class CorpusOptions:
     test_fraction: float = 0.0
     seed: int = 0
 
-    def __post_init__(self) -> None:
+    @property
+    def has_caption(self) -> bool:
+        return "{caption}" in self.template.replace("{{", "")
+
+    def check(self, tokenizer: Tokenizer) -> None:
         if self.chat and self.template != CorpusOptions.template:
             raise UsageError("a model's own template lays out chat rows. Leave out --template")
+        check_template(self.template, tokenizer.vocabulary[2:])
         if self.splits and (self.val_fraction or self.test_fraction):
             raise UsageError("give --splits or fractions, not both")
         if not self.val_fraction + self.test_fraction < 1:
             raise UsageError("--val-fraction and --test-fraction must add up to less than 1")
-
-
-@dataclass(frozen=True)
-class Template:
-    # The text on each side of the motion, cut where the caption goes.
-    before: tuple[str, ...]
-    after: tuple[str, ...]
-    task: str = ""  # of a chat row
-
-    @classmethod
-    def parse(cls, template: str, pose_tokens: Container[str]) -> "Template":
-        def refusal(cause: str) -> UsageError:
-            return UsageError(
-                f"--template {template!r} {cause}. Give {{motion}} once and {{caption}} where it "
-                "belongs, as in '{caption} {motion}'. Write a brace of your own twice"
+        if self.describe and not self.has_caption:
+            raise UsageError("--describe writes captions. Give the --template a {caption}")
+        if self.describe and not tokenizer.grammar.continues:
+            raise UsageError(
+                "--describe needs to know up and travel. Tokenize with --method motion"
             )
-
-        try:
-            parts = list(Formatter().parse(template.replace(r"\n", "\n").replace(r"\t", "\t")))
-        except ValueError as error:
-            raise refusal("has a brace without its partner") from error
-        sides = [[""]]
-        for literal, name, format_spec, conversion in parts:
-            sides[-1][-1] += literal
-            if format_spec or conversion or name not in (None, "caption", "motion"):
-                raise refusal("has a field other than {caption} and {motion}")
-            if name == "caption":
-                sides[-1].append("")
-            elif name == "motion":
-                sides.append([""])
-        if len(sides) != 2:
-            raise refusal("does not place the motion once")
-        if any(tag in pose_tokens for tag in re.findall(r"<[^<>]*>", template)):
-            raise refusal("holds a pose token")
-        if re.search(r"<[^<>\s]*\{caption\}", template):
-            raise refusal("puts the caption inside a tag, which could make it a pose token")
-        return cls(tuple(sides[0]), tuple(sides[1]))
-
-    @property
-    def has_caption(self) -> bool:
-        return len(self.before) + len(self.after) > 2
-
-    def around(self, caption: str, special: re.Pattern[str] | None = None) -> tuple[str, str]:
-        """The text before the motion, and the text after it."""
-        plain = without_tags(caption, special)
-        return plain.join(self.before), plain.join(self.after)
+        if self.mirror:
+            tokenizer.require_mirror()
 
 
-# In a chat, the last of the three parts that has any text is the assistant's.
-CHAT = (
-    Template(("Show this motion: ", ""), ("",), "text_to_motion"),
-    Template(("Describe this motion: ",), ("", ""), "motion_to_text"),
-)
-_CONTINUE = "Continue this motion: "
+def check_template(template: str, pose_tokens: Container[str]) -> None:
+    try:
+        fields = [part[1:] for part in Formatter().parse(template) if part[1] is not None]
+    except ValueError:  # a brace without its partner
+        fields = []
+    if (
+        [each for each in fields if each != ("caption", "", None)] != [("motion", "", None)]
+        or any(tag in pose_tokens for tag in re.findall(r"<[^<>]*>", template))
+        or re.search(r"<[^<>\s]*\{caption\}", template)
+    ):
+        raise UsageError(
+            f"--template {template!r} must hold {{motion}} once, no pose token, and no other field "
+            "but {caption}, which cannot be inside a tag. Write a brace of your own twice"
+        )
+
+
+def around(template: str, caption: str, special: re.Pattern[str] | None = None) -> list[str]:
+    """The text before the motion, and the text after it."""
+    template = template.replace(r"\n", "\n").replace(r"\t", "\t")
+    return template.format(caption=without_tags(caption, special), motion=_MOTION).split(_MOTION, 1)
 
 
 def without_tags(caption: str, special: re.Pattern[str] | None) -> str:
@@ -129,29 +118,32 @@ def with_sides_swapped(caption: str) -> str:
 
 
 class Document(NamedTuple):
-    video_id: str
-    start: float
-    end: float
-    source: str
-    windows: int
-    caption: str
+    track: "Cuts"
+    rows: range  # of its windows
     before: str
     motion: str  # tags, with one space between each two
     after: str
-    task: str
-    captioned_by: str
+    task: str  # of a chat row
     mirrored: bool
+    caption: str = ""
+    captioned_by: str = ""
     part: int = 1
     parts: int = 1
 
-    @property
-    def text(self) -> str:
-        return self.before + self.motion + self.after
-
-    @property
-    def messages(self) -> list[dict[str, str]]:
+    def columns(self) -> dict[str, Any]:
         asked, answer = self.before + self.motion * bool(self.after), self.after or self.motion
-        return [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
+        messages = [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
+        return {
+            "video_id": self.track.listed.name,
+            "start": int(self.track.frames[self.rows[0], 0]) / FPS,
+            "end": int(self.track.frames[self.rows[-1], 1]) / FPS,
+            "caption": self.caption,
+            **(
+                {"messages": messages, "task": self.task} if self.task else {"text": asked + answer}
+            ),
+            "source": self.track.listed.source,
+            **{name: getattr(self, name) for name in ("captioned_by", "mirrored", "part", "parts")},
+        }
 
 
 Maker = Callable[[int, int], list[Document]]  # the documents of a range of windows
@@ -162,52 +154,59 @@ class Cutter(NamedTuple):
 
     tokenizer: Tokenizer
     options: CorpusOptions
-    templates: tuple[Template, ...]  # each gives a caption a document
     ids: TokenizerIds | None  # without it, a word counts as a token
     framing: int  # tokens that a trainer adds to a document
-    is_timed: bool  # whether anything needs a document's exact start and end
 
 
 class Cuts:
     """The documents of one track."""
 
     def __init__(
-        self, cutter: Cutter, track: TrackTokens, listed: Listed, unbroken_steps: frozenset[int]
+        self, cutter: Cutter, listed: Listed, records: list[Record], unbroken_steps: list[int]
     ) -> None:
-        self._tokenizer, self._options, self._templates, self._ids, self._framing, is_timed = cutter
-        self._excerpts: dict[tuple[int, int], list[str]] = {}  # captions often share one
-        self._grammar, self._texts, self._listed = cutter.tokenizer.grammar, track.texts, listed
-        is_break = (np.diff(track.window_ids)[:, None] != list(unbroken_steps)).all(axis=1)
+        self._tokenizer, self._options, self._ids, self._framing = cutter
+        self.listed, self._grammar = listed, cutter.tokenizer.grammar
+        self._texts = [record.token_str for record in records]
+        self._starts = np.array([record.window_id for record in records])
+        is_break = (np.diff(self._starts)[:, None] != unbroken_steps).all(axis=1)
         self._stretches = np.append(0, is_break.cumsum())
-        # The frames that each window shows, which are fewer at the ends of a stretch.
-        self.starts = track.window_ids.copy()
-        self.ends = track.window_ids + self._grammar.window_frames
-        bounds = [0, *np.flatnonzero(is_break) + 1, len(track.texts)] if is_timed else []
-        for start, stop in pairwise(bounds):
-            lead, trail = self._grammar.unseen_ends(track.texts[start:stop])
-            self.starts[start] += lead
-            self.ends[stop - 1] -= trail
+        self._excerpts: dict[tuple[int, int], list[str]] = {}  # captions often share one
+
+    @cached_property
+    def frames(self) -> NDArray[np.int64]:
+        """(N, 2): from where to where each window shows anything."""
+        frames = np.add.outer(self._starts, [0, self._grammar.window_frames])
+        for start, stop in self._unbroken(np.arange(len(frames))):
+            lead, trail = self._grammar.unseen_ends(self._texts[start:stop])
+            frames[start, 0] += lead
+            frames[stop - 1, 1] -= trail
+        return frames
 
     def covered(self, caption: Caption) -> NDArray[np.intp]:
         """The windows whose middle is in the caption's range, made at least a window long."""
-        first, last, middles = caption.start * FPS, caption.end * FPS, (self.starts + self.ends) / 2
+        if (caption.start, caption.end) == (0, np.inf):
+            return np.arange(len(self._texts))
+        first, last, middles = caption.start * FPS, caption.end * FPS, self.frames.mean(axis=1)
         short_by = max(self._grammar.window_frames - (last - first), 0) if last > first else 0
         return np.flatnonzero((middles >= first - short_by / 2) & (middles < last + short_by / 2))
 
-    def captioned(self, caption: str | None, rows: NDArray[np.intp]) -> Iterator[Document]:
-        """Of these windows. Where the caption is None, rules describe each part."""
-        return self._numbered(rows, lambda start, stop: self._captioned(caption, start, stop))
+    def documents(self, captions: list[tuple[str, NDArray[np.intp]]]) -> Iterator[Document]:
+        """Of these captions with their windows, and then any that the whole track gives."""
+        jobs: list[tuple[Maker, Any]] = [
+            (partial(self._captioned, c), rows) for c, rows in captions
+        ]
+        everything = np.arange(len(self._texts))
+        jobs += [(partial(self._captioned, None), everything)] * self._options.describe
+        for make, rows in jobs + [(self._continued, everything)] * self._options.chat:
+            parts = [
+                each for span in self._unbroken(rows) for each in self._evenly(*span, make) if each
+            ]
+            for number, part in enumerate(parts, 1):
+                yield from (each._replace(part=number, parts=len(parts)) for each in part)
 
-    def continued(self, rows: NDArray[np.intp]) -> Iterator[Document]:
-        """Each part's first half asks for its second."""
-        return self._numbered(rows, self._continued)
-
-    def _numbered(self, rows: NDArray[np.intp], make: Maker) -> Iterator[Document]:
-        ends = [0, *np.flatnonzero(np.diff(self._stretches[rows])) + 1, len(rows)]
-        cut = (self._evenly(int(rows[a]), int(rows[b - 1]) + 1, make) for a, b in pairwise(ends))
-        parts = [part for each in cut for part in each if part]
-        for number, part in enumerate(parts, 1):
-            yield from (each._replace(part=number, parts=len(parts)) for each in part)
+    def _unbroken(self, rows: NDArray[np.intp]) -> list[tuple[int, int]]:
+        pieces = np.split(rows, np.flatnonzero(np.diff(self._stretches[rows])) + 1)
+        return [(int(piece[0]), int(piece[-1]) + 1) for piece in pieces]
 
     def _evenly(self, start: int, stop: int, make: Maker) -> list[list[Document]]:
         """The documents of as few parts as fit, which have about as many tokens each."""
@@ -228,7 +227,7 @@ class Cuts:
                 if (size := max(map(self._size, parts[-1]), default=0)) > limit:
                     if last == first + 1:
                         raise UsageError(
-                            f"a document of {self._listed.name!r} takes {size} tokens with only "
+                            f"a document of {self.listed.name!r} takes {size} tokens with only "
                             f"one window, which is over --max-tokens {limit}. Give a higher limit"
                         )
                     added = size - (totals[last] - totals[first])
@@ -237,30 +236,30 @@ class Cuts:
                 return parts
 
     def _captioned(self, caption: str | None, start: int, stop: int) -> list[Document]:
+        """Where the caption is None, rules write one."""
         author = "rule" if caption is None else "user" if caption else ""
         if caption is None:
             poses = decode_text(self._excerpt(start, stop), bodies=[self._grammar.body]).poses
             caption = describe(np.concatenate(poses), self._grammar.body, self._options.seed)
-        documents, motions = [], self._images(start, stop)
-        for template, (image, motion) in product(self._templates, enumerate(motions)):
-            words = with_sides_swapped(caption) if image else caption
-            before, after = template.around(words, self._ids.special if self._ids else None)
-            about = words, before, motion, after, template.task, author, bool(image)
-            documents.append(Document._make(self._span(start, stop) + about + (1, 1)))
+        templates = _CHAT if self._options.chat else {"": self._options.template}
+        documents, rows = [], range(start, stop)
+        for task, (n, motion) in product(templates, enumerate(self._images(start, stop))):
+            text = with_sides_swapped(caption) if n else caption
+            before, after = around(
+                templates[task], text, self._ids.special if self._ids and text else None
+            )
+            documents.append(Document(self, rows, before, motion, after, task, n > 0, text, author))
         return documents
 
     def _continued(self, start: int, stop: int) -> list[Document]:
+        """The first half asks for the second."""
         if (middle := (start + stop) // 2) == start:
             return []
         halves = zip(self._images(start, middle), self._images(middle, stop), strict=True)
         return [
-            Document(*self._span(start, stop), "", _CONTINUE, *both, "continue_motion", "", n > 0)
-            for n, both in enumerate(halves)
+            Document(self, range(start, stop), _CONTINUE, first, second, "continue_motion", n > 0)
+            for n, (first, second) in enumerate(halves)
         ]
-
-    def _span(self, start: int, stop: int) -> tuple[str, float, float, str, int]:
-        first, last = int(self.starts[start]) / FPS, int(self.ends[stop - 1]) / FPS
-        return self._listed.name, first, last, self._listed.source, stop - start
 
     def _excerpt(self, start: int, stop: int) -> list[str]:
         """These windows, rewritten to stand alone. Of a track's start, only the first needs it."""

@@ -3,8 +3,8 @@
 import json
 import re
 import shlex
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,13 @@ import numpy as np
 
 from posetok.body.body import Body
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
+from posetok.decoding.sources import named
 from posetok.errors import DataError, UsageError, import_extra
-from posetok.export.vocabulary import described
-from posetok.store.output import Figures, Published, ValidationFailed, publish_export
+from posetok.export.vocabulary import publish
+from posetok.store.json_text import parse_json
+from posetok.store.output import Figures, Published, ValidationFailed
 from posetok.tokenizer import Tokenizer
 
-SIDECAR = "posetok_tokenizer.json"
 _SPECIAL = "additional_special_tokens"
 # In the tokenizer's config, which goes wherever the tokenizer is saved: the bodies' tables.
 _BODIES = "posetok_bodies"
@@ -31,15 +32,15 @@ ORDINARY_TEXTS = (
 
 
 def export_tokenizer(
-    tokenizers: Sequence[Tokenizer], base: str, output_dir: Path, overwrite: bool = False
+    tokenizers: Sequence[Tokenizer], base: str, output_dir: Path, overwrite: bool
 ) -> Published:
     """Add the tokens of each of `tokenizers` to the Hugging Face tokenizer `base`."""
-    original = load_tokenizer(base)
+    original, sidecar = load_tokenizer(base), output_dir / "posetok_tokenizer.json"
     tags = list(dict.fromkeys(tag for each in tokenizers for tag in each.vocabulary))
     bodies = dict.fromkeys([*bodies_of(original), *(each.body for each in tokenizers)])
     tables = [body.table() for body in bodies if not body.is_built_in]
 
-    def write(folder: Path) -> None:
+    def write(folder: Path) -> Figures:
         merged, token = load_tokenizer(base), import_extra("tokenizers", "tokenizer").AddedToken
         # A tag takes in the space after it. The space before it may be the end of a prompt, whose
         # ids must not change with what follows. A tag that the base has keeps its id.
@@ -48,17 +49,19 @@ def export_tokenizer(
         )
         merged.save_pretrained(folder)
         _mend_configs(folder, set(tags), {_BODIES: json.dumps(tables)} if tables else {})
-
-    def validate(folder: Path) -> Figures:
-        merged = load_tokenizer(str(folder))
-        figures, *_ = [validate_tokenizer(merged, each, original) for each in tokenizers]
-        if (output_dir / SIDECAR).exists() and not overwrite:
-            _require_same_ids(output_dir, merged)
+        saved = load_tokenizer(str(folder))
+        figures, *_ = [validate_tokenizer(saved, each, original) for each in tokenizers]
+        is_kept = sidecar.exists() and not overwrite
+        if is_kept and (moved := _moved_ids(load_tokenizer(str(output_dir)), saved)):
+            raise UsageError(
+                f"{output_dir} holds a tokenizer for another base or setting: {len(moved)} of its "
+                f"tokens, such as {moved[0]!r}, would lose their ids, and models trained with it "
+                "their meaning. Use a folder for each, or give --overwrite"
+            )
         return figures | {"pose_tokens": len(tags)}
 
-    description = described("tokenizer", tokenizers[0]) | {"base": base}
-    # Every such export has one origin: it may replace another whose ids it keeps.
-    return publish_export(output_dir / SIDECAR, description, write, validate, "", overwrite)
+    about = {"export": "tokenizer", "base": base}
+    return publish(tokenizers[0], sidecar, about, None, write, overwrite)
 
 
 def bodies_of(tokenizer: Any) -> list[Body]:
@@ -81,40 +84,31 @@ def load_tokenizer(name_or_dir: str) -> Any:
     return tokenizer
 
 
+def _configs(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for path in folder / "tokenizer_config.json", folder / "special_tokens_map.json":
+        if path.exists():
+            with named(path):
+                yield path, parse_json(path.read_bytes())
+
+
 def _mend_configs(folder: Path, tags: set[str], added: dict[str, str]) -> None:
-    for name in "tokenizer_config.json", "special_tokens_map.json":
-        if (path := folder / name).exists():
-            config = _for_transformers_4_and_5(json.loads(path.read_bytes()))
-            config |= added if name == "tokenizer_config.json" else {}
-            # A pose tag on this list would be made special again.
-            if listed := config.get(_SPECIAL):
-                config[_SPECIAL] = [token for token in listed if token_text(token) not in tags]
-            text = json.dumps(config, indent=2, ensure_ascii=False)
-            path.write_text(text + "\n", encoding="utf-8")
+    """Transformers 5 reads the names of version 4, but saves under new ones, on which 4 fails."""
+    for path, config in _configs(folder):
+        config |= added if path.stem == "tokenizer_config" else {}
+        listed = config.pop(_SPECIAL, None) or []
+        if isinstance(config.get("extra_special_tokens"), list):
+            listed += [token for token in config.pop("extra_special_tokens") if token not in listed]
+        # A pose tag on this list would be made special again.
+        if listed := [token for token in listed if _text(token) not in tags]:
+            config[_SPECIAL] = listed
+        if config.get("tokenizer_class") == "TokenizersBackend":
+            config["tokenizer_class"] = "PreTrainedTokenizerFast"
+        path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def _for_transformers_4_and_5(config: dict[str, Any]) -> dict[str, Any]:
-    """Version 5 reads the names of version 4, but saves under new ones, on which 4 fails."""
-    if isinstance(config.get("extra_special_tokens"), list):
-        listed, extra = config.get(_SPECIAL) or [], config.pop("extra_special_tokens")
-        config[_SPECIAL] = listed + [token for token in extra if token not in listed]
-    if config.get("tokenizer_class") == "TokenizersBackend":
-        config["tokenizer_class"] = "PreTrainedTokenizerFast"
-    return config
-
-
-def token_text(token: str | dict[str, Any]) -> str:
-    """A token as a tokenizer's config gives it: its text, or an object that holds the text."""
+def _text(token: str | dict[str, Any]) -> str:
+    """A config gives a token as its text, or as an object that holds the text."""
     return token["content"] if isinstance(token, dict) else token
-
-
-def _require_same_ids(output_dir: Path, tokenizer: Any) -> None:
-    if moved := _moved_ids(load_tokenizer(str(output_dir)), tokenizer):
-        raise UsageError(
-            f"{output_dir} holds a tokenizer for another base or setting: {len(moved)} of its "
-            f"tokens, such as {moved[0]!r}, would lose their ids, and models trained with it "
-            "their meaning. Use a folder for each, or give --overwrite"
-        )
 
 
 def _moved_ids(before: Any, after: Any) -> list[str]:
@@ -123,10 +117,7 @@ def _moved_ids(before: Any, after: Any) -> list[str]:
 
 def validate_tokenizer(tokenizer: Any, ours: Tokenizer, base: Any | None) -> Figures:
     """Raise ValidationFailed with every fault. Without `base`, ordinary text is not compared."""
-
-    def encode(text: str) -> list[int]:
-        return tokenizer.encode(text, add_special_tokens=False, verbose=False)
-
+    encode = partial(tokenizer.encode, add_special_tokens=False, verbose=False)
     tags, known = ours.vocabulary, tokenizer.get_vocab()
     faults = []
     present = [tag for tag in tags if tag in known]
@@ -144,8 +135,7 @@ def validate_tokenizer(tokenizer: Any, ours: Tokenizer, base: Any | None) -> Fig
 
     windows = ours.grammar.sample_windows(8)
     text = " ".join(f"{AGENT_OPEN} {ours.grammar.text(ids)} {AGENT_CLOSE}" for ids in windows)
-    ids = encode(text)
-    back = ours.decode(tokenizer.decode(ids, skip_special_tokens=True), strict=False)
+    back = ours.decode(tokenizer.decode(encode(text), skip_special_tokens=True), strict=False)
     if not np.array_equal(back.poses, ours.decode(text).poses, equal_nan=True):
         faults.append("text -> ids -> text does not give the same poses")
     figures = {"vocabulary_size": max(known.values()) + 1, "pose_tokens": len(tags)}
@@ -225,8 +215,6 @@ class TokenizerIds:
 
     def prose_ids(self, before: str, after: str) -> tuple[list[int], list[int]]:
         """The ids of the text on each side of a motion."""
-        if not before and not after:
-            return [], []
         # A tokenizer may treat a text's start, or the space before a tag, in a way of its own.
         ids = self.encode(before + self.tags[-1] + after)
         at = ids.index(self.tag_ids[-1])
@@ -234,22 +222,11 @@ class TokenizerIds:
 
     def end_token(self, chosen: str | None) -> tuple[str, int]:
         """The token that ends a document, and its id."""
-        token = chosen or _eos_token(self.folder)
+        stated = (config.get("eos_token") for _, config in _configs(self.folder))
+        if not (token := _text(chosen or next(filter(None, stated), ""))):
+            raise UsageError(f"the tokenizer in {self.folder} has no eos_token. Give --eod-token")
         id_ = self._tokenizer.token_to_id(token)
         if id_ is None or id_ in self.tag_ids:
             what = f"not a token of {self.folder}" if id_ is None else "a pose token"
             raise UsageError(f"{token!r} is {what}. Give another --eod-token")
         return token, id_
-
-
-def _eos_token(folder: Path) -> str:
-    for path in folder / "tokenizer_config.json", folder / "special_tokens_map.json":
-        try:
-            if path.exists() and (token := json.loads(path.read_bytes()).get("eos_token")):
-                return token_text(token)
-        except ValueError as error:
-            raise DataError(f"{path} is not JSON: {error}") from error
-    raise UsageError(
-        f"the tokenizer in {folder} has no eos_token. "
-        "Name the token that ends a document with --eod-token"
-    )

@@ -1,6 +1,7 @@
-"""The exports that need only a Tokenizer: its vocabulary, starting embeddings, and ONNX decoder."""
+"""What every export says of its tokens, and the exports that need only a Tokenizer."""
 
 import json
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,11 +27,20 @@ _SHORTEST_M, _LONGEST_M = 0.04, 0.6
 _BLOCK_ROWS = 1024
 
 
-def described(export: str, tokenizer: Tokenizer) -> dict[str, Any]:
-    """The part of a sidecar that says how to read the tokens."""
+def publish(
+    tokenizer: Tokenizer,
+    sidecar: Path,
+    about: dict[str, Any],
+    choices: tuple[object, ...] | None,
+    write: Callable[[Path], Figures],
+    overwrite: bool,
+) -> Published:
+    """Have `write` fill and check a folder, and move its files beside a sidecar.
+
+    It replaces unasked an export of the same tokens and `choices`. None makes all exports alike.
+    """
     grammar, table = tokenizer.grammar, tokenizer.table()
-    return {
-        "export": export,
+    description = {
         "posetok_version": version("posetok"),
         "grammar": grammar.name,
         "joints": grammar.body.joints,
@@ -47,33 +57,22 @@ def described(export: str, tokenizer: Tokenizer) -> dict[str, Any]:
         },
         "pose_tokenizer": table,
     }
-
-
-def origin_of(grammar: Grammar, *choices: object) -> str:
-    """Equal for two exports of which the second may replace the first unasked."""
     parts = [grammar.name, grammar.window_frames, grammar.body.digest, grammar.rotations, choices]
-    return xxhash.xxh3_64_hexdigest(json.dumps(parts).encode())
+    origin = "" if choices is None else xxhash.xxh3_64_hexdigest(json.dumps(parts).encode())
+    return publish_export(sidecar, description | about, lambda _: None, write, origin, overwrite)
 
 
-def vocab_text(grammar: Grammar) -> str:
-    return "".join(f"{token}\n" for token in grammar.vocabulary)
+def _write_vocab(path: Path, grammar: Grammar) -> Figures:
+    path.write_text("\n".join([*grammar.vocabulary, ""]), encoding="utf-8")
+    return {"pose_tokens": len(grammar.vocabulary)}
 
 
-def export_vocab(tokenizer: Tokenizer, output_dir: Path, overwrite: bool = False) -> Published:
-    grammar, name = tokenizer.grammar, "pose_vocab.txt"
+def export_vocab(tokenizer: Tokenizer, output_dir: Path, overwrite: bool) -> Published:
+    def write(folder: Path) -> Figures:
+        return _write_vocab(folder / "pose_vocab.txt", tokenizer.grammar)
 
-    def write(folder: Path) -> None:
-        (folder / name).write_text(vocab_text(grammar), encoding="utf-8")
-
-    def validate(folder: Path) -> Figures:
-        tokens = (folder / name).read_text(encoding="utf-8").splitlines()
-        if len(set(tokens)) != len(grammar.vocabulary):
-            raise ValidationFailed(f"expected {len(grammar.vocabulary)} different tokens")
-        tokenizer.decode("".join(tokens[id_] for id_ in ids) for ids in grammar.sample_windows(8))
-        return {"pose_tokens": len(tokens)}
-
-    sidecar, description = output_dir / "posetok_vocab.json", described("vocab", tokenizer)
-    return publish_export(sidecar, description, write, validate, origin_of(grammar), overwrite)
+    sidecar = output_dir / "posetok_vocab.json"
+    return publish(tokenizer, sidecar, {"export": "vocab"}, (), write, overwrite)
 
 
 def embeddings(grammar: Grammar, width: int) -> NDArray[np.float32]:
@@ -104,40 +103,36 @@ def embeddings(grammar: Grammar, width: int) -> NDArray[np.float32]:
 
 
 def export_embeddings(
-    tokenizer: Tokenizer, output_dir: Path, width: int, overwrite: bool = False
+    tokenizer: Tokenizer, output_dir: Path, width: int, overwrite: bool
 ) -> Published:
-    grammar = tokenizer.grammar
+    def write(folder: Path) -> Figures:
+        np.save(folder / "embeddings.npy", embeddings(tokenizer.grammar, width))
+        return _write_vocab(folder / "embeddings_vocab.txt", tokenizer.grammar) | {"width": width}
 
-    def write(folder: Path) -> None:
-        np.save(folder / "embeddings.npy", embeddings(grammar, width))
-        (folder / "embeddings_vocab.txt").write_text(vocab_text(grammar), encoding="utf-8")
-
-    def validate(folder: Path) -> Figures:
-        stored = np.load(folder / "embeddings.npy", mmap_mode="r")
-        if stored.shape != (len(grammar.vocabulary), width) or not np.isfinite(stored).all():
-            raise ValidationFailed("embeddings.npy lacks a finite row for some token")
-        return {"pose_tokens": len(stored), "width": width}
-
-    sidecar, origin = output_dir / "posetok_embeddings.json", origin_of(grammar, width)
-    description = described("embeddings", tokenizer)
-    return publish_export(sidecar, description, write, validate, origin, overwrite)
+    sidecar = output_dir / "posetok_embeddings.json"
+    return publish(tokenizer, sidecar, {"export": "embeddings"}, (width,), write, overwrite)
 
 
-def export_onnx(tokenizer: Tokenizer, output_dir: Path, overwrite: bool = False) -> Published:
-    from posetok.codec.onnx import OPSET, PAD_ID, decoder_model, onnx
+def export_onnx(tokenizer: Tokenizer, output_dir: Path, overwrite: bool) -> Published:
+    from posetok.codec.onnx import OPSET, PAD_ID, decoder_model, onnx, padded
 
-    grammar = tokenizer.grammar
+    grammar, runtime = tokenizer.grammar, import_extra("onnxruntime", "onnx")
     model, shape = decoder_model(grammar), f"{grammar.window_frames}, {len(grammar.body.joints)}, 3"
 
-    def write(folder: Path) -> None:
+    def write(folder: Path) -> Figures:
         onnx.checker.check_model(model, full_check=True)
-        onnx.save(model, folder / "decoder.onnx")
-        (folder / "decoder_vocab.txt").write_text(vocab_text(grammar), encoding="utf-8")
+        onnx.save(model, graph := folder / "decoder.onnx")
+        _write_vocab(folder / "decoder_vocab.txt", grammar)
+        session = runtime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        windows = grammar.sample_windows(32)
+        poses, valid = session.run(None, {"ids": padded(windows)})
+        error = float(np.abs(poses - decode_text(map(grammar.text, windows)).poses).max())
+        if not (valid.all() and error <= ONNX_TOLERANCE_M):
+            raise ValidationFailed(f"ONNX Runtime differs from posetok.decode by {error:g} m")
+        return {"windows_compared": len(windows), "max_difference_m": error}
 
-    def validate(folder: Path) -> Figures:
-        return _compared_with_onnx(folder / "decoder.onnx", grammar)
-
-    description = described("onnx", tokenizer) | {
+    about = {
+        "export": "onnx",
         "opset": OPSET,
         "pad_id": PAD_ID,
         "inputs": {"ids": "int64 (batch, length): line numbers in decoder_vocab.txt, from 0"},
@@ -146,20 +141,4 @@ def export_onnx(tokenizer: Tokenizer, output_dir: Path, overwrite: bool = False)
             "valid": "bool (batch,): the row is one well-formed window",
         },
     }
-    sidecar = output_dir / "posetok_onnx.json"
-    return publish_export(sidecar, description, write, validate, origin_of(grammar), overwrite)
-
-
-def _compared_with_onnx(graph: Path, grammar: Grammar) -> Figures:
-    from posetok.codec.onnx import padded
-
-    runtime = import_extra("onnxruntime", "onnx")
-    session = runtime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    windows = grammar.sample_windows(32)
-    poses, valid = session.run(None, {"ids": padded(windows)})
-    error = float(np.abs(poses - decode_text(map(grammar.text, windows)).poses).max())
-    if not (valid.all() and error <= ONNX_TOLERANCE_M):
-        raise ValidationFailed(
-            f"ONNX Runtime differs from posetok.decode by {error:g} m, over {ONNX_TOLERANCE_M:g}"
-        )
-    return {"windows_compared": len(windows), "max_difference_m": error}
+    return publish(tokenizer, output_dir / "posetok_onnx.json", about, (), write, overwrite)

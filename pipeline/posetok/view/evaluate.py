@@ -1,10 +1,10 @@
 """`posetok evaluate`: generated clips beside real ones, and what was wrong in them."""
 
+import io
 import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -12,95 +12,108 @@ from typing import Any
 import numpy as np
 
 from posetok.body.body import FPS, Body
-from posetok.body.rotations import angle_between
+from posetok.body.kinematics import leftward
+from posetok.body.rotations import Array, angle_between, norm
 from posetok.codec.decoder import decode_text
-from posetok.codec.grammar import Grammar
 from posetok.decoding.sources import named, token_sources
 from posetok.errors import DataError
-from posetok.export.runs import open_runs
-from posetok.store.json_text import json_lines, line_error, parse_record
-from posetok.store.read import record_kind
+from posetok.export.runs import Runs
 from posetok.tokenizer import Tokenizer
-from posetok.view.scores import SECONDS, Poses, known_poses, nearest_by_second, scores
+
+Poses = Array  # a clip is (T, J, 3) in metres at 30 fps, +y up, NaN where unknown
+Tokens = list[Any]  # the texts or the records of one clip
 
 MOST_CLIPS = 1000  # whose motion is scored
 MOST_REAL_CLIPS = 20_000  # of each run, among which real clips are drawn
+PLANTED_M = 0.03  # a foot this near to the lowest that one gets within a second is on the floor
+FROZEN_M = 0.005  # the joints of a frozen clip stray less than this from where they are on average
+KNOWN_POSES = 20_000
+POSES_A_SECOND = 200  # that are looked up among the known ones, from all clips together
+SECONDS = 60
+PAIRS = 2000
+_ROWS = {
+    "clips": ("clips", "{:,}"),
+    "windows": ("windows", "{:,}"),
+    "valid_share": ("valid windows", "{:.1%}"),
+    "seen_share": ("joints that are seen", "{:.1%}"),
+    "turning_deg_s": ("turning of the joints, degrees/s", "{:.0f}"),
+    "foot_skating_m_s": ("foot skating, m/s", "{:.2f}"),
+    "jerk_m_s3": ("jerk, m/s^3", "{:.0f}"),
+    "diversity_mm": ("diversity, mm", "{:.0f}"),
+    "frozen_share": ("frozen clips", "{:.1%}"),
+}
+_SHOWN_SECONDS = (1, 2, 3, 5, 10, 20, 30, 60)
 
-Tokens = list[Any]  # the texts or the records of one clip
+
+def comparison(generated_path: Path, real_paths: Sequence[Path]) -> dict[str, dict[str, Any]]:
+    if len(real_paths) > 1:
+        Runs(real_paths, skip_failed=True)  # It refuses tokenizers that disagree.
+    tokenizers = filter(None, map(Tokenizer.near, (generated_path, real_paths[0])))
+    bodies, real_path = [each.body for each in tokenizers], " and ".join(map(str, real_paths))
+    ours, generated, our_bodies = _judged(
+        _clips(generated_path, bodies, False), bodies, generated_path
+    )
+    drawn: list[Tokens] = []  # so that only these are decoded
+    each = (islice(_clips(path, bodies, True), MOST_REAL_CLIPS) for path in real_paths)
+    for count, clip in enumerate(chain.from_iterable(each), 1):
+        _draw(drawn, clip[: SECONDS * FPS // 2], count)
+    theirs, real, their_bodies = _judged(drawn, bodies, real_path)
+    if not real:
+        raise DataError(f"{real_path} holds no valid window. Give the folder of a finished run")
+    body, *others = our_bodies | their_bodies
+    if others:
+        raise DataError(f"{body.name} is not {others[0].name}. Give tokens of the same --body")
+    # The real clips cannot be looked up among themselves, so both sides are held against half.
+    known = known_poses(real[::2], body)
+    sides = {"generated": (ours, generated, generated), "real": (theirs, real, real[1::2])}
+    return {
+        name: figures
+        | scores(clips, body)
+        | {"nearest_real_mm": nearest_by_second(new, known, body)}
+        for name, (figures, clips, new) in sides.items()
+    }
 
 
-@dataclass
-class Clips:
-    bodies: Sequence[Body]  # that tokens may name, beside the built-in ones
-    poses: list[Poses] = field(default_factory=list)
-    grammar: Grammar | None = None
-    count: int = 0
-    windows: int = 0
-    valid_windows: int = 0
-    faults: Counter[str] = field(default_factory=Counter)  # windows, by their first fault
-    seen: list[float] = field(default_factory=list)  # each clip's share of joints that are seen
-    turning: list[float] = field(default_factory=list)  # each clip's degrees a second, if told
-
-    def add(self, tokens: Tokens) -> None:
-        decoded = decode_text(tokens, strict=False, bodies=self.bodies)
+def _judged(
+    clips: Iterable[Tokens], bodies: Sequence[Body], name: object
+) -> tuple[dict[str, Any], list[Poses], set[Body]]:
+    """What only the tokens tell, a sample of the clips, and their bodies."""
+    faults, poses, found = Counter[str](), list[Poses](), set[Body]()
+    count, windows, seen, turning = 0, 0, [], []
+    for count, tokens in enumerate(clips, 1):
+        with named(name):
+            decoded = decode_text(tokens, strict=False, bodies=bodies)
         firsts = {problem.window: problem.message for problem in reversed(decoded.problems)}
-        self.faults.update(map(_kind, firsts.values()))
-        self.count, self.windows = self.count + 1, self.windows + len(decoded)
-        self.valid_windows += len(decoded) - len(firsts)
+        faults.update(map(_kind, firsts.values()))
+        windows += len(decoded)
         if not decoded.valid.any():
-            return
-        self.grammar = self.grammar or decoded.grammar
-        if decoded.body != self.grammar.body:
-            raise DataError(f"it mixes the bodies {self.grammar.body.name} and {decoded.body.name}")
+            continue
+        found.add(decoded.body)
         is_real = np.arange(decoded.shape[1]) < decoded.real_frames[:, None]
         clip = decoded.poses[is_real][: SECONDS * FPS].copy()
-        channels = {name: each[is_real][: len(clip)] for name, each in decoded.channels.items()}
+        channels = {key: each[is_real][: len(clip)] for key, each in decoded.channels.items()}
         # A source that has no fingers does not hide them.
         counted = np.not_equal(decoded.body.kinds, "finger")
-        self.seen.append(float(channels["seen"][:, counted].mean()) if "seen" in channels else 1)
+        seen.append(channels["seen"][:, counted].mean() if "seen" in channels else 1)
         if "bridged" in channels:  # Every score is measured from the root.
             clip[:, 0] = np.where(np.isnan(clip[:, 0]), channels["bridged"][:, 0], clip[:, 0])
-        if (rotations := channels.get("rotations")) is not None:
-            turns = np.degrees(angle_between(rotations[1:], rotations[:-1])) * FPS
-            self.turning += [float(np.nanmean(turns))] if np.isfinite(turns).any() else []
-        _draw(self.poses, clip, self.count)
+        if (turns := channels.get("rotations")) is not None:
+            turning.append(_mean([np.degrees(angle_between(turns[1:], turns[:-1])) * FPS]))
+        _draw(poses, clip, count)
+    if not count:
+        raise DataError(f"{name} holds no tokens")
+    figures = {"clips": count, "windows": windows, "valid_share": 1 - faults.total() / windows}
+    means = {"seen_share": _mean([seen]), "turning_deg_s": _mean([turning])}
+    return figures | means | {"faults": dict(faults.most_common())}, poses, found
 
 
 def _clips(path: Path, bodies: Sequence[Body], strict: bool) -> Iterator[Tokens]:
     """A clip is a line of text, a JSONL row's `text`, or a video's unbroken token records."""
-    if path.is_dir() or record_kind(path) or path.suffix == ".parquet":
-        with token_sources(path, strict) as records:
-            yield from _unbroken(records, bodies)
-        return
-    with named(path):
-        if ".jsonl" in path.suffixes:
-            yield from ([_text_of(line, number)] for number, line in json_lines(path))
+    with token_sources(path, strict) as sources:
+        if isinstance(sources, io.TextIOBase):
+            yield from ([line] for line in sources if not line.isspace())
         else:
-            with path.open(encoding="utf-8-sig", errors="replace") as lines:
-                yield from ([line] for line in lines if not line.isspace())
-
-
-def _text_of(line: bytes, number: int) -> str:
-    if not isinstance(text := parse_record(line, number, "text")["text"], str):
-        raise line_error(number, f"`text` is {text!r:.40}, not text")
-    return text
-
-
-def _decoded(clips: Iterable[Tokens], bodies: Sequence[Body], name: object) -> Clips:
-    result = Clips(bodies)
-    for tokens in clips:
-        with named(name):
-            result.add(tokens)
-    return result
-
-
-def _real_clips(paths: Sequence[Path], bodies: Sequence[Body]) -> list[Tokens]:
-    """A seeded draw of the runs' clips, so that only those are decoded."""
-    drawn: list[Tokens] = []
-    each = (islice(_clips(path, bodies, True), MOST_REAL_CLIPS) for path in paths)
-    for count, clip in enumerate(chain.from_iterable(each), 1):
-        _draw(drawn, clip[: SECONDS * FPS // 2], count)
-    return drawn
+            yield from _unbroken(sources, bodies)
 
 
 def _draw(drawn: list[Any], item: Any, count: int) -> None:
@@ -138,59 +151,6 @@ def _kind(message: str) -> str:
     return re.sub(r"\d+", "N", re.sub(r"<[^<>]*>", "a token", message))
 
 
-_ROWS = {
-    "clips": ("clips", "{:,}"),
-    "windows": ("windows", "{:,}"),
-    "valid_share": ("valid windows", "{:.1%}"),
-    "seen_share": ("joints that are seen", "{:.1%}"),
-    "turning_deg_s": ("turning of the joints, degrees/s", "{:.0f}"),
-    "foot_skating_m_s": ("foot skating, m/s", "{:.2f}"),
-    "jerk_m_s3": ("jerk, m/s^3", "{:.0f}"),
-    "diversity_mm": ("diversity, mm", "{:.0f}"),
-    "frozen_share": ("frozen clips", "{:.1%}"),
-}
-_SHOWN_SECONDS = (1, 2, 3, 5, 10, 20, 30, 60)
-
-
-def comparison(generated_path: Path, real_paths: Sequence[Path]) -> dict[str, dict[str, Any]]:
-    if len(real_paths) > 1:
-        open_runs(real_paths, skip_failed=True)  # It refuses tokenizers that disagree.
-    tokenizers = filter(None, map(Tokenizer.near, (generated_path, real_paths[0])))
-    bodies, real_path = [each.body for each in tokenizers], " and ".join(map(str, real_paths))
-    generated = _decoded(_clips(generated_path, bodies, False), bodies, generated_path)
-    real = _decoded(_real_clips(real_paths, bodies), bodies, real_path)
-    if not generated.count:
-        raise DataError(f"{generated_path} holds no tokens")
-    if not real.grammar:
-        raise DataError(f"{real_path} holds no valid window. Give the folder of a finished run")
-    body = real.grammar.body
-    if generated.grammar and generated.grammar.body != body:
-        raise DataError(
-            f"{generated_path} has the body {generated.grammar.body.name}, but {real_path} has "
-            f"{body.name}. Give a run that was made with the same --body"
-        )
-    # The real clips cannot be looked up among themselves, so both sides are held against half.
-    known = known_poses(real.poses[::2], body)
-    sides = {"generated": (generated, generated.poses), "real": (real, real.poses[1::2])}
-    return {
-        name: _validity(clips)
-        | scores(clips.poses, body)
-        | {"nearest_real_mm": nearest_by_second(unknown, known, body)}
-        for name, (clips, unknown) in sides.items()
-    }
-
-
-def _validity(clips: Clips) -> dict[str, Any]:
-    return {
-        "clips": clips.count,
-        "windows": clips.windows,
-        "valid_share": clips.valid_windows / clips.windows,
-        "seen_share": float(np.mean(clips.seen)) if clips.seen else None,
-        "turning_deg_s": float(np.mean(clips.turning)) if clips.turning else None,
-        "faults": dict(clips.faults.most_common()),
-    }
-
-
 def table_lines(result: dict[str, dict[str, Any]]) -> Iterator[str]:
     def line(title: str, form: str, values: Any) -> str:
         cells = ("-" if value is None else form.format(value) for value in values)
@@ -208,3 +168,95 @@ def table_lines(result: dict[str, dict[str, Any]]) -> Iterator[str]:
     for name, side in result.items():
         for kind, windows in side["faults"].items():
             yield f"fault in {windows:,} {name} window{'s' * (windows > 1)}: {kind}"
+
+
+def scores(clips: Sequence[Poses], body: Body) -> dict[str, Any]:
+    """A score is None if the clips are too few or too short."""
+    centred = [clip - clip[:, :1] for clip in clips]
+    jerks = (norm(np.diff(clip, 3, axis=0)) * FPS**3 for clip in centred)
+    shown = [poses for clip in centred if len(poses := _shown(clip)) > 1]
+    sways = [_mean([norm(clip - np.ma.masked_invalid(clip).mean(axis=0).data)]) for clip in shown]
+    return {
+        "foot_skating_m_s": _mean(planted_speeds(clip, body) for clip in clips),
+        "jerk_m_s3": _mean(jerks),
+        "diversity_mm": _diversity_mm(shown, body),
+        "frozen_share": _mean([np.array(sways, float) < FROZEN_M * body.size]),
+    }
+
+
+def known_poses(clips: Sequence[Poses], body: Body) -> Poses:
+    step = sum(map(len, clips)) // KNOWN_POSES + 1
+    return facing_ahead(_shown(np.concatenate([clip[::step] for clip in clips])), body)
+
+
+def planted_speeds(clip: Poses, body: Body) -> Array:
+    """Over the ground, in m/s, of the lowest foot in each step in which it is on the floor."""
+    if not body.feet:
+        return np.empty(0)
+    feet = clip[:, list(body.feet)]
+    speeds = norm(np.diff(feet[..., ::2], axis=0)) * FPS
+    return speeds[is_planted(feet[..., 1] / body.size)]
+
+
+def is_planted(heights: Array) -> Array:
+    """From the feet's (T, F) heights to a (T - 1, F) mask of steps."""
+    lowest = heights.min(axis=1)
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(lowest, FPS // 2, "edge"), FPS + 1)
+    is_near_floor = lowest < np.fmin.reduce(around, axis=1) + PLANTED_M
+    is_low = (heights == lowest[:, None]) & is_near_floor[:, None]
+    return is_low[1:] & is_low[:-1]
+
+
+def facing_ahead(poses: Poses, body: Body) -> Poses:
+    """Centred on the root, and turned about the up axis so that the body's left is +x."""
+    x, y, z = np.moveaxis(poses - poses[:, :1], 2, 0)
+    left = leftward(body, poses)
+    angle = np.arctan2(left[:, 2], left[:, 0])[:, None]
+    sin, cos = np.sin(angle), np.cos(angle)
+    return np.stack([x * cos + z * sin, y, z * cos - x * sin], axis=2).astype(np.float32)
+
+
+def _diversity_mm(clips: list[Poses], body: Body) -> float | None:
+    """Between two clips at the same time. Copies of one clip score 0, however lively it is."""
+    if len(clips) < 2:
+        return None
+    chance = np.random.default_rng(0)
+    pairs = [chance.choice(len(clips), 2, replace=False) for _ in range(PAIRS)]
+    frames = [chance.integers(min(len(clips[a]), len(clips[b]))) for a, b in pairs]
+    first, second = (
+        facing_ahead(np.array([clips[i][t] for i, t in zip(side, frames, strict=True)]), body)
+        for side in zip(*pairs, strict=True)
+    )
+    return _mean([1000 * norm(first - second)])
+
+
+def nearest_by_second(clips: Sequence[Poses], known: Poses, body: Body) -> list[float | None]:
+    """The mean distance in mm from a pose to the nearest of the `known_poses`."""
+    distances: list[float | None] = []
+    for start in range(0, min(max(map(len, clips), default=0), SECONDS * FPS), FPS):
+        poses = _shown(np.concatenate([clip[start : start + FPS] for clip in clips]))
+        poses = facing_ahead(poses[:: len(poses) // POSES_A_SECOND + 1], body)
+        has_both = len(poses) and len(known)
+        distances.append(_mean([1000 * norm(poses - _nearest(poses, known))]) if has_both else None)
+    return distances
+
+
+def _nearest(poses: Poses, known: Poses) -> Poses:
+    """Among the known poses that show the most of a pose's joints, and by those joints."""
+    ours, theirs = (np.nan_to_num(each).reshape(len(each), -1) for each in (poses, known))
+    has, have = (np.isfinite(each).reshape(len(each), -1).astype("f4") for each in (poses, known))
+    squares = ours**2 @ have.T - 2 * ours @ theirs.T + has @ (theirs**2).T
+    shared = has @ have.T
+    squares[shared < shared.max(axis=1, keepdims=True)] = np.inf
+    return known[squares.argmin(axis=1)]
+
+
+def _shown(poses: Poses) -> Poses:
+    """The frames that have a root to measure from."""
+    return poses[np.isfinite(poses[:, 0, 0])]
+
+
+def _mean(parts: Iterable[Any]) -> float | None:
+    """Of all that is known."""
+    values = np.concatenate([np.empty(0), *(np.asarray(part, float).ravel() for part in parts)])
+    return float(values[np.isfinite(values)].mean()) if np.isfinite(values).any() else None

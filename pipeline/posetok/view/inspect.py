@@ -1,20 +1,24 @@
-"""What `posetok inspect` says about a file or a folder."""
+"""What `posetok inspect` says and draws about a file."""
 
-from collections.abc import Iterator
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from posetok.body.body import FPS
-from posetok.decoding.pictures import animate
-from posetok.decoding.sources import named
-from posetok.errors import DataError, UsageError
+from posetok.body.rig import some_of
+from posetok.decoding.motion import Motion
+from posetok.decoding.pictures import trunk_axis, write_gif
+from posetok.errors import DataError, UsageError, import_extra
+from posetok.pose.geometry import turned
 from posetok.readers.read import require_declarations
-from posetok.readers.suggest import describe, explain, folder_config
+from posetok.readers.suggest import describe, explain
 from posetok.run.config import Config
 from posetok.run.launch import complete
-from posetok.run.listing import walk
 from posetok.run.plan import Plan
 from posetok.run.stages import STAGES
 from posetok.run.summary import under
@@ -22,31 +26,42 @@ from posetok.run.survey import Survey
 from posetok.store.blocks import JSONL_SUFFIXES, Kind, check_file_name
 from posetok.store.output import writing
 from posetok.store.read import record_kind
-from posetok.view.findings import (
-    CLEAN_FRAMES,
-    SOURCE_FRAMES,
-    WINDOWS,
-    Findings,
-    Spans,
-    Window,
-    examine,
-    listed,
-)
-from posetok.view.plot import plot
+from posetok.view.findings import CLEAN_FRAMES, SOURCE_FRAMES, WINDOWS, Findings, Kept, examine
 from posetok.wording import counted
 
+LISTED_SPANS, SHOWN_JOINTS, CLOSE_UP_FRAMES = 6, 3, 72
+COLOURS = {
+    "kept": "#c9d6e3",
+    "filled": "#009e73",
+    "missing": "#444b55",
+    "absent": "#56b4e9",
+    "nan": "#0072b2",
+    "zero": "#e69f00",
+    "confidence": "#f0e442",
+    "proportions": "#cc79a7",
+    "zero_bone": "#8c564b",
+    "frozen": "#9467bd",
+    "half seen": "#17becf",
+    "jump": "#d62728",
+    "not in the file": "#8d949e",
+}
+AXIS_COLOURS = ("#d55e00", "#009e73", "#0072b2")
+INK, FAINT = "#444b55", "#eef1f5"
+STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "legend.frameon": False,
+    "text.parse_math": False,
+}
 _HOLDS = {"frames": "clean frames", "windows": "windows", "tokens": "token records"}
 # Settings that only say where in the file things are, and so still call for a suggestion.
 _LAYOUT = {
     *("key", "axes", "joints", "time_units"),
     *("video_key", "person_key", "frame_key", "time_key", "confidence_key"),
 }
-
-
-def inspect_folder(folder: Path, config: Config) -> str:
-    """A config that tokenizes the folder, with its open questions marked."""
-    with named(folder):
-        return folder_config(folder, list(walk(folder)), config.body)
 
 
 def input_with(video: str, out: Path, plan: Plan) -> Path:
@@ -64,12 +79,12 @@ def input_with(video: str, out: Path, plan: Plan) -> Path:
 def inspect_file(
     path: Path,
     config: Config,
-    plan: Plan | None = None,
-    video: str | None = None,
-    window: int | None = None,
-    plot_path: Path | None = None,
-    animation_path: Path | None = None,
-    overwrite: bool = False,
+    plan: Plan | None,
+    video: str | None,
+    window: int | None,
+    plot: Path | None,
+    animate: Path | None,
+    overwrite: bool,
 ) -> Iterator[str]:
     """Lines to print. They come as they are known, so an error follows what led up to it."""
     try:
@@ -82,14 +97,14 @@ def inspect_file(
             if is_undeclared and not plan:
                 yield from describe(path, source, config.body)
                 wants_tokens = "method" in config.said.get("tokens", {})
-                if (wants_tokens, window, plot_path, animation_path) == (False, None, None, None):
+                if (wants_tokens, window, plot, animate) == (False, None, None, None):
                     return
             require_declarations(source, [path])
             yield from () if is_undeclared else explain(path, source, config.body)
         if kind == "windows":
             folders = dict.fromkeys(("input.dir", "output.dir"), path.parent)
             config = complete(STAGES["tokenize"], config.changed(folders), [str(path.absolute())])
-        found, faults = examine(path, kind, config, video or planned_id, window)
+        found, faults = examine(path, kind, config, video or planned_id)
         for video_id in (video_ids := list(faults)):
             check_file_name(video_id, JSONL_SUFFIXES["tokens"])
     except DataError as error:
@@ -98,25 +113,23 @@ def inspect_file(
         raise DataError(f"{path}: cannot be read ({error.strerror or error})") from error
 
     if len(video_ids) > 1:
-        yield f"{len(video_ids):,} videos: {listed(video_ids)}. Choose one with --video"
+        yield f"{len(video_ids):,} videos, for --video: {some_of([*map(repr, video_ids)], 8)}"
     settings = ", ".join(f"{key} {value}" for key, value in config.tokens.in_effect().items())
     yield f"video {found.video_id!r}" + ("" if kind == "tokens" else f", {settings}")
     yield from (f"warning: {warning}" for warning in found.tally.warnings)
     yield ""
-    yield from step_lines(found)
-    if window is not None:
-        if found.focus is None:
-            nearest = sorted(sorted(found.window_ids, key=lambda start: abs(start - window))[:3])
-            raise UsageError(
-                f"no kept window has the window_id {window}"
-                + (f". The nearest are {', '.join(map(str, nearest))}" if nearest else "")
-            )
-        yield ""
-        yield from window_lines(found.focus)
-    for picture, draw in (plot_path, plot), (animation_path, _animate):
+    yield from _step_lines(found, config.body.joints)
+    kept, ids = found.kept, found.kept.ids.tolist() if found.kept else []
+    if window is not None and window not in ids:
+        nearest = sorted(sorted(ids, key=lambda start: abs(start - window))[:3])
+        hint = f". The nearest are {', '.join(map(str, nearest))}" if ids else ""
+        raise UsageError(f"no kept window has the window_id {window}{hint}")
+    if kept and window is not None:
+        yield from _window_lines(kept, ids.index(window))
+    for picture, draw in (plot, _plot), (animate, _animate):
         if picture:
             with writing(picture, "inspect", overwrite, [path]) as temporary:
-                draw(temporary, found)
+                draw(temporary, found, window)
             yield f"wrote {picture}"
     if failed := [f"{path}: {name}: {fault}" for name, fault in faults.items() if fault]:
         raise DataError("\n".join(failed))
@@ -131,117 +144,183 @@ def _kind_and_id(path: Path, plan: Plan | None) -> tuple[Kind | None, str | None
     return record_kind(path) or ("windows" if is_named_windows else None), None
 
 
-def _animate(path: Path, found: Findings) -> int:
-    if not found.reel:
-        raise DataError(f"{found.video_id!r} has no window to animate")
-    skeletons = {"decoded": np.concatenate([window.decoded for window in found.reel])}
-    if given := [window.given for window in found.reel if window.given is not None]:
-        skeletons = {"input": np.concatenate(given)} | skeletons
-    captions = [
-        f"window {window.window_id}, {(window.window_id + frame) / FPS:.1f} s"
-        for window in found.reel
-        for frame in range(found.window_frames)
-    ]
-    return animate(path, skeletons, found.up, captions, found.body)
+def _step_lines(found: Findings, joints: Sequence[str]) -> Iterator[str]:
+    counts, timelines = +found.tally.counts, found.timelines
 
+    def outcomes(step: str, title: str, named: dict[str, int]) -> Iterator[str]:
+        for name, count in named.items():
+            line = f"  {title + name:<26}{format(count, ',') if count else '':>9}"
+            where = timelines.get(step, {}).get(name, ())
+            shown = ", ".join(f"{start:.2f}-{end:.2f}" for start, end in where[:LISTED_SPANS])
+            more = f" and {len(where) - LISTED_SPANS:,} more" if len(where) > LISTED_SPANS else ""
+            yield from [f"{line}  at {shown} s{more}"] if shown else [line] if count else []
 
-LISTED_SPANS = 6
-
-
-def step_lines(found: Findings) -> Iterator[str]:
-    counts, totals = found.tally.counts, found.totals
     if found.source:
         yield f"{SOURCE_FRAMES}: {counts['frames.read']:,} at {found.source}"
-        yield from _loss_lines(found, SOURCE_FRAMES, "frames.dropped", "joints lost")
-        for reason, count in under(counts, "frames.mended").items():
-            yield _outcome(f"mended: {reason}", count, None)
-        if len(left_out := found.timelines.get(SOURCE_FRAMES, {}).get("not in the file", ())):
-            yield _outcome("not in the file", None, np.asarray(left_out))
-    if outcomes := found.timelines.get(CLEAN_FRAMES):
-        whole, partial = totals["whole"], totals["partial"]
-        yield f"{CLEAN_FRAMES}: {whole:,} of {totals['frames']:,} have every joint"
-        shares = {"filled": counts["frames.filled"], "half seen": partial}
-        for name, count in (shares | {"missing": totals["frames"] - whole - partial}).items():
-            if count:
-                yield _outcome(name, count, outcomes[name])
-        lacking = {joint: counts[f"joint_missing.{joint}"] for joint in found.body.joints}
-        if most := [
-            f"{joint} ({n:,})" for joint, n in lacking.items() if n > min(lacking.values())
-        ]:
+        yield from outcomes(SOURCE_FRAMES, "joints lost: ", under(counts, "frames.dropped"))
+        yield from outcomes("", "mended: ", under(counts, "frames.mended"))
+        yield from outcomes(SOURCE_FRAMES, "", {"not in the file": 0})
+    if CLEAN_FRAMES in timelines:
+        others = {name: counts[name] for name in ("half seen", "missing")}
+        frames = counts["whole"] + sum(others.values())
+        yield f"{CLEAN_FRAMES}: {counts['whole']:,} of {frames:,} have every joint"
+        yield from outcomes(CLEAN_FRAMES, "", +Counter(filled=counts["frames.filled"], **others))
+        lacks = {joint: counts[f"joint_missing.{joint}"] for joint in joints}
+        if most := [f"{joint} ({n:,})" for joint, n in lacks.items() if n > min(lacks.values())]:
             yield f"  missing more often than other joints: {', '.join(most)}"
-
-    kept = len(found.window_ids)
-    yield f"{WINDOWS}: {kept:,} kept" + (f", of {found.window_frames} frames" if kept else "")
-    if kept:
-        yield _outcome("kept", kept, found.timelines[WINDOWS]["kept"])
-    yield from _loss_lines(found, WINDOWS, "windows.dropped", "dropped")
-    if kept:
-        yield from _token_lines(found)
+    windows, frames = found.kept.poses.shape[:2] if found.kept else (0, 0)
+    yield f"{WINDOWS}: {windows:,} kept" + (f", of {frames} frames" if windows else "")
+    yield from outcomes(WINDOWS, "", {"kept": windows})
+    yield from outcomes(WINDOWS, "dropped: ", under(counts, "windows.dropped"))
+    if found.kept:
+        yield from _token_lines(found.kept, counts)
 
 
-def window_lines(window: Window) -> Iterator[str]:
-    """Every token of the window, a knot to a line, with the position that it decodes to."""
-    groups = window.grammar.knot_tokens(window.text, window.is_knot)
-    yield f"window {window.window_id}: {window.text.count('<')} tokens"
-    yield " ".join(token for group in groups if group.joint is None for token in group.tokens)
-    for joint, name in enumerate(window.grammar.body.joints):
-        if not (own := [group for group in groups if group.joint == joint]):
-            continue
-        note = counted(int(window.is_knot[joint].sum()), "knot")
-        if window.errors_mm is not None and not window.unseen[:, joint].all():
-            errors = np.nan_to_num(window.errors_mm[:, joint])
-            note += f", worst error {errors.max():.1f} mm at frame {errors.argmax()}"
-        title = own.pop(0).tokens[0] if own[0].tokens == [f"<{name}>"] else name
-        yield f"{title}  {note}"
-        for _, frame, tokens in own:
-            if frame is None:
-                yield " ".join(tokens)
-            else:
-                position = " ".join(f"{value:6.3f}" for value in window.decoded[frame, joint])
-                yield f"  frame {frame:<3} {position} m   {' '.join(tokens)}"
-
-
-def _token_lines(found: Findings) -> Iterator[str]:
-    windows, totals = len(found.window_ids), found.totals
-    yield f"tokens: {totals['tokens']:,}, {totals['tokens'] / windows:.1f} a window"
-    if totals["clipped"]:
-        yield f"  {totals['clipped']:,} coordinates are beyond the grammar's range, and clipped"
-    if totals["over_tolerance"]:
-        yield f"  {totals['over_tolerance']:,} windows miss the tolerance"
-    if measured := totals["rotations.measured"]:
-        mean, misses = (
-            totals["rotations.error_millidegrees"] / measured,
-            "windows.over_tolerance_deg",
-        )
-        yield f"  rotations are {mean / 1000:.1f}° off on average; {totals[misses]:,} windows miss"
-    errors = np.array(found.worst_errors_mm)
-    worst = [row for row in np.argsort(-errors, kind="stable")[:3] if errors[row] >= 0]
-    if worst:
-        names = (f"{found.window_ids[row]} ({errors[row]:.1f} mm)" for row in worst)
+def _token_lines(kept: Kept, counts: Counter[str]) -> Iterator[str]:
+    tokens, joints = sum(text.count("<") for text in kept.texts), kept.decoded.body.joints
+    yield f"tokens: {tokens:,}, {tokens / len(kept.ids):.1f} a window"
+    if counts["clipped"]:
+        yield f"  {counts['clipped']:,} coordinates are beyond the grammar's range, and clipped"
+    if counts["misses"]:
+        yield f"  {counts['misses']:,} windows miss the tolerance"
+    if measured := counts["rotations.measured"]:
+        mean = counts["rotations.error_millidegrees"] / measured / 1000
+        misses = counts["windows.over_tolerance_deg"]
+        yield f"  rotations are {mean:.1f}° off on average; {misses:,} windows miss"
+    if rows := [r for r in np.argsort(-kept.worst_mm, kind="stable")[:3] if kept.worst_mm[r] >= 0]:
+        names = (f"{kept.ids[row]} ({kept.worst_mm[row]:.1f} mm)" for row in rows)
         yield f"  worst windows: {', '.join(names)}"
 
-    yield ""
-    width, knots = max(map(len, found.body.joints)) + 1, found.knots / windows
-    titles = "   mean    p99  worst  (error, mm)" if found.errors.summary() else ""
-    yield f"{'joint':<{width}} knots{titles}"
-    for joint, name in (*enumerate(found.body.joints), (None, "all")):
-        line = f"{name:<{width}}{knots.mean() if joint is None else knots[joint]:6.2f}"
-        if error := found.errors.summary(joint):
-            line += f" {error.mean_mm:6.1f} {error.p99_mm:6.1f} {error.worst_mm:6.1f}"
-        if joint is not None and found.unseen[joint]:
-            line += f"  unseen in {counted(int(found.unseen[joint]), 'frame')}"
-        yield line
+    width, knots = max(map(len, joints)) + 1, kept.decoded.is_knot.sum(axis=2)
+    titles = "" if kept.errors_mm is None else "   mean    p99  worst  (error, mm)"
+    yield f"\n{'joint':<{width}} knots{titles}"
+    unseen = [*kept.unseen().sum(axis=(0, 1)).tolist(), 0]
+    for joint, name in enumerate([*joints, "all"]):
+        own = slice(None) if joint == len(joints) else joint
+        errors = "".join(f" {error:6.1f}" for error in kept.errors(own))
+        note = f"  unseen in {counted(unseen[joint], 'frame')}" if unseen[joint] else ""
+        yield f"{name:<{width}}{knots[:, own].mean():6.2f}{errors}{note}"
 
 
-def _loss_lines(found: Findings, step: str, prefix: str, title: str) -> Iterator[str]:
-    for reason, count in under(+found.tally.counts, prefix).items():
-        yield _outcome(f"{title}: {reason}", count, found.timelines.get(step, {}).get(reason))
+def _window_lines(kept: Kept, row: int) -> Iterator[str]:
+    """Every token of the window, a knot to a line, with the position that it decodes to."""
+    grammar, is_knot = kept.decoded.grammar, kept.decoded.is_knot[row]
+    groups = grammar.knot_tokens(kept.texts[row], is_knot)
+    yield f"\nwindow {kept.ids[row]}: {kept.texts[row].count('<')} tokens"
+    yield " ".join(token for group in groups if group.joint is None for token in group.tokens)
+    for joint, name in enumerate(grammar.body.joints):
+        if not (own := [group for group in groups if group.joint == joint]):
+            continue
+        note = counted(int(is_knot[joint].sum()), "knot")
+        if kept.errors_mm is not None and np.isfinite(kept.poses[row, :, joint]).any():
+            errors = np.nan_to_num(kept.errors_mm[row, :, joint])
+            note += f", worst error {errors.max():.1f} mm at frame {errors.argmax()}"
+        yield f"{own.pop(0).tokens[0] if own[0].tokens == [f'<{name}>'] else name}  {note}"
+        for _, frame, tokens in own:
+            if frame is not None:
+                place = (f"{value:6.3f}" for value in kept.poses[row, frame, joint])
+                tokens = [f"  frame {frame:<3}", *place, "m  ", *tokens]
+            yield " ".join(tokens)
 
 
-def _outcome(name: str, count: int | None, where: Spans | None) -> str:
-    line = f"  {name:<26}{'' if count is None else format(count, ','):>9}"
-    if where is None or not len(where):
-        return line
-    shown = ", ".join(f"{start:.2f}-{end:.2f}" for start, end in where[:LISTED_SPANS])
-    more = len(where) - LISTED_SPANS
-    return f"{line}  at {shown} s" + (f" and {more:,} more" if more > 0 else "")
+def _animate(path: Path, found: Findings, window: int | None) -> None:
+    """From the start, or from a second before the window."""
+    if path.suffix.lower() != ".gif":
+        raise UsageError("--animate writes a GIF, so its path must end in .gif")
+    if not (kept := found.kept):
+        raise DataError(f"{found.video_id!r} has no window to animate")
+    ids, body = np.add.outer(kept.ids, np.arange(kept.poses.shape[1])), kept.decoded.body
+    rows = np.nonzero(np.isfinite(kept.poses).any(axis=(2, 3)) & (ids >= (window or 0) - FPS))
+    ids, firsts = np.unique(ids[rows], return_index=True)
+    up = found.up or trunk_axis(kept.poses[rows], body)
+    poses = turned(kept.poses[rows][firsts], up)
+    motion = Motion(body, FPS, ids.max(initial=0) + 1, ids, poses, np.isfinite(poses[..., 0]))
+    write_gif(path, motion, None if kept.given is None else turned(kept.given[rows][firsts], up))
+
+
+def _plot(path: Path, found: Findings, window: int | None) -> None:
+    """The timeline, the error over time, and joint curves around this window or the worst."""
+    matplotlib, kept = import_extra("matplotlib", "plot"), found.kept
+    from matplotlib.figure import Figure
+
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+        raise UsageError(f"--plot writes .png, .svg, .pdf or .jpg, not {path.suffix}")
+    rows = [(["timeline"] * 3, 0.4 + 0.3 * len(found.timelines))]
+    if kept:
+        height = max(1.3, kept.poses.shape[2] / 18)  # room for every joint's name
+        rows += [(["errors"] * 3, 1.0)] if np.isfinite(kept.worst_mm).any() else []
+        rows += [([f"curve {row}"] * 2 + ["joints"], height) for row in range(SHOWN_JOINTS)]
+    layout, heights = zip(*rows, strict=True)
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # an id in a script that the font lacks
+        figure = Figure(figsize=(11, sum(heights) + 0.45 * len(rows) + 0.5), layout="constrained")
+        panels = figure.subplot_mosaic(list(layout), height_ratios=heights)
+        _draw_timeline(panels["timeline"], found)
+        if kept:
+            scores = np.nan_to_num(kept.worst_mm) if window is None else kept.ids == window
+            _draw_windows(panels, kept, int(scores.argmax()))
+            _draw_joints(panels["joints"], kept)
+        figure.savefig(path, dpi=110)
+
+
+def _draw_timeline(axes: Any, found: Findings) -> None:
+    for row, outcomes in enumerate(found.timelines.values()):
+        for name, spans in outcomes.items():
+            if len(spans):  # The edge keeps a single frame visible in an hour of them.
+                bars, colour = np.diff(spans, prepend=0), COLOURS.get(name, INK)
+                axes.broken_barh(bars, (row - 0.36, 0.72), color=colour, lw=0.7, label=name)
+    axes.set_yticks(range(len(found.timelines)), list(found.timelines))
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter("{x:g} s")
+    _title(axes, found.video_id)
+
+
+def _draw_windows(panels: dict[str, Any], kept: Kept, focus: int) -> None:
+    """Each one's worst error, and the curves of the joints that matter most around the focus."""
+    frames, offsets = kept.poses.shape[1], kept.ids - kept.ids[focus]
+    seconds = np.add.outer(kept.ids, np.arange(frames)) / FPS
+    near = (np.abs(offsets) <= max(CLOSE_UP_FRAMES / 2, frames)) & (offsets % frames == 0)
+    times = seconds[near]
+    if axes := panels.get("errors"):
+        axes.sharex(panels["timeline"])
+        axes.hlines(kept.worst_mm, *seconds.T[[0, -1]], AXIS_COLOURS[0], lw=2, capstyle="round")
+        axes.set(title="Worst error in each window", ylabel="mm", ylim=(0, None))
+    if kept.errors_mm is None:
+        interest = np.ma.masked_invalid(kept.poses[near]).std(axis=(0, 1)).max(axis=1).filled(0)
+    else:
+        interest = np.nan_to_num(kept.errors_mm[focus]).max(axis=0)
+    for row, joint in enumerate(np.argsort(-interest, kind="stable")[:SHOWN_JOINTS]):
+        axes, is_knot = panels[f"curve {row}"], kept.decoded.is_knot[near, joint]
+        for axis, colour in enumerate(AXIS_COLOURS):
+            curves = kept.poses[near, :, joint, axis]
+            axes.plot(times.T, curves.T, color=colour, lw=1.3, label=f"decoded {'xyz'[axis]}")
+            axes.plot(times[is_knot], curves[is_knot], "o", ms=4, mfc="w", mec=colour, label="knot")
+        if kept.given is not None:
+            given = kept.given[near, :, joint].reshape(-1, 3)
+            axes.plot(times.ravel(), given, ".", ms=2.5, color="k", label="input")
+        axes.set_ylabel(f"{kept.decoded.body.joints[joint]} (m)")
+    for name in panels.keys() - {"timeline", "joints"}:
+        panels[name].axvspan(*seconds[focus, [0, -1]], color=FAINT, zorder=0)
+        panels[name].xaxis.set_major_formatter("{x:g} s")
+    _title(panels["curve 0"], f"Around window {kept.ids[focus]}")
+
+
+def _draw_joints(axes: Any, kept: Kept) -> None:
+    joints, knots = kept.decoded.body.joints, kept.decoded.is_knot.sum(axis=2).mean(axis=0)
+    if kept.errors_mm is None:
+        axes.barh(joints, knots, color=COLOURS["kept"])
+    else:
+        mean, _, worst = np.transpose([kept.errors(j) or [0] * 3 for j in range(len(joints))])
+        names = [f"{name} ({count:.1f})" for name, count in zip(joints, knots, strict=True)]
+        axes.barh(names, worst, color=COLOURS["kept"], label="worst")
+        axes.barh(names, mean, color=INK, label="mean")
+    axes.set_ylim(len(joints) - 0.4, -0.6)
+    _title(axes, "Knots a window" if kept.errors_mm is None else "Error, mm (knots)")
+
+
+def _title(axes: Any, title: str) -> None:
+    """With a legend beside it that has each label once."""
+    axes.set_title(title)
+    if named := dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True)):
+        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(named)}
+        axes.legend(named.values(), named, handlelength=1, columnspacing=1, borderpad=0, **place)

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ import jinja2
 import numpy as np
 
 from posetok.body.body import FPS, Body
-from posetok.codec.decoder import decode_text
 from posetok.decoding.pictures import leftward_angle, trunk_axis
+from posetok.decoding.timeline import Decoding, motions
 from posetok.errors import PosetokError
 from posetok.pose.geometry import Floats, turned
 from posetok.pose.track import Tally
@@ -24,7 +24,21 @@ from posetok.run.quality import ErrorMeter, Standout, WorstWindow
 from posetok.run.summary import summarize, under
 from posetok.run.survey import Survey
 from posetok.store.read import read_tokens
-from posetok.view.findings import centred
+from posetok.view.findings import seen_poses
+
+Figures = Mapping[str, Any]
+
+ERROR_COLUMNS = {
+    "mean error, mm": ("error_mm", "mean_mm"),
+    "p99 error, mm": ("error_mm", "p99_mm"),
+    "worst error, mm": ("error_mm", "worst_mm"),
+    "mean end to end, mm": ("end_to_end_error_mm", "mean_mm"),
+}
+MOST_BARS, MOST_ROWS = 9, 100
+FRAMES = 4 * FPS  # of the preview
+RADIUS = 250  # a drawing's coordinates lie within this of the root
+_CANDIDATES = 5  # the longest of the first few is shown, so that little has to be read
+_TURN = 0.6  # radians from the front
 
 
 def report_figures(survey: Survey) -> dict[str, Any]:
@@ -46,6 +60,10 @@ def report_figures(survey: Survey) -> dict[str, Any]:
             {"video_id": video.video_id, amount: kind(video.amount), "command": command(video)}
             for video in meter.standouts.get(name, [])
         ]
+
+    def most_lost(step: str) -> dict[str, Any]:
+        names = {why: f"{step}.dropped.{why}" for why in figures[step]["dropped"]}
+        return {why: found for why, name in names.items() if (found := videos(name, "lost", int))}
 
     return figures | {
         "recipe": survey.plan.recipe,
@@ -76,14 +94,7 @@ def report_figures(survey: Survey) -> dict[str, Any]:
             }
             for worst in meter.worst_windows
         ],
-        "most_lost": {
-            step: {
-                reason: listed
-                for reason in figures[step]["dropped"]
-                if (listed := videos(f"{step}.dropped.{reason}", "lost", int))
-            }
-            for step in ("frames", "windows")
-        },
+        "most_lost": {step: most_lost(step) for step in ("frames", "windows")},
         "costliest_videos": videos("tokens_per_window", "tokens_per_window", float),
     }
 
@@ -93,63 +104,39 @@ def _error(meter: ErrorMeter | None, joint: int | None = None) -> dict[str, floa
     return asdict(summary) if summary else None
 
 
-FRAMES = 4 * FPS
-RADIUS = 250  # a drawing's coordinates lie within this of the root
-_CANDIDATES = 5  # the longest of the first few is shown, so that little has to be read
-_TURN = 0.6  # radians from the front
-
-
-@dataclass(frozen=True)
-class Preview:
-    video_id: str
-    start_seconds: float
-    seconds: float
-    drawings: dict[str, list[str]]  # by label, an SVG path for each frame
-    why_no_input: str
-
-
-def preview(survey: Survey) -> Preview | None:
-    """None if the run has no tokens."""
-    outputs = survey.outputs()[:_CANDIDATES]
+def _preview(survey: Survey) -> dict[str, Any] | None:
+    """The opening of one of the first videos, about its root. None if there is no pose to show."""
+    outputs, body = survey.outputs()[:_CANDIDATES], survey.job.config.body
     if survey.plan.stage.writes != "tokens" or not outputs:
         return None
     file = survey.job.out / max(outputs, key=lambda output: output.records).name
     records = next(read_tokens(file))[:FRAMES]
-    video_id = records[0]["video_id"]
-    records = [record for record in records if record["video_id"] == video_id]
-    decoded = decode_text(records, bodies=[survey.job.config.body])
-    chosen: dict[int, Floats] = {}
-    for record, poses in zip(records, centred(decoded), strict=True):
-        is_next = not chosen or record["window_id"] >= max(chosen) + len(poses)
-        if is_next and len(chosen) * len(poses) < FRAMES:
-            chosen[record["window_id"]] = poses
-    motions, why_no_input = {"decoded": list(chosen.values())}, ""
-    member = survey.input_of(video_id)
+    video_id, motion = next(motions(records, Decoding(strict=False, bodies=(body,))))
+    if not len((motion := motion.only(slice(FRAMES))).seen):
+        return None
+    ids, member = motion.frame_ids, survey.input_of(str(video_id))
+    shown, why_no_input = {"decoded": motion.at(ids) - motion.places[:, :1]}, ""
     try:
-        motions = {"input": _input(survey, member, video_id, list(chosen))} | motions
+        shown = {"input": _input(survey, member, video_id, ids.tolist())} | shown
     except (PosetokError, OSError) as error:
         why_no_input = f"{member.path}: {getattr(error, 'strerror', None) or error}"
-    up, drawings = stated_up(survey.job.out), {}
-    for label, windows in motions.items():
-        poses = np.concatenate(windows)
-        poses = turned(poses, up or trunk_axis(poses, decoded.body))
-        drawings[label] = _drawings(poses, decoded.body)
-    return Preview(video_id, min(chosen) / FPS, len(poses) / FPS, drawings, why_no_input)
+    up = stated_up(survey.job.out) or trunk_axis(shown["decoded"], body)
+    drawings = {label: _drawings(turned(poses, up), body) for label, poses in shown.items()}
+    times = {"start_seconds": ids[0] / FPS, "seconds": len(ids) / FPS}
+    return {"video_id": video_id, "drawings": drawings, "why_no_input": why_no_input, **times}
 
 
-def _input(
-    survey: Survey, member: PlannedInput, video_id: str, window_ids: list[int]
-) -> list[Floats]:
-    """The clean windows that these tokens were made from."""
+def _input(survey: Survey, member: PlannedInput, video_id: str | None, ids: list[int]) -> Floats:
+    """These frames of the clean windows that the tokens were made from."""
     stage, config, tally = survey.plan.stage, survey.job.config, Tally()
     items = stage.read(Path(member.path), member.id, config, tally, member.rows)
     found: dict[int, Floats] = {}
     for batch in stage.apply((item for item in items if item.video_id == video_id), config, tally):
-        is_seen = np.asarray(batch.channels.get("seen", 1))[..., None]
-        poses = np.where(is_seen, batch.poses - batch.poses[:, :, :1], np.nan)
-        found = dict(zip(batch.window_ids.tolist(), poses, strict=True)) | found
-        if found.keys() >= set(window_ids):
-            return [found[window_id] for window_id in window_ids]
+        windows = seen_poses(batch) - batch.poses[:, :, :1]
+        for start, poses in zip(batch.window_ids.tolist(), windows, strict=True):
+            found.update(enumerate(poses, start))
+        if found.keys() >= set(ids):
+            return np.array([found[id_] for id_ in ids])
     raise PosetokError("it no longer gives these windows")
 
 
@@ -163,17 +150,6 @@ def _drawings(poses: Floats, body: Body) -> list[str]:
     bones = np.concatenate([points[:, body.parents[1:]], points[:, 1:]], axis=2)
     seen = (frame[np.isfinite(frame).all(axis=1)] for frame in bones)
     return ["".join("M{:g} {:g}L{:g} {:g}".format(*b) for b in frame) or "M0 0" for frame in seen]
-
-
-Figures = Mapping[str, Any]
-
-ERROR_COLUMNS = {
-    "mean error, mm": ("error_mm", "mean_mm"),
-    "p99 error, mm": ("error_mm", "p99_mm"),
-    "worst error, mm": ("error_mm", "worst_mm"),
-    "mean end to end, mm": ("end_to_end_error_mm", "mean_mm"),
-}
-MOST_BARS, MOST_ROWS = 9, 100
 
 
 def report_page(figures: Figures, survey: Survey) -> str:
@@ -191,7 +167,7 @@ def report_page(figures: Figures, survey: Survey) -> str:
         notices=notices(figures),
         funnel=_funnel(figures),
         joint_columns=_joint_columns(figures),
-        preview=preview(survey),
+        preview=_preview(survey),
         failures=survey.failures,
         name=survey.job.out.name,
         radius=RADIUS,
@@ -244,44 +220,31 @@ def notices(figures: Figures) -> Iterator[str]:
 def _funnel(figures: Figures) -> dict[str, dict[str, int]]:
     """What became of the items of each step that had any."""
     inputs, frames, windows = figures["inputs"], figures["frames"], figures["windows"]
+    lost = {f"joints lost: {why}": count for why, count in frames["dropped"].items()}
+    dropped = {f"dropped: {why}": count for why, count in windows["dropped"].items()}
+    shares = {
+        "with every joint": frames["clean"],
+        "half seen, and kept": frames["kept"] - frames["clean"],
+        "missing": frames["timeline"] - max(frames["clean"], frames["kept"]),
+    }
     funnel = {
         "inputs": {name: inputs[name] for name in ("done", "empty", "failed", "pending")},
-        "source frames": _kept_and_dropped(
-            frames["read"] - sum(frames["dropped"].values()), frames, "joints lost"
-        ),
-        "frames at 30 fps": {
-            "with every joint": frames["clean"],
-            "half seen, and kept": max(frames["kept"] - frames["clean"], 0),
-            "missing": max(frames["timeline"] - max(frames["clean"], frames["kept"]), 0),
-        }
-        if frames["timeline"]
-        else {},
+        "source frames": {"kept": frames["read"] - sum(lost.values())} | lost,
+        "frames at 30 fps": shares if frames["timeline"] else {},
         "joints in those frames": figures["joint_frames"],
-        "windows": _kept_and_dropped(windows["kept"], windows, "dropped"),
+        "windows": {"kept": windows["kept"]} | dropped,
     }
-    return {
-        step: {name: count for name, count in outcomes.items() if count}
-        for step, outcomes in funnel.items()
-        if any(outcomes.values())
-    }
-
-
-def _kept_and_dropped(kept: int, step: Figures, title: str) -> dict[str, int]:
-    return {"kept": kept} | {f"{title}: {why}": count for why, count in step["dropped"].items()}
+    return {step: kept for step, outcomes in funnel.items() if (kept := +Counter(outcomes))}
 
 
 def _binned(counts: Mapping[str, int]) -> dict[str, int]:
-    histogram = {int(value): count for value, count in counts.items()}
+    histogram = Counter({int(value): count for value, count in counts.items()})
     low, high = min(histogram), max(histogram)
-    width = (high - low) // MOST_BARS + 1
-    bins: Counter[int] = Counter()
-    for value, count in histogram.items():
-        bins[value - (value - low) % width] += count
-    return {
-        f"{start} to {start + width - 1}" if width > 1 else str(start): bins[start]
-        for start in range(low, high + 1, width)
-        if width > 1 or bins[start]
-    }
+    width, bins = (high - low) // MOST_BARS + 1, Counter[str]()
+    for value in range(low, high + 1):
+        start = value - (value - low) % width
+        bins[str(start) + f" to {start + width - 1}" * (width > 1)] += histogram[value]
+    return bins if width > 1 else +bins
 
 
 def _joint_columns(figures: Figures) -> dict[str, list[float]]:

@@ -15,7 +15,7 @@ from posetok.body.body import H36M17, SMPL22, SMPLH52
 from posetok.body.rotations import angle_between
 from posetok.codec.grammar import LEVELS
 from posetok.codec.motion.vocabulary import vocabulary_of
-from posetok.view.scores import is_planted
+from posetok.view.evaluate import is_planted
 
 COARSE = posetok.Tokenizer("motion", detail="coarse")
 
