@@ -14,7 +14,7 @@ from posetok.executors import local
 from posetok.executors.queue import status
 from posetok.readers.read import read_tracks
 from posetok.readers.registry import READERS
-from posetok.run import dependencies
+from posetok.run import receipt
 from posetok.run.audit import open_run, outdated
 from posetok.run.config import load_config
 from posetok.run.launch import start
@@ -72,8 +72,8 @@ def test_touched_files_are_read_once_and_not_redone(tracks, out, monkeypatch):
     os.chmod(tracks / "v00.npy", 0o600)
     for path in (tracks / "v01.npy", out / "v02_tokens.jsonl"):
         os.utime(path, (0, 0))
-    read, checksum = [], dependencies.file_checksum
-    monkeypatch.setattr(dependencies, "file_checksum", lambda p: read.append(p) or checksum(p))
+    read, checksum = [], receipt.file_checksum
+    monkeypatch.setattr(receipt, "file_checksum", lambda p: read.append(p) or checksum(p))
     assert [(status(out)["whole"], len(read)) for _ in range(2)] == [(True, 3), (True, 3)]
     np.save(tracks / "v01.npy", motion(16, 9))
     os.utime(tracks / "v01.npy", (0, 0))

@@ -152,12 +152,9 @@ def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Unfinished. Next: {first}{retry}"
 
 
-def _size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1024
-    return f"{size:.1f} TiB"
+def _size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"
 
 
 def _capped(lines: list[str], command: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ import errno
 import gc
 import logging
 import math
+import multiprocessing
 import os
 import resource
 import signal
@@ -20,15 +21,17 @@ from typing import Any
 from posetok.errors import PosetokError
 from posetok.executors.queue import refuse_live_jobs
 from posetok.run.config import Config
-from posetok.run.plan import Job, Shard
+from posetok.run.plan import Job, PlannedInput, Shard
 from posetok.run.state import ShardFiles
-from posetok.run.survey import Survey
-from posetok.run.worker import FORK, bring_up_to_date, cause_of_death, warm_up
+from posetok.run.survey import Survey, earlier_results, examine
+from posetok.run.worker import Errors, Reading, warm_up, write_shard
 from posetok.store.atomic import despite_stale
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 
+# Forking shares the loaded modules and compiled kernels. None of our threads is alive at a fork.
+FORK = multiprocessing.get_context("fork")
 _LOG_EVERY_S = 10
 
 
@@ -79,7 +82,7 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
         def count_video() -> None:
             videos[place] += 1
 
-        despite_stale(lambda: bring_up_to_date(job, shards[place], count_video))
+        despite_stale(lambda: _bring_up_to_date(job, shards[place], count_video))
 
     def tidy(place: int, pid: int | None) -> None:
         ShardFiles(job.out, shards[place].index).discard_attempt_of(pid)
@@ -88,7 +91,7 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
         report(done, f"{counted(sum(videos), 'video')} read")
 
     ends = as_completed(attempt, len(shards), workers, tidy, show)
-    with progress(len(shards), "shards") as report, closing(ends):
+    with progress(len(shards)) as report, closing(ends):
         for place, error in ends:
             if isinstance(error, OSError) and error.errno != errno.ESTALE:
                 raise PosetokError(
@@ -100,6 +103,38 @@ def run_shards(job: Job, shards: list[Shard], workers: int) -> None:
                 log.error("shard %d: %s", shards[place].index, error, exc_info=is_bug and error)
             done += not error
             show()
+
+
+def _bring_up_to_date(job: Job, shard: Shard, on_video: Callable[[], None]) -> None:
+    """Does what another attempt at the shard must do, given how the earlier ones ended."""
+    if not (state := examine(job, shard, checksums=True, remember=True)).to_do:
+        return
+    files = ShardFiles(job.out, shard.index)
+    receipt, has_died = files.last_receipt(), bool(files.attempts())
+    earlier = earlier_results(job, files, shard.members, receipt) if receipt else {}
+    failed = {
+        m: result.errors for m, result in earlier.items() if result.errors and not state.faults
+    }
+    errors = _errors_of(job, shard.members if has_died else list(failed))
+    # Inputs that only fail again must not cost their shard's work at every rerun and requeue.
+    if has_died or state.faults or errors != failed:
+        write_shard(job, state, earlier, errors, on_video)
+
+
+def _errors_of(job: Job, members: list[PlannedInput], may_be_chance: bool = True) -> Errors:
+    """Reads the inputs in a spare process. One that ends it twice in a row is to blame."""
+
+    def read(place: int) -> dict[str, str]:
+        reading = Reading(job, members[place])
+        with suppress(PosetokError, OSError):  # Such errors are the shard's, not an input's.
+            deque(reading.blocks(), maxlen=0)
+        return reading.result.errors
+
+    ends = {members[place]: end for place, end in as_completed(read, len(members), 1)}
+    killers = {member: end for member, end in ends.items() if isinstance(end, Exception)}
+    if killers and may_be_chance:
+        return ends | _errors_of(job, list(killers), False)
+    return ends | {m: {"": f"reading it kills the worker: {end}"} for m, end in killers.items()}
 
 
 def usable_cpus() -> int:
@@ -115,7 +150,7 @@ def usable_cpus() -> int:
 
 
 @contextmanager
-def progress(total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
+def progress(total: int) -> Iterator[Callable[[int, str], None]]:
     """Gives a function of the count and a note: a bar on a terminal, or a line now and then."""
     from tqdm import tqdm
 
@@ -127,14 +162,14 @@ def progress(total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
         bar.update(done - bar.n)
         bar.set_postfix_str(note)
         line, is_due = (
-            f"{done} of {total} {unit}; {note}",
+            f"{done} of {total} shards; {note}",
             time.monotonic() > logged_at + _LOG_EVERY_S,
         )
         if bar.disable and line != logged and (is_due or done == total):
             log.info("%s", line)
             logged, logged_at = line, time.monotonic()
 
-    with tqdm(total=total, unit=f" {unit}", leave=False, dynamic_ncols=True, disable=None) as bar:
+    with tqdm(total=total, unit=" shards", leave=False, dynamic_ncols=True, disable=None) as bar:
         yield report
 
 
@@ -212,10 +247,9 @@ class _Worker:
             if self.connection.poll():
                 return self.connection.recv()
         self.process.join()
-        return WorkerDied(
-            f"the worker died ({cause_of_death(self.process)}). If memory ran out, give the job "
-            "more, or fewer --workers. Then run the command again"
-        )
+        code = self.process.exitcode or 0
+        cause = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+        return WorkerDied(f"the worker died ({cause}). Give it more memory, or fewer --workers")
 
     def stop(self) -> None:
         self.process.kill()

@@ -82,7 +82,7 @@ def ask(program: str, clusters: str, *arguments: str) -> str:
         raise SchedulerError(f"`{program}` did not answer within a minute") from error
 
 
-def live_tasks(names: list[str], clusters: str) -> list[LiveTask]:
+def _live_tasks(names: list[str], clusters: str) -> list[LiveTask]:
     """By name, since ids are reused and the name is on record before the job exists."""
     flags = ["-h", "-r", "--all", f"--name={','.join(names)}", "-o", "%j|%K|%F|%T|%r"]
     rows = ask("squeue", clusters, *flags).splitlines()
@@ -92,11 +92,6 @@ def live_tasks(names: list[str], clusters: str) -> list[LiveTask]:
         LiveTask(name, int(number) if number.isdecimal() else 0, array_id, state, reason, clusters)
         for name, number, array_id, state, reason in fields
     ]
-
-
-def cancel_jobs(name: str, clusters: str) -> None:
-    """By name, since one id is a different job on each cluster."""
-    ask("scancel", clusters, "--quiet", f"--name={name}")
 
 
 class Submission(msgspec.Struct, frozen=True):
@@ -116,16 +111,16 @@ class Queue:
         records = (self.folder / str(number) / RECORD for number in numbered(self.folder))
         self.submissions = list(filter(None, (read_sealed(path, Submission) for path in records)))
         self.tasks: list[LiveTask] = []
-        self._holders: dict[tuple[int, str], LiveTask] = {}
+        self.holders: dict[tuple[int, str], LiveTask] = {}  # by a shard's index and digest
 
     def look(self) -> "Queue":
         by_name = {submission.name: submission for submission in self.submissions}
         for clusters in {submission.clusters for submission in self.submissions}:
             names = [each.name for each in self.submissions if each.clusters == clusters]
-            self.tasks += live_tasks(names, clusters)
+            self.tasks += _live_tasks(names, clusters)
         for task in self.tasks:
             for index in (submission := by_name[task.name]).tasks[task.number]:
-                self._holders[index, submission.members[index]] = task
+                self.holders[index, submission.members[index]] = task
         return self
 
     @classmethod
@@ -155,26 +150,16 @@ class Queue:
     def job_ids(self) -> str:
         return ", ".join(sorted({task.array_id for task in self.tasks}))
 
-    def was_given(self, shard: Shard) -> bool:
-        return any(shard.index in submission.members for submission in self.submissions)
-
-    def holder(self, shard: Shard) -> LiveTask | None:
-        """The live task that has this shard, with the inputs that it has now."""
-        return self._holders.get((shard.index, members_digest(shard)))
-
-    def last_log(self, shard: Shard) -> Path | None:
-        for last in [each for each in self.submissions if shard.index in each.members][-1:]:
-            task = next(task for task, indices in enumerate(last.tasks) if shard.index in indices)
+    def last_log(self, index: int) -> Path | None:
+        """Of the last task that was given this shard."""
+        for last in [each for each in self.submissions if index in each.members][-1:]:
+            task = next(task for task, indices in enumerate(last.tasks) if index in indices)
+            refresh(folder := self.out / last.log_dir)
             with suppress(FileNotFoundError):
                 job_id = (self.folder / str(last.number) / ACCEPTED).read_text()
-                return task_log(self.out / last.log_dir, job_id, task, len(last.tasks))
+                name = f"{job_id}_{task}_0_log.out" if last.tasks[1:] else f"{job_id}_0_log.out"
+                return folder / name if (folder / name).exists() else None
         return None
-
-
-def task_log(folder: Path, job_id: str, task: int, tasks: int) -> Path | None:
-    refresh(folder)
-    path = folder / (f"{job_id}_{task}_0_log.out" if tasks > 1 else f"{job_id}_0_log.out")
-    return path if path.exists() else None
 
 
 def members_digest(shard: Shard) -> str:
@@ -186,7 +171,8 @@ def cancel(out: Path) -> str:
     if (queue := Queue.settled(out)).tasks:
         (queue.newest / CANCELLED).touch()
         for name, clusters in {(task.name, task.clusters) for task in queue.tasks}:
-            cancel_jobs(name, clusters)
+            # By name, since one id is a different job on each cluster.
+            ask("scancel", clusters, "--quiet", f"--name={name}")
         if left := Queue.settled(out).job_ids:
             raise SchedulerError(f"job {left} is still in the queue. Try again, or see `squeue`")
     return queue.job_ids
@@ -209,6 +195,7 @@ def status(out: Path) -> dict[str, Any]:
     refresh(state_path(out, "receipts"))
     survey = Survey.take(out, plan, remember=True)
     shards = dict.fromkeys(("done", "failed", "running", "queued", "lost", "to_do"), 0)
+    given = {index for submission in queue.submissions for index in submission.members}
     pending, lost = defaultdict[str, set[str]](set), []
     for state in survey.states:
         shard = state.shard
@@ -216,15 +203,16 @@ def status(out: Path) -> dict[str, Any]:
         is_uncommitted = all(each.kind == "uncommitted" for each in state.faults + state.missing)
         if not state.faults and not state.failures:
             name = "done"
-        elif task := queue.holder(shard):
+        elif task := queue.holders.get((shard.index, members_digest(shard))):
             name = "queued" if task.queued else "running"
         elif any(map(is_in_flight, attempts)):
             name = "running"
         elif not state.faults:
             name = "failed"
-        elif attempts or (is_uncommitted and not scheduler_error and queue.was_given(shard)):
+        elif attempts or (is_uncommitted and not scheduler_error and shard.index in given):
             name = "lost"
-            lost.append({"shard": shard.index, "log": (log := queue.last_log(shard)) and str(log)})
+            log = queue.last_log(shard.index)
+            lost.append({"shard": shard.index, "log": log and str(log)})
         else:
             name = "to_do"
         shards[name] += 1

@@ -25,7 +25,7 @@ from posetok.errors import PosetokError, UsageError
 from posetok.executors import local, queue
 from posetok.executors.queue import LiveTask, Queue, SchedulerError, Submission
 from posetok.run.config import Config, SlurmSettings
-from posetok.run.plan import Job, Plan, Shard
+from posetok.run.plan import Job, Shard
 from posetok.run.state import load_plan, names_in, numbered, publish_numbered, seal, state_path
 from posetok.run.survey import Survey, examine
 from posetok.run.worker import warm_up
@@ -63,15 +63,19 @@ _REMEDIES = {
 # These also show on healthy jobs: the first on SLURM 23.11 until the backfill scheduler has seen
 # the job, the second while nodes are down.
 _PATIENCE_S = {"InvalidAccount": 900, "PartitionNodeLimit": 900}
-_ORDINARY = {
-    "None",
-    "Priority",
-    "Resources",
-    "BeginTime",
-    "JobArrayTaskLimit",
-    "Cleaning",
-    "Prolog",
-}
+_ORDINARY = r"None|Priority|Resources|BeginTime|JobArrayTaskLimit|Cleaning|Prolog"
+
+# Shards or other work, each by its number, with a digest of what it holds.
+Pieces = dict[int, str]
+
+
+@dataclass
+class Task(submitit.helpers.Checkpointable):  # Only these are requeued at the time limit.
+    work: Callable[[], None]
+
+    def __call__(self) -> None:
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+        self.work()
 
 
 def prepare(config: Config, out: Path, overwrite: bool = False) -> None:
@@ -96,67 +100,53 @@ def prepare(config: Config, out: Path, overwrite: bool = False) -> None:
 
 
 def preview(job: Job, shards: list[Shard]) -> list[str]:
-    limit = sys.maxsize
+    arrays, limit = Arrays(job.out, job.config.slurm), sys.maxsize
     with suppress(SchedulerError):
-        limit = _array_limit(job.config.slurm)
-    array, submission, tasks = _submission(job, _next_number(job.out), shards, limit)
+        limit = arrays.limit()
+    submission = arrays.submission(arrays.next_number(), _pieces(shards), limit)
     lines = (f"task {i}: shards {' '.join(map(str, t))}" for i, t in enumerate(submission.tasks))
-    return [*lines, "", array.script(len(tasks))]
+    return [*lines, "", arrays.script(submission)]
 
 
 def run(before: Survey, shards: list[Shard]) -> Survey | str:
-    out, job_id = before.job.out, submit(before.job, shards)
-    alive = job_id or Queue(out).look().job_ids
-    if before.job.config.run.wait:
-        log.info("waiting for job %s; Ctrl-C leaves it running", alive)
-        return wait_for(out, before.plan)
-    held = f"Nothing submitted: job {alive} already has the unfinished shards"
-    hints = (
-        f"  posetok {name} {shlex.quote(str(out))}"
-        for name in ("status", "check", "retry", "cancel")
-    )
-    return "\n".join([f"Submitted job {job_id}" if job_id else held, *hints])
+    job, out, where = before.job, before.job.out, shlex.quote(str(before.job.out))
+    arrays, receipts = Arrays(out, job.config.slurm), state_path(out, "receipts")
 
+    def task(indices: list[int]) -> Task:
+        return Task(partial(_do_shards, job, [before.plan.shards[index] for index in indices]))
 
-def submit(job: Job, shards: list[Shard]) -> str | None:
-    """Submit the shards that no live task holds. Returns the job id, if there were any."""
+    def owing() -> Pieces:
+        """Narrows `shards` to those that the tasks seem to have left undone."""
+        refresh(receipts)
+        planned = load_plan(out).shards  # A later command may have changed some, and taken them.
+        states = (examine(job, s) for s in shards if s in planned[s.index : s.index + 1])
+        # A failed input has a receipt; it would only fail again.
+        lost = [state for state in states if state.to_do and state.faults]
+        absent = (f.subject for state in lost for f in state.faults if f.kind == "missing")
+        for folder in {Path(path).parent for path in absent}:
+            refresh(folder)
+        shards[:] = (state.shard for state in lost)
+        return _pieces(shards)
+
     warm_up(job)
-    limit, parent = _array_limit(job.config.slurm), state_path(job.out, "jobs")
-    while True:
-        number, jobs = _next_number(job.out), Queue.settled(job.out)
-        if not (free := [s for s in shards if not jobs.holder(s) and examine(job, s).to_do]):
-            return None
-        array, submission, tasks = _submission(job, number, free, limit)
-        # Of two launchers at once, one gets this number; the other then sees its job.
-        if not publish_numbered(parent, number, {queue.RECORD: seal(submission)}):
-            continue
-        try:
-            job_id = array.send([Task(partial(_do_shards, job, own)) for own in tasks])
-        except SchedulerError as error:
-            for folder in (array.log_dir, parent / str(number)):
-                shutil.rmtree(folder, ignore_errors=True)
-            limit = _fewer_tasks(error, len(tasks))
-            continue
-        (parent / str(number) / queue.ACCEPTED).write_text(job_id)
-        log.info("%s in %s", counted(len(free), "shard"), counted(len(tasks), "task"))
-        return job_id
+    job_id = arrays.submit(_pieces(shards), task)
+    alive = job_id or Queue(out).look().job_ids
+    if not job.config.run.wait:
+        held = f"Nothing submitted: job {alive} already has the unfinished shards"
+        hints = (f"\n  posetok {name} {where}" for name in ("status", "check", "retry", "cancel"))
+        return (f"Submitted job {job_id}" if job_id else held) + "".join(hints)
+    log.info("waiting for job %s; Ctrl-C leaves it running", alive)
+    try:
+        arrays.wait(receipts, len(before.plan.shards), owing, task)
+    except (KeyboardInterrupt, SchedulerError):
+        log.warning("stopped waiting; the jobs keep running. `posetok cancel %s` stops them", where)
+        raise
+    return Survey.take(out, load_plan(out))
 
 
-def _next_number(out: Path) -> int:
-    return max(numbered(state_path(out, "jobs")), default=0) + 1
-
-
-def _submission(
-    job: Job, number: int, shards: list[Shard], limit: int
-) -> tuple["Array", Submission, list[list[Shard]]]:
-    settings, name = job.config.slurm, _new_name()
+def _pieces(shards: list[Shard]) -> Pieces:
     by_size = sorted(shards, key=lambda shard: -sum(member.size for member in shard.members))
-    tasks = _dealt(by_size, settings, limit)
-    logs = str(settings.log_dir / name) if settings.log_dir else f"{STATE_FOLDER}/jobs/{number}"
-    members = {shard.index: queue.members_digest(shard) for shard in shards}
-    indices = [[shard.index for shard in task] for task in tasks]
-    submission = Submission(number, name, indices, members, logs, _clusters(settings))
-    return Array(settings, name, job.out / logs), submission, tasks
+    return {shard.index: queue.members_digest(shard) for shard in by_size}
 
 
 def _do_shards(job: Job, shards: list[Shard]) -> None:
@@ -172,100 +162,34 @@ def _do_shards(job: Job, shards: list[Shard]) -> None:
         sys.exit(f"shards {bad} are unfinished or have failed inputs")
 
 
-def wait_for(out: Path, plan: Plan) -> Survey:
-    """Follow a run's jobs to the end, and resubmit what the cluster loses."""
-    resubmits, cancel = plan.config.slurm.max_resubmits, f"posetok cancel {shlex.quote(str(out))}"
-
-    def committed() -> int:
-        # From a listing: asking for a name that is not there makes NFS remember that it is not.
-        return sum(name.endswith(".json") for name in names_in(state_path(out, "receipts")))
-
-    try:
-        while True:
-            follow(lambda: Queue(out).look().tasks, committed, len(plan.shards), f"Run `{cancel}`")
-            jobs, plan = Queue(out), load_plan(out)
-            if (jobs.newest / queue.CANCELLED).exists():
-                return Survey.take(out, plan)
-            survey = _settled_survey(plan, jobs)
-            # A failed input has a receipt; it would only fail again.
-            if lost := [state.shard for state in survey.states if state.to_do and state.faults]:
-                what, cause = counted(len(lost), "shard"), _explain_loss(jobs.last_log(lost[0]))
-                log.warning("the tasks ended with %s unfinished. %s", what, cause)
-            if not lost or (resubmits := resubmits - 1) < 0:
-                return survey
-            log.info("resubmitted as job %s", submit(survey.job, lost))
-    except KeyboardInterrupt:
-        log.warning("stopped waiting; the jobs keep running. `%s` stops them", cancel)
-        raise
-
-
-def _settled_survey(plan: Plan, jobs: Queue) -> Survey:
-    survey = Survey.take(jobs.out, plan)
-    late = [state for state in survey.states if state.faults and jobs.was_given(state.shard)]
-
-    def owing() -> list[Path | None]:
-        absent = (fault.subject for s in late for fault in s.faults if fault.kind == "missing")
-        for folder in {state_path(jobs.out, "receipts"), *(Path(path).parent for path in absent)}:
-            refresh(folder)
-        states = (examine(survey.job, state.shard) for state in late)
-        # A changed input explains it.
-        late[:] = (s for s in states if s.to_do and s.faults and "input" not in s.faults[0].kind)
-        return [jobs.last_log(state.shard) for state in late]
-
-    if not late:
-        return survey
-    _look_again(owing)
-    return Survey.take(jobs.out, plan)
-
-
 def map_items(
     config: Config, out: Path, function: Callable[[Any], Any], items: Sequence[Any]
 ) -> Iterator[Any]:
     """Each result is a file, so a requeued task goes on where it stopped."""
     prepare(config, out)
-    settings, name = config.slurm, _new_name()
-    array = Array(settings, name, (settings.log_dir or state_path(out, "jobs")) / name)
-    (results := array.log_dir / "results").mkdir(parents=True)
-    work, litter = partial(_do_items, config, results, function), array.log_dir
+    folder = (config.slurm.log_dir or state_path(out, "jobs")) / _new_name()
+    arrays = Arrays(folder, config.slurm.model_copy(update={"log_dir": None}))
+    (results := folder / "results").mkdir(parents=True)
+
+    def task(places: list[int]) -> Task:
+        return Task(partial(_do_items, config, results, function, {i: items[i] for i in places}))
+
+    def owing() -> Pieces:
+        return dict.fromkeys(sorted(set(range(len(items))).difference(numbered(results))), "")
+
     try:
-        for _ in range(1 + settings.max_resubmits):
-            if not (owing := _map_once(array, work, items, results)):
-                break
-            log.warning("%s did not come back", counted(len(owing), "result"))
-        else:
-            litter = results
-            raise PosetokError(f"the tasks ended with work undone. {_explain_loss(owing[0])}")
+        if job_id := arrays.submit(owing(), task):
+            log.info("waiting for job %s; Ctrl-C cancels it", job_id)
+            arrays.wait(results, len(items), owing, task)
+        if undone := owing():
+            folder = results  # The logs stay.
+            raise PosetokError(f"{counted(len(undone), 'result')} did not come back")
         for place in range(len(items)):
             yield local.unwrapped(pickle.loads(despite_stale((results / str(place)).read_bytes)))
     finally:
         with suppress(SchedulerError):  # Nobody else would collect their results.
-            queue.cancel_jobs(name, _clusters(settings))
-        shutil.rmtree(litter, ignore_errors=True)
-
-
-def _map_once(
-    array: "Array", work: Callable[[dict[int, Any]], None], items: Sequence[Any], results: Path
-) -> list[Path | None]:
-    """Run the items that have no result. For each that still has none, gives its task's log."""
-    if not (to_do := sorted(set(range(len(items))).difference(numbered(results)))):
-        return []
-    limit, job_id = _array_limit(array.settings), ""
-    while not job_id:
-        tasks = _dealt(to_do, array.settings, limit)
-        try:
-            job_id = array.send([Task(partial(work, {i: items[i] for i in own})) for own in tasks])
-        except SchedulerError as error:
-            limit = _fewer_tasks(error, len(tasks))
-    log.info("waiting for job %s, of %s; Ctrl-C cancels it", job_id, counted(len(tasks), "task"))
-    look = partial(queue.live_tasks, [array.name], _clusters(array.settings))
-    follow(look, lambda: len(numbered(results)), len(items), "Try again")
-
-    def owing() -> list[Path | None]:
-        done = set(numbered(results))
-        late = (task for task, own in enumerate(tasks) for place in own if place not in done)
-        return [queue.task_log(array.log_dir, job_id, task, len(tasks)) for task in late]
-
-    return _look_again(owing)
+            queue.cancel(arrays.out)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _do_items(
@@ -283,44 +207,89 @@ def _do_items(
     log.info(ENDED)
 
 
-@dataclass
-class Task(submitit.helpers.Checkpointable):  # Only these are requeued at the time limit.
-    work: Callable[[], None]
-
-    def __call__(self) -> None:
-        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-        self.work()
-
-
 @dataclass(frozen=True)
-class Array:
-    settings: SlurmSettings
-    name: str
-    log_dir: Path
+class Arrays:
+    """Sends numbered pieces of work to SLURM, and keeps a record of them in the state of `out`."""
 
-    def send(self, tasks: Sequence[Task]) -> str:
+    out: Path
+    settings: SlurmSettings
+
+    def submit(self, pieces: Pieces, task: Callable[[list[int]], Task]) -> str | None:
+        """Submit those that no live task holds. Returns the job id, if there were any."""
+        limit = self.limit()
+        while True:
+            number, jobs = self.next_number(), Queue.settled(self.out)
+            if not (free := dict(piece for piece in pieces.items() if piece not in jobs.holders)):
+                return None
+            submission, folder = self.submission(number, free, limit), jobs.folder / str(number)
+            # Of two launchers at once, one gets this number; the other then sees its job.
+            if not publish_numbered(jobs.folder, number, {queue.RECORD: seal(submission)}):
+                continue
+            tasks = list(map(task, submission.tasks))
+            try:
+                (folder / queue.ACCEPTED).write_text(job_id := self.send(submission, tasks))
+            except FailedJobError as error:
+                for each in (self.out / submission.log_dir, folder):
+                    shutil.rmtree(each, ignore_errors=True)
+                if "MaxSubmitJob" not in str(error) or not (limit := len(tasks) // 2):
+                    reasons = "\n".join(dict.fromkeys(str(error).strip().splitlines()))
+                    raise SchedulerError(f"sbatch refused the job:\n{reasons}") from None
+                log.info("the site's limit on submitted jobs refuses %d tasks", len(tasks))
+            else:
+                log.info("%s in %s", counted(len(free), "shard"), counted(len(tasks), "task"))
+                return job_id
+
+    def wait(
+        self, done: Path, total: int, owing: Callable[[], Pieces], task: Callable[[list[int]], Task]
+    ) -> None:
+        """Follow the jobs, and resubmit what is lost. Each piece leaves a file in `done`."""
+        for resubmits in range(self.settings.max_resubmits, -1, -1):
+            follow(self.out, done, total)
+            jobs = Queue(self.out)
+            if (jobs.newest / queue.CANCELLED).exists() or not (lost := _look_again(jobs, owing)):
+                return
+            cause = "has no log: it never started, or its node cannot see the folder"
+            if path := jobs.last_log(min(lost)):
+                cause = f"has the log {path}\n{_tail(path, 8) or '  (empty: see slurm.setup)'}"
+            log.warning("the tasks left %s unfinished. One %s", counted(len(lost), "shard"), cause)
+            if resubmits:
+                log.info("resubmitted as job %s", self.submit(lost, task))
+
+    def limit(self) -> int:
+        site = _site_config(_clusters(self.settings))
+        limits = re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", site)
+        return max(1, min(map(int, limits), default=1000))
+
+    def next_number(self) -> int:
+        return max(numbered(state_path(self.out, "jobs")), default=0) + 1
+
+    def submission(self, number: int, pieces: Pieces, limit: int) -> Submission:
+        """The pieces are dealt like cards."""
+        settings, name = self.settings, _new_name()
+        enough = min(_DEFAULT_TASKS, math.ceil(len(pieces) / settings.cpus_per_task))
+        count = min(settings.tasks or enough, limit, len(pieces))
+        tasks = [list(pieces)[task::count] for task in range(count)]
+        logs = str(settings.log_dir / name) if settings.log_dir else f"{STATE_FOLDER}/jobs/{number}"
+        return Submission(number, name, tasks, pieces, logs, _clusters(settings))
+
+    def send(self, submission: Submission, tasks: list[Task]) -> str:
         """Returns the job id."""
-        settings, parameters = self.settings, self._parameters(len(tasks))
-        executor = submitit.SlurmExecutor(self.log_dir, settings.max_requeues, python=self._python)
+        logs, parameters = self.out / submission.log_dir, self._parameters(submission)
+        executor = submitit.SlurmExecutor(logs, self.settings.max_requeues, python=self._python)
         executor.update_parameters(**parameters)
         given = [name for name, value in parameters.items() if value]
-        try:
-            with queue.clean_environment([*given, *settings.sbatch]):
-                return str(executor.submit_array(tasks)[0].job_id).partition("_")[0]
-        except FailedJobError as error:
-            reasons = "\n".join(dict.fromkeys(str(error).strip().splitlines()))
-            raise SchedulerError(f"sbatch refused the job:\n{reasons}") from None
+        with queue.clean_environment([*given, *self.settings.sbatch]):
+            return str(executor.submit_array(tasks)[0].job_id).partition("_")[0]
 
-    def script(self, tasks: int) -> str:
+    def script(self, submission: Submission) -> str:
         # submitit has no public way to show a script without sending it. Only --dry-run needs
         # this, and a test compares the result with what `send` hands to sbatch.
         from submitit.slurm.slurm import _make_sbatch_string
 
-        command = f"{self._python} -u -m submitit.core._submit {shlex.quote(str(self.log_dir))}"
-        count = tasks if tasks > 1 else None
-        return _make_sbatch_string(
-            command, self.log_dir, map_count=count, **self._parameters(tasks)
-        )
+        logs, parameters = self.out / submission.log_dir, self._parameters(submission)
+        parameters["map_count"] = len(submission.tasks) if submission.tasks[1:] else None
+        command = f"{self._python} -u -m submitit.core._submit {shlex.quote(str(logs))}"
+        return _make_sbatch_string(command, logs, **parameters)
 
     @property
     def _python(self) -> str:
@@ -328,7 +297,7 @@ class Array:
         # own modules in the working folder from shadowing any. A node's locale may not be UTF-8.
         return f"{'' if self.settings.srun else 'exec '}{shlex.quote(sys.executable)} -X utf8 -P"
 
-    def _parameters(self, tasks: int) -> dict[str, Any]:
+    def _parameters(self, submission: Submission) -> dict[str, Any]:
         settings, cpus = self.settings, self.settings.cpus_per_task
         extra = {key.replace("_", "-"): value for key, value in settings.sbatch.items()}
         if clash := extra.keys() & _OUR_OPTIONS:
@@ -338,10 +307,10 @@ class Array:
         has_mem = any(key.startswith("mem") for key in extra)
         same = {"partition", "account", "qos", "time", "cpus_per_task", "setup"}
         return settings.model_dump(mode="json", include=same) | {
-            "job_name": self.name,
+            "job_name": submission.name,
             "ntasks_per_node": 1,
             "mem": settings.mem or (None if has_mem else f"{cpus}G"),
-            "array_parallelism": settings.throttle or tasks,
+            "array_parallelism": settings.throttle or len(submission.tasks),
             "use_srun": settings.srun,
             "srun_args": [f"--cpus-per-task={cpus}"],  # Some versions do not pass it on.
             "stderr_to_stdout": True,
@@ -358,21 +327,6 @@ def _workers(config: Config) -> int:
     return config.run.workers or int(os.getenv("SLURM_CPUS_PER_TASK") or config.slurm.cpus_per_task)
 
 
-def _dealt(items: list[Any], settings: SlurmSettings, limit: int) -> list[list[Any]]:
-    """Each task's items, dealt like cards."""
-    wanted = settings.tasks or min(_DEFAULT_TASKS, math.ceil(len(items) / settings.cpus_per_task))
-    count = min(wanted, limit, len(items))
-    return [items[task::count] for task in range(count)]
-
-
-def _fewer_tasks(refusal: SchedulerError, tasks: int) -> int:
-    """The site's limit on submitted jobs may let a smaller array through. Raises any other."""
-    if "MaxSubmitJob" not in str(refusal) or tasks == 1:
-        raise refusal
-    log.info("the site's limit on submitted jobs refuses %d tasks", tasks)
-    return tasks // 2
-
-
 def _clusters(settings: SlurmSettings) -> str:
     """Where sbatch will send the job, if that is not the usual cluster."""
     named = settings.sbatch.get("clusters") or settings.sbatch.get("cluster")
@@ -385,52 +339,38 @@ def _site_config(clusters: str) -> str:
     return "".join(queue.ask("scontrol", name, "show", "config") for name in names)
 
 
-def _array_limit(settings: SlurmSettings) -> int:
-    site = _site_config(_clusters(settings))
-    limits = re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", site)
-    return max(1, min(map(int, limits), default=1000))
+def follow(out: Path, done: Path, total: int) -> None:
+    """Return once no task is left in the queue."""
+    reasons, seen = set[str](), set[str]()
+    start = unchanged_since = time.monotonic()
+    with local.progress(total) as report:
+        while tasks := _live_tasks(out, min(1 + (time.monotonic() - start) / 10, _LONGEST_POLL_S)):
+            queued = {task.reason: task for task in tasks if task.queued}
+            for reason in sorted(queued.keys() - seen):
+                if not re.fullmatch(_ORDINARY, reason):
+                    log.warning("SLURM is holding tasks back: %s", reason)
+            if (running := sum(not task.queued for task in tasks)) or queued.keys() != reasons:
+                unchanged_since = time.monotonic()
+            seen |= (reasons := set(queued))
+            cures = [_remedy(task, time.monotonic() - unchanged_since) for task in queued.values()]
+            if not running and all(cures):
+                stuck = f"job {tasks[0].array_id} cannot start ({tasks[0].reason})"
+                raise SchedulerError(f"{stuck}. Submit it again, and {cures[0]}")
+            # From a listing: asking for a name that is not there makes NFS remember that it is not.
+            count = sum(not name.endswith(".withdrawn") for name in names_in(done))
+            why = "".join(f", {reason}" for reason in sorted(reasons - {"None"}))
+            report(count, f"{running} tasks running, {len(tasks) - running} queued{why}")
 
 
-def follow(
-    look: Callable[[], list[LiveTask]], done: Callable[[], int], total: int, if_stuck: str
-) -> None:
-    """Return once `look` finds no task. `done` counts the shards or parts, to show the progress."""
-    first_seen: dict[str, float] = {}
-    with local.progress(total, "shards") as report:
-        for tasks in _polls(look):
-            now, queued = time.monotonic(), [task for task in tasks if task.queued]
-            reasons = {task.reason: task for task in queued}
-            for reason in sorted(reasons.keys() - first_seen.keys() - _ORDINARY):
-                log.warning("SLURM is holding tasks back: %s", reason)
-            running = len(tasks) - len(queued)
-            # A reason's clock runs only while no task does.
-            first_seen = dict.fromkeys([*first_seen, *reasons], now) | (
-                {} if running else first_seen
-            )
-            remedies = [_remedy(task, now - first_seen[why]) for why, task in reasons.items()]
-            if not running and all(remedies):
-                stuck = f"job {queued[0].array_id} cannot start ({queued[0].reason})"
-                raise SchedulerError(f"{stuck}. {if_stuck}, and {remedies[0]}")
-            why = ", ".join(sorted(reasons.keys() - {"None"}))
-            report(done(), f"{running} tasks running, {len(queued)} queued{why and f' ({why})'}")
-
-
-def _polls(look: Callable[[], list[LiveTask]]) -> Iterator[list[LiveTask]]:
-    pause, silences = 1.0, 0
-    while True:
-        time.sleep(pause)
-        pause = min(pause * 1.1, _LONGEST_POLL_S)
+def _live_tasks(out: Path, pause_s: float) -> list[LiveTask]:
+    for _ in range(_SILENT_SCHEDULER_POLLS):
+        time.sleep(pause_s)
         try:
-            tasks = look()
+            return Queue(out).look().tasks
         except SchedulerError as error:
-            if (silences := silences + 1) == _SILENT_SCHEDULER_POLLS:
-                raise
             log.warning("%s; still waiting", error)
-            continue
-        if not tasks:
-            return
-        silences = 0
-        yield tasks
+            pause_s = _LONGEST_POLL_S
+    return Queue(out).look().tasks
 
 
 def _remedy(task: LiveTask, lasted_s: float) -> str:
@@ -444,22 +384,17 @@ def _remedy(task: LiveTask, lasted_s: float) -> str:
     return next((cure for why, cure in _REMEDIES.items() if re.fullmatch(why, task.reason)), "")
 
 
-def _look_again(owing: Callable[[], list[Path | None]]) -> list[Path | None]:
-    """Give NFS time to show what tasks wrote. `owing` looks, and gives the late tasks' logs."""
+def _look_again(jobs: Queue, owing: Callable[[], Pieces]) -> Pieces:
+    """Give NFS time to show what tasks wrote, unless their logs show that they were cut short."""
     for pause in (*_SHORT_PAUSES_S, *_LONG_PAUSES_S):
         time.sleep(pause)
-        logs, has_waited = owing(), pause >= _SHORT_PAUSES_S[-1]
-        if not logs or (has_waited and all(p and ENDED not in _tail(p, 20) for p in set(logs))):
+        logs = set(map(jobs.last_log, lost := owing()))
+        were_cut_short = all(path and ENDED not in _tail(path, 20) for path in logs)
+        if not lost or (were_cut_short and pause >= _SHORT_PAUSES_S[-1]):
             break
         if pause == _SHORT_PAUSES_S[-1]:
             log.info("some results are not visible from here yet; looking again for a minute")
-    return logs
-
-
-def _explain_loss(path: Path | None) -> str:
-    if not path:
-        return "The first one has no log: it never started, or its node cannot see the folder"
-    return f"The first one's log is {path}\n{_tail(path, 8) or '  (empty: see slurm.setup)'}"
+    return lost
 
 
 def _tail(path: Path, lines: int) -> str:

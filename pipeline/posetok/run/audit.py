@@ -14,12 +14,12 @@ from typing import NamedTuple
 from posetok.errors import PosetokError, UsageError
 from posetok.pose.track import Axis
 from posetok.run import state
-from posetok.run.dependencies import Finding
 from posetok.run.listing import list_again
 from posetok.run.plan import Mapper, Plan
 from posetok.run.planning import match
+from posetok.run.receipt import IN_THE_WAY, Finding
 from posetok.run.stages import Recipe, Stage
-from posetok.run.survey import IN_THE_WAY, UPSTREAM_FAILED, Failure, RunTrack, Survey
+from posetok.run.survey import UPSTREAM_FAILED, Failure, RunTrack, Survey
 from posetok.store.blocks import STATE_FOLDER
 from posetok.tokenizer import Tokenizer
 from posetok.wording import counted

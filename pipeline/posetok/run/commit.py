@@ -7,33 +7,29 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-import xxhash
-
 from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Frames
 from posetok.run import state
-from posetok.run.dependencies import is_same_file
-from posetok.run.plan import Job, Output, Receipt, Shard, digest
+from posetok.run.plan import Job, Shard, digest
+from posetok.run.receipt import IN_THE_WAY, Output, Receipt, is_same_file
 from posetok.store.atomic import file_checksum, sync
 from posetok.store.blocks import Block, part_name
 from posetok.store.jsonl import block_lines
 
-# Each temporary file, and what it is to become.
-Staged = dict[str, Output]
+# By the name that each is to have: a temporary file, and its number of records.
+Staged = dict[str, tuple[str, int]]
 _SYNC_THREADS = 16
 
 
 class JsonlSink:
     """Writes a temporary file for each video, in the attempt's folder."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
+    def __init__(self, job: Job, shard: Shard, folder: Path) -> None:
         self._folder, self._out, self._suffix = folder, job.out, job.stage.suffix
-        self._files: dict[str, tuple[str, xxhash.xxh3_64]] = {}
-        self._records: Counter[str] = Counter()
+        self._paths, self._records = dict[str, str](), Counter[str]()
 
     def write(self, block: Block) -> None:
-        lines = block_lines(block, is_first=block.video_id not in self._files)
+        lines = block_lines(block, is_first=block.video_id not in self._paths)
         count = len(block.frame_ids if isinstance(block, Frames) else block.window_ids)
         self._append(block.video_id, lines, count)
 
@@ -44,35 +40,27 @@ class JsonlSink:
                 with open(path, "rb") as file:
                     while chunk := file.read(2**20):
                         self._append(video, chunk, chunk.count(b"\n"))
-        return self._files.keys() & videos
+        return self._paths.keys() & videos
 
-    def _append(self, video_id: str, lines: bytes, count: int) -> None:
-        if video_id not in self._files:
-            self._files[video_id] = f"{self._folder}/{len(self._files)}.tmp", xxhash.xxh3_64()
-        path, checksum = self._files[video_id]
+    def _append(self, video: str, lines: bytes, count: int) -> None:
+        path = self._paths.setdefault(video, f"{self._folder}/{len(self._paths)}.tmp")
         with open(path, "ab") as file:
             file.write(lines)
-        checksum.update(lines)
-        self._records[video_id] += count
+        self._records[video] += count
 
     def close(self) -> Staged:
-        return {
-            path: _output(path, video + self._suffix, checksum.hexdigest(), self._records[video])
-            for video, (path, checksum) in sorted(self._files.items())
-        }
+        return {v + self._suffix: (self._paths[v], self._records[v]) for v in sorted(self._paths)}
 
 
 class ParquetSink:
     """Writes one temporary file for the shard."""
 
-    def __init__(self, job: Job, folder: Path, index: int) -> None:
+    def __init__(self, job: Job, shard: Shard, folder: Path) -> None:
         from posetok.store.parquet import ParquetWriter
 
-        self._path, self._target = folder / "part.tmp", job.out / part_name(index)
+        self._path, self._target = folder / "part.tmp", job.out / part_name(shard.index)
         self._writer = ParquetWriter(self._path)
-
-    def write(self, block: Block) -> None:
-        self._writer.write(block)
+        self.write = self._writer.write
 
     def keep(self, videos: Collection[str]) -> set[str]:
         if videos and self._target.is_file():
@@ -82,34 +70,35 @@ class ParquetSink:
 
     def close(self) -> Staged:
         self._writer.close()
-        if not self._writer.rows:
-            return {}
-        path = str(self._path)
-        return {path: _output(path, self._target.name, file_checksum(path), self._writer.rows)}
-
-
-def _output(path: str, name: str, checksum: str, records: int) -> Output:
-    stat = os.stat(path)
-    return Output(name, stat.st_size, stat.st_mtime_ns, checksum, records)
+        return {self._target.name: (str(self._path), rows)} if (rows := self._writer.rows) else {}
 
 
 def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Receipt) -> None:
     """Gives the receipt its outputs, and puts both in place."""
     out, files, draft = job.out, state.ShardFiles(job.out, shard.index), attempt / state.DRAFT
-    for temporary, output in list(staged.items()):
+    foreign, paths = job.foreign and job.foreign - files.claimed_outputs(), {}
+    for name, (path, records) in staged.items():
+        target, checksum = f"{out}/{name}", file_checksum(path)
+        if name in foreign and not _is_start_of(target, path):
+            video = name.removesuffix(job.stage.suffix)
+            blocked = next(each.videos[video] for each in receipt.inputs if video in each.videos)
+            blocked.outcome = "failed"
+            blocked.error = f"{target} {IN_THE_WAY}. Delete it, or replace it with --overwrite"
+            continue
         with suppress(OSError):  # A file that is right already is left as it is.
-            stat = os.stat(path := f"{out}/{output.name}")
-            if stat.st_size == output.size and file_checksum(path) == output.checksum:
-                sync(path)  # Whoever wrote it may not have.
-                output = msgspec.structs.replace(output, mtime_ns=stat.st_mtime_ns)
-                del staged[temporary]
-        receipt.outputs.append(output)
+            if (
+                os.path.getsize(target) == os.path.getsize(path)
+                and file_checksum(target) == checksum
+            ):
+                path = target
+        stat, paths[name] = os.stat(path), path
+        receipt.outputs.append(Output(name, stat.st_size, stat.st_mtime_ns, checksum, records))
     # The draft is on disk before any rename, so the next attempt can find whatever this one placed.
     draft.write_bytes(state.seal(receipt))
-    paths = [*staged, draft, attempt]
-    shares = [paths[first::_SYNC_THREADS] for first in range(min(_SYNC_THREADS, len(paths)))]
+    unflushed = [*paths.values(), draft, attempt]
+    shares = [unflushed[first::_SYNC_THREADS] for first in range(_SYNC_THREADS)]
     with ThreadPoolExecutor(_SYNC_THREADS) as pool:  # A file system serves flushes together.
-        list(pool.map(lambda share: list(map(sync, share)), shares))
+        list(pool.map(lambda share: list(map(sync, share)), filter(None, shares)))
     if not _still_wanted(job, shard, receipt):
         state.discard_attempts([attempt])
         raise PosetokError("its inputs or settings changed while it ran. Run the command again")
@@ -119,12 +108,12 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
     if old is None or {output.name: output.checksum for output in old.outputs} != checksums:
         files.withdraw()
     state.remove_outputs(out, _stale_outputs(job, shard, receipt, files.claimed_outputs()))
-    folders = {out} | {(out / name).parent for name in checksums if "/" in name}
+    folders = {out} | {(out / name).parent for name in paths if "/" in name}
     try:
         for folder in (*folders, files.receipt.parent):
             folder.mkdir(parents=True, exist_ok=True)
-        for temporary, output in staged.items():
-            os.replace(temporary, f"{out}/{output.name}")
+        for name, path in paths.items():
+            os.replace(path, f"{out}/{name}")  # Onto itself, this does nothing.
     except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
         raise PosetokError(
             f"a file and a folder would both be {error.filename2 or error.filename}. "
@@ -137,6 +126,13 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
     sync(files.receipt.parent)
     files.withdrawn.unlink(missing_ok=True)
     state.discard_attempts(files.attempts())
+
+
+def _is_start_of(found: str, ours: str) -> bool:
+    """A file from before the run is taken over only if it is what we wrote, or a cut copy."""
+    if not os.path.isfile(found):
+        return True
+    return file_checksum(found) == file_checksum(ours, 0, os.path.getsize(found))
 
 
 def _stale_outputs(job: Job, shard: Shard, receipt: Receipt, stale: set[str]) -> set[str]:

@@ -19,16 +19,14 @@ from posetok.errors import DataError, UsageError
 from posetok.readers.registry import kind_of, reader_for
 from posetok.readers.settings import SourceSettings
 from posetok.run.config import SETTINGS
-from posetok.run.dependencies import input_entries, recorded, track_entries
-from posetok.run.plan import (
+from posetok.run.plan import Job, Plan, PlannedInput, stamp_of
+from posetok.run.receipt import (
     Dependency,
     InputResult,
-    Job,
-    Plan,
-    PlannedInput,
     Receipt,
     Video,
-    stamp_of,
+    input_entries,
+    track_entries,
 )
 
 # Gives the answer to a question about a file, and finds it only once while the file is the same.
@@ -119,7 +117,9 @@ def update_needs(
         # What is out of reach is left as it is, and is reported by the usual comparison.
         with suppress(DataError, UsageError, OSError):
             if need.kind == "reader":
-                current = list(recorded(input_entries(job, member)))
+                current = [
+                    Dependency(*key, str(v)) for key, v in input_entries(job, member).items()
+                ]
                 test = partial(_misread, Path(member.path), source, result.warnings, need.value)
                 if current and current != [need] and remembered("misread", member.path, test):
                     current = [need]

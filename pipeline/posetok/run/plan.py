@@ -1,21 +1,18 @@
-"""What a run stores: a plan of its shards, and a receipt for each one that is complete."""
+"""A run's plan: its recipe, and the inputs of each shard."""
 
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import xxhash
 
-from posetok.pose.track import TrackId
 from posetok.run.config import Config, Source, Tables
 from posetok.run.stages import STAGES, Recipe, Stage
 from posetok.store.blocks import PART_NAME
-
-STATE_FORMAT = 2
 
 Stamp = tuple[int, int, int]
 # As the built-in `map`, which is one: the results in the items' order, or the first error.
@@ -146,67 +143,3 @@ class Job:
         if self.stage.reads != "tracks":
             return self.stage.reads
         return self.source_of(member).name or os.path.splitext(member.path)[1][1:].lower()
-
-
-class Dependency(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """One thing that an input's records were made from."""
-
-    kind: str  # "input", "reader", "source", "exclude", or a kind of side file
-    track: str  # that it bears on; "" for all of the input's
-    value: str  # a file's checksum, or the thing itself
-    stamp: Stamp | None = None  # a file's, which spares reading it again
-    path: str = ""  # a side file's
-
-
-class Video(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """What became of one track. One that is `kept` fails now, and has its earlier records."""
-
-    outcome: Literal["done", "empty", "failed", "kept", "excluded"]
-    source: str = ""  # the name under which reports and exports count it
-    suffix: str = ""  # as in its TrackId
-    error: str = ""
-
-
-class InputResult(msgspec.Struct, omit_defaults=True, gc=False):
-    id: str
-    needs: list[Dependency] = []  # its records are stale when an entry differs
-    videos: dict[str, Video] = {}
-    error: str = ""  # of the file as a whole
-    warnings: list[str] = []
-    rows: tuple[int, int] | None = None  # if it is a portion of its file
-
-    @property
-    def errors(self) -> dict[str, str]:
-        """By track, or under "" for the file."""
-        if self.error:
-            return {"": self.error}
-        return {name: video.error for name, video in self.videos.items() if video.error}
-
-    def named(self, *outcomes: str) -> list[str]:
-        return [name for name, video in self.videos.items() if video.outcome in outcomes]
-
-    def tracks(self) -> list[TrackId]:
-        return [TrackId(n.removesuffix(v.suffix), v.suffix) for n, v in self.videos.items()]
-
-
-class Output(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    name: str  # relative to the output folder
-    size: int
-    mtime_ns: int
-    checksum: str
-    records: int
-
-
-class Receipt(msgspec.Struct):
-    """The only truth about what is complete."""
-
-    recipe: str
-    inputs: list[InputResult]
-    outputs: list[Output]
-    counts: dict[str, int]
-    quality: msgspec.Raw  # a quality.ErrorMeter; only reports pay for decoding it
-    log: str = ""  # absolute, or relative to the output folder
-    format: int = STATE_FORMAT  # that it was written in
-
-    def covers(self, members: list[PlannedInput]) -> bool:
-        return [(r.id, r.rows) for r in self.inputs] == [(m.id, m.rows) for m in members]

@@ -21,8 +21,8 @@ import xxhash
 
 from posetok.errors import PosetokError, UsageError
 from posetok.run import migrate
-from posetok.run.dependencies import checksum_of
-from posetok.run.plan import STATE_FORMAT, Plan, Portion, Receipt, Stamp, stamp_of
+from posetok.run.plan import Plan, Portion, Stamp, stamp_of
+from posetok.run.receipt import STATE_FORMAT, Receipt, checksum_of
 from posetok.store.atomic import despite_stale, replacing, sync
 from posetok.store.blocks import STATE_FOLDER
 from posetok.tokenizer import Tokenizer

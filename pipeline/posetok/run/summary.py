@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from posetok.run.config import Config
-from posetok.run.dependencies import CORRECTED
+from posetok.run.receipt import CORRECTED
 from posetok.run.survey import Failure, Survey
 from posetok.wording import counted
 
@@ -18,10 +18,7 @@ _FRAME_REASONS = {
     "zero": ("a joint at 0, 0, 0", f"clean.drop_zero_frames, {_MAPPING}"),
     "confidence": ("low confidence", "clean.min_confidence"),
     "proportions": ("a bone of an unlikely length", f"clean.max_bone_error, {_MAPPING}"),
-    "zero_bone": (
-        "a bone of no length",
-        "source.joints, which can place that joint, or set clean.canonical_bones=false",
-    ),
+    "zero_bone": ("a bone of no length", "source.joints, or set clean.canonical_bones=false"),
     "jump": ("jumps", "--fps, clean.max_jump, clean.max_joint_jump and clean.max_speed"),
     "frozen": ("a tracker that repeats one pose", "source.animation, if the pose is really held"),
 }
@@ -39,57 +36,39 @@ _WINDOW_REASONS = {
 def summarize(survey: Survey) -> dict[str, Any]:
     counts, states, config = survey.counts, survey.states, survey.job.config
     meter, sources = survey.errors, {key.rpartition(":")[0] for key in under(counts, "source")}
-    videos = Counter(done=0, empty=0)
+    error, reach = meter.summary(), config.tokens.chosen.grammar.reach_m
+    videos, lacks = Counter(done=0, empty=0), ("presence", "confidence", "travel")
     for state in states:
         videos.update(state.videos)
-    error, reach = meter.summary(), config.tokens.chosen.grammar.reach_m
+    frames = _picked(counts, "frames", "read", "clean", "filled", "kept", "motion_would_keep")
+    frames |= {step: under(counts, f"frames.{step}") for step in ("mended", "dropped")}
+    windows = _picked(counts, "windows", "kept", "made_canonical", "out_of_order")
+    windows |= _picked(counts, "windows", "over_tolerance", "over_tolerance_deg")
+    turns, degrees = counts["rotations.measured"], counts["rotations.error_millidegrees"] / 1000
+    left_out = counts["videos.travel_left_out"], counts["travel.left_out_mm"] / 1000
+    absent, timeline = under(counts, "joint_missing"), counts["frames.timeline"]
     return {
         "output_dir": str(survey.job.out),
         "command": survey.plan.stage.name,
         "inputs": survey.inputs(),
         "videos": dict(videos),
         "sources": {name: _source(survey, name) for name in sorted(sources)},
-        "videos_without_presence": counts["videos.without_presence"],
-        "videos_without_confidence": counts["videos.without_confidence"],
-        "videos_without_travel": counts["videos.without_travel"],
-        "travel_left_out": {
-            "videos": counts["videos.travel_left_out"],
-            "metres": counts["travel.left_out_mm"] / 1000,
-        },
-        "frames": {
-            "read": counts["frames.read"],
-            "clean": counts["frames.clean"],
-            "filled": counts["frames.filled"],
-            "mended": under(counts, "frames.mended"),
-            "dropped": under(counts, "frames.dropped"),
-            "kept": counts["frames.kept"],
-            "motion_would_keep": counts["frames.motion_would_keep"],
-        },
-        "joint_frames": {key: counts[f"joint_frames.{key}"] for key in ("seen", "unseen")},
-        "windows": {
-            "kept": counts["windows.kept"],
-            "dropped": under(counts, "windows.dropped"),
-            "over_tolerance": counts["windows.over_tolerance"],
-            "over_tolerance_deg": counts["windows.over_tolerance_deg"],
-            "made_canonical": counts["windows.made_canonical"],
-            "out_of_order": counts["windows.out_of_order"],
-        },
+        **{f"videos_without_{each}": counts[f"videos.without_{each}"] for each in lacks},
+        "travel_left_out": {"videos": left_out[0], "metres": left_out[1]},
+        "frames": frames,
+        "joint_frames": _picked(counts, "joint_frames", "seen", "unseen"),
+        "windows": windows | {"dropped": under(counts, "windows.dropped")},
         "tokens": counts["tokens"],
         "knot_tiers": dict(sorted(under(counts, "knot_tier").items(), key=lambda t: int(t[0]))),
-        "clipped": {key: counts[f"clipped.{key}"] for key in ("coordinates", "windows")},
+        "clipped": _picked(counts, "clipped", "coordinates", "windows"),
         "clipped_hinge_angles": counts["clipped.hinge_angles"],
-        "rotation_error_deg": {"mean": counts["rotations.error_millidegrees"] / 1000 / turns}
-        if (turns := counts["rotations.measured"])
-        else None,
+        "rotation_error_deg": {"mean": degrees / turns} if turns else None,
         "clipped_beyond_m": reach if math.isfinite(reach) else None,
-        "error_mm": error
-        and asdict(error) | {"sampled": meter.measured_windows < counts["windows.kept"]},
+        "error_mm": error and asdict(error) | {"sampled": meter.measured_windows < windows["kept"]},
         "always_missing_joints": [
-            joint
-            for joint in config.body.joints
-            if counts[f"joint_missing.{joint}"] >= counts["frames.timeline"] > 0
+            j for j in config.body.joints if absent.get(j, 0) >= timeline > 0
         ],
-        "output": {key: counts[f"output.{key}"] for key in ("files", "bytes")},
+        "output": _picked(counts, "output", "files", "bytes"),
         "whole": survey.whole,
         "inputs_here": survey.job.inputs_here,
         "failures": [_failure(survey, failure) for failure in survey.failures],
@@ -102,14 +81,18 @@ def summarize(survey: Survey) -> dict[str, Any]:
     }
 
 
+def _picked(counts: Counter[str], prefix: str, *names: str) -> dict[str, Any]:
+    return {name: counts[f"{prefix}.{name}"] for name in names}
+
+
 def _source(survey: Survey, name: str) -> dict[str, Any]:
     counts, error = Counter(under(survey.counts, f"source.{name}", ":")), None
     for worst in survey.errors.standouts.get(f"source.{name}", [])[:1]:
         error = {"mean_mm": counts["error_um"] / 1000 / counts["errors"], "worst_mm": worst.amount}
     return {
-        "videos": {key: counts[f"videos.{key}"] for key in ("done", "empty", "failed", "excluded")},
+        "videos": _picked(counts, "videos", "done", "empty", "failed", "excluded"),
         "videos_without_travel": counts["videos.without_travel"],
-        "frames": {key: counts[f"frames.{key}"] for key in ("read", "clean")},
+        "frames": _picked(counts, "frames", "read", "clean"),
         "windows": counts["windows.kept"],
         "tokens": counts["tokens"],
         "error_mm": error,
@@ -132,9 +115,7 @@ def _failure(survey: Survey, failure: Failure) -> dict[str, Any]:
 def under(counts: Counter[str], prefix: str, separator: str = ".") -> dict[str, int]:
     """The counts named `prefix.*`, largest first."""
     start = prefix + separator
-    return {
-        name.removeprefix(start): n for name, n in counts.most_common() if name.startswith(start)
-    }
+    return {key.removeprefix(start): n for key, n in counts.most_common() if key.startswith(start)}
 
 
 def low_yield(counts: Counter[str]) -> str | None:

@@ -20,20 +20,10 @@ from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Tally
 from posetok.readers.folder import take_of
 from posetok.run import migrate
-from posetok.run.dependencies import Finding, Missing, Unseen, changes
-from posetok.run.plan import (
-    STATE_FORMAT,
-    InputResult,
-    Job,
-    Mapper,
-    Output,
-    Plan,
-    PlannedInput,
-    Receipt,
-    Shard,
-    id_key,
-)
+from posetok.run import receipt as receipts
+from posetok.run.plan import Job, Mapper, Plan, PlannedInput, Shard, id_key
 from posetok.run.quality import ErrorMeter
+from posetok.run.receipt import IN_THE_WAY, Finding, InputResult, Missing, Output, Receipt, Unseen
 from posetok.run.stages import Stage
 from posetok.run.state import ShardFiles, load_plan, read_sealed, run_holding
 from posetok.store.atomic import despite_stale, file_checksum
@@ -41,7 +31,6 @@ from posetok.store.read import read_frames, read_tokens, read_windows
 
 log = logging.getLogger(__name__)
 
-IN_THE_WAY = "was there before the run, and differs from what its input gives"
 UPSTREAM_FAILED = (
     "some inputs failed in this run, which wrote the inputs. "
     "Mend them and finish it, then run the later command again"
@@ -137,7 +126,7 @@ def examine(
     for place, member in enumerate(members):
         if (result := earlier.get(member)) is None:
             continue
-        found += (own := list(changes(job, member, result, files.checksum)))
+        found += (own := list(receipts.changes(job, member, result, files.checksum)))
         if Finding not in map(type, own) and result.rows == member.rows:
             state.add(member, result, receipt.log and str(job.out / receipt.log))
             state.outcomes[place] = _outcome(job, result, damage)
@@ -161,7 +150,7 @@ def earlier_results(
     """What a receipt of this recipe says of those of the inputs that it knows."""
     results = {result.id: result for result in receipt.inputs if receipt.recipe == job.recipe}
     known = {member: results[member.id] for member in members if member.id in results}
-    for member, result in known.items() if receipt.format < STATE_FORMAT else ():
+    for member, result in known.items() if receipt.format < receipts.STATE_FORMAT else ():
         migrate.update_needs(result, job, member, files.answer)
     return known
 

@@ -7,7 +7,7 @@ import cloudpickle
 import pytest
 
 from posetok import Tokenizer
-from posetok.executors.slurm import Array, Task
+from posetok.executors.slurm import Arrays, Task
 from posetok.run.config import SlurmSettings
 
 
@@ -18,12 +18,13 @@ def test_dry_run_shows_the_script_that_submitit_sends(tmp_path, monkeypatch, tas
         (tmp_path / program).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     settings = SlurmSettings(setup=("module load x",), sbatch={"constraint": "zen4"})
-    array = Array(settings, "name", tmp_path / "the logs")
-    assert array.send([Task(print)] * tasks) == "7"
+    arrays = Arrays(tmp_path / "the logs", settings)
+    submission = arrays.submission(1, dict.fromkeys(range(12), ""), limit=tasks)
+    assert arrays.send(submission, [Task(print)] * tasks) == "7"
     try:
-        shown = array.script(tasks)
+        shown = arrays.script(submission)
     except (ImportError, TypeError) as error:
-        pytest.fail(f"submitit has changed the private function that Array.script calls: {error}")
+        pytest.fail(f"submitit has changed the private function that Arrays.script calls: {error}")
     assert shown == (tmp_path / "sent").read_text()
 
 

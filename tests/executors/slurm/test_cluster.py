@@ -267,7 +267,7 @@ def test_a_deep_check_runs_as_an_array_and_leaves_nothing(cluster):
     posetok(*cluster.local, "--output-dir", cluster.out)
     check = ["check", cluster.out, "--deep", "--executor", "slurm", "--set", "slurm.tasks=2"]
     check += ["--set", "slurm.cpus_per_task=2"]
-    assert "of 2 tasks" in cluster.posetok(*check).stderr
+    assert "in 2 tasks" in cluster.posetok(*check).stderr
     assert cluster.queue("%T", "-t", "all") == ["COMPLETED"] * 2
     assert cluster.submissions() == 0
 
@@ -294,7 +294,7 @@ def test_ctrl_c_cancels_the_array_of_a_deep_check(cluster):
         "slurm.sbatch.hold=true",
     ]
     with cluster.start(*check) as process:
-        assert "Ctrl-C cancels it" in process.stderr.readline()
+        assert any("Ctrl-C cancels it" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
     assert (process.returncode, cluster.queue(), cluster.submissions()) == (1, [], 0)
 

@@ -3,6 +3,8 @@
 import errno
 import os
 import re
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +15,7 @@ from posetok.executors.queue import ACCEPTED, RECORD, LiveTask, Queue, Scheduler
 from posetok.executors.slurm import ENDED
 from posetok.run.plan import Job
 from posetok.run.state import ShardFiles, load_plan, publish_numbered, seal, state_path
+from posetok.run.survey import Survey
 from posetok.store import atomic
 from support import write_windows
 
@@ -24,14 +27,17 @@ def clock(monkeypatch):
         clock.tick()
 
     clock = SimpleNamespace(now=0, sleep=sleep, monotonic=lambda: clock.now, tick=lambda: None)
+    clock.tasks = list
     monkeypatch.setattr(slurm, "time", clock)
     monkeypatch.setattr(atomic, "time", clock)
+    monkeypatch.setattr(Queue, "look", lambda _: SimpleNamespace(tasks=clock.tasks(), job_ids=""))
     return clock
 
 
 def wait_on(clock, *reasons, seconds=3600):
     tasks = [LiveTask("name", i, "7", "PENDING", why, "") for i, why in enumerate(reasons)]
-    slurm.follow(lambda: tasks if clock.now < seconds else [], lambda: 0, 1, "Try again")
+    clock.tasks = lambda: tasks if clock.now < seconds else []
+    slurm.follow(Path("out"), Path("out/receipts"), 1)
 
 
 @pytest.mark.parametrize(
@@ -91,11 +97,12 @@ def wait_with_a_hidden_file(out, hidden, seconds, task_log, clock, monkeypatch):
     record = seal(Submission(1, "name", [[0]], {0: ""}, ".posetok/jobs/1"))
     files = {RECORD: record, ACCEPTED: b"7", "7_0_log.out": task_log.encode()}
     publish_numbered(state_path(out, "jobs"), 1, files)
-    away, resubmitted = hidden.rename(out.parent / "away"), []
+    away, submitted = hidden.rename(out.parent / "away"), []
     clock.tick = lambda: clock.now >= seconds and away.exists() and away.rename(hidden)
-    monkeypatch.setattr(Queue, "look", lambda queue: queue)
-    monkeypatch.setattr(slurm, "submit", lambda *_: resubmitted.append(clock.now))
-    return slurm.wait_for(out, load_plan(out)), resubmitted
+    monkeypatch.setattr(slurm.Arrays, "submit", lambda *_: submitted.append(clock.now))
+    plan = load_plan(out)
+    job = replace(Job.of(out, plan), config=plan.config.changed({"run.wait": True}))
+    return slurm.run(Survey.of(job, plan), plan.shards), submitted[1:]
 
 
 @pytest.mark.parametrize("name", [".posetok/receipts/00000.json", "v00_tokens.jsonl"])

@@ -1,4 +1,4 @@
-"""What an input's records depend on. They are stale when an entry of that one list differs."""
+"""A shard's receipt, which lists what its records depend on, and how that has changed."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,18 +6,23 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from stat import S_ISREG
+from typing import Literal
+
+import msgspec
 
 from posetok.errors import DataError, UsageError
 from posetok.pose.track import TrackId
 from posetok.readers.registry import reader_for, track_suffix
 from posetok.readers.side_files import side_sources
-from posetok.run.plan import Dependency, InputResult, Job, PlannedInput, Portion, digest, stamp_of
+from posetok.run.plan import Job, PlannedInput, Portion, Stamp, digest, stamp_of
 from posetok.store.atomic import despite_stale, file_checksum
 
 Checksum = Callable[[str, Portion | None], str]
 # By its kind and the track that it bears on, what each entry is today: a file, or a value.
 Entries = dict[tuple[str, str], Path | str]
 
+STATE_FORMAT = 2
+IN_THE_WAY = "was there before the run, and differs from what its input gives"
 CORRECTED = "a corrected reader reads it differently"
 _CHANGES = {
     "input": "",
@@ -28,6 +33,70 @@ _CHANGES = {
 }
 _KEPT = "the records are kept until it is restored, or --prune is given"
 _FOOTER_BYTES = 2**16
+
+
+class Dependency(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """One thing that an input's records were made from."""
+
+    kind: str  # "input", "reader", "source", "exclude", or a kind of side file
+    track: str  # that it bears on; "" for all of the input's
+    value: str  # a file's checksum, or the thing itself
+    stamp: Stamp | None = None  # a file's, which spares reading it again
+    path: str = ""  # a side file's
+
+
+class Video(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """What became of one track. One that is `kept` fails now, and has its earlier records."""
+
+    outcome: Literal["done", "empty", "failed", "kept", "excluded"]
+    source: str = ""  # the name under which reports and exports count it
+    suffix: str = ""  # as in its TrackId
+    error: str = ""
+
+
+class InputResult(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    needs: list[Dependency] = []  # its records are stale when an entry differs
+    videos: dict[str, Video] = {}
+    error: str = ""  # of the file as a whole
+    warnings: list[str] = []
+    rows: tuple[int, int] | None = None  # if it is a portion of its file
+
+    @property
+    def errors(self) -> dict[str, str]:
+        """By track, or under "" for the file."""
+        if self.error:
+            return {"": self.error}
+        return {name: video.error for name, video in self.videos.items() if video.error}
+
+    def named(self, *outcomes: str) -> list[str]:
+        return [name for name, video in self.videos.items() if video.outcome in outcomes]
+
+    def tracks(self) -> list[TrackId]:
+        return [TrackId(n.removesuffix(v.suffix), v.suffix) for n, v in self.videos.items()]
+
+
+class Output(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    name: str  # relative to the output folder
+    size: int
+    mtime_ns: int
+    checksum: str
+    records: int
+
+
+class Receipt(msgspec.Struct):
+    """The only truth about what is complete."""
+
+    recipe: str
+    inputs: list[InputResult]
+    outputs: list[Output]
+    counts: dict[str, int]
+    quality: msgspec.Raw  # a quality.ErrorMeter; only reports pay for decoding it
+    log: str = ""  # absolute, or relative to the output folder
+    format: int = STATE_FORMAT  # that it was written in
+
+    def covers(self, members: list[PlannedInput]) -> bool:
+        return [(r.id, r.rows) for r in self.inputs] == [(m.id, m.rows) for m in members]
 
 
 @dataclass(frozen=True)
