@@ -18,6 +18,7 @@ from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.containers import Arrays, open_arrays
 from posetok.readers.settings import SourceSettings
 from posetok.readers.smpl import SMPL_PRESETS, Person, find_people, parameter_clips
+from posetok.readers.timing import marked
 
 _POSE_AXES = ["time", "joint", "xyz"]
 _FEATURES, _FEATURE_FPS = 263, 20  # HumanML3D's
@@ -118,7 +119,7 @@ def _position_clips(
         own = "".join(f"_{i}" for i, count in zip(index, counts, strict=True) if count > 1)
         length = shape[0] if lengths is None else int(lengths[index[0]])
         clip = Clip((length, *shape[1:]), blocks(index, length), suffix=suffix + own)
-        yield keys.marked(clip, beside, index, settings)
+        yield marked(clip, beside, index, settings)
 
 
 def _axes(shape: tuple[int, ...], settings: SourceSettings) -> list[str]:

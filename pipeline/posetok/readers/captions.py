@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from posetok.errors import DataError
-from posetok.readers.tables.columns import named
+from posetok.readers.keys import named
 from posetok.readers.tables.csv import Line, csv_tables, first_lines
 from posetok.readers.tables.records import record_tables
 from posetok.readers.text import numbered_lines, parse_numbers, simple_name, text_lines

@@ -13,10 +13,11 @@ from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.containers import open_arrays
+from posetok.readers.keys import column_choices, ticks_per_second
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.columns import column_choices, ticks_per_second, with_marks
 from posetok.readers.tables.csv import INDEX, csv_numbers, numeric_header
 from posetok.readers.text import simple_name
+from posetok.readers.timing import with_marks
 
 _ROOT = 7  # columns
 _QUATERNION = slice(3, _ROOT)

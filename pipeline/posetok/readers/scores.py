@@ -7,18 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.body import H36M17, Body
+from posetok.body.body import H36M17
 from posetok.body.mapping import JointMap, map_joints
 from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.pose.track import Tally, TrackId
-from posetok.readers import limits
+from posetok.readers import keys, limits
 from posetok.readers.clip import Clip
 from posetok.readers.containers import open_arrays
-from posetok.readers.keys import FEWEST_POINTS, Shapes, listing
+from posetok.readers.keys import FEWEST_POINTS
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import SideFolder
-from posetok.readers.tables import columns
 from posetok.readers.text import numbered_lines, parse_numbers, read_json, text_lines
 from posetok.readers.timing import Timing
 
@@ -100,20 +99,19 @@ def _presence_columns(
     from posetok.readers.tables.csv import csv_tables, first_lines, no_header
 
     lines = first_lines(numbered_lines(path))
-    if not (
-        header := next((n.as_header() for n in lines if _key(n.cells, "detector_presence")), None)
-    ):
+    if not (headers := [line for line in lines if _key(line.cells, "detector_presence")]):
         raise DataError(no_header(lines, "a column named score, and perhaps frame"))
-    frame, time = (_key(header.names, role) for role in ("frame", "time"))
-    loose = columns.column_choices(header.names, "frame", SourceSettings())
+    header = headers[0].as_header()
+    score, frame, time = (_key(header.names, k) for k in ("detector_presence", "frame", "time"))
+    loose = keys.column_choices(header.names, "frame", SourceSettings())
     counter = next(iter(loose), _key(header.names, "counter"))
     parts = [np.empty((2, 0))]
     for table in csv_tables(numbered_lines(path), header):
         if time and not frame:
-            marks = np.round(table.seconds(time, columns.ticks_per_second(time, settings)) * fps)
+            marks = np.round(table.seconds(time, keys.ticks_per_second(time, settings)) * fps)
         else:
             marks = table.numbers(frame or counter) - settings.first_frame
-        parts.append(np.stack([marks, table.numbers(_key(header.names, "detector_presence"))]))
+        parts.append(np.stack([marks, table.numbers(score)]))
     marks, scores = np.concatenate(parts, axis=1)
     if counter and not (frame or time) and (np.diff(marks) != 1).any():
         raise DataError(f"its index skips or repeats. If {counter!r} holds frames, name it frame")
@@ -168,10 +166,12 @@ def track_confidence(
                 "Give the 2D detector's output"
             )
         names = found.names or _order(found.scores.shape[1], found.pixels, clip, settings)
-        if names is None:
-            scores = joint_map.confidence(found.scores)
-        else:
-            scores = _on_body(found.scores, names, joint_map.body)
+        scores = (map_joints(names) if names else joint_map).confidence(found.scores)
+        if names:  # a joint that a detector has no word for, such as a collar, gets 1
+            known = dict(zip(names, found.scores.T, strict=False))
+            known |= zip(H36M17.joints, scores.T, strict=True)
+            sure = np.ones(len(scores))
+            scores = np.stack([known.get(joint, sure) for joint in joint_map.body.joints], axis=1)
         with np.errstate(over="ignore"):
             scores = _aligned(scores.astype(np.float32), found.frames, clip.shape[0], timing)
     except DataError as error:
@@ -189,23 +189,22 @@ def _read_joint_scores(path: Path, settings: SourceSettings) -> JointScores:
     from posetok.readers.tables.table import Table
 
     # A record for each frame, or else a nested list or an object of such lists.
-    document = read_json(path)
-    if isinstance(document, list) and dict in map(type, document[:1]):
+    if isinstance(document := read_json(path), list) and dict in map(type, document[:1]):
         table = Table.of_records(document, range(1, len(document) + 1), "record")
-        shapes = {name: (len(table), *table.shape(name)) for name in table.columns}
-        return _of_arrays(shapes, table.dense, settings)
-    whole = document if isinstance(document, dict) else {"scores": document}
-    row = Table.of_records([whole], [1], "record")
-    shapes = {name: row.shape(name) for name in row.columns}
-    return _of_arrays(shapes, lambda name: ((own := row.dense(name))[0][0], own[1]), settings)
+    else:
+        whole = document if isinstance(document, dict) else {"scores": document}
+        lists = {name: items for name, items in whole.items() if isinstance(items, list)}
+        table = Table(lists, range(1, max(map(len, lists.values()), default=0) + 1), "item")
+    shapes = {name: (len(items), *table.shape(name)) for name, items in table.columns.items()}
+    return _of_arrays(shapes, table.dense, settings)
 
 
-def _of_arrays(shapes: Shapes, read: Callable, settings: SourceSettings) -> JointScores:
+def _of_arrays(shapes: keys.Shapes, read: Callable, settings: SourceSettings) -> JointScores:
     """`read` gives the array of a name, and the names of its points."""
     grids = [name for name, shape in shapes.items() if len(shape) >= 2]
     scores, points = _key(grids, "detector_scores"), _key(grids, "detector_points")
     if not (scores or points or len(grids) == 1):
-        raise DataError(f"expected one array, or one named scores or keypoints: {listing(shapes)}")
+        raise DataError(f"expected one array, or scores or keypoints, got {keys.listing(shapes)}")
     values, names = read(scores or points or grids[0])
     if values.ndim == 4 or (values.ndim == 3 and values.shape[2] >= FEWEST_POINTS):
         if 1 not in values.shape[:2]:
@@ -241,11 +240,11 @@ def _of_csv(path: Path, settings: SourceSettings) -> JointScores:
 
     header = numeric_header(path, FEWEST_POINTS)
     spelled = {name: own for name in header.names if (own := point_and_part(name))}
-    found = {point: n for n, (point, part) in spelled.items() if part in columns.NAMES["score"]}
+    found = {point: n for n, (point, part) in spelled.items() if part in keys.NAMES["score"]}
     if len(found) < FEWEST_POINTS:
         if sum(part == "y" for _, part in spelled.values()) >= FEWEST_POINTS:
             raise DataError("it has positions but no scores, in columns such as nose_score")
-        found = {n: n for n in header.names if n not in ("", INDEX) and not columns.marks_frames(n)}
+        found = {n: n for n in header.names if n not in ("", INDEX) and not keys.marks_frames(n)}
     labels, names, _ = arranged(list(found), with_hands=False)
     frame = _key(header.names, "frame") or INDEX * (INDEX in header.names)
     values = csv_numbers(path, header, [*map(found.__getitem__, labels), frame])
@@ -253,10 +252,10 @@ def _of_csv(path: Path, settings: SourceSettings) -> JointScores:
     return JointScores(values[:, :-1], names, frames if frame else None)
 
 
-def _key(keys: Iterable[str], kind: str) -> str:
-    """The best key of this kind, wherever it lies in a nest of dicts; "" if there is none."""
-    leaves = {key.rpartition(".")[2]: key for key in keys}
-    return next((leaves[leaf] for leaf in columns.named(leaves, kind)), "")
+def _key(names: Iterable[str], kind: str) -> str:
+    """The best name of this kind, wherever it lies in a nest of dicts; "" if there is none."""
+    leaves = {name.rpartition(".")[2]: name for name in names}
+    return next((leaves[leaf] for leaf in keys.named(leaves, kind)), "")
 
 
 def _order(
@@ -271,24 +270,17 @@ def _order(
     is_coco = _begins_with_a_face(pixels) if count == len(_COCO) else None
     if is_coco is not None:
         return _COCO if is_coco else H36M17.joints
-    if count == clip.shape[1]:
-        if (
-            count == len(_COCO)
-            and not declared
-            and (clip.skeleton or settings.skeleton) != "coco17"
-        ):
-            raise DataError(
-                "its 17 scores could be in COCO's order, as most 2D detectors save them, or in "
-                "the track's own. Give --set source.confidence_skeleton=coco17, or "
-                "--set source.confidence_skeleton=track"
-            )
+    is_own_order = declared or (clip.skeleton or settings.skeleton) == "coco17"
+    if count == clip.shape[1] and (is_own_order or count != len(_COCO)):
         return None
     if count in _BEGIN_AS_COCO[1:]:
         return _COCO
-    fits = " or ".join(name for name, points in SKELETONS.items() if len(points) == count)
+    fits = [name for name, points in SKELETONS.items() if len(points) == count]
+    fits += ["track"] * (count == clip.shape[1])
+    advice = " or ".join(f"--set source.confidence_skeleton={name}" for name in fits)
     raise DataError(
-        f"it has {count} joints and the track {clip.shape[1]}. "
-        + (f"Give --set source.confidence_skeleton={fits}" if fits else "Save them in its order")
+        f"the order of its {count} joints is unknown, and need not be that of the track's "
+        f"{clip.shape[1]}. " + (f"Give {advice}" if fits else "Save a score for each of those")
     )
 
 
@@ -301,14 +293,6 @@ def _begins_with_a_face(pixels: NDArray | None) -> bool | None:
         first, whole = (np.ptp(seen[:, :count], axis=1).max(axis=1) for count in (5, None))
         shares = first[whole > 0] / whole[whole > 0]
     return bool(np.median(shares) < _FACE_SHARE) if len(shares) else None
-
-
-def _on_body(scores: NDArray, names: tuple[str, ...], body: Body) -> NDArray:
-    """Scores of the body's joints. One that a detector has no word for, as a collar, gets 1."""
-    of_h36m = map_joints(names).confidence(scores)
-    known = dict(zip(H36M17.joints, of_h36m.T, strict=True))
-    known |= {name: scores[:, index] for index, name in enumerate(names) if name not in known}
-    return np.stack([known.get(joint, np.ones(len(scores))) for joint in body.joints], axis=1)
 
 
 def _aligned(scores: NDArray, numbers: NDArray | None, rows: int, timing: Timing) -> NDArray:

@@ -21,8 +21,9 @@ from posetok.pose.track import Axis
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.containers import Arrays, Stored
-from posetok.readers.keys import entry_lengths, marked, values_beside
+from posetok.readers.keys import entry_lengths, values_beside
 from posetok.readers.settings import SourceSettings, stated_rate
+from posetok.readers.timing import marked
 
 SMPL_PRESETS = ("amass", "aist", "gvhmr", "wham")
 _TRANSLATIONS = (

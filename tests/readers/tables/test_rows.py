@@ -143,7 +143,7 @@ def test_uneven_timestamps_are_kept_and_impossible_ones_refused(tmp_path):
         ('{"frame": 2, "joints": [[1, 2', "line 3, column 29 is not valid JSON"),
         ("[1, 2]", "line 3 is not an object"),
         ('{"video_id": "a", "frame": 2, "joints": [[1, 2, 3]]}', r"line 3.* has shape \(1, 3\)"),
-        ('{"video_id": "a", "frame": 2, "joints": [["a", 2, 3]]}', "line 3.* not a grid"),
+        ('{"video_id": "a", "frame": 2, "joints": [["a", 2, 3]]}', "line 3.* no grid"),
         ('{"video_id": "a", "frame": "two", "joints": null}', "line 3, 'frame': 'two'"),
         ('{"video_id": "a", "joints": null}', "row 3 of the video has no frame"),
         ('{"frame": 2, "joints": null}', "line 3, 'video_id' is empty"),

@@ -21,9 +21,8 @@ from posetok.errors import DataError
 from posetok.pose.track import Units
 from posetok.readers import limits
 from posetok.readers.clip import Clip, NoMotionError
-from posetok.readers.keys import FEWEST_POINTS
+from posetok.readers.keys import FEWEST_POINTS, NAMES, column_choices, marks_frames, named
 from posetok.readers.settings import SourceSettings, parse_rate
-from posetok.readers.tables.columns import NAMES, column_choices, marks_frames, named
 from posetok.readers.tables.points import FEWEST_NAMED, find_layout, point_and_part
 from posetok.readers.tables.rows import describe_table, table_clips
 from posetok.readers.tables.table import Table
@@ -43,8 +42,7 @@ INDEX = "Unnamed: 0"  # pandas saves its index first, without a name, and reads 
 # Vicon puts each table under one of these titles, with its rate on the next line.
 _VICON_SECTIONS = ("trajectories", "devices", "modeloutputs", "joints", "segments")
 _RULE = re.compile(r"[\s,;|+:]*[-=_\u2014]{2}[-=_\u2014\s,;|+:]*")
-_RARE_SHARE = 0.08
-_ENOUGH_NUMBERS = 20  # to show how long their writer makes them
+_RARE_SHARE = 0.03  # of a whole file's numbers, which may be as short as a cut one
 _EXPECTED = (
     "a column for each joint and axis, such as left_hip_x, left_hip_y, left_hip_z or x0, "
     "or with the columns frame, joint, x, y and z"
@@ -460,9 +458,8 @@ def _rows(lines: Lines, header: Header, numeric: set[str]) -> Lines:
         problem = f"line {number} has {len(cells)} cells and the header {width}"
         if is_cut:
             raise damaged(problem)
-        if (len(cells) < width and not header.short_rows) or any(
-            cells[header.most_cells or width :]
-        ):
+        is_long = any(cells[header.most_cells or width :])
+        if is_long or (len(cells) < width and not header.short_rows):
             raise DataError(
                 f"{problem}. Leave missing values empty, put double quotes around a text that "
                 f"holds {delimiter!r}, and write decimal commas only between semicolons or tabs"
@@ -503,24 +500,13 @@ def _check_last_number(table: Table, names: Sequence[str], numeric: Collection[s
         return
     if last in (*beside[-1:], *above[-1:]) or is_text(others[0]) or last.isalpha():
         return
-    figures = [re.split("[eE]", text)[0] for text in (*others, last)]
-    digits = [re.sub(r"\D", "", text) for text in figures]
-    # A writer keeps a number of decimals or of significant digits, and may drop final zeros.
-    decimals = [len(re.sub(r"^[^.,]*.?", "", text)) for text in figures]
-    significant = [len(text.lstrip("0")) for text in digits]
-    *lengths, own = max(decimals, significant, key=lambda each: np.bincount(each[:-1]).max())
-    # Dropped zeros shorten one number in ten by a digit, and one in a hundred by two. Numbers
-    # that are written in full vary by another digit.
-    lacking = np.median(lengths) - own
-    is_short = lacking >= (2 if significant[-1] < 6 else 3)
-    is_rare = np.mean(np.array(lengths) <= own) <= (_RARE_SHARE if is_short else 0)
+    # Only the first digits matter, and those of an exponent.
+    parts = (re.sub(r"[^\de]", "", text.lower()).partition("e") for text in (*others, last))
+    *lengths, own = (min(7, len(digits)) + len(exponent) for digits, _, exponent in parts)
     steps = np.abs(np.diff(table.numbers(name)))
     leaps = len(steps) > 1 and steps[-1] > 2 * np.fmax.reduce(steps[:-1])
-    if (
-        last[-1] in "-."
-        or (is_rare and (lacking >= 3 or len(lengths) >= _ENOUGH_NUMBERS))
-        or (leaps and len(digits[-1]) <= np.median(list(map(len, digits))) - 1)
-    ):
+    is_rare = np.mean(np.array(lengths) <= own) < _RARE_SHARE
+    if last[-1] in "-." or is_rare or (leaps and len(last) < np.median([*map(len, others)])):
         raise damaged(
             f"it ends in {last!r} without a line break, where it has numbers such as "
             f"{others[-1]!r}; if that is whole, add the line break"

@@ -17,9 +17,8 @@ from posetok.body.mapping import people
 from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.keys import FEWEST_POINTS
+from posetok.readers.keys import FEWEST_POINTS, NAMES, marks_frames, named
 from posetok.readers.settings import SourceSettings
-from posetok.readers.tables.columns import NAMES, marks_frames, named
 from posetok.readers.tables.table import Names, Table
 from posetok.readers.text import simple_name
 

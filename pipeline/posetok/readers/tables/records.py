@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import Clip
+from posetok.readers.keys import column_choices, marks_frames, named
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import check_side_names
-from posetok.readers.tables.columns import column_choices, marks_frames, named
 from posetok.readers.tables.rows import describe_table, table_clips
 from posetok.readers.tables.table import Table
 from posetok.readers.text import read_json

@@ -21,13 +21,14 @@ from posetok.body.names import SKELETONS, skeletons_of
 from posetok.errors import DataError
 from posetok.readers import keys, limits
 from posetok.readers.clip import Clip, NoMotionError
+from posetok.readers.keys import Marks
 from posetok.readers.settings import SourceSettings, stated_rate
 from posetok.readers.side_files import check_side_names
-from posetok.readers.tables import columns, points
-from posetok.readers.tables.columns import Marks
+from posetok.readers.tables import points
 from posetok.readers.tables.points import FEWEST_NAMED, HAND_POINTS, HANDS, Layout, Points
 from posetok.readers.tables.table import Names, Table
 from posetok.readers.text import simple_name
+from posetok.readers.timing import with_marks
 from posetok.store.blocks import unused_text_notes
 
 _POSE_NAME = re.compile("joint|keypoint|landmark|pose|position", re.IGNORECASE)
@@ -79,7 +80,7 @@ def _all_rows(tables: Iterator[Table], settings: SourceSettings, stated: dict) -
             seen.append(table)
             break
         nobody = nobody and is_empty
-        kept = {n: column for n, column in table.columns.items() if columns.has_role(n, settings)}
+        kept = {n: column for n, column in table.columns.items() if keys.has_role(n, settings)}
         seen.append(replace(table, columns=kept))
         limits.check_limit(table.places[-1], limits.MAX_FRAMES, "rows before the first pose")
     if source is None and not nobody:
@@ -93,7 +94,7 @@ def _all_rows(tables: Iterator[Table], settings: SourceSettings, stated: dict) -
     if len(shape) == 3 and shape[0] <= _MOST_PEOPLE and _lists_people(seen[-1], str(source)):
         tables, shape = _people_apart(tables, str(source)), ()
     # Lists of poses are videos, but for a list of one beside a frame number: that is a person.
-    marks = columns.named(shapes, "frame", "time")
+    marks = keys.named(shapes, "frame", "time")
     holds_videos = len(shape) > 2 and (shape[0] > 1 or all(map(shapes.get, marks)))
     subjects = source.by_subject() if isinstance(source, Layout) and not settings.joints else {}
     for table in tables:
@@ -112,9 +113,9 @@ def _all_rows(tables: Iterator[Table], settings: SourceSettings, stated: dict) -
 
 def _lists_people(table: Table, key: str) -> bool:
     """MediaPipe's Tasks give a result for each frame, with a list of the people in it."""
-    videos = () if any(map(columns.marks_frames, table.columns)) else ("video", "row")
-    is_json = isinstance(table.columns[key], list) and columns.named([key], "landmarks")
-    return bool(is_json) and not columns.named(table.columns, "person", *videos)
+    videos = () if any(map(keys.marks_frames, table.columns)) else ("video", "row")
+    is_json = isinstance(table.columns[key], list) and keys.named([key], "landmarks")
+    return bool(is_json) and not keys.named(table.columns, "person", *videos)
 
 
 def _people_apart(tables: Iterator[Table], key: str) -> Iterator[Table]:
@@ -123,7 +124,7 @@ def _people_apart(tables: Iterator[Table], key: str) -> Iterator[Table]:
         people = [cell if isinstance(cell, list) and cell else [None] for cell in table.values(key)]
         rows = [row for row, poses in enumerate(people) for _ in poses]
         own = {name: [values[row] for row in rows] for name, values in table.columns.items()}
-        if not any(map(columns.marks_frames, own)):
+        if not any(map(keys.marks_frames, own)):
             own["frame"] = [done + row for row in rows]
         own[key] = list(chain(*people))
         own["person"] = [who if pose else None for p in people for who, pose in enumerate(p)]
@@ -183,7 +184,7 @@ def _has_numbers(table: Table, name: str) -> bool:
 
 def _column(table: Table, role: str, settings: SourceSettings, depth: int = 0) -> str | None:
     """The column with this role, whose values are lists nested `depth` deep."""
-    choices = columns.column_choices(table.columns, role, settings)
+    choices = keys.column_choices(table.columns, role, settings)
     return next((name for name in choices if len(table.shape(name)) == depth), None)
 
 
@@ -215,7 +216,7 @@ def _video(key: str, settings: SourceSettings, row: Table) -> Rows:
     frames = {name: [None] * count for name in chosen if name}
     frames |= {n: row.items(n) for n in row.columns if n == key or row.shape(n)[:1] == (count,)}
     for role, depth in (("frame", 1), ("time", 1), ("presence", 1), ("confidence", 2)):
-        if (name := _column(row, role, settings, depth)) and not columns.is_loose(name, settings):
+        if (name := _column(row, role, settings, depth)) and not keys.is_loose(name, settings):
             frames[name] = items = row.items(name)
             if len(items) != count:
                 raise DataError(f"{row.where(0, name)} has {len(items)} items for {count} poses")
@@ -231,9 +232,9 @@ def _frames(source: Source, settings: SourceSettings, table: Table) -> Rows:
     for role in ("frame", "time", "presence"):
         name = _column(table, role, settings) or ""
         # A column with a loose name may hold anything, such as the names of images.
-        with suppress(DataError) if columns.is_loose(name, settings) else nullcontext():
+        with suppress(DataError) if keys.is_loose(name, settings) else nullcontext():
             if name and role == "time":
-                marks[role] = name, table.seconds(name, columns.ticks_per_second(name, settings))
+                marks[role] = name, table.seconds(name, keys.ticks_per_second(name, settings))
             elif name:
                 marks[role] = name, table.numbers(name) - settings.first_frame * (role == "frame")
     if isinstance(source, Layout) and source.point:
@@ -245,7 +246,7 @@ def _frames(source: Source, settings: SourceSettings, table: Table) -> Rows:
 
     of_points = set(chain(*source.columns)) if isinstance(source, Layout) else ()
     others = [name for name in table.columns if name not in of_points and not table.shape(name)]
-    for name in columns.hint_columns(others, settings):
+    for name in keys.hint_columns(others, settings):
         marks[f"hint {name}"] = name, np.array(table.labels(name), object)
     if isinstance(source, Layout):
         poses = _scored(source.poses(table), source.hands, table, "the table", settings)
@@ -359,7 +360,7 @@ def table_clips(
                         continue
                     raise DataError("some rows with a pose have no person id. Give each row one")
                 clip, marks = _clip(spool, pieces, long, stated, settings)
-                clip = columns.with_marks(clip, marks, settings, earliest[video])
+                clip = with_marks(clip, marks, settings, earliest[video])
             except DataError as error:
                 clip = Clip.failed(error)
             yield replace(clip, video_id=video, suffix=suffix)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import NoMotionError
-from posetok.readers.tables.columns import NAMES
+from posetok.readers.keys import NAMES
 from posetok.readers.text import parse_numbers, parse_times
 
 _UNFIT = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
@@ -96,9 +96,7 @@ class Table:
             return _grid(column if isinstance(column, pa.Array) else pa.array(column))
         except (*_UNFIT, UnicodeError) as error:
             if len(self) == 1:
-                raise DataError(
-                    f"{self.where(0, name)} is not a grid of numbers: {error}"
-                ) from None
+                raise DataError(f"{self.where(0, name)} is no grid of numbers: {error}") from None
         usual = self.shape(name)
         for row in range(len(self)):
             shape = self.part(row, row + 1).dense(name)[0].shape[1:]
