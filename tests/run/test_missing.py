@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 from in_process import as_json, posetok
+from posetok.errors import PosetokError
 from posetok.executors import local
 from posetok.run.audit import check
+from posetok.run.commit import JsonlSink
 from posetok.run.config import load_config
 from posetok.run.launch import start
+from posetok.run.receipt import input_entries
 from posetok.run.stages import STAGES
 from support import DECLARED, outputs, stamps, write_tracks
 
@@ -206,6 +209,33 @@ def test_a_read_that_fails_for_the_moment_costs_no_records(run_here, out, monkey
     assert outputs(out) == before
     assert len(failures) == 4
     assert ("memory" if isinstance(error, MemoryError) else "Input/output") in failures[0].error
+
+
+def test_a_failed_copy_of_kept_records_commits_nothing(run_here, tracks, out, monkeypatch):
+    run_here()
+    before, append = outputs(out), JsonlSink._append
+    (tracks / "v01.npy").write_bytes(b"cut")
+
+    def filling(sink, video, lines, count):
+        append(sink, video, lines[: 9 if video == "v01" else None], count)
+        if video == "v01":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(JsonlSink, "_append", filling)
+    with pytest.raises(PosetokError, match="free space"):
+        run_here()
+    assert outputs(out) == before
+
+
+def test_a_bug_that_one_input_meets_fails_it_alone_on_the_next_run(run_here, out, monkeypatch):
+    def buggy(job, member):
+        return {}["oops"] if member.id == "v01" else input_entries(job, member)
+
+    monkeypatch.setattr("posetok.run.receipt.input_entries", buggy)
+    assert run_here().inputs()["pending"] == 4
+    (failure,) = run_here().failures
+    assert (failure.member.id, "oops" in failure.error) == ("v01", True)
+    assert len(outputs(out)) == 3
 
 
 @pytest.fixture

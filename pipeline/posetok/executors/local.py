@@ -131,10 +131,10 @@ def _errors_of(job: Job, members: list[PlannedInput], may_be_chance: bool = True
         return reading.result.errors
 
     ends = {members[place]: end for place, end in as_completed(read, len(members), 1)}
-    killers = {member: end for member, end in ends.items() if isinstance(end, Exception)}
+    killers = [member for member, end in ends.items() if isinstance(end, Exception)]
     if killers and may_be_chance:
-        return ends | _errors_of(job, list(killers), False)
-    return ends | {m: {"": f"reading it kills the worker: {end}"} for m, end in killers.items()}
+        return ends | _errors_of(job, killers, False)
+    return ends | {m: {"": f"reading it kills the worker: {ends[m]}"} for m in killers}
 
 
 def usable_cpus() -> int:

@@ -17,7 +17,7 @@ from posetok.run import state
 from posetok.run.listing import list_again
 from posetok.run.plan import Mapper, Plan
 from posetok.run.planning import match
-from posetok.run.receipt import IN_THE_WAY, Finding
+from posetok.run.receipt import CHANGED, IN_THE_WAY, Finding
 from posetok.run.stages import Recipe, Stage
 from posetok.run.survey import UPSTREAM_FAILED, Failure, RunTrack, Survey
 from posetok.store.blocks import STATE_FOLDER
@@ -167,11 +167,12 @@ def check(out: Path, deep: bool, mapper: Mapper = map) -> Audit:
 
     survey = Survey.take(out, plan, mapper=mapper if deep else map, checksums=deep, decode=deep)
     findings = [Finding("damaged_state", str(path)) for path in state.damaged_copies(out, plan)]
-    findings += survey.faults + survey.missing + _new_inputs(survey)
+    findings += survey.faults + [replace(each, kind=CHANGED) for each in survey.missing]
+    findings += _new_inputs(survey)
     failures = (each for each in survey.failures if IN_THE_WAY not in each.error)
     findings += [Finding("failed_input", each.member.path, each.message) for each in failures]
     if not survey.job.inputs_here:
-        findings.append(Finding("changed_input", "all", INPUTS_AWAY))
+        findings.append(Finding(CHANGED, "all", INPUTS_AWAY))
     kinds = dict.fromkeys(plan.foreign, "unverified")
     for shard_files in state.ShardFiles.all_in(out):
         kinds |= dict.fromkeys(shard_files.claimed_outputs(), "output")

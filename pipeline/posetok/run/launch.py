@@ -20,6 +20,7 @@ from posetok.run import listing
 from posetok.run.config import Config, dotted
 from posetok.run.plan import Job, Plan, PlannedInput, Shard
 from posetok.run.planning import Request, stored_plan, update_plan
+from posetok.run.receipt import CHANGED
 from posetok.run.stages import Stage, differences
 from posetok.run.state import ShardFiles, discard_attempts, is_in_flight, load_plan
 from posetok.run.summary import under
@@ -279,7 +280,7 @@ def _execute(before: Survey, executor: Executor) -> Survey | str:
             files.withdraw()
         elif state.whole:
             discard_attempts(folder for folder in files.attempts() if not is_in_flight(folder))
-    if changed := [fault for fault in before.faults if fault.kind == "changed_input"]:
+    if changed := [fault for fault in before.faults if fault.kind == CHANGED]:
         cause = f"{changed[0].subject}: {changed[0].detail or 'it changed'}"
         log.info("%s out of date, such as %s", counted(len(changed), "input"), cause)
     if not (shards := before.unfinished()):

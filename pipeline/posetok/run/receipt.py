@@ -22,6 +22,8 @@ Checksum = Callable[[str, Portion | None], str]
 Entries = dict[tuple[str, str], Path | str]
 
 STATE_FORMAT = 2
+# Kinds of finding. Nothing is known of a missing file, or of side files whose folder is unseen.
+CHANGED, MISSING, UNSEEN = "changed_input", "missing_input", "unseen"
 IN_THE_WAY = "was there before the run, and differs from what its input gives"
 CORRECTED = "a corrected reader reads it differently"
 _CHANGES = {
@@ -108,14 +110,6 @@ class Finding:
     detail: str = ""
 
 
-class Missing(Finding):
-    """A file is out of reach, so nothing is known of it."""
-
-
-class Unseen(Finding):
-    """So is the fps table, or a whole folder of side files."""
-
-
 def checksum_of(path: str, portion: Portion | None = None) -> str:
     """Of a portion, only its own row groups and the file's end, so that shards share the cost."""
     if not S_ISREG((stat := os.stat(path)).st_mode):
@@ -184,7 +178,7 @@ def changes(
             today |= track_entries(job, member, track)
         except (DataError, UsageError) as error:
             if not result.videos[track.name].error:
-                yield Unseen("changed_input", member.path, str(error))
+                yield Finding(UNSEEN, member.path, str(error))
             stored = {key: need for key, need in stored.items() if need.track != track.name}
     differing = []
     for key in today | stored:
@@ -197,10 +191,10 @@ def changes(
             except OSError as error:
                 is_gone = isinstance(error, FileNotFoundError)
                 cause = "it is gone" if is_gone else f"it cannot be read: {error.strerror}"
-                yield Missing("changed_input", path, f"{cause}; {_KEPT}")
+                yield Finding(MISSING, path, f"{cause}; {_KEPT}")
         elif old and old.path and new is not None and not job.prune:
-            yield Missing("changed_input", old.path, f"its {kind} file is gone; {_KEPT}")
+            yield Finding(MISSING, old.path, f"its {kind} file is gone; {_KEPT}")
         elif not old or old.path or old.value != new:
             differing.append(kind)
     for kind in differing[:1]:
-        yield Finding("changed_input", member.path, _CHANGES.get(kind, f"its {kind} file changed"))
+        yield Finding(CHANGED, member.path, _CHANGES.get(kind, f"its {kind} file changed"))

@@ -23,7 +23,7 @@ from posetok.run import migrate
 from posetok.run import receipt as receipts
 from posetok.run.plan import Job, Mapper, Plan, PlannedInput, Shard, id_key
 from posetok.run.quality import ErrorMeter
-from posetok.run.receipt import IN_THE_WAY, Finding, InputResult, Missing, Output, Receipt, Unseen
+from posetok.run.receipt import CHANGED, MISSING, UNSEEN, Finding, InputResult, Output, Receipt
 from posetok.run.stages import Stage
 from posetok.run.state import ShardFiles, load_plan, read_sealed, run_holding
 from posetok.store.atomic import despite_stale, file_checksum
@@ -119,21 +119,20 @@ def examine(
     if receipt is None:
         return state
 
-    checksum, found = file_checksum if checksums else files.checksum, list[Finding]()
-    look = partial(_damage, job.out, checksums, checksum)
+    look = partial(_damage, job.out, checksums, file_checksum if checksums else files.checksum)
     damage = {output.name: despite_stale(partial(look, output)) for output in receipt.outputs}
-    earlier = earlier_results(job, files, members, receipt)
+    earlier, found = earlier_results(job, files, members, receipt), list[Finding]()
+    task_log = receipt.log and str(job.out / receipt.log)
     for place, member in enumerate(members):
-        if (result := earlier.get(member)) is None:
-            continue
-        found += (own := list(receipts.changes(job, member, result, files.checksum)))
-        if Finding not in map(type, own) and result.rows == member.rows:
-            state.add(member, result, receipt.log and str(job.out / receipt.log))
-            state.outcomes[place] = _outcome(job, result, damage)
-    state.missing = [each for each in found if isinstance(each, Missing)]
-    state.unseen = next((each.detail for each in found if isinstance(each, Unseen)), "")
-    if not state.faults:
-        state.faults = [f for f in (*found, *damage.values()) if type(f) is Finding]
+        if result := earlier.get(member):
+            found += (own := list(receipts.changes(job, member, result, files.checksum)))
+            if result.rows == member.rows and all(each.kind != CHANGED for each in own):
+                state.add(member, result, task_log)
+                state.outcomes[place] = _outcome(job, result, damage)
+    state.missing = [each for each in found if each.kind == MISSING]
+    state.unseen = next((each.detail for each in found if each.kind == UNSEEN), "")
+    changed = (each for each in found if each.kind == CHANGED)
+    state.faults = state.faults or [*changed, *filter(None, damage.values())]
     if not state.faults:
         size = sum(output.size for output in receipt.outputs)
         state.counts = receipt.counts | {"output.files": len(damage), "output.bytes": size}
@@ -297,7 +296,7 @@ class Survey:
     def inputs(self) -> dict[str, int]:
         """`total` is done + empty + failed + pending. Unverified inputs are among the failed."""
         failed = {failure.member.id for failure in self.failures}
-        blocked = {failure.member.id for failure in self.failures if IN_THE_WAY in failure.error}
+        blocked = {each.member.id for each in self.failures if receipts.IN_THE_WAY in each.error}
         counts, split = Counter(dict.fromkeys(_OUTCOMES, 0)), dict[str, str]()
         for state in self.states:
             for member, own in zip(state.shard.members, state.outcomes, strict=True):
