@@ -229,7 +229,7 @@ def test_fbx_with_a_pre_rotation_in_inches_and_z_up(tmp_path):
 
 IN_BLENDER = """
 import bpy, json, numpy, random, sys
-numpy.bool = bool  # for Debian 12's Blender 3.4
+vars(numpy).setdefault("bool", bool)  # for Debian 12's Blender 3.4
 folder, *paths = sys.argv[sys.argv.index("--") + 1:]
 scene = bpy.context.scene
 def clear():

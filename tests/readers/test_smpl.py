@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import tracemalloc
 from collections import defaultdict
 
 import numpy as np
@@ -176,6 +177,17 @@ def test_wham_gives_a_track_for_each_person(joblib, tmp_path, compress, protocol
     assert_close(tracks["v_3"], plain_joints(POSE, TRANS + 3))
     assert_allclose(tracks["v_3"].times * 30, np.r_[10:30, 35:55])
     assert (tracks["v_3"].up, tracks["v_3"].travels) == ("+y", True)
+
+
+def test_whams_meshes_stay_in_the_file(joblib, tmp_path):
+    person = wham_results()[0] | {"verts": np.zeros((40, 68900, 3), "f4")}
+    joblib.dump({0: person}, tmp_path / "v.pkl")
+    tracemalloc.start()
+    track = read(tmp_path / "v.pkl", "wham")["v"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_close(track, plain_joints(POSE, TRANS))
+    assert peak < person["verts"].nbytes / 3
 
 
 def test_wham_in_matrices_and_in_the_camera(tmp_path):
@@ -373,9 +385,10 @@ def test_an_unknown_path_or_turn_is_asked_about(tmp_path):
         {"poses": [WHOLE, WHOLE[::-1]], "trans": [TRANS, TRANS[::-1]], "genders": ["m", "f"]},
         {"poses": np.stack([WHOLE, WHOLE[::-1]]), "trans": np.stack([TRANS, TRANS[::-1]])},
         {"poses": np.stack([WHOLE, WHOLE[::-1]], 1), "trans": np.stack([TRANS, TRANS[::-1]], 1)},
+        {"poses": np.stack([WHOLE, WHOLE[::-1]])[None], "trans": np.stack([TRANS, TRANS[::-1]])},
         [{"poses": WHOLE, "trans": TRANS}, {"poses": WHOLE[::-1], "trans": TRANS[::-1]}],
     ],
-    ids=["lists", "batch", "time first", "dicts"],
+    ids=["lists", "batch", "time first", "spare axis", "dicts"],
 )
 def test_each_person_of_a_list_is_a_track(tmp_path, content):
     tracks = read(pkl(tmp_path, content))

@@ -1,5 +1,6 @@
 """The flags and the config that `inspect` suggests."""
 
+import json
 import re
 import tomllib
 from fnmatch import fnmatchcase
@@ -25,6 +26,21 @@ def test_a_preset_that_drops_travel_is_not_guessed_for_a_walk(tmp_path, metres, 
     *_, command = describe(npy(tmp_path, lifted(metres)), SourceSettings())
     assert flags in command
     assert ("--source" in command) == (not metres)
+
+
+def test_mmpose_is_known_by_its_layout(tmp_path):
+    poses = (lifted(0)[..., [0, 2, 1]] * [-1, 1, -1]).tolist()
+    frames = [{"frame_id": n, "instances": [{"keypoints": pose}]} for n, pose in enumerate(poses)]
+    (tmp_path / "a.json").write_text(json.dumps(frames))
+    *_, command = describe(tmp_path / "a.json", SourceSettings())
+    assert "--source mmpose --fps 30" in command
+
+
+def test_a_rigs_frames_and_joints_are_listed(tmp_path):
+    (tmp_path / "a.bvh").write_text(bvh_text()[0])
+    frames, joints, *_ = describe(tmp_path / "a.bvh", SourceSettings())
+    assert frames == "a: 12 frames at 30 fps"
+    assert "points: Hips, " in joints
 
 
 def test_a_folders_config_has_a_table_for_each_kind_and_guesses_nothing(tmp_path):

@@ -17,7 +17,7 @@ from posetok.readers import keys, limits
 from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.containers import Arrays, open_arrays
 from posetok.readers.settings import SourceSettings
-from posetok.readers.smpl import SMPL_PRESETS, Person, find_people, parameter_clips
+from posetok.readers.smpl import Person, find_people, parameter_clips
 from posetok.readers.timing import marked
 
 _POSE_AXES = ["time", "joint", "xyz"]
@@ -54,7 +54,7 @@ def _wanted(found: list[Person], arrays: Arrays, settings: SourceSettings) -> li
     """The parameters to read: none where the user or the file has joint positions to offer."""
     if settings.key is not None and list(arrays) != [""]:
         return [person for person in found if person.is_named(settings.key)]
-    if not found or settings.preset in SMPL_PRESETS:
+    if not found or settings.tool_has("parameters"):
         return found
     try:
         key = keys.choose_pose_key({name: a.shape for name, a in arrays.items()}, None, 3)
@@ -80,7 +80,7 @@ def _chosen(arrays: Arrays, settings: SourceSettings) -> dict[str, str]:
             lists[name]["".join(f"_{number}" for number in numbers)] = key
     for name, listed in lists.items():
         if len(listed) > 1 and (settings.key is None or settings.key in lists):
-            shapes[name] = [shapes.pop(key) for key in listed.values()][0]  # noqa: RUF015
+            shapes[name] = max(map(shapes.pop, listed.values()))
     key = keys.choose_pose_key(shapes, settings.key, 3)
     return {"": key} if key in arrays else lists[key]
 

@@ -99,8 +99,8 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
 
 def _whole(file: IO[bytes]) -> Bytes:
     if (size := os.fstat(file.fileno()).st_size) < _MAPPED_BYTES:
-        return cache(partial(os.pread, file.fileno(), size, 0))
-    return partial(mmap.mmap, file.fileno(), 0, access=mmap.ACCESS_READ)
+        return cache(lambda: os.pread(file.fileno(), size, 0))
+    return lambda: mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Bytes:

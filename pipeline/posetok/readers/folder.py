@@ -9,15 +9,8 @@ from pathlib import Path, PurePosixPath
 from posetok.errors import PosetokError
 from posetok.readers.clip import NoMotionError
 from posetok.readers.registry import open_clips, reader_for, track_suffix
-from posetok.readers.settings import SourceSettings
+from posetok.readers.settings import PRESETS, SourceSettings
 
-# A tool's results, and what it leaves beside them.
-_BY_PRODUCTS = {
-    "gvhmr": (r"hmr4d_results\.pt$", r"(^|/)preprocess/[^/]+\.pt$"),
-    "wham": (r"wham_output\.pkl$", r"(^|/)(slam|tracking)_results\.pth$"),
-    "amass": (r"_(poses|stageii)\.npz$", r"(^|/)shape\.npz$|_stagei\.npz$"),
-    "humanml3d": (r"new_joint", r"(^|/)(Mean|Std)\.npy$"),
-}
 _FREEMOCAP_PART = re.compile(r"mediapipe|_3d_xyz")
 _FREEMOCAP_BODY = re.compile(r"body_3d_xyz\.(?:csv|npy)$")
 # What Pose2Sim's filtering and Pose2Sim's or OpenCap's marker augmentation add to a trial's path.
@@ -25,8 +18,6 @@ _STEPS = re.compile(r"(?:_filt(?:_[a-z_]+?)?)?(?:_LSTM)?$")
 _STEP_FOLDERS = re.compile(r"(?:^|(?<=/))(?:Pre|Post)Augmentation(?:_[^/]*)?/")
 _PERSON = re.compile(r"_P\d+(?=(?:_\d+-\d+)?$)")  # Pose2Sim saves a file for each
 _PROOF = 20  # motion files in a row, after which the rest with their suffix are not opened
-
-
 SettingsOf = Callable[[str], SourceSettings]  # by a file's path
 
 
@@ -67,10 +58,12 @@ def _is_trial(path: str) -> bool:
 def _by_products(paths: Sequence[str], settings_of: SettingsOf) -> set[str]:
     """A preset names the tool. Without one, its results beside them do."""
     left: set[str] = set()
-    for tool, (results, others) in _BY_PRODUCTS.items():
-        if found := list(filter(re.compile(others).search, paths)):
-            is_there = any(map(re.compile(results).search, paths))
-            left |= {path for path in found if is_there or settings_of(path).preset == tool}
+    for name, tool in PRESETS.items():
+        if "results" in tool and (
+            found := [*filter(re.compile(tool["by_products"]).search, paths)]
+        ):
+            is_there = any(map(re.compile(tool["results"]).search, paths))
+            left |= {path for path in found if is_there or settings_of(path).preset == name}
     # HumanML3D's features hold the same motion as its joints.
     left |= {p.replace("new_joints/", "new_joint_vecs/") for p in paths if "new_joints/" in p}
     # The rest of a FreeMoCap recording is its hands, its face, or the body again.

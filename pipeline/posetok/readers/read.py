@@ -25,7 +25,7 @@ from posetok.readers.clip import WITH_CONFIDENCE, WITH_ROTATION, Clip
 from posetok.readers.keys import check_pose_shape
 from posetok.readers.registry import kind_of, open_clips, reader_for, settings_for, track_suffix
 from posetok.readers.scores import track_confidence, track_presence
-from posetok.readers.settings import SMOOTH_PRESETS, SourceSettings
+from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import rate_table, side_folders
 from posetok.readers.timing import NO_RATE, clip_timing
 
@@ -140,7 +140,7 @@ def array_track(
         )
     array = array.transpose([axes.index(name) for name in ("time", "joint", "xyz")])
     check_pose_shape(array.shape, f"the array has shape {array.shape}", settings)
-    return _assembled(Clip(array.shape, [array]), video_id, settings, tally, body)
+    return _assembled(Clip(array.shape, [array]), video_id, settings, tally, body, rotations=True)
 
 
 def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> None:
@@ -184,12 +184,7 @@ def _undeclared(files: list[Path], settings: SourceSettings) -> list[str]:
 
 
 def _assembled(
-    clip: Clip,
-    video_id: str,
-    settings: SourceSettings,
-    tally: Tally,
-    body: Body = H36M17,
-    rotations: bool = True,
+    clip: Clip, video_id: str, settings: SourceSettings, tally: Tally, body: Body, rotations: bool
 ) -> Track:
     """The body is judged before the clock, so that a refusal names the deepest cause."""
     if clip.error:
@@ -226,7 +221,7 @@ def _assembled(
     track_id = TrackId(video_id, clip.suffix)
     own_scores = channels.pop("confidence", None)
     scores = track_confidence(own_scores, clip, track_id, joint_map, timing, settings, tally)
-    facts |= {"smooth": settings.preset in SMOOTH_PRESETS or None, **clip.facts}
+    facts |= {"smooth": settings.tool_has("smooth") or None, **clip.facts}
     facts |= {} if settings.animation is None else {"animation": settings.animation}
     track = Track(
         track_id,

@@ -39,7 +39,7 @@ _DEFAULTS = {"translation": np.zeros(3), "rotation": UNTURNED, "scale": np.ones(
 _FBX_AXES = ("+x", "-x", "+y", "-y", "+z", "-z", "+y")  # as ufbx numbers them; the last is unknown
 _HELD: list[list] = []
 Curve = tuple[Array, Array, str]  # times, values and interpolation
-Trs = tuple[Array, Array, Array]  # translation, quaternion xyzw and scale, against the parent
+Trs = Sequence[Array]  # translation, quaternion xyzw and scale, against the parent
 
 
 class Animation(NamedTuple):
@@ -177,9 +177,7 @@ class Scene:
 
     def rig(self, nodes: Sequence[int]) -> Rig:
         index, names = {node: joint for joint, node in enumerate(nodes)}, list[str]()
-        parents = [
-            next((index[n] for n in self.line(node)[1:] if n in index), -1) for node in nodes
-        ]
+        parents = [next((index[n] for n in self.line(j)[1:] if n in index), -1) for j in nodes]
         for node in nodes:
             name = self.names[node] or "node"
             names.append(f"{name}_{node}" if name in names else name)
@@ -195,22 +193,19 @@ class Scene:
         return line
 
     def blocks(self, animation: Animation, nodes: list[int], needed: set[int]) -> Iterator[Array]:
-        rest, step = self.rest[nodes], limits.BLOCK_VALUES // (4 * len(needed)) + 1
-        with np.errstate(all="ignore"):
-            moved = {node: animation.trs(node) for node in needed & animation.nodes}
+        step = limits.BLOCK_VALUES // (4 * len(needed)) + 1
+        trs = cache(lambda node: animation.trs(node) if node in animation.nodes else self.trs(node))
         for first in range(0, len(animation.times), step):
             rows = slice(first, first + step)
             world = {-1: np.tile(np.eye(4), (len(animation.times[rows]), 1, 1))}
             with np.errstate(all="ignore"):
                 for node in filter(needed.__contains__, self.order):
-                    parts = moved.get(node, self.defaults[node])
-                    own = (part[rows] if part.ndim > 1 else part for part in parts)
+                    own = (part[rows] if part.ndim > 1 else part for part in trs(node))
                     world[node] = product(world[self.parents[node]], matrix(*own))
                 pose = np.stack([world[node] for node in nodes], axis=1)
                 # Two of a joint's axes give its rotation, however it is scaled or mirrored.
-                turns = rotations.aligning(
-                    *(each[..., :3, axis] for each in (rest, pose) for axis in (1, 0))
-                )
+                axes = (each[..., :3, axis] for each in (self.rest[nodes], pose) for axis in (1, 0))
+                turns = rotations.aligning(*axes)
             yield np.concatenate([pose[..., :3, 3], turns], axis=2)
 
 
@@ -311,11 +306,8 @@ class Gltf(Scene):
         fps, times = frame_times(start, end, fps, len(nodes))
 
         def trs(node: int) -> Trs:
-            parts = zip(_DEFAULTS, self.defaults[node], strict=True)
-            moved = (
-                _sampled(*curves[node, p], times) if (node, p) in curves else d for p, d in parts
-            )
-            return cast(Trs, tuple(moved))
+            own = zip(_DEFAULTS, self.defaults[node], strict=True)
+            return [_sampled(*curves[node, p], times) if (node, p) in curves else d for p, d in own]
 
         return Animation(name, fps, times, nodes, trs, start)
 
@@ -337,10 +329,7 @@ def _sampled(keys: Array, values: Array, kind: str, times: Array) -> Array:
 
 def _default_trs(node: dict[str, Any]) -> Trs:
     if "matrix" not in node:
-        parts = (
-            np.reshape(node.get(path, d), d.shape).astype(float) for path, d in _DEFAULTS.items()
-        )
-        return cast(Trs, tuple(parts))
+        return [np.array(node.get(p, d), float).reshape(d.shape) for p, d in _DEFAULTS.items()]
     columns = np.array(node["matrix"], float).reshape(4, 4)[:, :3]
     scale = norm(columns[:3]) * np.sign(dot(columns[0], cross(columns[1], columns[2])))
     return columns[3], rotations.from_matrix((columns[:3] / scale[:, None]).T), scale
@@ -386,7 +375,7 @@ def _load_fbx(path: Path) -> Scene:
         done = subprocess.run([sys.executable, "-Pc", code], stdin=file, capture_output=True)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise DataError(cause or f"ufbx ended with status {done.returncode}. Export it again")
+        raise DataError(f"it is not readable as FBX ({cause or done.returncode}). Export it again")
     return cast(Scene, pickle.loads(done.stdout))
 
 
@@ -399,17 +388,14 @@ def _fbx_scene(data: bytes) -> Scene:
     """ufbx applies pivots, pre-rotations, layers and curves."""
     import ufbx
 
-    try:
-        file = ufbx.load_memory(
-            data,
-            file_format=ufbx.FileFormat.FBX,
-            ignore_embedded=True,
-            skip_skin_vertices=True,
-            # Maya's joints undo their parent's scale, which a plain tree needs extra nodes for.
-            inherit_mode_handling=ufbx.InheritModeHandling.HELPER_NODES,
-        )
-    except ufbx.UfbxError as error:
-        raise damaged(f"it is not readable as FBX: {error}") from error
+    file = ufbx.load_memory(
+        data,
+        file_format=ufbx.FileFormat.FBX,
+        ignore_embedded=True,
+        skip_skin_vertices=True,
+        # Maya's joints undo their parent's scale, which a plain tree needs extra nodes for.
+        inherit_mode_handling=ufbx.InheritModeHandling.HELPER_NODES,
+    )
     _held([file])
     nodes, (right, up, front) = _held(file.nodes), map(int, file.settings.axes)
     metres = file.settings.unit_meters
@@ -429,15 +415,14 @@ def _fbx_scene(data: bytes) -> Scene:
             joints.add(own[node.typed_id])
             bound = np.vstack([np.transpose(cluster.bind_to_world), [0, 0, 0, 1]])
             bind[own[node.typed_id]] = product(matrix(*root), bound)
+    animations = (_fbx_animation(file, nodes, stack) for stack in _held(file.anim_stacks))
     return Scene(
         [node.name for node in nodes],
         [node.parent.typed_id if node.parent else -1 for node in nodes],
-        [root if node.is_root else _arrays(*node.local_transform) for node in nodes],
+        [root if node.is_root else [*map(np.array, node.local_transform)] for node in nodes],
         joints,
         [bind],
-        list(
-            filter(None, (_fbx_animation(file, nodes, stack) for stack in _held(file.anim_stacks)))
-        ),
+        list(filter(None, animations)),
         cast(Units, units or "m"),
         cast(Axis, _FBX_AXES[up]),
     )
@@ -459,20 +444,12 @@ def _fbx_animation(file: Any, nodes: list[Any], stack: Any) -> Animation | None:
     baked = {}
     for node in moved:
         poses = [nodes[node].evaluate_transform(stack.anim, time) for time in times.tolist()]
-        baked[node] = _arrays(*zip(*poses, strict=True))
+        baked[node] = [*map(np.array, zip(*poses, strict=True))]
     return Animation(stack.name, fps, times, moved, baked.__getitem__)
-
-
-def _arrays(translation: Any, rotation: Any, scale: Any) -> Trs:
-    return np.array(translation), np.array(rotation), np.array(scale)
 
 
 def _convert_fbx() -> None:
     gc.disable()
-    try:
-        pickle.dump(_fbx_scene(sys.stdin.buffer.read()), sys.stdout.buffer)
-    except DataError as refusal:
-        print(refusal, file=sys.stderr, flush=True)
-        os._exit(1)
+    pickle.dump(_fbx_scene(sys.stdin.buffer.read()), sys.stdout.buffer)
     sys.stdout.flush()
     os._exit(0)

@@ -1,7 +1,9 @@
-"""What the user declares about the input tracks, and what each known tool fixes."""
+"""What the user declares about the input tracks. What each known tool fixes is in tools.toml."""
 
+import tomllib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
@@ -11,39 +13,17 @@ from posetok.errors import DataError
 from posetok.pose.track import MAX_SOURCE_FPS, MIN_SOURCE_FPS, Axis, Units
 from posetok.section import AbsolutePath, Section
 
-# A lifter's pelvis is fixed or follows the camera, so its path is not the person's.
-_CAMERA_SPACE = {"skeleton": "h36m17", "units": "m", "up": "-y", "travel": False}
-_HUMANML3D = {"skeleton": "smpl22", "units": "m", "up": "+y", "fps": 20}
-# The keys of [source] that each tool fixes.
-_FIXED: dict[str, dict[str, Any]] = {
-    "motionbert": {**_CAMERA_SPACE, "units": "relative"},
-    "videopose3d": _CAMERA_SPACE,
-    "mhformer": _CAMERA_SPACE,
-    # MMPose saves camera space (x, y, z) as (-x, z, -y), which is a reflection.
-    "mmpose": {**_CAMERA_SPACE, "up": "+z", "mirrored": True},
-    "mediapipe": {**_CAMERA_SPACE, "skeleton": "mediapipe33"},
-    "pose2sim": {"up": "+y"},
-    "opencap": {"up": "+y"},
-    "mdm": {**_HUMANML3D, "axes": "batch,joint,xyz,time"},
-    "humanml3d": _HUMANML3D,
-    "amass": {"units": "m", "up": "+z"},
-    "aist": {"units": "m", "up": "+y", "fps": 60},
-    "gvhmr": {"units": "m"},
-    "wham": {"units": "m"},
-    "freemocap": {"skeleton": "mediapipe33", "units": "mm", "up": "+z"},
-    "ntu": {"units": "m", "up": "+y", "fps": 30},
-    "qpos": {"units": "m", "up": "+z"},
-    **{kind: {} for kind in ("bvh", "c3d", "trc", "gltf", "fbx")},
-}
-Preset = Literal[tuple(_FIXED)]  # type: ignore[valid-type]
-ScoreOrder = Literal[(*get_args(Skeleton), "track")]  # type: ignore[valid-type]
-# These tools' positions are already smooth, so cleaning does not smooth them again.
-SMOOTH_PRESETS = ("pose2sim", "opencap", "mdm", "humanml3d", "amass", "aist", "gvhmr", "wham")
+TOOLS = tomllib.loads(Path(__file__).with_name("tools.toml").read_text("utf-8"))
+PRESETS: dict[str, dict[str, Any]] = TOOLS["presets"]
+if TYPE_CHECKING:
+    Preset = str
+else:
+    Preset = Literal[tuple(PRESETS)]
 
 
 def preset_keys(preset: object) -> dict[str, Any]:
     """The keys of `[source]` that a preset fills in. The user's own override them."""
-    return dict(_FIXED.get(str(preset), {}))
+    return dict(PRESETS.get(str(preset), {}).get("source", {}))
 
 
 def parse_rate(value: object) -> float:
@@ -62,7 +42,7 @@ def parse_rate(value: object) -> float:
 
 
 class SourceSettings(Section):
-    preset: Preset | None = Field(None, description="the tool that wrote the tracks")  # type: ignore[valid-type]
+    preset: Preset | None = Field(None, description="the tool that wrote the tracks")
     skeleton: Skeleton | None = Field(
         None, description="order of the joints where the file does not name them; h36m17 if unset"
     )
@@ -90,7 +70,7 @@ class SourceSettings(Section):
     confidence_dir: AbsolutePath | None = Field(
         None, description="folder of per-joint confidence, one file per video"
     )
-    confidence_skeleton: ScoreOrder | None = Field(  # type: ignore[valid-type]
+    confidence_skeleton: Literal[Skeleton, "track"] | None = Field(
         None, description="order of the joints in confidence files that do not show it"
     )
     key: str | None = Field(None, description="the array or column that holds joint positions")
@@ -137,6 +117,9 @@ class SourceSettings(Section):
         """Whether this setting wins over what a file states, as those of `[[sources]]` do."""
         return key in self._overruling
 
+    def tool_has(self, trait: str) -> bool:
+        return bool(PRESETS.get(self.preset or "", {}).get(trait))
+
     def for_tool(self, preset: str | None) -> "SourceSettings":
         """These settings with what another tool fixes in place of what their own preset does."""
         old, new = preset_keys(self.preset), preset_keys(preset)
@@ -150,9 +133,7 @@ class SourceSettings(Section):
     @field_validator("up", mode="before")
     @classmethod
     def _sign_up(cls, value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        return f"+{value}".lower() if len(value) == 1 else value.lower()
+        return value.lower().rjust(2, "+") if isinstance(value, str) else value
 
     @field_validator("axes", mode="before")
     @classmethod

@@ -1,9 +1,9 @@
-"""SMPL's parameters: under which names each tool saves them, and the clips that they give."""
+"""SMPL's parameters: finding them among a file's arrays, and the clips that they give."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -22,32 +22,20 @@ from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.containers import Arrays, Stored
 from posetok.readers.keys import entry_lengths, values_beside
-from posetok.readers.settings import SourceSettings, stated_rate
+from posetok.readers.settings import TOOLS, SourceSettings, stated_rate
 from posetok.readers.timing import marked
 
-SMPL_PRESETS = ("amass", "aist", "gvhmr", "wham")
-_TRANSLATIONS = (
-    *("trans", "transl", "translation", "Th", "smpl_trans", "root_trans", "root_transl"),
-    *("root_translation", "global_trans", "global_transl", "global_translation"),
-)
-_ORIENTATIONS = ("global_orient", "root_orient", "global_orientation", "root_rot", "root_rotation")
-_WHOLE_POSES = (
-    *("pose", "pose_aa", "fullpose", "smpl_poses", "thetas", "rotmat"),
-    *("rot6d", "pose_6d", "poses_6d", "pose_rot6d", "rotation_6d", "rotations_6d", ""),
-)
-_HANDS = (("pose_hand",), ("left_hand_pose", "right_hand_pose"), ("lhand_pose", "rhand_pose"))
-_RATES = ("mocap_framerate", "mocap_frame_rate", "fps", "framerate", "frame_rate")
-_BETAS = ("betas", "beta", "smpl_beta", "smpl_betas", "shapes")
+_NAMES = TOOLS["smpl"]
 # People also give these names to joint positions, so it takes one of the signs to make rotations.
 _VAGUE_NAMES = ("", "pose", "poses")
-_SIGNS = (*_TRANSLATIONS, *_BETAS, "dmpls", "mocap_framerate", "mocap_frame_rate")
-_SMPLX_SIGNS = ("jaw_pose", "pose_jaw", "expression", "expressions", "leye_pose")
+_SIGNS = (*_NAMES["translations"], *_NAMES["betas"], "dmpls", "mocap_framerate", "mocap_frame_rate")
 _NEVER_THE_ROOT = re.compile(r"(?i)cam|jaw|eye|vel|hand|beta|box")
 _WHOLE_POSE_JOINTS = (22, 24, 52, 55)  # the body alone, SMPL, SMPL-H and SMPL-X
 _BODY_POSE_JOINTS = (21, 23)
 # A joint's rotation as a matrix, an axis-angle, or 6D, which is two thirds of a matrix.
 _SPELLINGS = ((3, 3), (3,), (6,), (3, 2), (2, 3), (9,))
 _WIDTHS = (3, 6, 9)
+_TRACKED = ("global_orient", "body_pose", "betas")  # by 4D-Humans
 _MOST_BETAS = 300
 _BLOCK_FRAMES = 2048
 _FAR_METRES = 20  # few captures go further, and nearly all do in centimetres
@@ -57,50 +45,26 @@ _CLEAR_FLEXION = 0.02  # radians
 @dataclass(frozen=True)
 class Layout:
     tool: str
-    rotations: tuple[str, ...]  # the whole pose; or the root's rotation, then the body's
-    translations: tuple[str, ...] = _TRANSLATIONS
+    rotations: Sequence[str]  # the whole pose; or the root's rotation, then the body's
+    translations: Sequence[str] = tuple(_NAMES["translations"])
     up: Axis | None = None  # -y is a camera's
     fps: float | None = None
     moves_root: bool = False  # the translation is the root's place, not the model's origin
     # If either is given, the layout holds only in a dict of that name, or beside one of those keys.
     folder: str = ""
-    beside: tuple[str, ...] = ()
+    beside: Sequence[str] = ()
     preset: str = ""  # does for those keys
 
     def holds(self, folder: str, near: Arrays, preset: str | None) -> bool:
-        is_here = not self.folder or f".{folder}".endswith(f".{self.folder}.")
-        is_shown = not self.beside or self.preset == preset or any(n in near for n in self.beside)
-        return is_here and is_shown and all(name in near for name in self.rotations)
+        if self.rotations[0] not in near or self.rotations[-1] not in near:
+            return False
+        if self.folder:
+            return f".{folder}".endswith(f".{self.folder}.")
+        return not self.beside or self.preset == preset or any(name in near for name in self.beside)
 
 
-_SPLIT = ("global_orient", "body_pose")
-_AMASS_ALONE = ("dmpls", "surface_model_type", "markers_latent")
-# Best first, so world coordinates come before a camera's.
-LAYOUTS = (
-    Layout("GVHMR", _SPLIT, up="+y", folder="smpl_params_global"),
-    Layout("GVHMR", _SPLIT, up="+y", folder="pred_smpl_params_global"),
-    Layout("WHAM", ("pose_world",), ("trans_world",), "+y", moves_root=True),
-    Layout("WHAM", ("poses_root_world", "poses_body"), ("trans_world",), "+y", moves_root=True),
-    Layout(
-        "GLAMR", ("smpl_orient_world", "smpl_pose"), ("root_trans_world",), "+z", moves_root=True
-    ),
-    Layout("GVHMR", _SPLIT, up="-y", folder="smpl_params_incam"),
-    Layout("GVHMR", _SPLIT, up="-y", folder="pred_smpl_params_incam"),
-    Layout("GVHMR", _SPLIT, up="-y", folder="decode_dict"),
-    Layout("WHAM", ("pose",), up="-y", beside=("frame_ids", "verts"), preset="wham"),
-    Layout("WHAM", ("poses_root_cam", "poses_body"), ("trans_cam",), "-y"),
-    Layout("GLAMR", ("smpl_orient_cam", "smpl_pose"), ("root_trans_cam",), "-y"),
-    Layout("ROMP", ("smpl_thetas",), (), "-y", beside=("cam",)),
-    Layout("4D-Humans", _SPLIT, (), "-y", beside=("tid",)),
-    Layout("AIST++", ("smpl_poses",), up="+y", fps=60, beside=("smpl_scaling",), preset="aist"),
-    Layout("AMASS", ("poses",), up="+z", beside=_AMASS_ALONE),
-    Layout("AMASS", ("root_orient", "pose_body"), up="+z", beside=_AMASS_ALONE),
-    Layout("EasyMocap", ("poses",), beside=("Rh",)),
-    Layout("AMASS", ("poses",)),
-    Layout("AMASS", ("root_orient", "pose_body")),
-    Layout("the smplx package", _SPLIT),
-    *(Layout("", (name,)) for name in _WHOLE_POSES),
-)
+LAYOUTS = [Layout(**row) for row in _NAMES["layouts"]]
+LAYOUTS += [Layout("", [name]) for name in _NAMES["whole_poses"]]
 
 
 def find_people(arrays: Arrays, settings: SourceSettings) -> list["Person"]:
@@ -111,13 +75,14 @@ def find_people(arrays: Arrays, settings: SourceSettings) -> list["Person"]:
         if path and name.isdecimal():  # lists with an entry for each person become a dict for each
             path[-1], name = name, path[-1]
         folders["".join(f"{part}." for part in path)][name] = array
-    return [
-        Person(layout, folder + entry, own, folders.get("", {}), frames, joints, settings)
-        for layout, (folder, near) in product(LAYOUTS, folders.items())
-        if layout.rotations[-1] in near and layout.holds(folder, near, settings.preset)
-        for joints, head in _pose_shape(layout, near, settings)
-        for entry, own, frames in _entries(near, head, layout.tool == "ROMP")
-    ]
+    found, top = [], folders.get("", {})
+    for layout, (folder, near) in product(LAYOUTS, folders.items()):
+        if layout.holds(folder, near, settings.preset) and (shape := _pose_shape(layout, near)):
+            joints, head = shape
+            if Person(layout, folder, near, top, math.prod(head), joints, settings).rotates():
+                for entry, own, frames in _entries(near, head, layout.tool == "ROMP"):
+                    found.append(Person(layout, folder + entry, own, top, frames, joints, settings))
+    return found
 
 
 def _tracked_people(arrays: Arrays) -> Arrays:
@@ -129,43 +94,23 @@ def _tracked_people(arrays: Arrays) -> Arrays:
         ages = arrays.get(f"{frame}tracked_time")
         for index, person in enumerate(arrays[f"{frame}tid"].view().ravel().tolist()):
             if not (ages and ages.view()[index]):  # else it repeats one who is out of sight
-                own = {n: arrays.get(f"{frame}smpl.{index}.{n}") for n in (*_SPLIT, "betas")}
+                own = {n: arrays.get(f"{frame}smpl.{index}.{n}") for n in _TRACKED}
                 own |= {"frame_ids": arrays[f"{frame}time"], "tid": Stored.of(person)}
                 for name, array in own.items():
                     rows[f"{person}.{name}"] += [array.read()] if array else []
     return {key: Stored.of(row) for key, row in rows.items() if len(set(map(np.shape, row))) == 1}
 
 
-def _pose_shape(
-    layout: Layout, near: Arrays, settings: SourceSettings
-) -> list[tuple[int, list[int]]]:
-    """How many joints turn, and the axes before them. Nothing if these are no rotations."""
+def _pose_shape(layout: Layout, near: Arrays) -> tuple[int, list[int]] | None:
+    """How many joints turn, and the axes before them, if the array is shaped like rotations."""
     *root, name = layout.rotations
     shape = near[name].shape
     for joints, spelling in product(_BODY_POSE_JOINTS if root else _WHOLE_POSE_JOINTS, _SPELLINGS):
         for tail in ((joints, *spelling), (joints * math.prod(spelling),)):
             head = [size for size in shape[: -len(tail)] if size != 1]
             if shape[-len(tail) :] == tail and shape != tail and len(head) <= 2:
-                is_sure = name not in _VAGUE_NAMES or _rotates(
-                    near, name, joints, spelling, settings
-                )
-                return [(joints, head)] * is_sure
-    return []
-
-
-def _rotates(
-    near: Arrays, name: str, joints: int, spelling: tuple, settings: SourceSettings
-) -> bool:
-    """Whether an array with a vague name holds rotations, and not joint positions."""
-    is_declared = settings.preset in SMPL_PRESETS or settings.translation_key is not None
-    if settings.joints or not (is_declared or any(sign in near for sign in _SIGNS)):
-        return False
-    if spelling != (3,):
-        return True
-    points = near[name].view().reshape(-1, joints, 3)[:, :BODY_JOINTS]
-    seen = np.flatnonzero(np.nan_to_num(points[..., 1]).any(axis=1))[:1024]
-    verdict = smpl.are_joint_positions(points[seen].astype(float))
-    return settings.skeleton is None if verdict is None else not verdict
+                return joints, head
+    return None
 
 
 def _entries(near: Arrays, head: list[int], is_picture: bool) -> Iterator[tuple[str, Arrays, int]]:
@@ -174,21 +119,20 @@ def _entries(near: Arrays, head: list[int], is_picture: bool) -> Iterator[tuple[
         yield "", near, math.prod(head)
         return
     limits.check_limit(head[0], limits.MAX_VIDEOS, "videos")
-    whole = {name: array.view() for name, array in near.items() if array.shape[:1] == (head[0],)}
-    if is_picture:  # each row is a person
+    whole = {name: array.view().squeeze() for name, array in near.items() if head[0] in array.shape}
+    whole = {name: each for name, each in whole.items() if len(each) == head[0]}
+    if not head[1:]:  # each row of a picture is a person
         whole, head = {name: each[:, None] for name, each in whole.items()}, [head[0], 1]
     elif head[1] < limits.FEWEST_FRAMES <= head[0]:  # time comes first, and then the people
-        whole = {
-            name: each.swapaxes(0, 1) for name, each in whole.items() if [*each.shape[:2]] == head
-        }
+        whole = {n: each.swapaxes(0, 1) for n, each in whole.items() if [*each.shape[:2]] == head}
         head = head[::-1]
     lengths = entry_lengths(near, head[:1], head[1])
     for index in range(head[0]):
-        frames = head[1] if lengths is None else int(lengths[index])
-        own = {
-            n: a[index, :frames] if [*a.shape[:2]] == head else a[index] for n, a in whole.items()
-        }
-        yield f"{index}.", {**near, **{name: Stored.of(a) for name, a in own.items()}}, frames
+        frames, own = head[1] if lengths is None else int(lengths[index]), dict(near)
+        for name, each in whole.items():
+            has_frames = [*each.shape[:2]] == head
+            own[name] = Stored.of(each[index, :frames] if has_frames else each[index])
+        yield f"{index}.", own, frames
 
 
 def parameter_clips(found: list["Person"]) -> Iterator[Clip]:
@@ -234,6 +178,20 @@ class Person:
     def group(self) -> str | None:
         return self.folder[:-1].rpartition(".")[0] if self.folder else None
 
+    def rotates(self) -> bool:
+        """Whether it holds rotations, and not joint positions under a vague name."""
+        if self.layout.rotations[-1] not in _VAGUE_NAMES:
+            return True
+        settings, has_sign = self.settings, any(sign in self.near for sign in _SIGNS)
+        is_declared = settings.tool_has("parameters") or settings.translation_key is not None
+        if settings.joints or not (is_declared or has_sign):
+            return False
+        if (points := self.pose[:, :BODY_JOINTS]).shape[2] != 3:
+            return True
+        seen = np.flatnonzero(np.nan_to_num(points[..., 1]).any(axis=1))[:1024]
+        verdict = smpl.are_joint_positions(points[seen].astype(float))
+        return settings.skeleton is None if verdict is None else not verdict
+
     def is_named(self, key: str) -> bool:
         """Whether the key names one of its rotations, or the dict or list that holds them."""
         key, (outer, _, last) = key.replace("/", "."), self.folder[:-1].rpartition(".")
@@ -255,11 +213,11 @@ class Person:
         if not (up or settings.up) and layout.tool == "AMASS" and self.frames:
             # Other data sets borrow AMASS's keys with y up, so the body must bear +z out.
             up = "+z" if smpl.stands_on_floor(next(self.blocks([]))[..., :3], axis=2) else None
-        if name := next((name for name in _RATES if self._setting(name) is not None), None):
-            fps = stated_rate(self._setting(name), f"its {name}", settings)
+        if rates := [name for name in _NAMES["rates"] if self._setting(name) is not None]:
+            fps = stated_rate(self._setting(rates[0]), f"its {rates[0]}", settings)
         shape, facts = (self.frames, len(self.rig.names), WITH_ROTATION), self._facts()
         clip = Clip(shape, self.blocks, rig=self.rig, units="m", up=up, fps=fps, travels=travels)
-        others = {name: array for name, array in self.near.items() if name not in _RATES}
+        others = {name: array for name, array in self.near.items() if name not in _NAMES["rates"]}
         beside = values_beside(others, [], [self.frames, BODY_JOINTS], settings)
         beside.pop("confidence", None)  # of a detector's joints, which are not these
         return marked(replace(clip, facts=facts, notes=tuple(notes)), beside, (), settings)
@@ -286,8 +244,8 @@ class Person:
                 world = to_world(rig.parents, local)
                 root = root if self.moves is None else root + self.moves[rows]
                 places = joint_places(rig.parents, rig.offsets, world, root)
-            block = np.zeros((len(local), len(self.rig.names), WITH_ROTATION))
-            block[:, : len(rig.names)] = np.concatenate([places, world], axis=2)
+            block = np.zeros((len(local), len(self.rig.names), WITH_ROTATION), order="F")
+            block[:, : len(rig.names), :3], block[:, : len(rig.names), 3:] = places, world
             if exists is not None:
                 block[exists[rows, 0] == 0] = np.nan
             yield block
@@ -328,9 +286,9 @@ class Person:
         )
 
     @cached_property
-    def hands(self) -> tuple[str, ...]:
+    def hands(self) -> Sequence[str]:
         """The arrays that hold the fingers, if the pose itself does not."""
-        kept_apart = (names for names in _HANDS if all(name in self.near for name in names))
+        kept_apart = (names for names in _NAMES["hands"] if self.near.keys() >= set(names))
         return () if self.joints > 2 * HAND_JOINTS else next(kept_apart, ())
 
     def _fingers(self) -> NDArray:
@@ -353,15 +311,14 @@ class Person:
                 "it does not say whether its fingers turn away from a flat or a relaxed hand. Give "
                 "--set source.flat_hand_mean=true, or false if the smplx package's default was used"
             )
-        return (
-            fingers + smpl.RELAXED_HANDS if fingers.shape[2] == 3 and is_flat is False else fingers
-        )
+        is_relaxed = fingers.shape[2] == 3 and is_flat is False
+        return fingers + smpl.RELAXED_HANDS if is_relaxed else fingers
 
     @cached_property
     def model(self) -> str:
         said = (str(self._setting(name)) for name in ("surface_model_type", "model_type", "model"))
         is_said = self.layout.tool == "GVHMR" or any(re.match("(?i)smpl.?x", s) for s in said)
-        if is_said or self.joints == 55 or any(name in self.near for name in _SMPLX_SIGNS):
+        if is_said or self.joints == 55 or any(name in self.near for name in _NAMES["smplx_alone"]):
             return "smplx"
         return "smplh" if self.joints == 52 or self.hands else "smpl"
 
@@ -395,30 +352,22 @@ class Person:
         if self.layout.rotations[1:] or not self.frames:
             return self._chosen("orientation", (), ())
         if np.isin(self.pose[:_BLOCK_FRAMES, 0], (0, 1)).all():
-            return self._chosen("orientation", ("Rh", *_ORIENTATIONS), (4, *_WIDTHS), self.path)
+            return self._chosen("orientation", _NAMES["orientations"], (4, *_WIDTHS), self.path)
         return self._chosen("orientation", ("Rh",), ())
 
-    def _chosen(
-        self, role: str, known: tuple, widths: tuple, taken: str | None = None
-    ) -> str | None:
+    def _chosen(self, role: str, known: Sequence, widths: tuple, *taken: object) -> str | None:
         """An array of these widths that we do not know may be the one, so it is asked about."""
         near, chosen = self.near, getattr(self.settings, f"{role}_key")
         if chosen and chosen not in near:
             raise DataError(f"source.{role}_key is {chosen!r}, but there is only {list(near)[:30]}")
         if chosen is not None or (chosen := next((name for name in known if name in near), None)):
             return chosen or None
-        others = {
-            taken,
-            *self.layout.rotations,
-            "Rh",
-            *_ORIENTATIONS,
-            self.settings.orientation_key,
-        }
-        for name in (name for name in near if name not in others and self.frames > 1):
+        taken += (*self.layout.rotations, *_NAMES["orientations"], self.settings.orientation_key)
+        for name in (name for name in near if name not in taken and self.frames > 1):
             if self._width(name, widths) and not _NEVER_THE_ROOT.search(name):
                 raise DataError(
                     f"it has no {role} under a name that posetok knows, but {name} could be one. "
-                    f"If it is, give --set source.{role}_key={name}; if not, end that at the ="
+                    f"If it is, give --set source.{role}_key={name}; if not, give that key as ''"
                 )
         return None
 
@@ -449,7 +398,7 @@ class Person:
 
     def _facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"source": "smpl", "model": self.model, "smooth": True}
-        for array in filter(None, map(self.near.get, _BETAS)):
+        for array in filter(None, map(self.near.get, _NAMES["betas"])):
             if array.shape and 0 not in array.shape:
                 betas = array.read("f8").reshape(-1, array.shape[-1])[:, :_MOST_BETAS]
                 if len(betas := betas[np.isfinite(betas).all(axis=1)]):

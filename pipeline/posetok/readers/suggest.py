@@ -8,7 +8,7 @@ import json
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,36 +18,14 @@ from posetok.body.body import H36M17, Body
 from posetok.body.mapping import JointMap, map_joints
 from posetok.body.names import SKELETONS, plain_name, skeletons_of
 from posetok.errors import DataError, PosetokError
-from posetok.pose.physique import (
-    Physique,
-    best_skeleton,
-    check_not_in_image,
-    check_three_dimensional,
-)
+from posetok.pose import physique as physiques
 from posetok.readers.clip import Clip
 from posetok.readers.folder import choose_tracks
 from posetok.readers.read import clip_sample, mapped
 from posetok.readers.registry import kind_of, open_clips, reader_for, track_suffix
-from posetok.readers.settings import SourceSettings, preset_keys
+from posetok.readers.settings import PRESETS, SourceSettings, preset_keys
 from posetok.wording import counted
 
-_FREEMOCAP = re.compile(r"body_3d_xyz\.|skeleton_3d\.npy|mediaPipeSkel_3d")
-# Whether a file is this tool's, from its name and the lines of its contents.
-_SIGNS: dict[str, Callable[[str, str], bool]] = {
-    "mmpose": lambda _, text: text.startswith("MMPose"),
-    "opencap": lambda _, text: text.startswith("TRC") and "_study" in text and "midHip" in text,
-    "pose2sim": lambda _, text: text.startswith("TRC") and "RKnee" in text,
-    "mdm": lambda _, text: "motion: " in text and "lengths: " in text and ", 22, 3, " in text,
-    "mhformer": lambda _, text: text.startswith("reconstruction: "),
-    "motionbert": lambda name, _: name == "X3D.npy",
-    "freemocap": lambda name, _: bool(_FREEMOCAP.search(name)),
-}
-_PRESET_BY_BODY: dict[tuple, str] = {
-    ("h36m17", "m", "-y"): "motionbert",  # claims no unit, so it fits any lifter's output
-    ("smpl22", "m", "+y"): "humanml3d",
-    ("mediapipe33", "m", "-y"): "mediapipe",
-    ("mediapipe33", "mm", "+z"): "freemocap",
-}
 _USUAL_RATE = 30
 _CLEAR_TRAVEL = 1.0  # metres, for a body of an adult's size
 _MOST_LINES = 40
@@ -142,15 +120,14 @@ def folder_config(root: Path, paths: Sequence[str], body: Body = H36M17) -> str:
         guesses = Counter(each for each in found.values() if isinstance(each, Guess))
         usual = max(guesses, key=guesses.__getitem__, default=None)
         if usual and guesses[usual] == 1 < len(found) == len(files):
-            usual = None  # no two are alike
+            usual = None  # no two are alike, so none speaks for files that are added later
         for path, each in found.items():
             if isinstance(each, str):
                 refused.append((path, each))
+                files.remove(path)
             elif not (usual and usual.covers(each)):
                 tables.append(_table(glob.escape(path), [path], each))
-            else:
-                continue
-            files.remove(path)
+                files.remove(path)
         tables += [_table(pattern, files, usual)] if usual else []
     lines = [
         "# To answer a question, check the line below it and take away its #.",
@@ -195,10 +172,12 @@ def _guess(
     path: Path, contents: list[str], given: SourceSettings, body: Body, lines: list[str]
 ) -> Guess:
     """It adds to `lines` how the file's first track is understood, as far as it gets."""
-    text, own = "\n".join(contents), given.model_dump(exclude_defaults=True)
-    signs = (name for name, fits in _SIGNS.items() if fits(path.name, text) and not given.preset)
-    tool, likely = next(signs, None), dict[str, str | None]()
-    if headerless := re.match(r"CSV with no header, which fits --skeleton (\w+)", text):
+    text, own = "\n".join([path.name, *contents]), given.model_dump(exclude_defaults=True)
+    tool, likely = None, dict[str, str | None]()
+    for name, known in PRESETS.items() if not given.preset else ():
+        if "signs" in known and all(re.search(sign, text) for sign in known["signs"]):
+            tool = name
+    if headerless := re.search(r"CSV with no header, which fits --skeleton (\w+)", text):
         likely["skeleton"] = own.setdefault("skeleton", headerless[1])
     settings = SourceSettings().for_tool(tool).model_copy(update=own)
     clips = open_clips(path, settings, body)
@@ -208,18 +187,17 @@ def _guess(
     lines.append(f"first track: {frames:,} frames of {points} points")
 
     is_told = clip.names or clip.skeleton or clip.rig or settings.joints or not body.is_built_in
-    clip, joint_map = (
-        mapped(clip, settings, body) if is_told or not skeletons_of(points) else (clip, None)
-    )
+    is_mapped = is_told or not skeletons_of(points)
+    clip, joint_map = mapped(clip, settings, body) if is_mapped else (clip, None)
     sample, skeleton = clip_sample(clip, joint_map), None
     if joint_map is None:
-        skeleton, _ = best_skeleton(sample) or (None, None)
+        skeleton, _ = physiques.best_skeleton(sample) or (None, None)
         likely |= {} if skeleton and skeleton == settings.skeleton else {"skeleton": skeleton}
         # 2D keypoints have human proportions in no joint order, and any order shows them as flat.
         joint_map = map_joints(SKELETONS[skeleton or skeletons_of(points)[0]], body=body)
-    if physique := Physique.of(sample, joint_map):
-        check_not_in_image(sample, joint_map, physique, has_unit=True)
-        check_three_dimensional(sample, physique)
+    if physique := physiques.Physique.of(sample, joint_map):
+        physiques.check_not_in_image(sample, joint_map, physique, has_unit=True)
+        physiques.check_three_dimensional(sample, physique)
     lines += _explanation(clip, joint_map) if is_told or skeleton else []
     if not (physique and (is_told or skeleton)):
         return Guess(tool, tuple((likely | dict.fromkeys(clip.lacks(settings))).items()))
@@ -227,14 +205,14 @@ def _guess(
     upright = physique.uprightness()
     units, up = clip.units or physique.units() or "relative", max(upright, key=upright.__getitem__)
     skeleton = "mediapipe33" if "lfootindex" in map(plain_name, clip.names or ()) else skeleton
-    if not settings.preset and (alike := _PRESET_BY_BODY.get((skeleton, units, up))):
+    looks = (name for name, known in PRESETS.items() if known.get("looks") == [skeleton, units, up])
+    if not settings.preset and (alike := next(looks, None)):
         root = np.nan_to_num(np.ptp(joint_map.positions(sample)[:, 0], axis=0))
         if preset_keys(alike).get("travel", True) or max(root) < _CLEAR_TRAVEL * physique.size:
             settings, likely = settings.for_tool(alike).model_copy(update=own), {"preset": alike}
     asked = clip.lacks(settings)
-    asked += (
-        ["units"] if settings.units and not (clip.units or physique.fits(settings.units)) else []
-    )
+    if settings.units and not (clip.units or physique.fits(settings.units)):
+        asked.append("units")
     # A tool's axis is doubted only if the trunk hardly ever points along it.
     asked += ["up"] if settings.up and upright[settings.up] < min(0.1, upright[up]) else []
     answers = {"units": units, "up": up, "fps": None}
