@@ -5,6 +5,7 @@ Start-up is the time for a run of one window.
 """
 
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -59,6 +60,7 @@ def compare(work: Path, base: str, method: str, parquet: bool) -> None:
     tokenizer = work / f"{method}-tokenizer"
     flags = ["--base", base, "--method", method, "--output-dir", tokenizer]
     measure([*POSETOK, "export", "tokenizer", *flags])
+    list(costs(work / "tiny", tokenizer, method, parquet))  # It fills the caches.
     for (*_, their_start, our_start), (format_, ids, theirs, ours) in zip(
         list(costs(work / "tiny", tokenizer, method, parquet)),
         costs(work / "tracks", tokenizer, method, parquet),
@@ -82,6 +84,8 @@ def main(base: str, windows: int, methods: tuple[str, ...], parquet: bool) -> No
     times = "tokenizer | export | its start-up | speed-up | after start-up"
     print(f"| run | ids | {times} | peak memory |\n{'|---' * 8}|")
     with tempfile.TemporaryDirectory() as work:
+        # As in an installed package, no module is compiled again at each start.
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{work}/bytecode")
         Path(work, "tiny").mkdir()
         np.save(Path(work, "tiny/0.npy"), synthetic_motion(8, 0))
         (tracks := Path(work, "tracks")).mkdir()

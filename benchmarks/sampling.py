@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from posetok import Tokenizer
-from posetok.export.huggingface import export_tokenizer
+from posetok.export.vocabulary import export_tokenizer
 from posetok.sampling import PoseLogitsProcessor, init_embeddings
 
 

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from posetok.codec.decoder import Decoded, Decoder
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Grammar, State
 from posetok.errors import DataError, UsageError, import_extra
-from posetok.export.huggingface import bodies_of
-from posetok.export.vocabulary import embeddings
+from posetok.export.vocabulary import bodies_of, embeddings
 from posetok.tokenizer import Tokenizer, naming_arguments
 
 __all__ = ["LiveDecoder", "PoseLogitsProcessor", "decode_ids", "init_embeddings"]

@@ -13,8 +13,8 @@ from bvh_reference import Bvh
 from other_programs import gltf_faults, in_blender
 from posetok import DataError, read, save_motion, timeline
 from posetok.body.body import H36M17, SMPL22, SMPLH52
-from posetok.decoding.motion import Motion
 from posetok.decoding.rigs import Character
+from posetok.decoding.timeline import Motion
 from support import motion
 
 FRAMES = 45

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 import posetok as api
 from demo_motion import acted
 from megatron_files import read_documents
-from posetok.export.documents import with_sides_swapped
+from posetok.export.corpus import with_sides_swapped
 
 TEMPLATE = (
     "{% for m in messages %}<bos>{{ m.role }}\n{{ m.content }}<eos>\n{% endfor %}"

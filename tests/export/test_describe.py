@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 from demo_motion import acted
 from figures import moving
 from posetok.body.body import H36M17, SMPL22, SMPLH52, Body
+from posetok.export.corpus import with_sides_swapped
 from posetok.export.describe import describe
-from posetok.export.documents import with_sides_swapped
 from walking import walk
 
 LEFT_ARM, LEGS = list(H36M17.limbs["l_arm"][1:]), H36M17.leg_joints

@@ -8,8 +8,8 @@ from transformers import AutoTokenizer
 from megatron_files import read_documents
 from posetok import DataError, grammar
 from posetok.codec.xyz import vocabulary
-from posetok.export.corpus import TagTable
 from posetok.export.runs import is_held_out
+from posetok.export.vocabulary import TagTable
 from posetok.store.read import read_tokens
 
 # Each video's unbroken runs. The second video starts where the first would go on.

@@ -1,7 +1,7 @@
 import pytest
 
 from posetok import UsageError
-from posetok.export.documents import around, check_template, with_sides_swapped
+from posetok.export.corpus import around, check_template, with_sides_swapped
 
 
 def test_a_caption_is_no_field_and_no_tag():

@@ -11,8 +11,7 @@ from megatron_files import read_documents
 from posetok.body.body import H36M17
 from posetok.codec.registry import METHODS
 from posetok.demo import synthetic_motion
-from posetok.export.corpus import Corpus, export_megatron, export_text
-from posetok.export.documents import CorpusOptions
+from posetok.export.corpus import Corpus, CorpusOptions, export_megatron, export_text
 from posetok.export.runs import Runs, is_held_out
 from posetok.store.read import read_tokens
 from support import outputs

@@ -13,9 +13,7 @@ EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 FRACTION = click.FloatRange(0, 1, max_open=True)
 
-_OVERWRITE = click.Option(
-    ["--overwrite"], is_flag=True, help="replace another export, or your file"
-)
+_OVERWRITE = click.Option(["--overwrite"], is_flag=True, help="replace other files too")
 _OUTPUT_DIR = click.Option(["--output-dir"], required=True, type=FOLDER, help="where to write")
 _OF_TOKENIZER = (
     click.Argument(["runs"], nargs=-1, metavar="[RUN]", type=EXISTING),
@@ -31,14 +29,10 @@ _OF_RUNS = (
 _OF_CORPUS = (
     *_OF_RUNS,
     click.Option(["--captions"], type=EXISTING, help="a table, or a folder of HumanML3D texts"),
-    click.Option(
-        ["--describe"], is_flag=True, help="add captions that rules write from the motion"
-    ),
+    click.Option(["--describe"], is_flag=True, help="add captions written from the motion"),
     click.Option(["--agent-tags/--no-agent-tags"], help="wrap each window in <agent> and </agent>"),
     click.Option(["--template"], help="lays out a document  [default: '{caption} {motion}']"),
-    click.Option(
-        ["--splits"], multiple=True, help="a list of ids, as [NAME=]FILE, or their folder"
-    ),
+    click.Option(["--splits"], multiple=True, help="[NAME=]FILE of ids, or a folder of them"),
     click.Option(["--val-fraction"], type=FRACTION, help="share of the videos for val"),
     click.Option(["--test-fraction"], type=FRACTION, help="and for test"),
     click.Option(["--seed"], default=0, show_default=True, help="of fractions, and of --describe"),
@@ -58,9 +52,7 @@ def _print(published: Any) -> None:
         click.echo(f"wrote {published.sidecar} and the files that it lists")
 
 
-export = click.Group(
-    "export", help="Hand tokens over to training and inference.", result_callback=_print
-)
+export = click.Group("export", help="Hand tokens over to a trainer.", result_callback=_print)
 
 
 def _command(*params: click.Parameter) -> Callable[[Any], click.Command]:
@@ -109,7 +101,7 @@ def tokenizer(
     base: str | None, output_dir: Path | None, validate_only: bool, overwrite: bool, **flags: Any
 ) -> object:
     """Add the pose tokens of one or more runs to a Hugging Face tokenizer."""
-    from posetok.export.huggingface import export_tokenizer, load_tokenizer, validate_tokenizer
+    from posetok.export.vocabulary import export_tokenizer, load_tokenizer, validate_tokenizer
 
     tokenizers = _tokenizers(several=True, **flags)
     if base and output_dir and not validate_only:

@@ -17,11 +17,10 @@ from posetok.body.body import BODIES, FPS, Body, find_body
 from posetok.body.rig import METRES_PER_UNIT, Units
 from posetok.body.rotations import Array, normalized
 from posetok.codec.decoder import Decoded
-from posetok.decoding.motion import Motion
 from posetok.decoding.pictures import MAX_FRAMES, trunk_axis, write_gif, write_video
 from posetok.decoding.rigs import Character, write_bvh, write_figure, write_qpos, write_smpl
 from posetok.decoding.sources import STANDARD_INPUT, token_sources
-from posetok.decoding.timeline import Decoding, FilePath, motions
+from posetok.decoding.timeline import Decoding, FilePath, Motion, motions
 from posetok.errors import DataError, UsageError
 from posetok.pose.geometry import turned
 from posetok.pose.track import Axis

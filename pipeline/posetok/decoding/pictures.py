@@ -13,7 +13,7 @@ import numpy as np
 from posetok.body.body import ADULT_METRES, FPS, Body
 from posetok.body.kinematics import leftward
 from posetok.body.rotations import Array, about, multiply, to_matrix
-from posetok.decoding.motion import Motion
+from posetok.decoding.timeline import Motion
 from posetok.errors import DataError, PosetokError, import_extra
 from posetok.pose.track import Axis
 

@@ -40,8 +40,8 @@ from posetok.body.rotations import (
     to_rotvec,
 )
 from posetok.body.smpl import BODY_JOINTS, smpl_rig
-from posetok.decoding.motion import Motion, completed
 from posetok.decoding.sources import named
+from posetok.decoding.timeline import Motion, completed
 from posetok.errors import DataError, UsageError
 from posetok.readers.scenes import load_gltf
 
@@ -157,11 +157,6 @@ def driven(motion: Motion, rig: Rig, fits_steps: bool = True) -> Animation:
     return Animation(rig, nodes, rotations, unmatched)
 
 
-def _with_up(up: str, places: Array, rotations: Array) -> tuple[Array, Array]:
-    turn = inverse(UP_TO_Y[up])
-    return rotate(turn, places), multiply(turn, rotations)
-
-
 def write_smpl(path: Path, motion: Motion) -> None:
     """AMASS's keys. Unless it is restored, the motion is SMPL-X's with +z up, as AMASS has it."""
     facts, body = motion.facts, motion.body
@@ -171,8 +166,8 @@ def write_smpl(path: Path, motion: Motion) -> None:
     model = "smplh" if model == "smpl" and body.hands else model
     rig = smpl_rig(model, bool(body.hands))
     _, places, world, _ = driven(motion, rig, fits_steps=not facts)
-    root, world = _with_up(facts.get("up", "+z"), places[:, 0], world)
-    angles = to_rotvec(to_local(rig.parents, world))
+    back = inverse(UP_TO_Y[facts.get("up", "+z")])
+    angles = to_rotvec(to_local(rig.parents, multiply(back, world)))
     poses = np.zeros((len(angles), _POSE_JOINTS[model], 3))
     poses[:, :BODY_JOINTS] = angles[:, :BODY_JOINTS]
     poses[:, poses.shape[1] + BODY_JOINTS - len(rig.names) :] = angles[:, BODY_JOINTS:]
@@ -181,7 +176,7 @@ def write_smpl(path: Path, motion: Motion) -> None:
         np.savez(
             file,
             poses=poses[rows].reshape(len(rows), -1),
-            trans=root[rows] - rig.rest[0],
+            trans=rotate(back, places[rows, 0]) - rig.rest[0],
             betas=np.array(facts.get("betas", [0] * _BETAS), np.float64),
             gender=facts.get("gender", "neutral"),
             mocap_framerate=float(motion.fps),
@@ -200,8 +195,8 @@ def write_qpos(path: Path, motion: Motion, quaternion: str | None) -> None:
             "or --set source.quaternion=xyzw or wxyz"
         )
     places, world, _ = completed(motion)
-    up = facts["up"] if "source" in facts else source_of(body).up
-    rows = to_qpos(body, *_with_up(up, places, world))
+    back = inverse(UP_TO_Y[facts["up"] if "source" in facts else source_of(body).up])
+    rows = to_qpos(body, rotate(back, places), multiply(back, world))
     rows[:, :3] /= facts.get("metres", 1)
     turns = continuous(rows[:, 3:7]) * (-1 if rows[0, 6] < 0 else 1)
     rows[:, 3:7] = turns[:, ["xyzw".index(part) for part in quaternion]]
@@ -220,10 +215,8 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
         # Another performer of the same rig has bones of other lengths.
         nodes = body.source.joints
         for joint, (node, length) in enumerate(zip(nodes, motion.lengths(), strict=True)):
-            is_bone = (
-                body.kinds[joint] != "slide" and rig.parents[node] == nodes[body.parents[joint]]
-            )
-            if is_bone and (usual := rig.lengths[node] * body.source.metres):
+            usual = rig.lengths[node] * body.source.metres * (body.kinds[joint] != "slide")
+            if usual and rig.parents[node] == nodes[body.parents[joint]]:
                 offsets[node] *= length / usual if abs(length - usual) > 0.02 * usual + 1e-4 else 1
         rig = Rig.from_offsets(rig.names, rig.parents, offsets, rig.ends)
         places, world = on_source_rig(body, *completed(motion)[:2])
@@ -321,17 +314,15 @@ class _Glb:
         ids = motion.frame_ids
         keys = np.union1d(ids, [motion.first, motion.frames - 1, *(ids - 1).clip(motion.first)])
         rows, seconds = motion.rows_at(keys), (keys - motion.first) / motion.fps
-        clocks = {"all": self.accessor(seconds), "ends": self.accessor(np.unique(seconds[[0, -1]]))}
-        samplers, channels = list[Any](), []
-        for (node, path), values in curves.items():
+        clock, ends = self.accessor(seconds), self.accessor(np.unique(seconds[[0, -1]]))
+        clip: dict[str, list[Any]] = {"samplers": [], "channels": []}
+        for index, ((node, path), values) in enumerate(curves.items()):
             values = continuous(normalized(values)) if path == "rotation" else values
             is_still = np.ptp(values, axis=0).max() < _STILL
             output = self.accessor(values[rows[:2] if is_still else rows])
-            channels.append({"sampler": len(samplers), "target": {"node": node, "path": path}})
-            samplers.append({"input": clocks["ends" if is_still else "all"], "output": output})
-        self.document["animations"] = [
-            {"name": "motion", "samplers": samplers, "channels": channels}
-        ]
+            clip["channels"].append({"sampler": index, "target": {"node": node, "path": path}})
+            clip["samplers"].append({"input": ends if is_still else clock, "output": output})
+        self.document["animations"] = [{"name": "motion", **clip}]
 
     def save(self, path: Path) -> None:
         self._data += bytes(-len(self._data) % 4)
@@ -436,15 +427,15 @@ class Character:
     """A user's rigged .glb. Only its animations are replaced."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        with named(f"--onto {path}"):
+        self._name = f"--onto {path}"
+        with named(self._name):
             self._gltf = load_gltf(path)
             self._nodes = max(self._gltf.skeletons(), key=len)
             self._rig = self._gltf.rig(self._nodes)
 
     def write(self, path: Path, motion: Motion) -> tuple[str, ...]:
         """Give the names of the body's joints that the character lacks."""
-        with named(f"--onto {self.path}"):
+        with named(self._name):
             animation = driven(motion, self._rig)
         gltf = self._gltf
         glb = _Glb(copy.deepcopy(gltf.document), gltf.buffers[0] if gltf.buffers else b"")

@@ -21,8 +21,6 @@ log = logging.getLogger(__name__)
 STANDARD_INPUT = Path("-")
 _ADVICE = ". --lenient or strict=False decodes the rest"
 
-Record = dict[str, Any]
-
 
 @contextmanager
 def token_sources(path: Path, strict: bool = True) -> Iterator[Source | Iterable[Source]]:
@@ -76,7 +74,7 @@ def _has_documents(path: Path) -> bool:
     return False
 
 
-def _rows(file: Path, key: str, strict: bool) -> Iterator[Record]:
+def _rows(file: Path, key: str, strict: bool) -> Iterator[dict[str, Any]]:
     with _survived(file, strict):
         for number, line in json_lines(file):
             with _survived(file, strict):
@@ -85,7 +83,7 @@ def _rows(file: Path, key: str, strict: bool) -> Iterator[Record]:
                 yield row
 
 
-def _records(file: Path, strict: bool) -> Iterator[Record]:
+def _records(file: Path, strict: bool) -> Iterator[dict[str, Any]]:
     if (kind := record_kind(file)) not in ("tokens", None):
         raise DataError(f"it holds {kind}, not tokens")
     if file.suffix == ".parquet":
@@ -93,20 +91,18 @@ def _records(file: Path, strict: bool) -> Iterator[Record]:
     return _rows(file, "token_str", strict)
 
 
-def _folder_records(folder: Path, strict: bool) -> Iterator[Record]:
-    files = []
-    for path in sorted(folder.rglob("*")):
-        folders = path.relative_to(folder).parts[:-1]
-        if path.name == STATE_FOLDER and folders:
-            raise DataError(f"it holds a run in {Path(*folders)}. Give one run's own folder")
-        is_hidden = any(name.startswith(STATE_FOLDER) for name in folders)
+def _folder_records(folder: Path, strict: bool) -> Iterator[dict[str, Any]]:
+    names = []
+    for path in sorted(path.relative_to(folder) for path in folder.rglob("*")):
+        if path.name == STATE_FOLDER and path.parts[1:]:
+            raise DataError(f"it holds a run in {path.parent}. Give one run's own folder")
+        is_hidden = any(name.startswith(STATE_FOLDER) for name in path.parts[:-1])
         if not is_hidden and record_stem(path.name, "tokens") is not None:
-            files.append(path)
-    if not files:
+            names.append(path.as_posix())
+    if not names:
         raise DataError("it has no token files. Give the output of `posetok run` or `tokenize`")
-    for file in files:
-        name = file.relative_to(folder).as_posix()
+    for name in names:
         with nullcontext() if strict else _survived(folder, strict), named(name):
-            for record in _records(file, strict):
+            for record in _records(folder / name, strict):
                 record.setdefault("video_id", record_stem(name, "tokens") or name)
                 yield record

@@ -1,4 +1,4 @@
-"""Decoded windows, each put at its place in its video, and perhaps on a given person."""
+"""One body's motion on a timeline, and how decoded windows become one."""
 
 import io
 import os
@@ -7,7 +7,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import count, groupby, islice
+from itertools import count, groupby, islice, pairwise
+from math import ceil, floor
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, get_args
@@ -15,16 +16,34 @@ from typing import Any, get_args
 import numpy as np
 
 from posetok.body.body import FPS, Body
-from posetok.body.kinematics import leftward
-from posetok.body.rotations import UP_TO_Y, Array, about, multiply, norm, rotate
+from posetok.body.kinematics import estimate_rotations, leftward, to_local
+from posetok.body.rotations import (
+    UNTURNED,
+    Array,
+    about,
+    inverse,
+    multiply,
+    norm,
+    normalized,
+    rotate,
+    slerp,
+    swing_between,
+)
 from posetok.codec.decoder import Decoded, Problem, Sources, decode_batches
-from posetok.decoding.motion import Motion, resampled
 from posetok.decoding.sources import named, token_sources
 from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.cleaning import clean_track
-from posetok.pose.geometry import turned
+from posetok.pose.geometry import turned, turned_rotations
 from posetok.pose.settings import CleanSettings
-from posetok.pose.track import MAX_SOURCE_FPS, MAX_TRACK_FRAMES, MIN_SOURCE_FPS, Axis, Tally, Track
+from posetok.pose.track import (
+    MAX_SOURCE_FPS,
+    MAX_TRACK_FRAMES,
+    MIN_SOURCE_FPS,
+    Axis,
+    Facts,
+    Tally,
+    Track,
+)
 from posetok.readers.read import read_tracks
 from posetok.readers.registry import reader_for
 from posetok.run.audit import stated_up
@@ -32,8 +51,11 @@ from posetok.run.config import load_config
 from posetok.store.read import record_kind
 from posetok.tokenizer import Tokenizer, naming_arguments
 
+BLOCK_FRAMES = 4096
+_SLACK = 1e-6  # in seconds: a time this near to a frame falls on it
 Tokens = Sources | os.PathLike[str]
 FilePath = str | os.PathLike[str]
+Named = tuple[str | None, "Motion"]  # by its video or document, if it needs a name
 Note = Callable[[Decoded, str | None], object]  # sees every batch, with its video's id
 
 _OPENING_RECORDS = 64
@@ -42,21 +64,195 @@ _AS_DECODE_WRITES = {"units": "m", "up": "+y", "fps": FPS}
 _UNCHANGED: dict[str, Any] = {"smooth_frames": 0, "center": False, "canonical_bones": False}
 
 
-def timeline(tokens: Tokens, **options: Any) -> Array:
-    """One video's motion as float32 (T, J, 3): metres, +y up, frame t at t / fps seconds.
+@dataclass(frozen=True)
+class Motion:
+    """Only frames with a pose are stored, so gaps cost nothing."""
 
-    `tokens` is whatever `decode` takes. What was not seen is NaN. The options are those of
-    `timelines`.
+    body: Body
+    fps: float
+    frames: int  # the timeline's length; frame t is at t / fps seconds
+    frame_ids: Array  # (n,) rising
+    places: Array  # (n, J, 3) in metres, +y up; NaN, unless a joint is seen or carries seen ones
+    seen: Array  # (n, J)
+    rotations: Array | None = None  # (n, J, 4), NaN where the tokens have none
+    facts: Facts = field(default_factory=dict)  # of the source, if the motion is restored
+    has_floor: bool = True  # False if y = 0 is the root's height
+    first: int = 0  # the frame with which a file starts
+    holds: bool = False  # a frame that is not stored repeats the last one that is
+
+    @classmethod
+    def of(cls, body: Body, fps: float, poses: Array, rotations: Array | None = None) -> "Motion":
+        """From (T, J, 3) poses with a row for every frame."""
+        seen: Any = np.isfinite(poses).all(axis=2)
+        places = np.where(seen[..., None], poses, np.float32("nan"))
+        motion = cls(body, fps, len(seen), np.arange(len(seen)), places, seen, rotations)
+        return motion.only(seen.any(axis=1))
+
+    def rows_at(self, frame_ids: Array) -> Array:
+        """The stored row that each frame shows, or -1."""
+        rows = np.searchsorted(self.frame_ids, frame_ids, "right") - 1
+        if self.holds:
+            return rows.clip(0)
+        return np.where(self.frame_ids[rows] == frame_ids, rows, -1) if len(self.seen) else rows
+
+    def at(self, frame_ids: Array) -> Array:
+        """(T, J, 3), NaN for all that was not seen."""
+        rows = self.rows_at(frame_ids)
+        poses = np.full((len(rows), *self.places.shape[1:]), np.nan, self.places.dtype)
+        stored = rows[rows >= 0]
+        poses[rows >= 0] = np.where(self.seen[stored, :, None], self.places[stored], np.nan)
+        return poses
+
+    def blocks(self) -> Iterator[Array]:
+        """Every frame id of a file, a few thousand at a time."""
+        for start in range(self.first, self.frames, BLOCK_FRAMES):
+            yield np.arange(start, min(start + BLOCK_FRAMES, self.frames))
+
+    def stretches(self) -> list[slice]:
+        """The runs of stored rows that have no gap between them."""
+        breaks = np.flatnonzero(np.diff(self.frame_ids) > 1) + 1
+        edges = [0, *breaks.tolist(), len(self.seen)]
+        return [slice(start, stop) for start, stop in pairwise(edges) if stop]
+
+    def only(self, rows: Any) -> "Motion":
+        """The other stored rows become gaps."""
+        ids, places, seen = self.frame_ids[rows], self.places[rows], self.seen[rows]
+        rotations = None if self.rotations is None else self.rotations[rows]
+        return replace(self, frame_ids=ids, places=places, seen=seen, rotations=rotations)
+
+    def filled(self) -> "Motion":
+        """A joint that is missing is held against its parent, unless no frame has it."""
+        seen = np.broadcast_to(self.seen.any(axis=0), self.seen.shape)
+        places = np.where((seen & ~self.seen)[..., None], self.drawn(), self.places)
+        return replace(self, places=places.astype(self.places.dtype), seen=seen)
+
+    def drawn(self) -> Array:
+        """The places, with a pose for what is missing."""
+        return self.places if self.seen.all() else completed(self)[0]
+
+    def split(self) -> Iterator[tuple[int, "Motion"]]:
+        """Each unbroken stretch that has all the joints that any has, with its first frame."""
+        whole = self.only((self.seen == self.seen.any(axis=0)).all(axis=1))
+        if not len(whole.seen):
+            raise DataError("no frame has every joint. Without --gaps, all that is there is kept")
+        for piece in map(whole.only, whole.stretches()):
+            ids = piece.frame_ids
+            yield int(ids[0]), replace(piece, frames=len(ids), frame_ids=ids - ids[0])
+
+    def lengths(self) -> Array:
+        """Each bone's median, or the body's where it is never seen."""
+        places = self.places[:: len(self.places) // BLOCK_FRAMES + 1].astype(np.float64)
+        found = np.ma.masked_invalid(norm(places - places[:, self.body.parents]))
+        return np.asarray(np.ma.median(found, axis=0).filled(self.body.lengths))
+
+    def grounded(self, rows: Any = slice(None)) -> "Motion":
+        """These rows rise until their lowest joint is at y = 0. Without feet, they stand."""
+        heights = self.places[..., 1] - self.places[:, :1, 1]
+        has_feet = np.isfinite(heights[:, self.body.feet or slice(None)]).any(axis=1)
+        lowest = np.full(len(heights), self.body.rest_pose[:, 1].min())
+        if has_feet.any():
+            known = np.nanmin(heights[has_feet], axis=1)
+            lowest = np.interp(self.frame_ids, self.frame_ids[has_feet], known)
+        places = self.places.copy()
+        places[rows, :, 1] -= lowest[rows, None]
+        return replace(self, places=places, has_floor=True)
+
+
+def resampled(motion: Motion, fps: float) -> Motion:
+    """Frame t is at t / fps seconds. A joint is missing if it is so on either side."""
+    if fps == motion.fps:
+        return motion
+    ratio, slack = fps / motion.fps, _SLACK * fps / 2
+    # A slower source's last frame may have come just after the last one at 30 fps.
+    late = 1 - 2 * _SLACK * motion.fps if ratio < 1 and fps == motion.facts.get("fps") else 0
+    frames = floor((motion.frames - 1 + late) * ratio + slack) + 1
+    if frames > MAX_TRACK_FRAMES:
+        raise DataError(
+            f"at {fps:g} fps it is over {MAX_TRACK_FRAMES:,} frames. Give a lower --fps"
+        )
+    stored = motion.frame_ids + late * (motion.frame_ids == motion.frames - 1)
+    spans = (stored[rows][[0, -1]] * ratio for rows in motion.stretches())
+    inside = [np.arange(ceil(span[0] - slack), floor(span[-1] + slack) + 1) for span in spans]
+    ids = np.concatenate([np.empty(0, np.int64), *inside])
+    times = np.minimum(ids / ratio, motion.frames - 1)
+    times = np.where(np.abs(times - times.round()) < _SLACK * motion.fps, times.round(), times)
+    low, high = (motion.rows_at(side(times).astype(np.int64)) for side in (np.floor, np.ceil))
+    shares, seen, turns = times[:, None] % 1, motion.seen[low] & motion.seen[high], motion.rotations
+    places = np.empty((*seen.shape, 3), motion.places.dtype)
+    for start in range(0, len(ids), BLOCK_FRAMES):
+        rows = slice(start, start + BLOCK_FRAMES)
+        ends = motion.places[low[rows]], motion.places[high[rows]]
+        places[rows] = _between(motion.body, *ends, shares[rows, None])
+    turns = None if turns is None else slerp(turns[low], turns[high], shares).astype(turns.dtype)
+    motion = replace(motion, fps=fps, frames=frames, frame_ids=ids, places=places, seen=seen)
+    return replace(motion, rotations=turns).only(seen.any(axis=1))
+
+
+def _between(body: Body, low: Array, high: Array, share: Array) -> Array:
+    """The root moves in a straight line, and bones turn without getting shorter on the way."""
+    straight = low + (high - low) * share
+    bones, first, last = (poses - poses[:, body.parents] for poses in (straight, low, high))
+    length = norm(first)[..., None] * (1 - share) + norm(last)[..., None] * share
+    shifts = np.nan_to_num(normalized(bones) * length - bones)
+    for joint, parent in enumerate(body.parents):
+        shifts[:, joint] += shifts[:, parent]
+    return np.where(share > 0, straight + shifts, low)
+
+
+def completed(motion: Motion) -> tuple[Array, Array, Array]:
+    """Places and rotations of every joint in every stored row, and the offsets that they turn.
+
+    Rotations that the tokens lack are estimated. A joint that is missing keeps the pose that it
+    last had against its parent, or else the one that it first has, or else the rest pose.
     """
+    body, parents, places = motion.body, motion.body.parents, motion.places.astype(np.float64)
+    directions, given = body.rest_directions, motion.rotations
+    if given is not None and (rest := motion.facts.get("rest")) is not None:
+        theirs = normalized(np.subtract(rest, np.take(rest, parents, axis=0), dtype=float))
+        directions = np.where(np.isnan(theirs), directions, theirs)
+    offsets, is_there = directions * motion.lengths()[:, None], np.isfinite(places[..., 0])
+    world = estimate_rotations(body, places, motion.frame_ids, motion.fps, given)
+    if is_there.all():
+        return places, world, offsets
+
+    is_known = np.stack([is_there[:, list(each)].any(axis=1) for each in body.children], axis=1)
+    is_known &= is_there
+    if given is not None:
+        is_known |= np.isfinite(given[..., 0])
+    # Damage can cost the root, or the joints that say how it is turned.
+    facing = swing_between((1, 0, 0), leftward(body, places) * (1, 0, 1))
+    has_sides = is_there[:, body.children[0]].sum(axis=1) >= min(len(body.children[0]), 2)
+    if given is None and not has_sides.all():
+        world[~has_sides, 0] = _held(facing, np.isfinite(facing[:, 0]), UNTURNED)[~has_sides]
+    centres = np.nanmean(places, axis=1)
+    shift = _held(places[:, 0] - centres, is_there[:, 0], np.zeros(3))
+    places[:, 0] = centres + shift
+    local = to_local(parents, world)
+    for joint, parent in enumerate(parents[1:], 1):
+        held = multiply(world[:, parent], _held(local[:, joint], is_known[:, joint], UNTURNED))
+        world[:, joint] = np.where(is_known[:, [joint]], world[:, joint], held)
+        bone = rotate(inverse(world[:, parent]), places[:, joint] - places[:, parent])
+        bone = _held(bone, is_there[:, joint], offsets[joint])
+        places[:, joint] = places[:, parent] + rotate(world[:, parent], bone)
+    return places, world, offsets
+
+
+def _held(values: Array, is_known: Array, otherwise: Array) -> Array:
+    """Each row that is not known repeats the last that is, or else the first."""
+    if not is_known.any():
+        return np.tile(otherwise, (len(values), 1))
+    rows = np.where(is_known, np.arange(len(values)), is_known.argmax())
+    return np.asarray(values[np.maximum.accumulate(rows)])
+
+
+def timeline(tokens: Tokens, **options: Any) -> Array:
+    """The one video of `timelines`, as float32 (T, J, 3): metres, +y up, NaN where not seen."""
     with closing(timelines(tokens, **options)) as videos:
-        if (first := next(videos, None)) is None:
-            raise DataError("there are no tokens to decode")
-        if second := next(videos, None):
-            raise DataError(
-                f"the tokens are of several videos or documents, such as {first[0]!r} and "
-                f"{second[0]!r}. posetok.timelines gives each in turn"
-            )
-    return first[1]
+        found = list(islice(videos, 2))
+    if len(found) != 1:
+        what = "several videos or documents. Use posetok.timelines" if found else "no motion"
+        raise DataError(f"the tokens hold {what}")
+    return found[0][1]
 
 
 def timelines(
@@ -72,13 +268,12 @@ def timelines(
 ) -> Generator[tuple[str | None, Array], None, None]:
     """Each video's id or document's number, or None if there is but one, and its `timeline`.
 
-    The options work as the flags of `posetok decode` do.
+    `tokens` is whatever `decode` takes. The options work as the flags of `posetok decode` do.
     """
     if not isinstance(restore_from, str | os.PathLike | Track | None):
         raise UsageError(
-            "restore_from takes the path of a token file or a track file, or a track from "
-            f"posetok.read; got {type(restore_from).__name__}. To restore records from their "
-            "own side columns, give restore=True"
+            f"restore_from takes the path of a file, or a track; got {type(restore_from).__name__}."
+            " To restore records from their own side columns, give restore=True"
         )
     path = Path(tokens) if isinstance(tokens, os.PathLike) else None
     opened: Any = token_sources(path, strict) if path else nullcontext(tokens)
@@ -113,28 +308,19 @@ class Decoding:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.fps, Real) and MIN_SOURCE_FPS <= float(self.fps) <= MAX_SOURCE_FPS):
-            limits = f"from {MIN_SOURCE_FPS} to {MAX_SOURCE_FPS}"
-            raise UsageError(f"fps must be {limits}, got {self.fps!r}")
+            raise UsageError(f"fps must be {MIN_SOURCE_FPS} to {MAX_SOURCE_FPS}, got {self.fps!r}")
         if self.up not in get_args(Axis):
             raise UsageError(f"up must be one of {', '.join(get_args(Axis))}, got {self.up!r}")
+        self.decoded_up: Axis = self.up if self.person is None else "+y"  # of the batches
         self._person: Any = cache(partial(_opening_poses, self.person, self.settings))
 
     def batches(self, sources: Sources) -> Iterator[Decoded]:
-        """Those that are put on a person have +y up."""
         restore = self.restore and self.person is None
         batches = decode_batches(sources, self.strict, self.window_frames, restore, self.bodies)
         return batches if self.person is None else _put_on(batches, self._person, self.up)
 
-    @property
-    def decoded_up(self) -> Axis:
-        return self.up if self.person is None else "+y"
 
-
-def motions(
-    sources: Any, how: Decoding, note: Note = lambda *_: None
-) -> Iterator[tuple[str | None, Motion]]:
-    """Each video's or document's name, if it needs one, and its motion."""
-
+def motions(sources: Any, how: Decoding, note: Note = lambda *_: None) -> Iterator[Named]:
     def video_of(source: object) -> str | None:
         found = source.get("video_id") if isinstance(source, Mapping) else None
         return None if found is None else str(found)
@@ -153,9 +339,7 @@ def _is_one(tokens: object) -> bool:
     return isinstance(tokens, str | bytes | io.IOBase | Mapping) or not isinstance(tokens, Iterable)
 
 
-def _documents(
-    sources: Any, video_id: str | None, how: Decoding, note: Note
-) -> Iterator[tuple[str | None, Motion]]:
+def _documents(sources: Any, video_id: str | None, how: Decoding, note: Note) -> Iterator[Named]:
     """A record's first window starts at its `window_id`. Any other follows the one before it,
     unless it opens a document, which is a motion of its own.
     """
@@ -215,10 +399,8 @@ def _placed(
     seen = np.isfinite(whole.poses[rows, ..., 0]) & whole.valid[rows, None]
     windows, offsets = np.nonzero(seen.any(axis=2))
     ids, firsts, slots = np.unique(np.take(starts, windows) + offsets, True, True)
-    all_places, kept = (
-        turned(_places(whole, rows), how.decoded_up),
-        (windows[firsts], offsets[firsts]),
-    )
+    all_places = turned(_places(whole, rows), how.decoded_up)
+    kept = windows[firsts], offsets[firsts]  # for each frame, the first window that has it
     places, seen, weights = all_places[kept], seen[kept], seen[windows, offsets]
     if len(ids) < len(slots):  # A window counts most in its middle, and fades into the next.
         weights = weights * np.minimum(frames + 1, len(frames) - frames)[offsets, None]
@@ -227,15 +409,12 @@ def _placed(
         np.add.at(sums, slots, np.nan_to_num(all_places[windows, offsets]) * weights[..., None])
         np.divide(sums, totals[..., None], out=places, where=(seen := totals > 0)[..., None])
 
-    rotations = whole.channels["rotations"][rows][kept] if "rotations" in whole.channels else None
-    if rotations is not None:
-        rotations = (
-            None if np.isnan(rotations).all() else multiply(UP_TO_Y[how.decoded_up], rotations)
-        )
-    motion = Motion(whole.body, FPS, max(end, length), ids, places, seen, rotations)
-    facts = whole.facts[rows]
+    motion, facts = Motion(whole.body, FPS, max(end, length), ids, places, seen), whole.facts[rows]
+    if (turns := whole.channels.get("rotations")) is not None and np.isfinite(turns[rows]).any():
+        motion = replace(motion, rotations=turned_rotations(turns[rows][kept], how.decoded_up))
     if how.restore or how.person is not None:
-        motion = replace(motion, facts={"up": "+y", **next(filter(None, facts), {})})
+        own = next(filter(None, facts), {}) if how.person is None else {}
+        motion = replace(motion, facts={"up": "+y", **own})
     elif (is_pinned := np.array([not each.get("travels", True) for each in facts])[kept[0]]).any():
         motion = motion.grounded(is_pinned)
     else:
@@ -243,30 +422,23 @@ def _placed(
     return resampled(motion, float(how.fps))
 
 
-def _put_on(
-    batches: Iterable[Decoded], person: Callable[[Body], Array], up: Axis
-) -> Iterator[Decoded]:
+def _put_on(batches: Iterable[Decoded], person: Any, up: Axis) -> Iterator[Decoded]:
     """The batches, changed in place so that each document starts where the person does."""
     movers: dict[int, tuple[Callable[[Array], Array], Array]] = {}
     for batch in batches:
-        places = turned(_places(batch), up)
+        given, places = turned(_places(batch), up), np.full_like(batch.poses, np.nan)
         for document in np.unique(batch.documents).tolist():
             rows = batch.documents == document
-            if document not in movers and len(opening := _fullest(places[rows])):
+            if document not in movers and len(opening := _fullest(given[rows])):
                 movers = {document: _mover(opening, person(batch.body), batch.body)}
             if document in movers:
                 move, turn = movers[document]
-                places[rows] = move(places[rows])
+                places[rows] = move(given[rows])
                 if (rotations := batch.channels.get("rotations")) is not None:
-                    rotations[rows] = multiply(multiply(turn, UP_TO_Y[up]), rotations[rows])
-            else:
-                places[rows] = np.nan
+                    rotations[rows] = multiply(turn, turned_rotations(rotations[rows], up))
         is_seen = np.isfinite(batch.poses)
         batch.valid &= ~(is_seen & np.isnan(places)).any(axis=(1, 3))
-        batch.poses[:] = np.where(is_seen, places, np.nan)
-        if "bridged" in batch.channels:
-            batch.channels["bridged"] = places
-        batch.facts = [{}] * len(batch)
+        batch.poses[:], batch.channels["bridged"] = np.where(is_seen, places, np.nan), places
         yield batch
 
 

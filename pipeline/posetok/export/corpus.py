@@ -1,39 +1,298 @@
-"""Runs as documents to train on: rows of text, or Megatron-LM's ids with their index."""
+"""Runs as documents that each stand alone: rows of text, or Megatron-LM's ids."""
 
 import logging
 import math
 import os
+import re
 import shutil
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from itertools import pairwise, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from string import Formatter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS
+from posetok.codec.decoder import decode_text
+from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
 from posetok.decoding.sources import named
 from posetok.errors import DataError, UsageError
-from posetok.export.documents import CorpusOptions, Cuts, Cutter, Document, without_tags
-from posetok.export.huggingface import TokenizerIds
-from posetok.export.runs import Runs, Shard, Splits, TrackNames, leftovers, original_of, some
-from posetok.readers.captions import Caption, own_captions, read_captions
+from posetok.export.describe import describe
+from posetok.export.runs import (
+    Listed,
+    Record,
+    Runs,
+    Shard,
+    Splits,
+    TrackNames,
+    leftovers,
+    original_of,
+    some,
+)
+from posetok.export.vocabulary import TokenizerIds
 from posetok.run.plan import Mapper
 from posetok.store.atomic import refresh, replacing
 from posetok.store.output import Figures, Published, ValidationFailed
+from posetok.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from posetok.readers.captions import Caption
 
 log = logging.getLogger(__name__)
 
+_ANGLES = str.maketrans("<>", "\u2039\u203a")
+# The special tokens of BERT, Mistral and GLM, such as [SEP] and [/INST].
+_SQUARE_TAG = re.compile(r"\[(/?[gs]?[A-Z][A-Z_\d]+|unused\d+|control_\d+)\]")
+_SIDE = re.compile(
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # a word's start, in turn_left and TurnLeft too
+    r"(?i:(left|right|(?:(?:counter|anti)[- ]?)?clockwise)(?:wards?|most|hand(?:ed)?|side)?)"
+    r"(?:(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+)
+_OTHER_SIDE = {"left": "right", "right": "left", "clockwise": "counterclockwise"}
+_MOTION = "<\0>"  # holds its place in a template, and is in no caption that has lost its tags
+# By task. Of the text before, the motion and the text after, the last one there is the answer.
+_CHAT = {
+    "text_to_motion": "Show this motion: {caption}{motion}",
+    "motion_to_text": "Describe this motion: {motion}{caption}",
+}
+_CONTINUE = "Continue this motion: "
 Lists = defaultdict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class CorpusOptions:
+    """What the user asks of the documents."""
+
+    captions: Path | None = None
+    template: str = "{caption} {motion}"
+    describe: bool = False
+    chat: bool = False
+    agent_tags: bool = False
+    mirror: bool = False
+    max_tokens: int | None = None
+    splits: tuple[str, ...] = ()
+    val_fraction: float = 0.0
+    test_fraction: float = 0.0
+    seed: int = 0
+
+    @property
+    def has_caption(self) -> bool:
+        return "{caption}" in self.template.replace("{{", "")
+
+    def check(self, tokenizer: Tokenizer) -> None:
+        if self.chat and self.template != CorpusOptions.template:
+            raise UsageError("a model's own template lays out chat rows. Leave out --template")
+        check_template(self.template, tokenizer.vocabulary[2:])
+        if self.splits and (self.val_fraction or self.test_fraction):
+            raise UsageError("give --splits or fractions, not both")
+        if not self.val_fraction + self.test_fraction < 1:
+            raise UsageError("--val-fraction and --test-fraction must add up to less than 1")
+        if self.describe and not self.has_caption:
+            raise UsageError("--describe writes captions. Give the --template a {caption}")
+        if self.describe and not tokenizer.grammar.continues:
+            raise UsageError("--describe needs up and travel. Tokenize with --method motion")
+        if self.mirror:
+            tokenizer.require_mirror()
+
+
+def check_template(template: str, pose_tokens: Container[str]) -> None:
+    try:
+        fields = [part[1:] for part in Formatter().parse(template) if part[1] is not None]
+    except ValueError:  # a brace without its partner
+        fields = []
+    if (
+        [each for each in fields if each != ("caption", "", None)] != [("motion", "", None)]
+        or any(tag in pose_tokens for tag in re.findall(r"<[^<>]*>", template))
+        or re.search(r"<[^<>\s]*\{caption\}", template)
+    ):
+        raise UsageError(
+            f"--template {template!r} must hold {{motion}} once, no pose token, and no other field "
+            "but {caption}, which cannot be inside a tag. Write a brace of your own twice"
+        )
+
+
+def around(template: str, caption: str, special: re.Pattern[str] | None = None) -> list[str]:
+    """The text before the motion, and the text after it."""
+    template = template.replace(r"\n", "\n").replace(r"\t", "\t")
+    return template.format(caption=without_tags(caption, special), motion=_MOTION).split(_MOTION, 1)
+
+
+def without_tags(caption: str, special: re.Pattern[str] | None) -> str:
+    """Changed wherever a tokenizer could see a tag, ours or its own. `special` matches its own."""
+    words = re.split(r"(\s)", _SQUARE_TAG.sub(r"(\1)", caption))
+    plain = "".join(w.translate(_ANGLES) if "<" in w and ">" in w else w for w in words)
+    return special.sub(lambda token: " ".join(token[0]), plain) if special else plain
+
+
+def with_sides_swapped(caption: str) -> str:
+    def swap(match: re.Match[str]) -> str:
+        side = match[1]
+        other = _OTHER_SIDE.get(side.lower(), "clockwise")
+        cased = other.upper() if side.isupper() else other.title() if side[0].isupper() else other
+        return cased + match[0][len(side) :]
+
+    return _SIDE.sub(swap, caption)
+
+
+class Document(NamedTuple):
+    track: "Cuts"
+    rows: range  # of its windows
+    before: str
+    motion: str  # tags, with one space between each two
+    after: str
+    task: str  # of a chat row
+    mirrored: bool
+    caption: str = ""
+    captioned_by: str = ""
+    part: int = 1
+    parts: int = 1
+
+    def columns(self) -> dict[str, Any]:
+        asked, answer = self.before + self.motion * bool(self.after), self.after or self.motion
+        turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
+        return {
+            "video_id": self.track.listed.name,
+            "start": int(self.track.frames[self.rows[0], 0]) / FPS,
+            "end": int(self.track.frames[self.rows[-1], 1]) / FPS,
+            "caption": self.caption,
+            **({"messages": turns, "task": self.task} if self.task else {"text": asked + answer}),
+            "source": self.track.listed.source,
+            **{name: getattr(self, name) for name in ("captioned_by", "mirrored", "part", "parts")},
+        }
+
+
 Form = Callable[[Document], bytes]  # It is pickled for the workers.
 # Puts a split's file into the folder, given its documents' sizes, and names its counts.
 Place = Callable[[Path, Path, str, list[int], Figures], Figures]
+Maker = Callable[[int, int], list[Document]]  # the documents of a range of windows
+
+
+class Cuts:
+    """The documents of one track."""
+
+    def __init__(self, part: "Part", listed: Listed, records: list[Record]) -> None:
+        self._tokenizer, self._options, self._ids = part.tokenizer, part.options, part.ids
+        self.listed, self._grammar, self._framing = listed, part.tokenizer.grammar, part.framing
+        self._texts = [record.token_str for record in records]
+        self._starts = np.array([record.window_id for record in records])
+        is_break = (np.diff(self._starts)[:, None] != part.shard.unbroken_steps).all(axis=1)
+        self._stretches = np.append(0, is_break.cumsum())
+        self._excerpts: dict[tuple[int, int], list[str]] = {}  # captions often share one
+
+    @cached_property
+    def frames(self) -> NDArray[np.int64]:
+        """(N, 2): from where to where each window shows anything."""
+        frames = np.add.outer(self._starts, [0, self._grammar.window_frames])
+        for start, stop in self._unbroken(np.arange(len(frames))):
+            lead, trail = self._grammar.unseen_ends(self._texts[start:stop])
+            frames[start, 0] += lead
+            frames[stop - 1, 1] -= trail
+        return frames
+
+    def covered(self, start: float, end: float) -> NDArray[np.intp]:
+        """The windows whose middle is in this range of seconds, made at least a window long."""
+        if (start, end) == (0, np.inf):
+            return np.arange(len(self._texts))
+        first, last, middles = start * FPS, end * FPS, self.frames.mean(axis=1)
+        short_by = max(self._grammar.window_frames - (last - first), 0) if last > first else 0
+        return np.flatnonzero((middles >= first - short_by / 2) & (middles < last + short_by / 2))
+
+    def documents(self, captions: list[tuple[Any, NDArray[np.intp]]]) -> Iterator[Document]:
+        """Of these captions with their windows, and then any that the whole track gives."""
+        everything = np.arange(len(self._texts))
+        for text, rows in captions + [(None, everything)] * self._options.describe:
+            yield from self._numbered(rows, partial(self._captioned, text))
+        yield from self._numbered(everything, self._continued) if self._options.chat else ()
+
+    def _numbered(self, rows: NDArray[np.intp], make: Maker) -> Iterator[Document]:
+        parts = [each for a, b in self._unbroken(rows) for each in self._evenly(a, b, make) if each]
+        for number, part in enumerate(parts, 1):
+            yield from (each._replace(part=number, parts=len(parts)) for each in part)
+
+    def _unbroken(self, rows: NDArray[np.intp]) -> list[tuple[int, int]]:
+        pieces = np.split(rows, np.flatnonzero(np.diff(self._stretches[rows])) + 1)
+        return [(int(piece[0]), int(piece[-1]) + 1) for piece in pieces]
+
+    def _evenly(self, start: int, stop: int, make: Maker) -> list[list[Document]]:
+        """The documents of as few parts as fit, which have about as many tokens each."""
+        if (limit := self._options.max_tokens) is None:
+            return [make(start, stop)]
+        sizes = (text.count("<") + 2 * self._options.agent_tags for text in self._texts[start:stop])
+        totals = np.cumsum([0, *sizes])
+        middles = (totals[1:] + totals[:-1]) / 2 / totals[-1]
+        count, added = totals[-1] // limit, 0  # prose and a keyframe add to a part's windows
+        while True:
+            count += 1 + count // 100
+            cuts = np.flatnonzero(np.diff(np.floor(middles * count), prepend=-1, append=-1))
+            if np.diff(totals[cuts]).max() + added > limit and len(cuts) < len(totals):
+                continue
+            parts = []
+            for first, last in pairwise(cuts.tolist()):
+                parts.append(make(start + first, start + last))
+                if (size := max(map(self._size, parts[-1]), default=0)) > limit:
+                    if last == first + 1:
+                        raise UsageError(
+                            f"a document of {self.listed.name!r} takes {size} tokens with only "
+                            f"one window, which is over --max-tokens {limit}. Give a higher limit"
+                        )
+                    added = size - (totals[last] - totals[first])
+                    break
+            else:
+                return parts
+
+    def _captioned(self, caption: str | None, start: int, stop: int) -> list[Document]:
+        """Where the caption is None, rules write one."""
+        author = "rule" if caption is None else "user" if caption else ""
+        if caption is None:
+            poses = decode_text(self._excerpt(start, stop), bodies=[self._grammar.body]).poses
+            caption = describe(np.concatenate(poses), self._grammar.body, self._options.seed)
+        templates = _CHAT if self._options.chat else {"": self._options.template}
+        documents, rows = [], range(start, stop)
+        for task, (n, motion) in product(templates, enumerate(self._images(start, stop))):
+            text = with_sides_swapped(caption) if n else caption
+            special = self._ids.special if self._ids and text else None
+            before, after = around(templates[task], text, special)
+            documents.append(Document(self, rows, before, motion, after, task, n > 0, text, author))
+        return documents
+
+    def _continued(self, start: int, stop: int) -> list[Document]:
+        """The first half asks for the second."""
+        if (middle := (start + stop) // 2) == start:
+            return []
+        halves = zip(self._images(start, middle), self._images(middle, stop), strict=True)
+        return [
+            Document(self, range(start, stop), _CONTINUE, first, second, "continue_motion", n > 0)
+            for n, (first, second) in enumerate(halves)
+        ]
+
+    def _excerpt(self, start: int, stop: int) -> list[str]:
+        """These windows, rewritten to stand alone. Of a track's start, only the first needs it."""
+        if (start, stop) not in self._excerpts:
+            key, end = max(start - self._tokenizer.tokens.keyframe_every, 0), stop if start else 1
+            head = self._grammar.excerpt(self._texts[key:end], start - key, end - key)
+            self._excerpts[start, stop] = head + self._texts[end:stop]
+        return self._excerpts[start, stop]
+
+    def _images(self, start: int, stop: int) -> list[str]:
+        """A motion's text, and its mirror image's if that is asked for."""
+        windows = self._excerpt(start, stop)
+        images = [windows, self._grammar.mirrored(windows)] if self._options.mirror else [windows]
+        if not self._options.agent_tags:
+            return list(map(" ".join, images))
+        return [" ".join(f"{AGENT_OPEN} {text} {AGENT_CLOSE}" for text in each) for each in images]
+
+    def _size(self, document: Document) -> int:
+        before, after = document.before, document.after
+        sides = self._ids.prose_ids(before, after) if self._ids else (before.split(), after.split())
+        return sum(map(len, sides)) + document.motion.count("<") + self._framing
 
 
 class Part(NamedTuple):
@@ -41,8 +300,11 @@ class Part(NamedTuple):
 
     shard: Shard
     splits: dict[str, str | None]  # by the track's name
-    captions: dict[str, list[Caption]]
-    cutter: Cutter
+    captions: dict[str, list["Caption"]] | None  # None for documents without
+    tokenizer: Tokenizer
+    options: CorpusOptions
+    ids: TokenizerIds | None  # without it, a word counts as a token
+    framing: int  # tokens that a trainer adds to a document
     form: Form
     prefix: Path  # of its pieces, one for each split
 
@@ -51,10 +313,12 @@ class Part(NamedTuple):
         counts, lists, files = Counter[str](), Lists(list), {}
         with ExitStack() as stack:
             for listed, records in self.shard.read():
-                cuts = Cuts(self.cutter, listed, records, self.shard.unbroken_steps)
+                cuts = Cuts(self, listed, records)
                 is_bare, captions = np.ones(len(records), np.bool_), []
-                for caption in self.captions[listed.name]:
-                    if len(rows := cuts.covered(caption)):
+                if self.captions is None:
+                    captions = [("", np.arange(len(records)))]
+                for caption in self.captions[listed.name] if self.captions else ():
+                    if len(rows := cuts.covered(caption.start, caption.end)):
                         is_bare[rows] = False
                         captions.append((caption.text, rows))
                         lists["with tokens"].append(caption)
@@ -96,15 +360,16 @@ class Corpus:
     ) -> Published:
         """Write the documents in this form. `about` is what the sidecar says of that form."""
         options, ids = self.options, self.ids
-        cutter = Cutter(self.runs.tokenizer, options, ids, ids.framing(options.chat) if ids else 1)
-        captions, by_track = self._captions()
+        shared = self.runs.tokenizer, options, ids, ids.framing(options.chat) if ids else 1, form
+        has_captions = options.captions or options.has_caption
+        captions, by_track = self._captions() if has_captions else ([], {})
 
         def write(folder: Path) -> tuple[int, Figures]:
             scratch, parts = folder.absolute().with_name("pieces"), list[Part]()
             for shard in (shard for shard in self.runs.shards if shard.paths):
                 splits = {t.name: self.splits.of(t) for t in shard.tracks.values()}
-                own = {name: by_track.get(name, []) for name in splits}
-                parts.append(Part(shard, splits, own, cutter, form, scratch / str(len(parts))))
+                own = {name: by_track.get(name, []) for name in splits} if has_captions else None
+                parts.append(Part(shard, splits, own, *shared, scratch / str(len(parts))))
             counts, lists, pieces = Counter[str](), Lists(list), Lists(list)
             for part, written in zip(parts, self._mapper(Part.write, parts), strict=True):
                 counts.update(written[0])
@@ -131,11 +396,11 @@ class Corpus:
         about = about | asdict(options) | {"captions": options.captions and str(options.captions)}
         return self.runs.publish(sidecar, about, (asdict(options) | choices,), write, overwrite)
 
-    def _captions(self) -> tuple[list[Caption], dict[str, list[Caption]]]:
+    def _captions(self) -> tuple[list["Caption"], dict[str, list["Caption"]]]:
         """All that were read, and those of each track."""
+        from posetok.readers.captions import own_captions, read_captions  # It imports pyarrow.
+
         path, names = self.options.captions, self._names
-        if not (path or self.options.has_caption):
-            return [], {track.name: [Caption(track.name, "")] for track in self._tracks}
         captions, by_track = read_captions(path, names) if path else [], defaultdict(list)
         for run, lead in () if path else zip(self.runs.runs, self.runs.labels, strict=True):
             failed = {Path(each.member.path) for each in run.left_out if not each.video}
@@ -163,7 +428,7 @@ class Corpus:
             )
         return captions, by_track
 
-    def _leftovers(self, captions: list[Caption], lists: Lists, bare: int) -> Figures:
+    def _leftovers(self, captions: list["Caption"], lists: Lists, bare: int) -> Figures:
         figures, used = Figures(), set(lists["with tokens"])
         if captions:
             unused = [(each.video_id, each.text.strip()) for each in captions if each not in used]
@@ -205,41 +470,8 @@ def export_text(corpus: Corpus, output_dir: Path, overwrite: bool = False) -> Pu
     return corpus.publish(output_dir / "posetok_text.json", about, _row, place, overwrite)
 
 
-class TagTable:
-    """From tags to ids by a 64-bit hash of each tag, with no loop over the tags."""
-
-    def __init__(self, tags: Sequence[str], ids: NDArray[Any]) -> None:
-        words = max(map(len, tags)) // 8 + 1
-        self._masks = (np.tri(8 * words, k=-1, dtype="u1") * 255).view("u8")  # by a tag's length
-        self._factors = np.random.default_rng(0).integers(2**63, size=words, dtype="u8") * 2 + 1
-        self._hashes, order = np.unique(self._hashed(" ".join(tags)), return_index=True)
-        assert len(order) == len(tags)
-        self._ids, self._rows = ids[order], np.zeros(1 << 20, np.int32)  # by a hash's first bits
-        self._rows[self._hashes >> 44] = np.arange(len(tags))
-
-    def _hashed(self, text: str) -> NDArray[np.uint64]:
-        width = len(self._masks)
-        data = np.frombuffer(text.encode() + bytes(width), np.uint8)
-        starts = np.flatnonzero(data == ord("<"))
-        words = np.ndarray(len(text), f"V{width}", data, strides=1)[starts].view("u8")
-        words &= self._masks.take(np.diff(starts, append=len(text) + 1) - 1, 0, mode="clip").ravel()
-        return (words ^ words >> 32).reshape(len(starts), -1) @ self._factors
-
-    def look_up(self, text: str) -> NDArray[Any]:
-        """`text` is tags with single spaces between."""
-        hashes = self._hashed(text)
-        rows = self._rows.take((hashes >> 44).view(np.int64))
-        shared = np.flatnonzero(self._hashes.take(rows) != hashes)  # their first bits with another
-        rows[shared] = np.searchsorted(self._hashes[:-1], hashes[shared])
-        for index in shared[self._hashes[rows[shared]] != hashes[shared]]:
-            raise DataError(
-                f"the run holds {text.split()[index]:.40}, which is not in its vocabulary"
-            )
-        return self._ids.take(rows)
-
-
-def _ids(tokenizer: TokenizerIds, table: TagTable, end: int, document: Document) -> bytes:
-    motion = table.look_up(document.motion)
+def _ids(tokenizer: TokenizerIds, dtype: Any, end: int, document: Document) -> bytes:
+    motion = tokenizer.table.look_up(document.motion)
     before, after = tokenizer.prose_ids(document.before, document.after)
     # A chat template may hold the end token, but a caption must not end a document.
     caption = document.caption if end in before + after else ""
@@ -250,7 +482,7 @@ def _ids(tokenizer: TokenizerIds, table: TagTable, end: int, document: Document)
         )
     start = tokenizer.start_ids  # unless the template begins with them
     parts = start * (before[: len(start)] != start) + before, motion, [*after, end]
-    return b"".join([np.asarray(ids, motion.dtype).data for ids in parts])
+    return b"".join([np.asarray(ids, dtype).data for ids in parts])
 
 
 def export_megatron(
@@ -262,9 +494,8 @@ def export_megatron(
     eod_token, eod_id = tokenizer.end_token(eod_token)
     size = max(tokenizer.size, eod_id + 1)
     dtype, code = (np.dtype("<u2"), 8) if size < 65_500 else (np.dtype("<i4"), 4)
-    table = TagTable(tokenizer.tags, np.array(tokenizer.tag_ids, dtype))
     sample = " ".join(tokenizer.tags[:: 1 + len(tokenizer.tags) // 1000])
-    if tokenizer.encode(sample) != table.look_up(sample).tolist():
+    if tokenizer.encode(sample) != tokenizer.table.look_up(sample).tolist():
         raise DataError(
             f"the tokenizer in {tokenizer.folder} does not give one id for each pose token, so a "
             f"model would be prompted with other ids than it was trained on. {tokenizer.remedy}"
@@ -274,9 +505,7 @@ def export_megatron(
         side = f"_{split}" if corpus.options.splits or corpus.splits.names != ["train"] else ""
         name, count, lengths = prefix.name + side, len(sizes), np.array(sizes) // dtype.itemsize
         if not sizes:
-            raise DataError(
-                f"no video falls into {name}, which Megatron cannot read. Change the splits"
-            )
+            raise DataError(f"no video falls into {name}, and Megatron needs one. Split otherwise")
         file.rename(folder / f"{name}.bin")
         with (folder / f"{name}.idx").open("wb") as index:  # Each document is one sequence.
             index.write(struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, code, count, count + 1))
@@ -288,5 +517,5 @@ def export_megatron(
 
     about = {"export": "megatron", "tokenizer": str(tokenizer.folder), "vocabulary_size": size}
     about |= {"dtype": dtype.name, "eod_token": eod_token, "eod_id": eod_id}
-    form = partial(_ids, tokenizer, table, eod_id)
+    form = partial(_ids, tokenizer, dtype, eod_id)
     return corpus.publish(Path(f"{prefix}.json"), about, form, place, overwrite)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from posetok.body.body import FPS, Body
+from posetok.body.kinematics import leftward
 from posetok.body.rotations import Array, normalized
 
 _CHOICE = re.compile(r"\[([^\[\]]*)\]")  # [one|of|these]
@@ -106,16 +107,12 @@ def _swings(values: Array, reach: float) -> int:
 class _Figure:
     def __init__(self, poses: Array, body: Body) -> None:
         self.body, self.world = body, (world := poses.astype(np.float64) / body.size)
-        if pairs := [world[:, left] - world[:, right] for left, right in body.heading]:
-            x, _, z = np.nansum(pairs, axis=0).T
-            x, z = -z, x
-        else:
-            x, _, z = (world[:, body.ahead[1]] - world[:, body.ahead[0]]).T
+        z, _, x = (leftward(body, world) * (1, 0, -1)).T  # of where it faces
         self.heading, is_known = np.full(len(world), np.nan), np.hypot(x, z) > 0
         self.heading[is_known] = np.unwrap(np.arctan2(x, z)[is_known])
         self.velocity = self._faced(_smooth(_rate(world[:, :1]), 0.7))[:, 0]
         self.poses = self._faced(world)  # only differences between its joints mean anything
-        self.is_person = body.is_human and len(body.feet) == len(body.legs) == 2 and bool(pairs)
+        self.is_person = body.is_human and body.heading and len(body.feet) == len(body.legs) == 2
         self.strides = np.zeros(len(world), np.bool_)
 
     def _faced(self, points: Array) -> Array:
@@ -154,18 +151,16 @@ class _Figure:
         if self.is_person:
             x_apart, lift, apart = np.subtract(*self.poses[:, self.body.feet].swapaxes(0, 1)).T
             sweep, stride = _size(np.hypot(_rate(x_apart), _rate(apart))), _size(apart)
-            gap, height = (
-                each - _smooth(each, 0.5) for each in (np.hypot(x_apart, apart), root[:, 1])
-            )
+            gap = np.hypot(x_apart, apart)
+            gap, height = gap - _smooth(gap, 0.5), root[:, 1] - _smooth(root[:, 1], 0.5)
             # With the feet apart, a walker is lowest, and a runner is in the air.
             flies = _smooth(gap * height, 1.5) > 0.4 * _size(gap) * _size(height)
             runs = (speed > 2.1) | (flies & (speed > 1.2))
             if not (speed > 0).any():
                 # Only the legs tell: a runner's heels rise higher, and more often.
                 runs = _size(lift) * sweep / stride / np.pi > 0.25
-                moves = (sweep > 0.9) & (
-                    np.minimum(*_size(np.outer(apart, (1, -1)).clip(0)).T) > 0.08
-                )
+                alternates = np.minimum(_size(apart.clip(min=0)), _size(apart.clip(max=0))) > 0.08
+                moves = (sweep > 0.9) & alternates
             gaits = (sweep > 0.5) * (1 + (_smooth(np.where(runs, 1.0, -1.0) * moves, 3) > 0))
         ways = np.where(np.abs(z) >= np.abs(x), z < 0, 2 + (x < 0))
         kinds = _smooth(np.eye(13)[np.where(moves, 4 * gaits + ways, 12)], 1).argmax(axis=1)
@@ -258,10 +253,8 @@ class _Figure:
             if max(_swings(axis, 0.1) for axis in own.T) > 2:
                 events.append(_Event(start, stop, "[swings|keeps moving] {}", noun))
             for sign, words in () if events else ((1, "[raises|lifts] {}"), (-1, "lowers {}")):
-                spans = _spans(sign * (own[:, 1] - own[0, 1]) > 0.4, 0.2)
-                events += [
-                    _Event(start + first, start + last, words, noun) for first, last in spans
-                ]
+                for first, last in _spans(sign * (own[:, 1] - own[0, 1]) > 0.4, 0.2):
+                    events.append(_Event(start + first, start + last, words, noun))
             yield from events or self._stirs(own, 0.3, noun, start)
 
     def _stirs(self, tip: Array, reach: float, noun: str, start: int = 0) -> Iterator[_Event]:

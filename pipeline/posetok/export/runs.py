@@ -271,8 +271,7 @@ class Splits:
     def of(self, track: Listed) -> str | None:
         if self.lists:
             return self._listed.get(original_of(track.video))
-        take, bounds = original_of(track.take), accumulate(self._fractions.values())
-        splits = zip(self._fractions, bounds, strict=True)
-        return next(
-            (name for name, up_to in splits if is_held_out(take, up_to, self._seed)), "train"
-        )
+        for name, up_to in zip(self._fractions, accumulate(self._fractions.values()), strict=True):
+            if is_held_out(original_of(track.take), up_to, self._seed):
+                return name
+        return "train"

@@ -13,7 +13,7 @@ import numpy as np
 
 from posetok.body.body import FPS, Body
 from posetok.body.kinematics import leftward
-from posetok.body.rotations import Array, angle_between, norm
+from posetok.body.rotations import Array, about, angle_between, norm, rotate
 from posetok.codec.decoder import decode_text
 from posetok.decoding.sources import named, token_sources
 from posetok.errors import DataError
@@ -50,9 +50,8 @@ def comparison(generated_path: Path, real_paths: Sequence[Path]) -> dict[str, di
         Runs(real_paths, skip_failed=True)  # It refuses tokenizers that disagree.
     tokenizers = filter(None, map(Tokenizer.near, (generated_path, real_paths[0])))
     bodies, real_path = [each.body for each in tokenizers], " and ".join(map(str, real_paths))
-    ours, generated, our_bodies = _judged(
-        _clips(generated_path, bodies, False), bodies, generated_path
-    )
+    samples = _clips(generated_path, bodies, strict=False)
+    ours, generated, our_bodies = _judged(samples, bodies, generated_path)
     drawn: list[Tokens] = []  # so that only these are decoded
     each = (islice(_clips(path, bodies, True), MOST_REAL_CLIPS) for path in real_paths)
     for count, clip in enumerate(chain.from_iterable(each), 1):
@@ -209,11 +208,9 @@ def is_planted(heights: Array) -> Array:
 
 def facing_ahead(poses: Poses, body: Body) -> Poses:
     """Centred on the root, and turned about the up axis so that the body's left is +x."""
-    x, y, z = np.moveaxis(poses - poses[:, :1], 2, 0)
-    left = leftward(body, poses)
-    angle = np.arctan2(left[:, 2], left[:, 0])[:, None]
-    sin, cos = np.sin(angle), np.cos(angle)
-    return np.stack([x * cos + z * sin, y, z * cos - x * sin], axis=2).astype(np.float32)
+    x, _, z = leftward(body, poses).T
+    turns = about((0, 1, 0), np.arctan2(z, x))[:, None]
+    return rotate(turns, poses - poses[:, :1]).astype(np.float32)
 
 
 def _diversity_mm(clips: list[Poses], body: Body) -> float | None:

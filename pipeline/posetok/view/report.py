@@ -15,7 +15,7 @@ import numpy as np
 from posetok.body.body import FPS, Body
 from posetok.decoding.pictures import leftward_angle, trunk_axis
 from posetok.decoding.timeline import Decoding, motions
-from posetok.errors import PosetokError
+from posetok.errors import DataError, PosetokError
 from posetok.pose.geometry import Floats, turned
 from posetok.pose.track import Tally
 from posetok.run.audit import stated_up
@@ -24,7 +24,7 @@ from posetok.run.quality import ErrorMeter, Standout, WorstWindow
 from posetok.run.summary import summarize, under
 from posetok.run.survey import Survey
 from posetok.store.read import read_tokens
-from posetok.view.findings import seen_poses
+from posetok.view.inspect import seen_poses
 
 Figures = Mapping[str, Any]
 
@@ -111,7 +111,10 @@ def _preview(survey: Survey) -> dict[str, Any] | None:
         return None
     file = survey.job.out / max(outputs, key=lambda output: output.records).name
     records = next(read_tokens(file))[:FRAMES]
-    video_id, motion = next(motions(records, Decoding(strict=False, bodies=(body,))))
+    try:
+        video_id, motion = next(motions(records, Decoding(strict=False, bodies=(body,))))
+    except DataError:  # as for a window_id that no timeline has
+        return None
     if not len((motion := motion.only(slice(FRAMES))).seen):
         return None
     ids, member = motion.frame_ids, survey.input_of(str(video_id))
