@@ -7,9 +7,18 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.curve import find_nearest_points, place, trace_all, worst_error
-from posetok.codec.knots import settle, tilt_segments, unsettle
-from posetok.codec.xyz_search import cube_problem, fit_knots
+from posetok.codec.encoder import encode_windows
+from posetok.codec.knots import (
+    find_nearest_points,
+    place,
+    settle,
+    tilt_segments,
+    trace_all,
+    unsettle,
+    worst_error,
+)
+from posetok.codec.registry import TokenSettings
+from posetok.codec.searches import cube_problem
 from tracks import data_argument, load_groups, windows_of
 
 FRAMES = 8
@@ -53,7 +62,8 @@ def main(data: Path | None, tolerance_mm: float) -> None:
         windows = windows_of(tracks, FRAMES)
         scratch, paths = cube_problem(windows, tolerance_mm)
         rounded, searched = np.array([fewest(scratch, path) for path in paths]).T
-        found = fit_knots(windows, tolerance_mm, FRAMES).is_knot.sum(axis=2).ravel()
+        settings = TokenSettings(method="fit", tolerance_mm=tolerance_mm)
+        found = encode_windows(windows, settings).is_knot.sum(axis=2).ravel()
         fit, best, plain = (35 + 4 * k.sum() / len(windows) for k in (found, searched, rounded))
         click.echo(f"| {group} | {fit:.1f} | {best:.1f} | {fit / best - 1:.2%} | {plain:.1f} |")
 

@@ -37,8 +37,8 @@ def compact_windows(count, frames):
     # Leaving out time tokens moves the knots, but keeps the window well formed.
     is_timed = random.random(shape) < random.random((*shape[:2], 1))
     is_timed[..., [0, -1]] = False
-    directions = Directions(np.where(is_knot, points, NO_KNOT).astype(np.int16))
-    ids, offsets = directions.token_ids(is_timed)
+    directions = Directions(np.where(is_knot, points, NO_KNOT).astype(np.int16), is_timed)
+    ids, offsets = directions.token_ids()
     return [window.tolist() for window in np.split(ids, offsets[1:-1])]
 
 

@@ -1,7 +1,7 @@
 """`posetok.read`, `tokenize`, `encode` and `decode`: what the commands do, in memory."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
@@ -12,20 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 from posetok.body.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body, find_body
 from posetok.codec.decoder import FRAMES_PER_BATCH, Decoded, decode_text
 from posetok.codec.registry import TokenSettings
-from posetok.codec.text import Source
+from posetok.codec.text import Sources
 from posetok.decoding.sources import token_sources
 from posetok.errors import DataError, UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Axis, Tally, Track, Windows
 from posetok.readers.read import read_tracks, require_declarations, track_stem
 from posetok.run.config import SETTINGS, Config, load_config
-from posetok.tokenizer import Tokenizer, known_keyword, naming_arguments, validated, warn
+from posetok.store.blocks import as_floats
+from posetok.tokenizer import Tokenizer, dotted, naming_arguments, validated, warn
 
 _TABLES = ("source", "clean", "window", "tokens")
 # A keyword is a key of those tables. Where two have the same, or a flag differs, the flag decides.
 _KEYS = {key.partition(".")[2]: key for key in SETTINGS if key.partition(".")[0] in _TABLES}
 _KEYS |= {"up": "source.up", "source": "source.preset", "window_frames": "window.frames"}
-_KEYS |= {"travel": "clean.travel"}
+_KEYS |= {"travel": "clean.travel"} | {key: key for key in (*SETTINGS, "config")}
 
 JOINTS = H36M17.joints
 
@@ -46,7 +47,7 @@ def read(
     `up="+z"`, `fps=25` and `body="smpl22"`; or `config`, the path of a TOML file. `videos`
     picks some by their ids.
     """
-    file, tally, given = Path(path), Tally(), _dotted(settings)
+    file, tally, given = Path(path), Tally(), dotted(settings, _KEYS)
     video_id = track_stem(file.name) or file.stem
     videos = [videos] if isinstance(videos, str) else videos
     with naming_arguments():
@@ -72,7 +73,7 @@ def tokenize(
     `track` comes from `read`, whose settings still hold. Or it is an array (T, joints, 3), which is
     then called `video_id`, and needs `units`, `up` and `fps`, or a `source`.
     """
-    given, earlier = _dotted(settings), getattr(track, "settings", {})
+    given, earlier = dotted(settings, _KEYS), getattr(track, "settings", {})
     if isinstance(track, Track):
         earlier = {**earlier, "tokens.body": track.body}
     with naming_arguments():
@@ -83,16 +84,6 @@ def tokenize(
         as_read = _config(earlier)[0].source.model_dump()
         source = {key: value for key, value in source.items() if value != as_read[key]}
     return tokenizer.encode(track, video_id=video_id, **source)
-
-
-def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
-    dotted: dict[str, Any] = {}
-    for name, value in settings.items():
-        if name in _TABLES and isinstance(value, Mapping):
-            dotted |= {f"{name}.{key}": each for key, each in value.items()}
-        else:
-            dotted[_KEYS.get(known_keyword(name, [*_KEYS, *SETTINGS, "config"]), name)] = value
-    return dotted
 
 
 def _config(settings: Mapping[str, Any]) -> tuple[Config, Body]:
@@ -119,34 +110,22 @@ def encode(
         chosen = validated(TokenSettings, {"method": method, **settings})
         if up not in get_args(Axis):
             raise UsageError(f"up: expected one of {', '.join(get_args(Axis))}, got {up!r}")
-        body = find_body(body)
-        array = _checked(poses, body, chosen.chosen.grammar.holds_unseen)
-        windows = array.reshape(-1, *array.shape[-3:])
-        frames = windows.shape[1]
+        body, kind = find_body(body), chosen.chosen.grammar
+        array = _checked(poses, body, kind.holds_unseen)
+        windows, frames = array.reshape(-1, *array.shape[-3:]), array.shape[-3]
         # Only a method with travel reshapes its input. The others refuse what they cannot hold.
-        reshapes = chosen.chosen.grammar.continues
-        clean = CleanSettings(center=reshapes, canonical_bones=reshapes)
+        clean = CleanSettings(center=kind.continues, canonical_bones=kind.continues)
         tokenizer = Tokenizer.of(chosen, WindowSettings(frames=frames), clean, body)
-        if tokenizer.grammar.continues:
+        if kind.continues:
             _require_end_to_end(windows)
         whole = Windows("", np.arange(len(windows)) * frames, windows)
         step = FRAMES_PER_BATCH // frames
         batches = (whole.rows(slice(start, start + step)) for start in range(0, len(windows), step))
-        encoder = tokenizer.encoder()
-        prepared = encoder.prepared(tokenizer.windows(batches, tally, up))
-        results = [encoder.encode([batch]) for batch in prepared]
-    texts = [text.decode() for encoded in results for text in encoded.texts]
-    if len(texts) < len(windows):
+        blocks = tokenizer.tokens_of(batches, tally, up)
+    if len(texts := [text.decode() for block in blocks for text in block.texts]) < len(windows):
         raise DataError(
             "a window shows too little of the body, or has a bone without length. Leave it out"
         )
-    if clipped := sum(int(encoded.clipped.sum()) for encoded in results):
-        tally.warnings.append(
-            f"{clipped} coordinates lie beyond ±{tokenizer.grammar.reach_m:g} m and were clipped. "
-            "Poses must be in metres, with the pelvis at 0"
-        )
-    if missed := sum(encoded.misses for encoded in results):
-        tally.warnings.append(f"{missed} windows miss the tolerance of {chosen.bound_mm:g} mm")
     warn("posetok.encode", tally.warnings)
     return texts if array.ndim == 4 else texts[0]
 
@@ -171,7 +150,7 @@ def _require_end_to_end(windows: NDArray[np.float32]) -> None:
 
 
 def decode(
-    tokens: Source | Iterable[Source] | os.PathLike[str],
+    tokens: Sources | os.PathLike[str],
     *,
     strict: bool = True,
     window_frames: int | None = None,
@@ -197,21 +176,13 @@ def decode(
 
 
 def _checked(poses: ArrayLike, body: Body, holds_unseen: bool) -> NDArray[np.float32]:
-    try:
-        with np.errstate(over="ignore"):
-            array = np.asarray(poses, np.float32, order="C")
-    except (TypeError, ValueError) as error:
-        raise DataError(f"poses must be an array of numbers: {error}") from None
-    joints = len(body.joints)
-    if array.ndim not in (3, 4) or array.shape[-2:] != (joints, 3):
+    array, joints = np.asarray(as_floats(poses), order="C"), len(body.joints)
+    is_windows = array.ndim in (3, 4) and array.shape[-2:] == (joints, 3)
+    if not (is_windows and MIN_WINDOW_FRAMES <= array.shape[-3] <= MAX_WINDOW_FRAMES):
         raise DataError(
-            f"expected poses of shape (W, {joints}, 3) or (N, W, {joints}, 3), got {array.shape}"
-        )
-    if not MIN_WINDOW_FRAMES <= array.shape[-3] <= MAX_WINDOW_FRAMES:
-        raise DataError(
-            f"a window has {MIN_WINDOW_FRAMES} to {MAX_WINDOW_FRAMES} frames, got "
-            f"{array.shape[-3]}. Cut a long track into windows first: "
-            "track[: len(track) // 8 * 8].reshape(-1, 8, 17, 3)"
+            f"expected an array of numbers (W, {joints}, 3) or (N, W, {joints}, 3) with W from "
+            f"{MIN_WINDOW_FRAMES} to {MAX_WINDOW_FRAMES}, got {array.shape or 'none'}. "
+            "Give a long track to posetok.tokenize, which cuts it into windows"
         )
     if not (finite := np.isfinite(array) | (holds_unseen & np.isnan(array))).all():
         *window, frame, joint, _ = np.unravel_index(finite.argmin(), array.shape)

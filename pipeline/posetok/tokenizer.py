@@ -39,9 +39,8 @@ _TABLES: dict[str, Any] = {
     "clean": CleanSettings,
 }
 # The up axis of an input is no setting of a tokenizer. That of its output is `clean={"up": ...}`.
-_KEYWORDS = {key: (name, key) for name in _TABLES for key in _TABLES[name].model_fields} | {
-    "window_frames": ("window", "frames")
-}
+_KEYWORDS = {key: f"{name}.{key}" for name in _TABLES for key in _TABLES[name].model_fields}
+_KEYWORDS["window_frames"] = "window.frames"
 del _KEYWORDS["up"]
 # What opens runs lies above this module, so it is found by name.
 _DECODE = "posetok.api:decode"
@@ -61,12 +60,9 @@ class Tokenizer:
         self, method: str = "curvature", body: str | Path | Body = "h36m17", **settings: Any
     ) -> None:
         tables: dict[str, dict[str, Any]] = {name: {} for name in _TABLES}
-        for name, value in {"method": method, **settings}.items():
-            if name in _TABLES and isinstance(value, Mapping):
-                tables[name] |= value
-            else:
-                table, key = _KEYWORDS[known_keyword(name, _KEYWORDS)]
-                tables[table][key] = value
+        for name, value in dotted({"method": method, **settings}, _KEYWORDS).items():
+            table, _, key = name.partition(".")
+            tables[table][key] = value
         with naming_arguments():
             tokens, window, clean = (validated(_TABLES[name], tables[name]) for name in _TABLES)
             self._set(tokens, window, clean, find_body(body))
@@ -111,20 +107,28 @@ class Tokenizer:
         `track` comes from `posetok.read`. Or it is an array (T, joints, 3), which is then called
         `video_id`, and needs `units`, `up` and `fps`, or a `source`.
         """
-        tally, encoder, records = Tally(), self.encoder(), list[Record]()
         with naming_arguments():
-            track = self._track(track, video_id, source, tally)
-            for batch in encoder.prepared(self.windows([track], tally)):
-                encoded = encoder.encode([batch])
-                tally.counts["windows.over_tolerance"] += encoded.misses
-                tally.counts["clipped.coordinates"] += int(encoded.clipped.sum())
-                records += records_of(columns_of(next(self.token_blocks([batch], encoded))))
-        losses = ("windows.dropped", "windows.over_tolerance", "clipped")
-        for name, count in tally.counts.items():
-            if count and name.startswith(losses):
-                tally.warnings.append(f"{name.replace('.', ' ')}: {count:,}")
+            track = self._track(track, video_id, source, tally := Tally())
+            blocks = self.tokens_of([track], tally)
         warn(track.video_id, tally.warnings)
-        return records
+        return [record for block in blocks for record in records_of(columns_of(block))]
+
+    def tokens_of(self, items: Iterable[Any], tally: Tally, up: Axis = "+y") -> list[Tokens]:
+        """Of one input's items, as for `windows`. What is lost becomes a warning in `tally`."""
+        encoder, blocks, clipped, misses = self.encoder(), list[Tokens](), 0, 0
+        for batch in encoder.prepared(self.windows(items, tally, up)):
+            encoded = encoder.encode([batch])
+            clipped, misses = clipped + encoded.clipped.sum(), misses + encoded.misses
+            blocks += self.token_blocks([batch], encoded)
+        for name, count in tally.counts.items():
+            if count and name.startswith("windows.dropped"):
+                tally.warnings.append(f"{name.replace('.', ' ')}: {count:,}")
+        if clipped:
+            reach = self.grammar.reach_m
+            tally.warnings.append(f"{clipped:,} coordinates beyond ±{reach:g} m were clipped")
+        if misses:
+            tally.warnings.append(f"{misses:,} windows miss the tolerance")
+        return blocks
 
     def _track(self, track: Any, video_id: str, source: dict[str, Any], tally: Tally) -> Track:
         if isinstance(track, list) and track and isinstance(track[0], Track):
@@ -267,8 +271,8 @@ class Tokenizer:
     def disagreements(self, other: "Tokenizer") -> list[str]:
         """What keeps the two's tokens from making one corpus. Cleaning may suit each source."""
         ours, theirs = self._meaning(), other._meaning()
-        pairs = {key: (ours[key], theirs[key]) for key in ours if key in theirs}
-        return [f"{key}: {one} and {two}" for key, (one, two) in pairs.items() if one != two]
+        keys = [key for key in ours if theirs.get(key, ours[key]) != ours[key]]
+        return [f"{key}: {ours[key]} and {theirs[key]}" for key in keys]
 
     def _meaning(self) -> dict[str, object]:
         meaning = self.tokens.in_effect() | {"window": self.window.frames}
@@ -290,13 +294,19 @@ class Tokenizer:
         return f"Tokenizer({listed}, body={self.body.name!r})"
 
 
-def known_keyword(name: str, known: Iterable[str]) -> str:
-    if name not in known:
-        close = difflib.get_close_matches(name, known, n=1)
-        raise UsageError(
-            f"{name}: no such setting" + (f". Did you mean {close[0]}?" if close else "")
-        )
-    return name
+def dotted(settings: Mapping[str, Any], keywords: Mapping[str, str]) -> dict[str, Any]:
+    """Keyword arguments under their keys, such as `window.frames`. A table may come as a dict."""
+    found: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, Mapping) and any(k.startswith(f"{name}.") for k in keywords.values()):
+            found |= {f"{name}.{key}": each for key, each in value.items()}
+        elif name in keywords:
+            found[keywords[name]] = value
+        else:
+            close = difflib.get_close_matches(name, keywords, n=1)
+            hint = f". Did you mean {close[0]}?" if close else ""
+            raise UsageError(f"{name}: no such setting{hint}")
+    return found
 
 
 def validated(section: Any, values: object) -> Any:

@@ -5,13 +5,12 @@ import pytest
 from scipy.spatial import ConvexHull
 
 from motion import acted, body, shaken
-from posetok import encode
+from posetok import encode, grammar
 from posetok.body.body import H36M17
 from posetok.codec.compact import (
     GRID_SIZES,
     NO_KNOT,
     Directions,
-    compact_vocabulary,
     lattice,
     parse_window,
 )
@@ -57,12 +56,12 @@ def test_golden_window():
 
 
 def test_ids_never_move():
-    tokens = compact_vocabulary()
+    tokens = grammar("compact", 256).vocabulary
     assert hashlib.sha256(" ".join(tokens).encode()).hexdigest()[:16] == "bb6cc9dd491c2eef"
     assert len(set(tokens)) == len(tokens) <= 65_000
     assert set(tokens) & set(vocabulary()) == {"<agent>", "</agent>"}
     for frames in (2, 3, 8, 24, 255):
-        shorter = compact_vocabulary(frames)
+        shorter = grammar("compact", frames).vocabulary
         assert shorter == tokens[: len(shorter)]
         assert shorter[-1] == f"<compact1_w{frames}>"
 

@@ -48,18 +48,19 @@ def test_spacing_prose_and_other_tags_change_nothing(between, wrap):
 
 # What is replaced, by what, the message, and the joints that are lost.
 BROKEN = [
-    ("<nose_t_3>", "<nose_t_0>", "nose.*time 0 is repeated", ["nose"]),
+    ("<nose_t_3>", "<nose_t_0>", "nose.*time is repeated", ["nose"]),
     (NOSE, block("nose", (0, 5, 3, 7)), "nose.*backward, from 5 to 3", ["nose"]),
-    (NOSE, block("nose", (1, 7)), "first knot must be at time 0", ["nose"]),
+    (NOSE, block("nose", (1, 7)), "expected <nose_t_0>, got <nose_t_1>", ["nose"]),
     (NOSE, block("nose", (0, 3)), "at time 3, other joints' at 7", ["nose"]),
     (block("pelvis"), block("pelvis", (0, 200), 0), "at time 200, other joints' at 7", ["pelvis"]),
     (NOSE, block("nose", (0,)), "expected <nose_t_N>, got </nose>", ["nose"]),
-    (NOSE, "<nose> </nose>", "expected <nose_t_N>", ["nose"]),
+    (NOSE, "<nose> </nose>", "<nose> stands outside any joint", ["nose"]),
     ("<nose_y_103>", "<spine_y_9>", "expected <nose_y_N>, got <spine_y_9>", ["nose"]),
     ("<nose_y_103>", "<nose_z_103>", "expected <nose_y_N>", ["nose"]),
     ("<nose_y_103>", "<audio_5>", "expected <nose_y_N>", ["nose"]),
     ("<nose_y_103>", "<fps_30>", "got <fps_30>", ["nose"]),
     ("<nose_y_103>", "<pelvis>", "got <pelvis>", ["nose"]),
+    ("<pelvis_y_100>", "<pelvis>", "got <pelvis>", ["pelvis"]),
     ("<nose_y_103>", "<r_wrist>", "got <r_wrist>", ["nose"]),
     ("<nose_y_103>", "<nose_y_256>", "0 to 255, got <nose_y_256>", ["nose"]),
     ("<nose_y_103>", "<nose_y_-1>", "0 to 255", ["nose"]),
@@ -68,16 +69,21 @@ BROKEN = [
     (block("pelvis"), "", "missing joints: pelvis", ["pelvis"]),
     (GOOD[GOOD.index("<nose>") :], "", "cut short: it lacks nose, head_top", FROM_NOSE),
     (GOOD[GOOD.index("<nose_t_7>") :], "", "nose.*cut short", FROM_NOSE),
-    (GOOD[GOOD.index("07> </nose>") :], "", "expected <nose_z_N>, but .* cut short", FROM_NOSE),
+    (
+        GOOD[GOOD.index("07> </nose>") :],
+        "",
+        "expected <nose_z_N>, but .* cut short",
+        FROM_NOSE,
+    ),
     (NOSE, NOSE + block("nose", level=9), "<nose> is repeated", []),
     (NOSE, NOSE + block("pelvis", level=9), "<pelvis> is repeated", []),
-    (f"{block('thorax')} {NOSE}", NOSE + block("thorax"), "<thorax> is out of order", []),
+    (f"{block('thorax')} {NOSE}", NOSE + block("thorax"), "<thorax> is .*out of order", []),
     ("<nose> ", "", "expected <nose>", []),
     ("</nose>", "", "another knot or </nose>, got <head_top>", []),
     ("</r_wrist>", "", "cut short", []),
     ("</nose>", "</nose> <nose_x_1>", "outside any joint", []),
-    ("<fps_30>", "", "expected <fps_N>", []),
-    ("<fps_30>", "<fps_0>", "not a rate from 1 to 60", []),
+    ("<fps_30>", "", "expected <fps_N> with N from 1 to 60, got <pelvis>", []),
+    ("<fps_30>", "<fps_0>", "expected <fps_N> with N from 1 to 60, got <fps_0>", []),
 ]
 
 

@@ -7,7 +7,6 @@ from scipy.spatial import ConvexHull
 
 from posetok.body.body import H36M17
 from posetok.codec.compact import (
-    COMPACT,
     GRID_RADIUS,
     GRID_SIZES,
     all_points,
@@ -15,6 +14,7 @@ from posetok.codec.compact import (
     lattice,
     neighbours,
 )
+from posetok.codec.registry import METHODS
 from twins.compact import grid_point
 
 each_size = pytest.mark.parametrize("size", sorted(set(GRID_SIZES[1:])))
@@ -50,4 +50,4 @@ def test_neighbours_include_every_adjoining_point(size):
 def test_no_hole_is_deeper_than_the_least_tolerance():
     for size, length in set(zip(GRID_SIZES[1:], H36M17.lengths[1:], strict=True)):
         nearest_face = -ConvexHull(lattice(size) / GRID_RADIUS).equations[:, 3].max()
-        assert 1000 * length * np.sqrt(2 - 2 * nearest_face) < COMPACT.floor[0] - 1
+        assert 1000 * length * np.sqrt(2 - 2 * nearest_face) < METHODS["compact"].floor[0] - 1

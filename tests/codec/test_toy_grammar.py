@@ -20,7 +20,6 @@ from posetok.codec.grammar import (
     Search,
     TextReader,
     measure_windows,
-    poses_of,
 )
 from posetok.codec.registry import METHODS
 from support import DECLARED, write_tracks
@@ -59,7 +58,8 @@ class ToyGrammar(Grammar):
 
 class ToySearch(Search):
     def fit(self, batches):
-        levels = (100 * poses_of(batches)[:, 0, 10, 1]).round().clip(0, 99).astype(np.int32)
+        heights = np.concatenate([batch.poses[:, 0, 10, 1] for batch in batches])
+        levels = (100 * heights).round().clip(0, 99).astype(np.int32)
         poses, is_knot, _ = evaluate(levels, self.grammar)
         offsets = np.arange(len(levels) + 1)
         return Fitted(levels + 2, offsets, is_knot, lambda: measure_windows(poses, batches))

@@ -26,8 +26,9 @@ def export(folder, files, origin="a run", validate=lambda _: {}, overwrite=False
         for name, text in files.items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_text(text)
+        return validate(staged)
 
-    publish_export(folder / "sidecar.json", {}, fill, validate, origin, overwrite)
+    publish_export(folder / "sidecar.json", {}, fill, origin, overwrite)
 
 
 def contents(folder):

@@ -1,30 +1,18 @@
-"""The `compact` grammar: a knot is one token, the direction of a bone on a fixed grid.
-
-The grids are part of the format, and trained embeddings depend on the order of the vocabulary.
-"""
+"""The `compact` grammar: a knot is one token, the direction of a bone on a fixed grid."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
-from posetok.codec.grammar import (
-    AGENT_CLOSE,
-    AGENT_OPEN,
-    Evaluated,
-    Grammar,
-    Meanings,
-    Method,
-    Parsed,
-    State,
-    TextReader,
-)
+from posetok.codec.grammar import Evaluated, Grammar, Meanings, Parsed, State, TextReader
+from posetok.codec.lexicon import JOINT_COUNT, JOINTS, NO_JOINT, UNKNOWN, Lexicon, LexiconState, Row
 from posetok.codec.pchip import interpolate
 from posetok.codec.text import (
     TAG_OR_WORD,
@@ -36,28 +24,14 @@ from posetok.codec.text import (
 )
 from posetok.errors import DataError
 
-JOINTS, PARENTS, BONE_LENGTHS = H36M17.joints, H36M17.parents, H36M17.lengths
-JOINT_COUNT = len(JOINTS)
-
+PARENTS, BONE_LENGTHS = H36M17.parents, H36M17.lengths
 GRID_VERSION = 1
 GRID_RADIUS = 2**14
 
-_SIZES = {
-    "hip": 1900,
-    "knee": 5000,
-    "ankle": 5000,
-    "spine": 3200,
-    "thorax": 3200,
-    "nose": 1800,
-    "head_top": 1200,
-    "shoulder": 1900,
-    "elbow": 3700,
-    "wrist": 2800,
-}
-# Indexed by joint: the number of points in the grid of the bone that ends there.
-GRID_SIZES = (0, *(_SIZES[joint.removeprefix("l_").removeprefix("r_")] for joint in JOINTS[1:]))
-# Where each joint's points start in `all_points()`.
-GRID_STARTS = tuple(sum(GRID_SIZES[:joint]) for joint in range(len(JOINTS)))
+# For each joint, the number of points in the grid of the bone that ends there.
+_LEG, _TRUNK, _ARM = (1900, 5000, 5000), (3200, 3200, 1800, 1200), (1900, 3700, 2800)
+GRID_SIZES = (0, *_LEG, *_LEG, *_TRUNK, *_ARM, *_ARM)
+GRID_STARTS = np.cumsum([0, *GRID_SIZES[:-1]])  # of each joint's points in `all_points()`
 
 
 def exact_lattice(size: int) -> NDArray[np.float64]:
@@ -102,42 +76,36 @@ def neighbours(size: int, count: int) -> NDArray[np.int16]:
 # The bone with the smallest grid goes last, as that makes them cheapest.
 LAST_JOINT = JOINTS.index("head_top")
 JOINT_ORDER = (*(joint for joint in range(1, JOINT_COUNT) if joint != LAST_JOINT), LAST_JOINT)
+PLACES = {joint: place for place, joint in enumerate(JOINT_ORDER)}
 
-FIRST_KNOT_ID = 2  # a knot's id is this plus its row in `grid.all_points()`
-FIRST_END_ID = FIRST_KNOT_ID + sum(GRID_SIZES)
-FIRST_HEADER_ID = FIRST_END_ID + GRID_SIZES[LAST_JOINT]
+NO_KNOT = -1
+OTHER, KNOT, END, AT, HEADER = range(5)  # the kinds of token
 
 
 def header(window_frames: int) -> str:
     return f"<compact{GRID_VERSION}_w{window_frames}>"
 
 
+def _after(kind: int, joint: int) -> list[tuple[int, int]]:
+    if kind != KNOT:
+        fixed = {OTHER: (HEADER, NO_JOINT), HEADER: (KNOT, JOINT_ORDER[0]), END: (OTHER, NO_JOINT)}
+        return [fixed.get(kind, (KNOT, joint))]
+    bones = JOINT_ORDER[PLACES[joint] :][:2]  # this one, and the next
+    ends = [(END, LAST_JOINT)] if LAST_JOINT in bones else []
+    return [(AT, joint), *((KNOT, bone) for bone in bones), *ends]
+
+
 @cache
-def compact_vocabulary(window_frames: int = MAX_WINDOW_FRAMES) -> tuple[str, ...]:
-    """Every token for windows up to this length; a token's id is its index."""
-    tokens = [AGENT_OPEN, AGENT_CLOSE]
-    for joint, size in zip(JOINTS, GRID_SIZES, strict=True):
-        tokens += [f"<{joint}_d_{point}>" for point in range(size)]
-    tokens += [f"<{JOINTS[LAST_JOINT]}_end_{point}>" for point in range(GRID_SIZES[LAST_JOINT])]
-    tokens.append(header(MIN_WINDOW_FRAMES))
+def lexicon() -> Lexicon:
+    last, bones = JOINTS[LAST_JOINT], list(enumerate(JOINTS))[1:]
+    rows = [(f"<{name}_d_{n}>", KNOT, j, n) for j, name in bones for n in range(GRID_SIZES[j])]
+    rows += [(f"<{last}_end_{n}>", END, LAST_JOINT, n) for n in range(GRID_SIZES[LAST_JOINT])]
     # Each further frame brings one more inner time, so a longer window only ever appends.
-    for frames in range(MIN_WINDOW_FRAMES + 1, window_frames + 1):
-        tokens += [f"<{joint}_at_{frames - 2}>" for joint in JOINTS[1:]]
-        tokens.append(header(frames))
-    return tuple(tokens)
-
-
-def header_id(window_frames: int) -> int:
-    return FIRST_HEADER_ID + JOINT_COUNT * (window_frames - MIN_WINDOW_FRAMES)
-
-
-def time_id(joint: Any, time: Any) -> Any:
-    """The id of an inner time, from 1. Arrays work too."""
-    return FIRST_HEADER_ID + JOINT_COUNT * (time - 1) + joint
-
-
-NO_KNOT = -1
-KNOT, END, AT = 1, 2, 3  # the kinds of token
+    for frames in range(MIN_WINDOW_FRAMES, MAX_WINDOW_FRAMES + 1):
+        if time := frames - 2:
+            rows += [(f"<{name}_at_{time}>", AT, joint, time) for joint, name in bones]
+        rows.append((header(frames), HEADER, NO_JOINT, frames))
+    return Lexicon(rows, OTHER, _after)
 
 
 @dataclass(frozen=True)
@@ -147,6 +115,7 @@ class Directions:
     # (N, 17, W): a point of the joint's grid, or NO_KNOT. The pelvis has none, nor has a bone
     # that could not be read. A still bone has one, at frame 0; any other has one at each end.
     points: NDArray[np.int16]
+    is_timed: Any = None  # shaped like `points`: the knots that are written with a time token
 
     @property
     def is_knot(self) -> NDArray[np.bool_]:
@@ -160,9 +129,13 @@ class Directions:
         points[missing, 0] = 0
         points[..., -1] = np.where(points[..., -1] == NO_KNOT, points[..., 0], points[..., -1])
         is_knot = points != NO_KNOT
-        rows = (points + np.array(GRID_STARTS[1:])[:, None])[is_knot]
+        rows = (points + GRID_STARTS[1:, None])[is_knot]
         curves = interpolate(is_knot.reshape(-1, frames), all_points()[rows])
-        bones = _unit(curves).reshape(count, JOINT_COUNT - 1, frames, 3)
+        squares = curves * curves
+        lengths = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
+        # Between opposite knots, which a model may write, a curve can pass through the origin.
+        curves[lengths < 1] = 0, 0, 1
+        bones = (curves / lengths.clip(1)[..., None]).reshape(count, JOINT_COUNT - 1, frames, 3)
         bones[missing] = np.nan
 
         joints = np.zeros((count, JOINT_COUNT, frames, 3))
@@ -170,59 +143,37 @@ class Directions:
             joints[:, joint] = joints[:, PARENTS[joint]] + BONE_LENGTHS[joint] * bones[:, joint - 1]
         return joints.swapaxes(1, 2).astype(np.float32, "C")
 
-    def token_ids(self, is_timed: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        """All the windows' ids in a row, and the (N + 1) offsets at which windows start.
-
-        `is_timed`, shaped like `points`, marks the knots that need a time token.
-        """
-        count, _, frames = self.points.shape
+    def token_ids(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
+        (count, _, frames), id_of = self.points.shape, lexicon().id_of
         window, place, time = np.nonzero(self.is_knot[:, JOINT_ORDER])
         joint: Any = np.array(JOINT_ORDER)[place]
-        points, timed = self.points[window, joint, time], is_timed[window, joint, time]
+        points, timed = self.points[window, joint, time], self.is_timed[window, joint, time]
         at = np.cumsum(1 + timed) + window
         last = np.searchsorted(window, np.arange(count), side="right") - 1
         offsets = np.concatenate([[0], at[last] + 1])
 
-        ids = np.empty(offsets[-1], np.int32)
-        ids[offsets[:-1]] = header_id(frames)
-        ids[at] = FIRST_KNOT_ID + np.array(GRID_STARTS)[joint] + points
-        ids[at[last]] = FIRST_END_ID + points[last].astype(np.int32)
-        ids[at[timed] - 1] = time_id(joint[timed], time[timed])
+        ids = np.full(offsets[-1], id_of[HEADER, NO_JOINT, frames])
+        ids[at], ids[at[last]] = id_of[KNOT, joint, points], id_of[END, LAST_JOINT, points[last]]
+        ids[at[timed] - 1] = id_of[AT, joint[timed], time[timed]]
         return ids, offsets
-
-
-def _unit(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
-    squares = vectors * vectors
-    lengths = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
-    # Between opposite knots, which a model may write, a curve can pass through the origin.
-    vanishes = lengths < 1
-    vectors[vanishes], lengths[vanishes] = (0, 0, 1), 1
-    return vectors / lengths[..., None]
-
-
-class _Meaning(NamedTuple):
-    place: int  # of the bone in JOINT_ORDER
-    kind: int
-    value: int
 
 
 def parse_window(tokens: Sequence[str], frames: int) -> tuple[NDArray[np.int16], list[Fault]]:
     """Turn the tokens after a header into one window of `Directions.points`.
 
-    A bone with a fault gets no knots. A window without faults is well formed. A fault's
-    place counts tokens.
+    A bone with a fault gets no knots. A fault's place counts tokens.
     """
-    meanings = list(map(_meanings().get, tokens))
-    known = {index: meaning for index, meaning in enumerate(meanings) if meaning}
-    kept = longest_in_order({index: meaning.place for index, meaning in known.items()})
-    runs = {place: list(run) for place, run in groupby(kept, lambda index: known[index].place)}
-    faults, spoiled = _strays(tokens, known, kept)
+    words = lexicon()
+    rows = [words.rows[words.ids.get(token, UNKNOWN)] for token in tokens]
+    places = {index: PLACES[row[2]] for index, row in enumerate(rows) if row[2] != NO_JOINT}
+    kept = longest_in_order(places)
+    runs = {place: list(run) for place, run in groupby(kept, places.__getitem__)}
+    faults, spoiled = _strays(rows, tokens, places, kept)
 
     points = np.full((JOINT_COUNT, frames), NO_KNOT, np.int16)
-    if not kept or known[kept[-1]].kind != END:
-        faults.append(
-            Fault(len(tokens), None, "the window is cut short: it has no <head_top_end_N>")
-        )
+    if not kept or rows[kept[-1]][1] != END:
+        faults.append(Fault(len(tokens), None, "the window is cut short: it lacks its end token"))
         # The last bone that began may have had more knots to come, and the rest never began.
         spoiled.update(range(max(runs, default=0), len(JOINT_ORDER)))
     position = 0
@@ -230,7 +181,7 @@ def parse_window(tokens: Sequence[str], frames: int) -> tuple[NDArray[np.int16],
         run = runs.get(place, [])
         if place not in spoiled:
             try:
-                for time, point in _knots([known[index] for index in run], frames):
+                for time, point in _knots([rows[index] for index in run], frames):
                     points[joint, time] = point
             except DataError as error:
                 faults.append(Fault(position, None, f"{JOINTS[joint]} {error}"))
@@ -238,18 +189,18 @@ def parse_window(tokens: Sequence[str], frames: int) -> tuple[NDArray[np.int16],
     return points, sorted(faults)
 
 
-def _knots(run: list[_Meaning], frames: int) -> list[tuple[int, int]]:
+def _knots(run: list[Row], frames: int) -> list[tuple[int, int]]:
     """One bone's (time, point) pairs."""
     if not run:
         raise DataError("is missing")
     points: list[int] = []
     anchors = [(0, 0)]  # (knot, time)
-    for _, kind, value in run:
+    for _, kind, _, value in run:
         if kind == AT:
             anchors.append((len(points), value))
         else:
             points.append(value)
-    if any(meaning.kind == END for meaning in run[:-1]):
+    if any(kind == END for _, kind, _, _ in run[:-1]):
         raise DataError("goes on after the window's end")
     if len(run) == len(points) == 1:
         return [(0, points[0])]
@@ -260,57 +211,33 @@ def _knots(run: list[_Meaning], frames: int) -> list[tuple[int, int]]:
         steps, span = last - first, end - start
         if steps <= 0:
             raise DataError("has a time that is not followed by an inner knot")
-        if span <= 0:
-            raise DataError(f"has times that do not rise within a window of {frames} frames")
         if span < steps:
-            raise DataError(f"has more knots than frames from time {start} to {end}")
+            raise DataError(
+                f"has times that do not rise, or more knots than frames: {start} to {end}"
+            )
         times += [start + (2 * step * span + steps) // (2 * steps) for step in range(1, steps + 1)]
     return list(zip(times, points, strict=True))
 
 
 def _strays(
-    tokens: Sequence[str], known: dict[int, _Meaning], kept: list[int]
+    rows: list[Row], tokens: Sequence[str], places: dict[int, int], kept: list[int]
 ) -> tuple[list[Fault], set[int]]:
     """A fault for each token that was not kept, and the bones whose knot it may have replaced."""
     faults: list[Fault] = []
     spoiled: set[int] = set()
     for before, after in pairwise([-1, *kept, len(tokens)]):
-        if after - before == 1:
-            continue
         for index in range(before + 1, after):
-            why = "is out of place" if index in known else "is not a token of this grammar"
+            why = "is out of place" if index in places else "is not a token of this grammar"
             faults.append(Fault(index, None, f"{tokens[index][:60]} {why}"))
-        if before in known and known[before].kind == END:
+        if after - before == 1 or (before in places and rows[before][1] == END):
             continue
-        low = known[before].place if before in known else -1
-        high = known[after].place if after in known else len(JOINT_ORDER)
+        low, high = places.get(before, -1), places.get(after, len(JOINT_ORDER))
         absent = range(low + 1, high)
         spoiled.update(absent if len(absent) == after - before - 1 else range(low, high + 1))
         # Of two tokens that disagree about the order, the one that was kept may be the wrong one.
-        if after - before == 2 and (stray := known.get(before + 1)):
-            spoiled.update(range(low - 1, low + 1) if stray.place == low - 1 else ())
-            spoiled.update(range(high, high + 2) if stray.place == high + 1 else ())
+        if after - before == 2 and (stray := places.get(before + 1)) in (low - 1, high + 1):
+            spoiled.update((low - 1, low) if stray == low - 1 else (high, high + 1))
     return faults, spoiled
-
-
-@cache
-def described_ids() -> NDArray[np.int64]:
-    """Rows of kind, joint, and point or time, by id. Only knots and times have a joint."""
-    kind, joint, number = table = np.zeros((3, len(compact_vocabulary())), np.int64)
-    joint[:] = -1
-    for each in JOINT_ORDER:
-        points, times = np.arange(GRID_SIZES[each]), np.arange(1, MAX_WINDOW_FRAMES - 1)
-        groups = [(KNOT, FIRST_KNOT_ID + GRID_STARTS[each] + points, points)]
-        groups += [(END, FIRST_END_ID + points, points)] * (each == LAST_JOINT)
-        for own, ids, numbers in (*groups, (AT, time_id(each, times), times)):
-            kind[ids], joint[ids], number[ids] = own, each, numbers
-    return table
-
-
-@cache
-def _meanings() -> dict[str, _Meaning]:
-    rows = zip(compact_vocabulary(), *described_ids().tolist(), strict=True)
-    return {tag: _Meaning(JOINT_ORDER.index(j), kind, n) for tag, kind, j, n in rows if kind}
 
 
 HEADER_START, END_START = "<compact", f"<{JOINTS[LAST_JOINT]}_end_"
@@ -327,8 +254,6 @@ WINDOW_PATTERN = (
 )
 
 _TOKEN = re.compile(TOKEN_PATTERN)
-_ALL_VALID = (True,) * len(JOINTS)
-_FRAMES = {header(frames): frames for frames in range(MIN_WINDOW_FRAMES, MAX_WINDOW_FRAMES + 1)}
 
 
 class CompactReader(TextReader):
@@ -354,22 +279,22 @@ class CompactReader(TextReader):
 
     def _window(self, text: str, start: int) -> Parsed:
         first, *tokens = TAG_OR_WORD.findall(text)
-        if not (frames := _FRAMES.get(first)):
+        _, kind, _, frames = lexicon().rows[lexicon().ids.get(first, UNKNOWN)]
+        if kind != HEADER:
             known = f"{header(MIN_WINDOW_FRAMES)} to {header(MAX_WINDOW_FRAMES)}"
             return Parsed(faults=[Fault(start, None, f"{shown(first)} is not one of {known}")])
         while tokens and not _TOKEN.match(tokens[-1]):  # prose after a window that is cut short
             tokens.pop()
         points, faults = parse_window(tokens, frames)
         if not faults:
-            return Parsed(self.of(frames), FPS, evaluate, points, _ALL_VALID, (), start)
+            return Parsed(self.of(frames), FPS, evaluate, points, (True,) * JOINT_COUNT, (), start)
 
         starts = [start + tag.start() for tag in TAG_OR_WORD.finditer(text)]
         placed = [Fault(starts[min(at + 1, len(tokens))], None, why) for at, _, why in faults]
         valid = [True]
         for joint in range(1, len(JOINTS)):
             valid.append(valid[PARENTS[joint]] and bool(points[joint, 0] != NO_KNOT))
-        if sum(valid) == 1:  # the pelvis has no tokens, so alone it says nothing
-            return Parsed(self.of(frames), FPS, faults=placed, start=start)
+        valid[0] = any(valid[1:])  # the pelvis has no tokens, so alone it says nothing
         return Parsed(self.of(frames), FPS, evaluate, points, valid, placed, start)
 
 
@@ -378,76 +303,38 @@ def evaluate(points: list[Any], _: Grammar) -> Evaluated:
     return Evaluated(directions.poses(), directions.is_knot)
 
 
-_KNOT_IDS = [
-    range(FIRST_KNOT_ID + start, FIRST_KNOT_ID + start + size)
-    for start, size in zip(GRID_STARTS, GRID_SIZES, strict=True)
-]
-_END_IDS = range(FIRST_END_ID, FIRST_HEADER_ID)
+class CompactState(LexiconState):
+    _free = 0  # the earliest frame that the bone's next knot can have
+    _owed = 0  # knots: a time is followed by its own and, being inner, by another
 
+    def _numbers(self, kind: int, joint: int) -> slice:
+        if kind == HEADER:
+            return slice(self._frames, self._frames + 1)
+        if kind == AT:
+            return slice(self._free, self._frames - 1)
+        if joint != self._slot[1]:
+            return slice(0 if self._owed else GRID_SIZES[joint])
+        # The last bone keeps the last frame for the token that ends the window.
+        has_room = kind == END or self._free < self._frames - (joint == LAST_JOINT)
+        return slice(GRID_SIZES[joint] if has_room else 0)
 
-class CompactState(State):
-    def __init__(self, grammar: Grammar) -> None:
-        self._vocabulary, self._frames = grammar.vocabulary, grammar.window_frames
-        self._place = -1  # of the current bone in JOINT_ORDER; -1 before the first
-        self._free = 0  # the earliest frame that the bone's next knot can have
-        self._owed = 0  # knots: a time is followed by its own and, being inner, by another
-
-    def allowed(self) -> NDArray[np.bool_]:
-        mask = np.zeros(len(self._vocabulary), np.bool_)
-        for ids in self._choices():
-            mask[ids.start : ids.stop : ids.step] = True
-        return mask
-
-    def push(self, token_id: int) -> None:
-        token_id = int(token_id)
-        if not any(token_id in ids for ids in self._choices()):
-            raise self.refusal(self._vocabulary, token_id)
-        joint = JOINT_ORDER[self._place]
-        if self.between_windows:
-            self.between_windows, self._place = False, -1
-        elif token_id in _END_IDS:
-            self.between_windows, self._owed, self.windows = True, 0, self.windows + 1
-        elif token_id > FIRST_HEADER_ID:
-            self._free, self._owed = self._free + self._times(joint).index(token_id), 2
-        elif token_id in _KNOT_IDS[joint]:
+    def _advance(self, kind: int, joint: int, number: int) -> None:
+        if kind == AT:
+            self._free, self._owed = number, 2
+        elif joint == self._slot[1]:
             self._free, self._owed = self._free + 1, max(self._owed - 1, 0)
         else:
-            self._place, self._free = self._place + 1, 1
-
-    def _choices(self) -> list[range]:
-        if self.between_windows:
-            return [range(header_id(self._frames), header_id(self._frames) + 1)]
-        if self._place < 0:
-            return [_KNOT_IDS[JOINT_ORDER[0]]]
-        joint = JOINT_ORDER[self._place]
-        if self._owed == 2:
-            return [_KNOT_IDS[joint]]
-        choices = [self._times(joint)]
-        # The last bone keeps the last frame for the token that ends the window.
-        if self._free < self._frames - (joint == LAST_JOINT):
-            choices.append(_KNOT_IDS[joint])
-        if joint == LAST_JOINT:
-            choices.append(_END_IDS)
-        elif not self._owed:
-            following = JOINT_ORDER[self._place + 1]
-            choices += [_KNOT_IDS[following], *[_END_IDS] * (following == LAST_JOINT)]
-        return choices
-
-    def _times(self, joint: int) -> range:
-        """The ids of the inner times that are still free."""
-        step = time_id(joint, 2) - time_id(joint, 1)
-        return range(time_id(joint, self._free), time_id(joint, self._frames - 1), step)
+            self._free = 1
 
 
 class CompactGrammar(Grammar):
     name = "compact"
     reader = CompactReader
     needs_canonical_bones = True
-    onnx_decoder = "posetok.codec.onnx:decode_compact"
     knot_end = r"_(d|end)_\d+>"
 
     def _tokens(self) -> Sequence[str]:
-        return compact_vocabulary(self.window_frames)
+        return lexicon().tags[: lexicon().id_of[HEADER, NO_JOINT, self.window_frames] + 1]
 
     def quantisation(self) -> dict[str, Any]:
         return {
@@ -457,23 +344,13 @@ class CompactGrammar(Grammar):
             "bone_lengths_m": self.body.lengths,
         }
 
-    def start(self, unseen: bool = False) -> CompactState:
-        return CompactState(self)
+    def start(self, unseen: bool = False) -> State:
+        return CompactState(self, lexicon())
 
     def meanings(self) -> Meanings:
-        kinds, joints, numbers = described_ids()[:, : len(self.vocabulary)]
-        points = all_points().take(np.take(GRID_STARTS, joints) + numbers, axis=0)
+        kinds, joints, numbers = lexicon().described[:, : len(self.vocabulary)].astype(np.int64)
+        points = all_points().take(GRID_STARTS[joints] + numbers, axis=0)
         places = points / GRID_RADIUS * np.take(BONE_LENGTHS, joints)[:, None]
         places[(kinds != KNOT) & (kinds != END)] = 0
         places[kinds == AT, 0] = numbers[kinds == AT] / self.window_frames
-        return Meanings(joints, kinds, places)
-
-
-COMPACT = Method(
-    CompactGrammar,
-    "posetok.codec.compact_search:CompactSearch",
-    ("tolerance_mm", "max_cps"),
-    max_cps=MAX_WINDOW_FRAMES,
-    tolerance_mm=24.0,
-    floor=(18.0, "its grid of directions alone can put a joint nearly 18 mm off"),
-)
+        return Meanings(joints, np.where(kinds == HEADER, OTHER, kinds), places)

@@ -4,33 +4,22 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import chain, count
+from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, Body
-from posetok.codec.grammar import (
-    AGENT_CLOSE,
-    AGENT_OPEN,
-    Evaluator,
-    Grammar,
-    Parsed,
-    TextReader,
-    check_window_frames,
-)
+from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Evaluator, Grammar, Parsed, TextReader
 from posetok.codec.registry import grammars
-from posetok.codec.text import Fault, Passage, Section, Source, passage_batches
+from posetok.codec.text import Fault, Passage, Section, Sources, passage_batches
 from posetok.errors import DataError
 
 USUAL_FRAMES = 8  # the shape of a result whose tokens give no length
 VOTERS = 1000  # windows that decide the shape in lenient mode
-FRAMES_AT_ONCE = 1 << 12  # keeps the interpolation's arrays in the CPU's cache
-FRAMES_PER_BATCH = 1 << 16
+FRAMES_PER_BATCH = 1 << 12  # keeps the interpolation's arrays in the CPU's cache
 
-Sources = Source | Iterable[Source]
 _WORDS = re.compile(r"\w")
 _WRAPPER = re.compile(f"{AGENT_OPEN}|{AGENT_CLOSE}")
 _NOTHING = Parsed(faults=[Fault(0, None, "the text holds no window of pose tokens")])
@@ -68,20 +57,8 @@ class Decoded(np.ndarray):
     grammar: Grammar  # of the first window of this shape
 
     @classmethod
-    def blank(cls, windows: int, grammar: Grammar) -> "Decoded":
-        frames, joints = grammar.window_frames, len(grammar.body.joints)
-        blank = np.full((windows, frames, joints, 3), np.nan, np.float32).view(cls)
-        blank.valid = np.zeros((windows, joints), np.bool_)
-        blank.is_knot = np.zeros((windows, joints, frames), np.bool_)
-        blank.fps, blank.sources, blank.documents = np.zeros((3, windows), np.int64)
-        blank.real_frames = np.full(windows, frames)
-        blank.channels, blank.facts = {}, [{}] * windows
-        blank.problems, blank.grammar = [], grammar
-        return blank
-
-    @classmethod
-    def joined(cls, parts: Sequence["Decoded"], dtype: Any = None) -> "Decoded":
-        whole = np.concatenate([part.poses for part in parts], dtype=dtype).view(cls)
+    def joined(cls, parts: Sequence["Decoded"]) -> "Decoded":
+        whole = np.concatenate([part.poses for part in parts]).view(cls)
         for name in ("valid", "is_knot", "fps", "sources", "documents", "real_frames"):
             setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
         whole.problems = [problem for part in parts for problem in part.problems]
@@ -139,18 +116,79 @@ class Window(NamedTuple):
     parsed: Parsed
 
 
-class WindowFinder:
-    """Texts that are given one after the other may continue each other."""
+def decode_text(
+    sources: Sources,
+    strict: bool = True,
+    window_frames: int | None = None,
+    restore: bool = False,
+    bodies: Iterable[Body] = (),
+) -> Decoded:
+    """Every window of a text, a record or an iterable of them. Strict raises DataError."""
+    return Decoder(strict, window_frames, restore, bodies).decode(sources)
 
-    def __init__(self, restore: bool, bodies: list[Body]) -> None:
-        self._token, self._opening, self._boundary = _patterns(grammars())
-        self._readers = {k.name: k.reader(k, self._token, restore) for k in grammars()}
+
+class Decoder:
+    """Each call continues the last one, and must end between windows.
+
+    `bodies` are those that the tokens may be of, beside the built-in ones.
+    """
+
+    def __init__(
+        self,
+        strict: bool = True,
+        window_frames: int | None = None,
+        restore: bool = False,
+        bodies: Iterable[Body] = (),
+    ) -> None:
+        bodies, kinds = (*bodies, H36M17), grammars()
+        self._strict, self._frames = strict, window_frames
+        fallback = next(kind for kind in kinds if kind.holds_any_body or bodies[0] == H36M17)
+        frames = USUAL_FRAMES if window_frames is None else window_frames
+        # The grammar gives the shape of every result. The first windows choose it.
+        self._grammar, self._is_chosen = fallback(frames, bodies[0]), False
+        # A match's group is named after its grammar.
+        tokens = "|".join(f"(?P<{kind.name}>{kind.reader.token})" for kind in kinds)
+        self._token = re.compile(f"(?=<)(?:{tokens})")
+        self._opening = re.compile("|".join(f"(?P<{k.name}>{k.reader.opening})" for k in kinds))
+        self._boundary = re.compile("|".join([AGENT_CLOSE, *(k.reader.boundary for k in kinds)]))
+        self._readers = {kind.name: kind.reader(kind, self._token, restore) for kind in kinds}
         for reader in self._readers.values():
-            reader.bodies = tuple(bodies)
-        self._numbers = count()
+            reader.bodies = bodies
+        self._sections, self._done, self._document = count(), 0, -1
+        self._on_line = 0  # windows so far in this line, text or record
+        self._passage: Passage | None = None  # of the last window
 
-    def find(self, sources: Source | Iterable[Source]) -> Iterator[list[Window]]:
-        """Batches of windows. A text without one counts as a window with no valid joint."""
+    def decode(self, sources: Sources) -> Decoded:
+        return Decoded.joined(list(self.batches(sources)) or [_evaluated([], self._grammar)])
+
+    def batches(self, sources: Sources) -> Iterator[Decoded]:
+        """Some windows at a time. All batches have one shape."""
+        windows = self._windows(sources)
+        if not self._is_chosen:
+            self._choose_grammar(voters := list(islice(windows, 1 if self._strict else VOTERS)))
+            windows = chain(voters, windows)
+        while batch := list(islice(windows, FRAMES_PER_BATCH // self._grammar.window_frames)):
+            problems = _problems(batch, self._grammar, self._done)
+            if self._strict and (first := next(problems, None)):
+                raise DataError(f"{first}. Decoding with --lenient or strict=False keeps the rest")
+            decoded = _evaluated(batch, self._grammar)
+            decoded.problems += problems
+            decoded.documents[:] = list(map(self._document_of, batch))
+            self._done += len(batch)
+            yield decoded
+
+    def _choose_grammar(self, windows: list[Window]) -> None:
+        """That of the shape that most valid joints have; of equals, the first."""
+        votes: Counter[Grammar] = Counter()
+        firsts: dict[object, Grammar] = {}
+        for _, window in windows:
+            if (own := window.grammar) and self._frames in (None, own.window_frames):
+                votes[firsts.setdefault(_shape(own), own)] += sum(window.valid)
+        self._grammar = max(votes, key=votes.__getitem__, default=self._grammar)
+        self._is_chosen = True
+
+    def _windows(self, sources: Sources) -> Iterator[Window]:
+        """A text without any counts as one window with no valid joint."""
         latest_source = -1
         for passages in passage_batches(sources, self._boundary):
             sections: list[tuple[TextReader | Parsed, Section]] = []
@@ -160,9 +198,19 @@ class WindowFinder:
                     found = [(_NOTHING, -1, 0)]
                 for reader, start, end in found:
                     text, latest_source = passage.text[start:end].rstrip(), passage.source
-                    sections.append((reader, Section(text, passage, start, next(self._numbers))))
-            if sections:
-                yield _read(sections)
+                    sections.append((reader, Section(text, passage, start, next(self._sections))))
+            results = {}
+            for reader in self._readers.values():
+                if share := [section for owner, section in sections if owner is reader]:
+                    if reader.restore and not reader.restores:
+                        raise DataError(
+                            "these tokens have no side columns that say where the source was, so "
+                            "they cannot be restored. Use --method motion, or leave out --restore"
+                        )
+                    results[reader] = iter(reader.read(share))
+            for owner, section in sections:
+                for parsed in next(results[owner]) if isinstance(owner, TextReader) else [owner]:
+                    yield Window(section, parsed)
 
     def _stretches(self, text: str) -> Iterator[tuple[TextReader | Parsed, int, int]]:
         """Who reads from where to where. A wrapper without tokens is read already."""
@@ -188,126 +236,9 @@ class WindowFinder:
                     reader, start = other, opening.start()
         yield reader, start, end
 
-
-def _read(sections: list[tuple[TextReader | Parsed, Section]]) -> list[Window]:
-    shares: dict[TextReader, list[Section]] = defaultdict(list)
-    for reader, section in sections:
-        if isinstance(reader, TextReader):
-            shares[reader].append(section)
-    if any(reader.restore and not reader.restores for reader in shares):
-        raise DataError(
-            "these tokens have no side columns that say where the source was, so they cannot be "
-            "restored. Tokenize with --method motion, or leave out --restore"
-        )
-    results = {reader: iter(reader.read(share)) for reader, share in shares.items()}
-    return [
-        Window(section, parsed)
-        for reader, section in sections
-        for parsed in (next(results[reader]) if isinstance(reader, TextReader) else [reader])
-    ]
-
-
-@cache
-def _patterns(kinds: tuple[type[Grammar], ...]) -> tuple[re.Pattern[str], ...]:
-    """Any grammar's token and opening, in groups named after the grammar; and any boundary."""
-    tokens = "|".join(f"(?P<{kind.name}>{kind.reader.token})" for kind in kinds)
-    openings = "|".join(f"(?P<{kind.name}>{kind.reader.opening})" for kind in kinds)
-    boundaries = "|".join([AGENT_CLOSE, *(kind.reader.boundary for kind in kinds)])
-    return re.compile(f"(?=<)(?:{tokens})"), re.compile(openings), re.compile(boundaries)
-
-
-def decode_text(
-    sources: Sources,
-    strict: bool = True,
-    window_frames: int | None = None,
-    restore: bool = False,
-    bodies: Iterable[Body] = (),
-) -> Decoded:
-    """Every window of a text, a record or an iterable of them. Strict raises DataError."""
-    return Decoder(strict, window_frames, restore, bodies).decode(sources)
-
-
-def decode_batches(
-    sources: Sources,
-    strict: bool = True,
-    window_frames: int | None = None,
-    restore: bool = False,
-    bodies: Iterable[Body] = (),
-) -> Iterator[Decoded]:
-    """The same, a few megabytes at a time. All batches have one shape."""
-    return Decoder(strict, window_frames, restore, bodies).batches(sources)
-
-
-class Decoder:
-    """Each call continues the last one, and must end between windows.
-
-    `bodies` are those that the tokens may be of, beside the built-in ones.
-    """
-
-    def __init__(
-        self,
-        strict: bool = True,
-        window_frames: int | None = None,
-        restore: bool = False,
-        bodies: Iterable[Body] = (),
-    ) -> None:
-        if window_frames is not None:
-            check_window_frames(window_frames)
-        self._strict, self._frames = strict, window_frames
-        self._bodies = [*bodies, H36M17]
-        self._finder = WindowFinder(restore, self._bodies)
-        self._grammar: Grammar | None = None  # it gives the shape of every result
-        self._done, self._documents = 0, _Documents()
-
-    def decode(self, sources: Sources) -> Decoded:
-        parts = list(self.batches(sources))
-        return Decoded.joined(parts or [Decoded.blank(0, self._usual_grammar([]))])
-
-    def batches(self, sources: Sources) -> Iterator[Decoded]:
-        batches = self._finder.find(sources)
-        voters = 1 if self._strict else VOTERS
-        ahead: list[Window] = []
-        while not self._grammar and len(ahead) < voters and (batch := next(batches, None)):
-            ahead += batch
-        self._grammar = grammar = self._usual_grammar(ahead[:voters])
-        step = FRAMES_PER_BATCH // grammar.window_frames
-        for batch in chain([ahead], batches):
-            for start in range(0, len(batch), step):
-                windows = batch[start : start + step]
-                problems = _problems(windows, grammar, self._done)
-                if self._strict and (first := next(problems, None)):
-                    raise DataError(
-                        f"{first}. Decoding with --lenient or strict=False keeps the rest"
-                    )
-                decoded = _decode(windows, grammar)
-                decoded.problems += problems
-                decoded.documents[:] = list(map(self._documents.number, windows))
-                self._done += len(windows)
-                yield decoded
-
-    def _usual_grammar(self, windows: list[Window]) -> Grammar:
-        """That of the shape that most valid joints have; of equals, the first."""
-        votes: Counter[tuple[object, ...]] = Counter()
-        firsts: dict[tuple[object, ...], Grammar] = {}
-        for _, window in windows:
-            if window.grammar and self._frames in (None, window.grammar.window_frames):
-                votes[_shape(window.grammar)] += sum(window.valid)
-                firsts.setdefault(_shape(window.grammar), window.grammar)
-        if votes:
-            return firsts[votes.most_common(1)[0][0]]
-        return self._grammar or _any_grammar(self._bodies[0], self._frames or USUAL_FRAMES)
-
-
-class _Documents:
-    """Tells where one motion ends and the next begins."""
-
-    def __init__(self) -> None:
-        self._number = -1
-        self._on_line = 0  # windows so far in this line, text or record
-        self._last: Passage | None = None
-
-    def number(self, window: Window) -> int:
-        passage, parsed, last = window.section.passage, window.parsed, self._last
+    def _document_of(self, window: Window) -> int:
+        """A number that rises where one motion ends and the next begins."""
+        passage, parsed, last = window.section.passage, window.parsed, self._passage
         record = passage.record or {}
         is_new = last is None or (last is not passage and last.is_last)
         opens = last is None or parsed.opens_document
@@ -322,12 +253,9 @@ class _Documents:
             if is_new or "\n" in gap:
                 opens, self._on_line = opens or self._on_line > 1, 0
             opens |= _WORDS.search(gap) is not None
-        self._number, self._on_line, self._last = self._number + opens, self._on_line + 1, passage
-        return self._number
-
-
-def _any_grammar(body: Body, frames: int) -> Grammar:
-    return next(k for k in grammars() if k.holds_any_body or body == H36M17)(frames, body)
+        self._document += opens
+        self._on_line, self._passage = self._on_line + 1, passage
+        return self._document
 
 
 def _shape(grammar: Grammar) -> tuple[object, ...]:
@@ -348,31 +276,34 @@ def _problems(windows: list[Window], usual: Grammar, first_row: int) -> Iterator
             yield Problem(row, None if joint is None else own.body.joints[joint], place, message)
 
 
-def _decode(windows: list[Window], grammar: Grammar) -> Decoded:
-    decoded = Decoded.blank(len(windows), grammar)
-    decoded.fps[:] = [window.parsed.fps for window in windows]
-    decoded.sources[:] = [window.section.passage.source for window in windows]
-    decoded.facts = [window.parsed.facts for window in windows]
-    rows_by_evaluator: dict[tuple[Evaluator, bool], list[int]] = defaultdict(list)
-    for row, (_, window) in enumerate(windows):
+def _evaluated(windows: list[Window], grammar: Grammar) -> Decoded:
+    """A window of another shape than the grammar's has no valid joint."""
+    parsed = [window.parsed for window in windows]
+    frames, joints = grammar.window_frames, len(grammar.body.joints)
+    valid, real_frames = np.zeros((len(parsed), joints), np.bool_), np.full(len(parsed), frames)
+    alike: dict[tuple[Evaluator, bool], list[int]] = defaultdict(list)
+    for row, window in enumerate(parsed):
         if window.evaluator and window.grammar and _shape(window.grammar) == _shape(grammar):
-            rows_by_evaluator[window.evaluator, window.grammar.rotations].append(row)
+            alike[window.evaluator, window.grammar.rotations].append(row)
+            valid[row] = window.valid if window.faults else True
             if window.real_frames is not None:
-                decoded.real_frames[row] = window.real_frames
-            decoded.valid[row] = window.valid if window.faults else True
-    step = FRAMES_AT_ONCE // grammar.window_frames
-    for (evaluate, _), all_rows in rows_by_evaluator.items():
-        for start in range(0, len(all_rows), step):
-            rows = all_rows[start : start + step]
-            knots = [windows[row].parsed.knots for row in rows]
-            own = windows[rows[0]].parsed.grammar
-            poses, decoded.is_knot[rows], channels = evaluate(knots, own)
-            if poses.itemsize > decoded.itemsize:  # as for places on a map
-                decoded = Decoded.joined([decoded], poses.dtype)
-            decoded.poses[rows] = poses
-            decoded.set_channels(rows, channels)
-    decoded.poses.swapaxes(1, 2)[~decoded.valid] = np.nan
-    decoded.is_knot[~decoded.valid] = False
+                real_frames[row] = window.real_frames
+    results = [
+        (rows, evaluate([parsed[row].knots for row in rows], parsed[rows[0]].grammar))
+        for (evaluate, _), rows in alike.items()
+    ]
+    dtype = np.result_type(np.float32, *(result.poses for _, result in results))
+    decoded = np.full((len(parsed), frames, joints, 3), np.nan, dtype).view(Decoded)
+    decoded.is_knot = np.zeros((*valid.shape, frames), np.bool_)
+    decoded.valid, decoded.real_frames, decoded.grammar = valid, real_frames, grammar
+    decoded.fps = np.array([window.fps for window in parsed], np.int64)
+    decoded.sources = np.array([window.section.passage.source for window in windows], np.int64)
+    decoded.facts, decoded.documents = [window.facts for window in parsed], 0 * decoded.sources
+    decoded.channels, decoded.problems = {}, []
+    for rows, (poses, is_knot, channels) in results:
+        decoded.poses[rows], decoded.is_knot[rows] = poses, is_knot
+        decoded.set_channels(rows, channels)
+    decoded.poses.swapaxes(1, 2)[~valid], decoded.is_knot[~valid] = np.nan, False
     if "rotations" in decoded.channels:
-        decoded.channels["rotations"].swapaxes(1, 2)[~decoded.valid] = np.nan
+        decoded.channels["rotations"].swapaxes(1, 2)[~valid] = np.nan
     return decoded

@@ -1,34 +1,29 @@
 """The one door to every method: batches of windows in, tokens out."""
 
 import pkgutil
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.grammar import Errors, Floats, Grammar, Limits, Search
+from posetok.codec.grammar import Errors, Fitted, Floats, Grammar, Limits, Search
 from posetok.codec.jit import entry, share_between_hosts
 from posetok.codec.registry import TokenSettings
 from posetok.pose.track import Windows
 
 
-@dataclass(frozen=True)
-class Encoded:
+@dataclass(frozen=True, kw_only=True)
+class Encoded(Fitted):
     texts: list[bytes]  # each window's tokens, in ASCII, with spaces between them
     token_counts: NDArray[np.int64]  # (N,)
-    is_knot: NDArray[np.bool_]  # (N, J, W)
     clipped: NDArray[np.int64]  # (N,) input coordinates beyond the grammar's range
-    # (N, W, J) distances from each decoded joint to the clean pose and to the source, if measured.
-    errors_mm: Floats | None
+    errors_mm: Floats | None  # these two are what `measure` gives, if it was called
     source_errors_mm: Floats | None
     misses: int  # windows with a joint beyond the tolerance
-    side_columns: Mapping[str, list[Any]]
-    counts: Mapping[str, int]  # the method's own
 
 
 class Encoder:
@@ -46,25 +41,22 @@ class Encoder:
 
     def encode(self, batches: list[Windows], measure: bool = False) -> Encoded:
         """The errors of a method that bounds them are measured even without `measure`."""
-        fitted = self._search.fit(batches)
-        texts = spelled(self.grammar, fitted.ids, fitted.offsets)
-        reach = self.grammar.reach_m
-        clipped = np.concatenate([(np.abs(b.poses) > reach).sum(axis=(1, 2, 3)) for b in batches])
-        bound = self.settings.bound_mm
+        fitted, reach, bound = (
+            self._search.fit(batches),
+            self.grammar.reach_m,
+            self.settings.bound_mm,
+        )
         errors, source_errors = fitted.measure() if measure or bound else (None, None)
         misses = fitted.misses
         if misses is None and bound and errors is not None:
             misses = int((errors.astype(np.float64) > bound).any(axis=(1, 2)).sum())
         return Encoded(
-            texts,
-            np.diff(fitted.offsets),
-            fitted.is_knot,
-            clipped,
-            errors,
-            source_errors,
-            misses or 0,
-            fitted.side_columns,
-            fitted.counts,
+            **vars(replace(fitted, misses=misses or 0)),
+            texts=spelled(self.grammar, fitted.ids, fitted.offsets),
+            token_counts=np.diff(fitted.offsets),
+            clipped=np.concatenate([(abs(b.poses) > reach).sum(axis=(1, 2, 3)) for b in batches]),
+            errors_mm=errors,
+            source_errors_mm=source_errors,
         )
 
     def measure(self, batches: list[Windows]) -> Errors:

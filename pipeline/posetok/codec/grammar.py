@@ -97,7 +97,6 @@ class Grammar(ABC):
     holds_any_body: ClassVar[bool] = False
     holds_rotations: ClassVar[bool] = False
     holds_unseen: ClassVar[bool] = False
-    onnx_decoder: ClassVar[str] = ""  # as "module:function", since it needs an extra
     # Whether it writes directions, and so needs canonical bone lengths and the pelvis at 0.
     needs_canonical_bones: ClassVar[bool] = False
     # Whether windows continue each other, with heading and travel. They then lie end to end, +y up.
@@ -106,7 +105,11 @@ class Grammar(ABC):
     knot_end: ClassVar[str] = ""  # matches a token that completes a knot
 
     def __post_init__(self) -> None:
-        check_window_frames(self.window_frames)
+        if not MIN_WINDOW_FRAMES <= self.window_frames <= MAX_WINDOW_FRAMES:
+            raise UsageError(
+                f"a window has {MIN_WINDOW_FRAMES} to {MAX_WINDOW_FRAMES} frames, "
+                f"not {self.window_frames}"
+            )
         if self.body != H36M17 and not self.holds_any_body:
             raise UsageError(
                 f"the {self.name} grammar holds the body {H36M17.name}, not {self.body.name}. "
@@ -211,13 +214,6 @@ class KnotTokens(NamedTuple):
     tokens: list[str]
 
 
-def check_window_frames(frames: int) -> None:
-    if not MIN_WINDOW_FRAMES <= frames <= MAX_WINDOW_FRAMES:
-        raise UsageError(
-            f"a window has {MIN_WINDOW_FRAMES} to {MAX_WINDOW_FRAMES} frames, not {frames}"
-        )
-
-
 class Evaluated(NamedTuple):
     poses: Floats  # (N, W, J, 3)
     is_knot: NDArray[np.bool_]  # (N, J, W)
@@ -313,17 +309,13 @@ class Method:
 def measure_windows(decoded: Floats, batches: list[Windows]) -> Errors:
     """The errors of windows that stand alone. They hold no travel, so the source is centred."""
     windows = Windows.joined(batches)
-    errors = joint_errors_mm(decoded, windows.poses)
+    errors = _distances_mm(decoded, windows.poses)
     if (source := windows.channels.get("source")) is None:
         return errors, None
-    return errors, joint_errors_mm(decoded - decoded[:, :, :1], source - source[:, :, :1])
+    return errors, _distances_mm(decoded - decoded[:, :, :1], source - source[:, :, :1])
 
 
-def joint_errors_mm(decoded: NDArray[np.floating], poses: NDArray[np.floating]) -> Floats:
+def _distances_mm(decoded: NDArray[np.floating], poses: NDArray[np.floating]) -> Floats:
     squares = np.square(decoded.astype(np.float64) - poses)
     metres = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
     return (1000 * metres).clip(max=1e30).astype(np.float32)
-
-
-def poses_of(batches: list[Windows]) -> Floats:
-    return np.concatenate([batch.poses for batch in batches])

@@ -9,9 +9,9 @@ import hashlib
 import logging
 import os
 import pickle
-import shutil
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, update_wrapper
@@ -82,8 +82,8 @@ class Kernel:
 class _Entry(Kernel):
     """It stands in as its dispatcher's cache.
 
-    numba's own key misses a change in another file, and its index of a function's builds is unsafe
-    between hosts. So each build has an index of its own, named after all that went into it.
+    numba's own misses a change in another file, is unsafe between hosts, and takes 0.3 s to start.
+    Here each build is one file, named after all that went into it.
     """
 
     def __call__(self, *arguments: Any) -> Any:
@@ -94,64 +94,71 @@ class _Entry(Kernel):
         from numba.core.compiler import CompileResult
 
         target = context.codegen().magic_tuple()
+        own = self._files(signature, target)
         while True:
-            for usable in (target, (target[0], "generic", "")):
-                for _, file in self._files(signature, usable):
-                    with suppress(OSError, EOFError, pickle.UnpicklingError):
-                        if build := file.load("build"):
-                            return CompileResult._rebuild(context, *build)
-            if not self._is_being_built(signature, target):
+            for file in own + self._files(signature, (target[0], "generic", "")):
+                with suppress(OSError, EOFError, pickle.UnpicklingError):
+                    return CompileResult._rebuild(context, *pickle.loads(file.read_bytes()))
+            if "SLURM_ARRAY_TASK_ID" not in os.environ or not _is_being_built(own):
                 log.info("compiling %s, once; it may take half a minute", self.function.__name__)
                 return None
             time.sleep(1)
 
-    def _is_being_built(self, signature: Any, target: Any) -> bool:
-        """Of an array's tasks, the first makes a mark and compiles, and the others wait for it."""
-        for mark, _ in (
-            self._files(signature, target) if "SLURM_ARRAY_TASK_ID" in os.environ else ()
-        ):
-            with suppress(OSError):
-                if mark.exists():
-                    return abs(time.time() - mark.stat().st_mtime) < _LONGEST_BUILD_S
-                with suppress(FileExistsError):
-                    mark.mkdir(parents=True)
-                    return False
-                return True
-        return False
-
     def save_overload(self, signature: Any, result: Any) -> None:
-        for mark, file in self._files(signature, result.codegen.magic_tuple()):
+        from numba.core.serialize import dumps
+
+        build = dumps(result._reduce())
+        for file in self._files(signature, result.codegen.magic_tuple()):
             with suppress(OSError):
-                mark.parent.mkdir(parents=True, exist_ok=True)
-                file.flush()
-                file.save("build", result._reduce())
-                return shutil.rmtree(mark, ignore_errors=True)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                (draft := file.with_suffix(f".{uuid.uuid4().hex}")).write_bytes(build)
+                draft.replace(file)
+                return file.with_suffix(".building").unlink(missing_ok=True)
 
-    def _files(self, signature: Any, target: Any) -> Iterator[tuple[Path, Any]]:
-        import llvmlite
-        import numba
-        from numba.core.caching import IndexDataCacheFile
-
+    def _files(self, signature: Any, target: Any) -> list[Path]:
+        """The places of a build, in the order in which they are tried."""
         settings = {name: v for name, v in os.environ.items() if name.startswith("NUMBA_")}
-        for name in ("CACHE_DIR", "CPU_NAME", "NUM_THREADS"):  # the target has the second
-            settings.pop(f"NUMBA_{name}", None)
-        tools = sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__
-        parts = (tools, sorted(settings.items()), target, tuple(signature), self)
+        chosen = settings.pop("NUMBA_CACHE_DIR", None)
+        for name in ("NUMBA_CPU_NAME", "NUMBA_NUM_THREADS"):  # the target has the first
+            settings.pop(name, None)
+        tools = [sys.modules[name].__version__ for name in ("numba", "llvmlite", "numpy")]
+        parts = (
+            sys.version_info[:2],
+            tools,
+            sorted(settings.items()),
+            target,
+            tuple(signature),
+            self,
+        )
         key = hashlib.sha256("\0".join(_contents(parts, set())).encode()).hexdigest()[:20]
-        name = f"{self.function.__name__}-{key}"
-        for folder in _folders():
-            yield folder / f"{name}.building", IndexDataCacheFile(str(folder), name, key)
+        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        # Its path is relative for a user without a home.
+        folders = chosen, home.is_absolute() and home / "posetok", *_fallbacks
+        return [Path(each, f"{self.function.__name__}-{key}.kernel") for each in folders if each]
+
+
+def _is_being_built(files: list[Path]) -> bool:
+    """Of an array's tasks, the first makes a mark and compiles, and the others wait for it."""
+    for mark in (file.with_suffix(".building") for file in files):
+        with suppress(OSError):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                mark.touch(exist_ok=False)
+                return False
+            return abs(time.time() - mark.stat().st_mtime) < _LONGEST_BUILD_S
+    return False
 
 
 def _contents(value: Any, seen: set[FunctionType]) -> Iterator[str]:
     """All that compiled code takes from a value: a function's code, callees and constants."""
-    if isinstance(value, Kernel):
-        yield from _contents((repr(value.options), value.function), seen)
+    if hasattr(value, "__wrapped__"):  # a kernel, or one of numba's intrinsics
+        yield from _contents((repr(getattr(value, "options", "")), value.__wrapped__), seen)
     elif isinstance(value, FunctionType):
         yield f"{value.__module__}.{value.__name__}"
         if value not in seen:
             seen.add(value)
-            names = value.__code__.co_names
+            codes = value.__code__, *value.__code__.co_consts  # its own, and its inner functions'
+            names = [name for code in codes for name in getattr(code, "co_names", ())]
             used = [value.__globals__.get(name) for name in names]
             ours = [m for m in used if isinstance(m, ModuleType) and "posetok." in m.__name__]
             used += [getattr(module, name, None) for module in ours for name in names]
@@ -170,13 +177,6 @@ def _contents(value: Any, seen: set[FunctionType]) -> Iterator[str]:
         yield getattr(value, "__name__", None) or repr(value)
         yield from _contents(getattr(value, "instance_class", ()), seen)
         yield from _contents(getattr(value, "__dict__", {}).get("types", ()), seen)
-
-
-def _folders() -> list[Path]:
-    chosen = os.environ.get("NUMBA_CACHE_DIR")
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    own = [home / "posetok"] if home.is_absolute() else []  # it is not for a user without a home
-    return [*([Path(chosen)] if chosen else []), *own, *_fallbacks]
 
 
 def share_between_hosts(fallback: Path | None) -> None:

@@ -1,29 +1,255 @@
-"""Find few knots whose curve stays within the tolerance, by nudging their values and times."""
+"""Find few knots whose curve stays within a tolerance in mm, by nudging their values and times.
 
-from posetok.codec.curve import (
-    COST,
-    MEAN,
-    NEIGHBOURS,
-    Curve,
-    at,
-    cost_between,
-    nearest,
-    neighbour,
-    place,
-    position,
-    squared_error,
-    summed_error,
-    trace,
-    trace_all,
-    worst_error,
-)
-from posetok.codec.jit import ONE, TWO, YES, ZERO, kernel
+A knot is a point of a lattice. On the cube of `xyz` levels that is the number x + 256 y + 65536 z,
+and on a bone's sphere in `compact` it is an index.
+"""
 
-# A move must gain more than rounding can, or moves could go round in a circle.
-GAIN = 1 - 1e-6
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posetok.body.body import MAX_WINDOW_FRAMES
+from posetok.codec.jit import ONE, TWO, YES, ZERO, Record, array_field, inlined, kernel
+from posetok.codec.pchip import Floats, slope_at
+
+NEIGHBOURS = 8
+_FRAMES = MAX_WINDOW_FRAMES
+_GRID_ROWS = 50_000
+_TOP_LEVEL = 255
+COST = 3  # the column of `misses` and `trial`
+MEAN = 1  # at this power, a frame past the tolerance costs more than any curve within it
+GAIN = 1 - 1e-6  # A move must gain more than rounding can, or moves could go round in a circle.
 NEAR = 1.6  # tolerances: a curve that is further off will not get within by nudging
 _BEST = ZERO  # a slot for `save`
 _MOST_RESTARTS = 16
+_MARGIN_MM = 0.002  # covers the decoder's other order of operations, and its rounding to float32
+
+Vector = tuple[float, float, float]
+
+
+class Curve(Record):
+    # The problem
+    frames: int
+    target: Floats = array_field("f8", _FRAMES, 3)
+    nearest: NDArray[np.int64] = array_field("i8", _FRAMES)  # the point nearest to each target
+    tolerance: float
+    power: int  # a frame costs its error to this power: MEAN, 2, 4, 16 or 32
+    # The lattice: a cube if the radius is 0, or else a bone's sphere
+    radius: float
+    step: float  # millimetres in one unit of the cube
+    first_row: int  # of this bone, in the next two
+    grid: Floats = array_field("f8", _GRID_ROWS, 3)
+    grid_neighbours: NDArray[np.int64] = array_field("u2", _GRID_ROWS, NEIGHBOURS)
+    # The knots
+    count: int
+    times: NDArray[np.int64] = array_field("i8", _FRAMES)
+    points: NDArray[np.int64] = array_field("i8", _FRAMES)
+    values: Floats = array_field("f8", _FRAMES, 3)
+    unsettled: NDArray[np.uint8] = array_field("u1", _FRAMES)
+    # By frame: target minus curve, and its cost; then the same for a move on trial
+    misses: Floats = array_field("f8", _FRAMES, 4)
+    trial: Floats = array_field("f8", _FRAMES, 4)
+    # Knots put aside, in two slots
+    saved_count: NDArray[np.int64] = array_field("i8", 2)
+    saved: NDArray[np.int64] = array_field("i8", 2, _FRAMES, 2)
+
+
+def new_scratch(frames: int, tolerance_mm: float, **lattice: Any) -> NDArray[np.void]:
+    return Curve.new(frames=frames, tolerance=tolerance_mm - _MARGIN_MM, **lattice)
+
+
+@kernel
+def at(index: int) -> Any:
+    """An unsigned index spares numba the test for a negative one."""
+    return np.uint64(index)
+
+
+@inlined
+def row(rows: Floats, index: int) -> Vector:
+    return rows[at(index), 0], rows[at(index), 1], rows[at(index), 2]
+
+
+@inlined
+def store(rows: Floats, index: int, vector: Vector) -> None:
+    rows[at(index), 0], rows[at(index), 1], rows[at(index), 2] = vector
+
+
+@inlined
+def plus(a: Vector, b: Vector, share: float) -> Vector:
+    return a[0] + share * b[0], a[1] + share * b[1], a[2] + share * b[2]
+
+
+@inlined
+def scaled(a: Vector, factor: float) -> Vector:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inlined
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inlined
+def minus(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+@inlined
+def squared_distance(a: Vector, b: Vector) -> float:
+    return dot(minus(a, b), minus(a, b))
+
+
+@inlined
+def _slopes(c: Curve, knot: int) -> Vector:
+    times, values, last = c.times, c.values, c.count - 1
+    if last == 1:  # the commonest case, which needs just one division
+        return scaled(minus(row(values, ONE), row(values, ZERO)), 1 / (times[1] - times[0]))
+    x, y = slope_at(times, values, last, knot, ZERO), slope_at(times, values, last, knot, ONE)
+    return x, y, slope_at(times, values, last, knot, TWO)
+
+
+@kernel
+def _frame_cost(square: float, power: int, tolerance: float) -> float:
+    if power == MEAN:
+        error = math.sqrt(square)
+        return error if error <= tolerance else 1e6 * error
+    cost = square * (1 / (tolerance * tolerance))
+    if power == 2:
+        return cost
+    cost *= cost
+    if power >= 16:
+        cost *= cost
+        cost *= cost
+    return cost * cost if power == 32 else cost
+
+
+@kernel
+def trace(c: Curve, first: int, last: int, budget: float) -> bool:
+    """Whether the frames from one knot to another cost less than the budget. If so, keep them."""
+    # The commonest powers get a copy of the loop each, with no test of the power in it.
+    if c.power == 2:
+        return _trace(c, first, last, budget, TWO)
+    if c.power == MEAN:
+        return _trace(c, first, last, budget, ONE)
+    return _trace(c, first, last, budget, c.power)
+
+
+@inlined
+def _trace(c: Curve, first: int, last: int, budget: float, power: int) -> bool:
+    total, arrival, radius, tolerance = 0.0, _slopes(c, first), c.radius, c.tolerance
+    for knot in range(first, last):
+        slope, arrival = arrival, _slopes(c, knot + 1)
+        start, end, origin = c.times[at(knot)], c.times[at(knot + 1)], row(c.values, knot)
+        per_width = 1 / (end - start)
+        secant = scaled(minus(row(c.values, knot + 1), origin), per_width)
+        bend = scaled(plus(plus(slope, arrival, 1.0), secant, -2.0), per_width)
+        square = minus(scaled(minus(secant, slope), per_width), bend)
+        cube, elapsed = scaled(bend, per_width), 0.0
+        for frame in range(start, end + (knot == last - 1)):
+            point = plus(origin, plus(slope, plus(square, cube, elapsed), elapsed), elapsed)
+            elapsed += 1
+            if radius > 0:
+                # Next to the centre the direction is unstable, so that counts as far off.
+                length = math.sqrt(dot(point, point))
+                point = scaled(point, radius / length) if length > 1 else (1e5, 0.0, 0.0)
+            miss = minus(row(c.target, frame), point)
+            cost = _frame_cost(dot(miss, miss), power, tolerance)
+            total += cost
+            if total >= budget:
+                return False
+            store(c.trial, frame, miss)
+            c.trial[at(frame), COST] = cost
+    for frame in range(at(c.times[first]), at(c.times[last] + 1)):
+        for column in range(4):
+            c.misses[frame, column] = c.trial[frame, column]
+    return True
+
+
+@kernel
+def trace_all(c: Curve) -> None:
+    trace(c, ZERO, c.count - 1, math.inf)
+
+
+@kernel
+def cost_between(c: Curve, first: int, last: int) -> float:
+    total = 0.0
+    for frame in range(at(c.times[first]), at(c.times[last] + 1)):
+        total += c.misses[frame, COST]
+    return total
+
+
+@kernel
+def squared_error(c: Curve, frame: int) -> float:
+    miss = row(c.misses, frame)
+    return dot(miss, miss)
+
+
+@kernel
+def worst_error(c: Curve) -> float:
+    worst = 0.0
+    for frame in range(c.frames):
+        worst = max(worst, squared_error(c, frame))
+    return math.sqrt(worst)
+
+
+@kernel
+def summed_error(c: Curve) -> float:
+    total = 0.0
+    for frame in range(c.frames):
+        total += math.sqrt(squared_error(c, frame))
+    return total
+
+
+@kernel
+def position(c: Curve, point: int) -> Vector:
+    if c.radius > 0:
+        return row(c.grid, c.first_row + point)
+    return (point & 255) * c.step, (point >> 8 & 255) * c.step, (point >> 16) * c.step
+
+
+@kernel
+def place(c: Curve, knot: int, time: int, point: int) -> None:
+    c.times[at(knot)], c.points[at(knot)] = time, point
+    store(c.values, knot, position(c, point))
+
+
+@kernel
+def neighbour(c: Curve, point: int, which: int) -> int:
+    """One of NEIGHBOURS points next to this one, or itself where there is none."""
+    if c.radius > 0:
+        return np.int64(c.grid_neighbours[at(c.first_row + point), at(which)])  # type: ignore[return-value]
+    if which >= 6:
+        return point
+    shift, direction = 8 * (which >> 1), 2 * (which & 1) - 1
+    inside = 0 <= (point >> shift & 255) + direction <= _TOP_LEVEL
+    return point + (direction << shift) if inside else point
+
+
+@kernel
+def nearest(c: Curve, goal: Vector, start: int) -> int:
+    """The point nearest to a position. On a sphere, walk there from `start`."""
+    if c.radius == 0:
+        point = 0
+        for millimetres in (goal[2], goal[1], goal[0]):
+            point = 256 * point + min(max(int(millimetres / c.step + 0.5), 0), _TOP_LEVEL)
+        return point
+    best, least = start, squared_distance(position(c, start), goal)
+    while True:
+        for which in range(NEIGHBOURS):
+            point = neighbour(c, start, which)
+            distance = squared_distance(position(c, point), goal)
+            best, least = point if distance < least else best, min(least, distance)
+        if best == start:
+            return best
+        start = best
+
+
+@kernel
+def find_nearest_points(c: Curve, start: int) -> None:
+    for frame in range(c.frames):
+        start = c.nearest[frame] = nearest(c, row(c.target, frame), start)
 
 
 @kernel
@@ -126,41 +352,33 @@ def _try_move(c: Curve, knot: int, time: int, point: int) -> bool:
 
 
 @kernel
-def _pull(c: Curve, knot: int) -> tuple[float, float, float]:
+def _pull(c: Curve, knot: int) -> Vector:
     """Roughly where the knot wants to go: a weighted least-squares step, were the curve linear."""
-    misses, time = c.misses, c.times[knot]
+    time, pull, stiffness = c.times[knot], (0.0, 0.0, 0.0), 1e-300
     start = c.times[knot - 1] if knot else time - 1
     end = c.times[knot + 1] if knot < c.count - 1 else time + 1
-    x = y = z = 0.0
-    stiffness = 1e-300
     for frame in range(start + 1, end):
         share = (frame - start) / (time - start) if frame < time else (end - frame) / (end - time)
-        row = at(frame)
-        weight = share * misses[row, COST] / (squared_error(c, frame) + 1e-6)
-        x += weight * misses[row, 0]
-        y += weight * misses[row, 1]
-        z += weight * misses[row, 2]
+        weight = share * c.misses[at(frame), COST] / (squared_error(c, frame) + 1e-6)
+        pull = plus(pull, row(c.misses, frame), weight)
         stiffness += weight * share
-    return x / stiffness, y / stiffness, z / stiffness
+    return pull[0] / stiffness, pull[1] / stiffness, pull[2] / stiffness
 
 
 @kernel
 def _nudge_value(c: Curve, knot: int) -> bool:
-    time, here = c.times[at(knot)], c.points[at(knot)]
-    x, y, z = position(c, here)
-    pull_x, pull_y, pull_z = _pull(c, knot)
-    leap = nearest(c, x + pull_x, y + pull_y, z + pull_z, here)
+    time, here, pull = c.times[at(knot)], c.points[at(knot)], _pull(c, knot)
+    origin = position(c, here)
+    leap = nearest(c, plus(origin, pull, 1.0), here)
     if leap != here and _try_move(c, knot, time, leap):
         return True
     # Only a step that the pull takes a quarter of the way is worth a try.
-    if c.radius == 0 and max(abs(pull_x), abs(pull_y), abs(pull_z)) < 0.25 * c.step:
+    if c.radius == 0 and max(abs(pull[0]), abs(pull[1]), abs(pull[2])) < 0.25 * c.step:
         return False
     for which in range(NEIGHBOURS):
         point = neighbour(c, here, which)
-        dx, dy, dz = position(c, point)
-        dx, dy, dz = dx - x, dy - y, dz - z
-        along = pull_x * dx + pull_y * dy + pull_z * dz
-        promising = along > 0.25 * (dx * dx + dy * dy + dz * dz)
+        step = minus(position(c, point), origin)
+        promising = dot(pull, step) > 0.25 * dot(step, step)
         if promising and point != leap and _try_move(c, knot, time, point):
             return True
     return False
@@ -168,16 +386,11 @@ def _nudge_value(c: Curve, knot: int) -> bool:
 
 @kernel
 def _nudge_time(c: Curve, knot: int) -> bool:
-    if knot == 0 or knot == c.count - 1:
-        return False
-    target, misses, now = c.target, c.misses, c.times[knot]
+    now = c.times[knot]
     for time in (now - 1, now + 1):
-        if c.times[knot - 1] < time < c.times[knot + 1]:
+        if 0 < knot < c.count - 1 and c.times[knot - 1] < time < c.times[knot + 1]:
             # The knot keeps its offset from the path.
-            x = target[time, 0] - misses[now, 0]
-            y = target[time, 1] - misses[now, 1]
-            z = target[time, 2] - misses[now, 2]
-            point = nearest(c, x, y, z, c.nearest[time])
+            point = nearest(c, minus(row(c.target, time), row(c.misses, now)), c.nearest[time])
             if _try_move(c, knot, time, point):
                 return True
             if point != c.nearest[time] and _try_move(c, knot, time, c.nearest[time]):
@@ -255,7 +468,10 @@ def meets_tolerance(c: Curve, move_times: bool) -> bool:
         return False
     for power in (4, 32):
         c.power = power
-        _unsettle_misses(c)
+        for knot in range(c.count - 1):
+            for frame in range(c.times[knot], c.times[knot + 1] + 1):
+                if c.misses[frame, COST] > 1:
+                    unsettle(c, knot - 1, knot + 2)
         settle(c, move_times)
         if worst_error(c) > tolerance and tilt_segments(c):
             settle(c, move_times)
@@ -305,14 +521,6 @@ def lower_worst(c: Curve) -> None:
     c.tolerance = max(least, tolerance)
     lower_mean(c, YES)
     c.tolerance = tolerance
-
-
-@kernel
-def _unsettle_misses(c: Curve) -> None:
-    for knot in range(c.count - 1):
-        for frame in range(c.times[knot], c.times[knot + 1] + 1):
-            if c.misses[frame, COST] > 1:
-                unsettle(c, knot - 1, knot + 2)
 
 
 @kernel

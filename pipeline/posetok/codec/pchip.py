@@ -6,7 +6,7 @@ The order of the operations decides the last bit of every decoded pose, so it is
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.jit import entry, kernel
+from posetok.codec.jit import ZERO, entry, inlined, kernel
 
 Floats = NDArray[np.float64]
 
@@ -33,45 +33,48 @@ def _evaluate(times: NDArray[np.intp], values: Floats, curves: Floats) -> None:
         last = first + 1
         while times[last] < len(curve) - 1:
             last += 1
+        own_times, own_values = times[first : last + 1], values[first : last + 1]
         for axis in range(3):
-            _trace(times[first : last + 1], values[first : last + 1, axis], curve[:, axis])
+            _trace(own_times, own_values, axis, curve)
         first = last + 1
 
 
 @kernel
-def _trace(times: NDArray[np.intp], values: Floats, path: Floats) -> None:
+def _trace(times: NDArray[np.intp], values: Floats, axis: int, curve: Floats) -> None:
     last = len(times) - 1
-    width, secant = _segment(times, values, 0)
-    # With two knots both segments are the same one, and the end rule gives a straight line.
-    other_width, other = _segment(times, values, min(1, last - 1))
-    slope = end_slope(width, other_width, secant, other)
+    arrival = slope_at(times, values, last, ZERO, axis)
     for knot in range(last):
-        is_last = knot == last - 1
-        other_width, other = _segment(times, values, max(knot - 1, 0) if is_last else knot + 1)
-        if is_last:
-            arrival = end_slope(width, other_width, secant, other)
-        else:
-            arrival = inner_slope(width, other_width, secant, other)
+        slope, arrival = arrival, slope_at(times, values, last, knot + 1, axis)
+        width, secant = _segment(times, values, knot, axis)
         bend = (slope + arrival - 2 * secant) / width
         square, cube = (secant - slope) / width - bend, bend / width
-        for step in range(times[knot + 1] - times[knot] + is_last):
-            path[times[knot] + step] = ((cube * step + square) * step + slope) * step + values[knot]
-        width, secant, slope = other_width, other, arrival
+        for step in range(times[knot + 1] - times[knot] + (knot == last - 1)):
+            rise = ((cube * step + square) * step + slope) * step
+            curve[times[knot] + step, axis] = rise + values[knot, axis]
 
 
-@kernel
-def _segment(times: NDArray[np.intp], values: Floats, knot: int) -> tuple[float, float]:
-    """The width and the secant from a knot to the next."""
-    width = float(times[knot + 1] - times[knot])
-    return width, (values[knot + 1] - values[knot]) / width
-
-
-@kernel
-def inner_slope(width_before: float, width_after: float, before: float, after: float) -> float:
+@inlined
+def slope_at(times: NDArray[np.intp], values: Floats, last: int, knot: int, axis: int) -> float:
+    """At one of the knots from 0 to `last`."""
+    # With two knots both segments are the same one, and the end rule gives a straight line.
+    middle = max(min(knot, last - 1), 1)
+    width_before, before = _segment(times, values, middle - 1, axis)
+    width_after, after = _segment(times, values, min(middle, last - 1), axis)
+    if knot == 0:
+        return end_slope(width_before, width_after, before, after)
+    if knot == last:
+        return end_slope(width_after, width_before, after, before)
     first, second = 2 * width_after + width_before, width_after + 2 * width_before
     product = before * after
-    mean = (first + second) * product / (first * after + second * before)
-    return mean if product > 0 else 0.0
+    return (first + second) * product / (first * after + second * before) if product > 0 else 0.0
+
+
+@inlined
+def _segment(times: NDArray[np.intp], values: Floats, knot: int, axis: int) -> tuple[float, float]:
+    """The width and the secant from a knot to the next."""
+    start, end = np.uint64(knot), np.uint64(knot + 1)  # spares numba the test for a negative index
+    width = float(times[end] - times[start])
+    return width, (values[end, axis] - values[start, axis]) / width
 
 
 @kernel

@@ -5,17 +5,31 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from posetok.body.body import BODIES, H36M17, MAX_WINDOW_FRAMES, Body, find_body
-from posetok.codec.compact import COMPACT
+from posetok.codec.compact import CompactGrammar
 from posetok.codec.grammar import LEVELS, Grammar, Method
 from posetok.codec.motion.grammar import MOTION
-from posetok.codec.xyz import CURVATURE, FIT
+from posetok.codec.xyz import XyzGrammar
 from posetok.errors import UsageError
 from posetok.section import Section
 
+_SEARCH = "posetok.codec.searches:"
 METHODS: dict[str, Method] = {
-    "curvature": CURVATURE,
-    "fit": FIT,
-    "compact": COMPACT,
+    "curvature": Method(XyzGrammar, f"{_SEARCH}Curvature", ("tau_low", "tau_high", "max_cps")),
+    "fit": Method(
+        XyzGrammar,
+        f"{_SEARCH}Fit",
+        ("tolerance_mm", "max_cps"),
+        tolerance_mm=20.0,
+        floor=(13.6, "the quantiser alone can put a joint 13.6 mm off"),
+    ),
+    "compact": Method(
+        CompactGrammar,
+        f"{_SEARCH}Compact",
+        ("tolerance_mm", "max_cps"),
+        max_cps=MAX_WINDOW_FRAMES,
+        tolerance_mm=24.0,
+        floor=(18.0, "its grid of directions alone can put a joint nearly 18 mm off"),
+    ),
     "motion": MOTION,
 }
 

@@ -6,11 +6,13 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 from posetok.errors import DataError
 
 Source = str | Mapping[str, Any] | io.TextIOBase
+Sources = Source | Iterable[Source]
 
 BATCH_CHARS = 1 << 20
 # Where times are implied, any text or other tag may stand where a knot was: it cannot be skipped.
@@ -43,9 +45,7 @@ class Passage:
         return [match.end() for match in re.finditer("\n", self.text)]
 
 
-def passage_batches(
-    sources: Source | Iterable[Source], boundary: re.Pattern[str]
-) -> Iterator[list[Passage]]:
+def passage_batches(sources: Sources, boundary: re.Pattern[str]) -> Iterator[list[Passage]]:
     """A long text is cut only at the end of a match of `boundary`."""
     batch: list[Passage] = []
     size = 0
@@ -55,11 +55,10 @@ def passage_batches(
         if size >= BATCH_CHARS:
             yield batch
             batch, size = [], 0
-    if batch:
-        yield batch
+    yield batch
 
 
-def _passages(sources: Source | Iterable[Source], boundary: re.Pattern[str]) -> Iterator[Passage]:
+def _passages(sources: Sources, boundary: re.Pattern[str]) -> Iterator[Passage]:
     alone = isinstance(sources, str | bytes | Mapping | io.IOBase) or not isinstance(
         sources, Iterable
     )
@@ -75,13 +74,8 @@ def _passages(sources: Source | Iterable[Source], boundary: re.Pattern[str]) -> 
                 raise DataError(f"{label} has no text under token_str")
         if isinstance(source, str) and len(source) <= BATCH_CHARS:
             yield Passage(source, index, label, record=record)
-        elif isinstance(source, str):
-            starts = range(0, len(source), BATCH_CHARS)
-            yield from _parts(
-                (source[at : at + BATCH_CHARS] for at in starts), index, label, boundary
-            )
-        elif isinstance(source, io.TextIOBase):
-            yield from _parts(_chunks(source), index, label, boundary)
+        elif isinstance(source, str | io.TextIOBase):
+            yield from _parts(source, index, label, boundary)
         else:
             raise DataError(
                 f"expected text, a token record or an open text file, got {type(source).__name__}. "
@@ -89,17 +83,13 @@ def _passages(sources: Source | Iterable[Source], boundary: re.Pattern[str]) -> 
             )
 
 
-def _chunks(file: io.TextIOBase) -> Iterator[str]:
-    while chunk := file.read(BATCH_CHARS):
-        yield chunk
-
-
-def _parts(
-    chunks: Iterable[str], source: int, label: str, boundary: re.Pattern[str]
-) -> Iterator[Passage]:
+def _parts(whole: Any, source: int, label: str, boundary: re.Pattern[str]) -> Iterator[Passage]:
     held: list[str] = []
     line = column = 1
-    for chunk in chunks:
+    for at in count(0, BATCH_CHARS):
+        chunk = whole[at : at + BATCH_CHARS] if isinstance(whole, str) else whole.read(BATCH_CHARS)
+        if not chunk:
+            break
         cut = max((match.end() for match in boundary.finditer(chunk)), default=0)
         if cut:
             text = "".join([*held, chunk[:cut]])

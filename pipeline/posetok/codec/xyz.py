@@ -1,32 +1,24 @@
 """The `xyz` grammar, which `curvature` and `fit` write: a knot is a time and three coordinates.
 
 Well-formed windows are read in bulk. Broken ones are salvaged one by one, keeping every joint whose
-knots are all there. Trained embeddings depend on the order of the vocabulary.
+knots are all there.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
-from itertools import chain, repeat
-from typing import Any
+from itertools import chain, pairwise, product, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, H36M17, MAX_WINDOW_FRAMES
-from posetok.codec.grammar import (
-    AGENT_CLOSE,
-    AGENT_OPEN,
-    Evaluated,
-    Grammar,
-    Meanings,
-    Method,
-    Parsed,
-    State,
-    TextReader,
-)
+from posetok.codec.grammar import Evaluated, Grammar, Meanings, Parsed, State, TextReader
 from posetok.codec.jit import entry
+from posetok.codec.lexicon import JOINT_COUNT, JOINTS, NO_JOINT, UNKNOWN, Lexicon, LexiconState
 from posetok.codec.pchip import interpolate
 from posetok.codec.text import Fault, Section, shown
 
@@ -35,39 +27,37 @@ Ids = NDArray[np.int32]
 RANGE_M = 2.0
 LEVELS = 256
 MAX_FPS = 60
-JOINTS = H36M17.joints
-JOINT_COUNT = len(JOINTS)
+LAST_JOINT = JOINT_COUNT - 1
+TIME, X, Y, Z, OPEN, CLOSE, RATE, OTHER = range(8)  # the kinds of token
+_LETTERS = "txyzocr?"  # one for each kind
+_NEXT = {OTHER: [RATE], OPEN: [TIME], TIME: [X], X: [Y], Y: [Z], Z: [TIME, CLOSE]}
+
+
+def _after(kind: int, joint: int) -> list[tuple[int, int]]:
+    if kind in (RATE, CLOSE):
+        return [(OPEN, joint + 1) if joint < LAST_JOINT else (OTHER, NO_JOINT)]
+    return [(each, joint) for each in _NEXT[kind]]
 
 
 @cache
-def vocabulary(window_frames: int = MAX_WINDOW_FRAMES) -> tuple[str, ...]:
-    """Every token for windows up to this length; a token's id is its index."""
-    tokens = [AGENT_OPEN, AGENT_CLOSE]
-    tokens += [tag for joint in JOINTS for tag in (f"<{joint}>", f"</{joint}>")]
-    tokens += [f"<fps_{fps}>" for fps in range(1, MAX_FPS + 1)]
-    for joint in JOINTS:
-        tokens += [f"<{joint}_{axis}_{level}>" for axis in "xyz" for level in range(LEVELS)]
-        tokens += [f"<{joint}_t_{time}>" for time in range(8)]
-    if window_frames > 8:
-        tokens += [f"<{joint}_t_{time}>" for joint in JOINTS for time in range(8, 24)]
+def lexicon() -> Lexicon:
+    joints, rows = range(JOINT_COUNT), []
+    for joint, name in enumerate(JOINTS):
+        rows += [(f"<{name}>", OPEN, joint, 0), (f"</{name}>", CLOSE, joint, 0)]
+    rows += [(f"<fps_{fps}>", RATE, NO_JOINT, fps) for fps in range(1, MAX_FPS + 1)]
+    own = [*product((X, Y, Z), range(LEVELS)), *product([TIME], range(8))]
+    numbered = [(kind, joint, number) for joint in joints for kind, number in own]
+    numbered += product([TIME], joints, range(8, 24))
     # Time-major from here, so that a longer window only ever appends.
-    tokens += [f"<{joint}_t_{time}>" for time in range(24, window_frames) for joint in JOINTS]
-    return tuple(tokens)
+    numbered += [(TIME, joint, time) for time in range(24, MAX_WINDOW_FRAMES) for joint in joints]
+    rows += [(f"<{JOINTS[j]}_{_LETTERS[kind]}_{n}>", kind, j, n) for kind, j, n in numbered]
+    return Lexicon(rows, OTHER, _after)
 
 
-TOKEN_IDS = {token: index for index, token in enumerate(vocabulary())}
-
-RATE_ID = TOKEN_IDS[f"<fps_{FPS}>"]
-OPEN_IDS = np.array([TOKEN_IDS[f"<{joint}>"] for joint in JOINTS], np.int32)
-CLOSE_IDS = np.array([TOKEN_IDS[f"</{joint}>"] for joint in JOINTS], np.int32)
-# (joint, axis): the id of level 0. Levels have consecutive ids.
-LEVEL_ZERO_IDS = np.array(
-    [[TOKEN_IDS[f"<{joint}_{axis}_0>"] for axis in "xyz"] for joint in JOINTS], np.int32
-)
-TIME_IDS = np.array(
-    [TOKEN_IDS[f"<{joint}_t_{time}>"] for joint in JOINTS for time in range(MAX_WINDOW_FRAMES)],
-    np.int32,
-).reshape(JOINT_COUNT, MAX_WINDOW_FRAMES)
+def vocabulary(window_frames: int = MAX_WINDOW_FRAMES) -> tuple[str, ...]:
+    """Every token for windows up to this length."""
+    last_time = 7 if window_frames <= 8 else max(window_frames - 1, 23)
+    return lexicon().tags[: lexicon().id_of[TIME, LAST_JOINT, last_time] + 1]
 
 
 def quantize(metres: NDArray[np.float32]) -> NDArray[np.uint8]:
@@ -95,285 +85,143 @@ class Knots:
 
     def token_ids(self) -> tuple[Ids, NDArray[np.int64]]:
         """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
-        is_knot, levels = np.ascontiguousarray(self.is_knot), self.levels.astype(np.uint8, "C")
-        count, knots = len(is_knot), np.count_nonzero(is_knot)
-        ids = np.empty(count * (1 + 2 * JOINT_COUNT) + 4 * knots, np.int32)
+        count = len(self.is_knot)
+        ids = np.empty(count * (1 + 2 * JOINT_COUNT) + 4 * len(self.levels), np.int32)
         offsets = np.zeros(count + 1, np.int64)
-        _write_knots(is_knot, levels.reshape(knots, 3), ids, offsets)
+        _write_knots(self.is_knot, self.levels, lexicon().id_of, ids, offsets)
         return ids, offsets
 
 
 @entry
 def _write_knots(
-    is_knot: NDArray[np.bool_], levels: NDArray[np.uint8], ids: Ids, offsets: NDArray[np.int64]
+    is_knot: NDArray[np.bool_], levels: NDArray[np.uint8], id_of: Ids, ids: Ids, offsets: NDArray
 ) -> None:
     at = knot = 0
     for window in range(len(is_knot)):
-        ids[at] = RATE_ID
-        at += 1
-        for joint in range(is_knot.shape[1]):
-            ids[at] = OPEN_IDS[joint]
-            at += 1
+        ids[at], at = id_of[RATE, NO_JOINT, FPS], at + 1
+        for joint in range(JOINT_COUNT):
+            ids[at], at = id_of[OPEN, joint, 0], at + 1
             for frame in range(is_knot.shape[2]):
                 if is_knot[window, joint, frame]:
-                    ids[at] = TIME_IDS[joint, frame]
-                    for axis in range(3):
-                        ids[at + 1 + axis] = LEVEL_ZERO_IDS[joint, axis] + levels[knot, axis]
+                    ids[at] = id_of[TIME, joint, frame]
+                    for axis in range(3):  # Levels have consecutive ids.
+                        ids[at + X + axis] = id_of[X + axis, joint, 0] + levels[knot, axis]
                     at, knot = at + 4, knot + 1
-            ids[at] = CLOSE_IDS[joint]
-            at += 1
+            ids[at], at = id_of[CLOSE, joint, 0], at + 1
         offsets[window + 1] = at
-
-
-UNKNOWN = -1  # the id of a tag that looks like a token, and is none of this grammar
-
-TIME, X, Y, Z, OPEN, CLOSE, RATE, OTHER = range(8)
-LAST_JOINT = JOINT_COUNT - 1
-
-
-def _describe_ids() -> NDArray[np.int32]:
-    """Rows of kind, joint and number, by id. The last column stands for UNKNOWN."""
-    kind, joint, number = table = np.zeros((3, len(TOKEN_IDS) + 1), np.int32)
-    kind[:], joint[:] = OTHER, -1
-    rates = [TOKEN_IDS[f"<fps_{fps}>"] for fps in range(1, MAX_FPS + 1)]
-    kind[rates], number[rates] = RATE, np.arange(1, MAX_FPS + 1)
-    by_kind = {OPEN: OPEN_IDS[:, None], CLOSE: CLOSE_IDS[:, None], TIME: TIME_IDS}
-    by_kind |= {X + axis: LEVEL_ZERO_IDS[:, [axis]] + np.arange(LEVELS) for axis in range(3)}
-    for each, ids in by_kind.items():
-        kind[ids] = each
-        joint[ids], number[ids] = np.indices(ids.shape)
-    return table
-
-
-KIND, JOINT, NUMBER = _describe_ids()
-
-# A token's state is its kind and joint; FOLLOWS[a, b] says whether state b may come after a.
-STATE = KIND * (JOINT_COUNT + 1) + JOINT + 1
-_follows = np.zeros((OTHER + 1, JOINT_COUNT + 1) * 2, np.bool_)
-_joints = np.arange(1, JOINT_COUNT + 1)
-for _before, _after in (OPEN, TIME), (TIME, X), (X, Y), (Y, Z), (Z, TIME), (Z, CLOSE):
-    _follows[_before, _joints, _after, _joints] = True
-_follows[CLOSE, _joints[:-1], OPEN, _joints[1:]] = _follows[RATE, 0, OPEN, 1] = True
-FOLLOWS = _follows.reshape((OTHER + 1) * (JOINT_COUNT + 1), -1)
-
-
-def begins_window(ids: Ids) -> NDArray[np.bool_]:
-    """True at each fps token, unless it has strayed into the middle of a joint."""
-    kind, joint = KIND[ids], JOINT[ids]
-    begins = kind == RATE
-    inside = (joint[:-2] == joint[2:]) & (kind[:-2] < CLOSE) & (kind[2:] != OPEN)
-    begins[1:-1] &= ~inside
-    return begins
-
-
-def measure(ids: Ids, offsets: NDArray[np.intp]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The frames of each stretch of ids, or 0 unless it is a well-formed window; and its fps."""
-    starts, lasts = offsets[:-1], offsets[1:] - 1
-    kind, state, number = KIND[ids], STATE[ids], NUMBER[ids]
-    fits = np.empty(len(ids), np.bool_)
-    fits[1:] = FOLLOWS[state[:-1], state[1:]]
-    fits[starts] = (kind[starts] == RATE) & (ids[lasts] == CLOSE_IDS[LAST_JOINT])
-
-    # Where the order of kinds is right, a time or closing tag is 4 tokens after the last time.
-    earlier = np.roll(number, 4)
-    rises = np.where(np.roll(kind, 1) == OPEN, number == 0, number > earlier)
-    last_time = earlier[lasts].astype(np.int64)
-    fits &= (kind != TIME) | rises
-    fits &= (kind != CLOSE) | (earlier == np.repeat(last_time, np.diff(offsets)))
-    sound = np.logical_and.reduceat(fits, starts) & (last_time > 0)
-    return np.where(sound, last_time + 1, 0), number[starts].astype(np.int64)
 
 
 def evaluate(windows: list[Any], grammar: Grammar) -> Evaluated:
     """Decode windows, each given as the ids of its knots with or without its other ids."""
-    ids, frames = np.concatenate(windows), grammar.window_frames
-    at = np.flatnonzero(KIND[ids] == TIME)
-    times = NUMBER[ids[at]]
-    curves = np.cumsum(times == 0) - 1
-    is_knot = np.zeros((curves[-1] + 1, frames), np.bool_)
-    is_knot[curves, times] = True
-    levels = NUMBER[ids[at[:, None] + (X, Y, Z)]].astype(np.uint8)
-    knots = Knots(is_knot.reshape(-1, JOINT_COUNT, frames), levels)
-    return Evaluated(knots.poses(), knots.is_knot)
+    ids, words, frames = np.concatenate(windows), lexicon(), grammar.window_frames
+    at = np.flatnonzero(words.kind[ids] == TIME)
+    times = words.number[ids[at]]
+    is_knot = np.zeros((len(windows), JOINT_COUNT, frames), np.bool_)
+    is_knot.reshape(-1, frames)[np.cumsum(times == 0) - 1, times] = True
+    levels = words.number[ids[at[:, None] + (X, Y, Z)]].astype(np.uint8)
+    return Evaluated(Knots(is_knot, levels).poses(), is_knot)
 
 
-_DESCRIBED = list(zip(KIND.tolist(), JOINT.tolist(), NUMBER.tolist(), strict=True))
+def _window_lengths(ids: Ids, offsets: NDArray[np.intp]) -> NDArray[np.int64]:
+    """The frames of each stretch of ids, or 0 unless it is a well-formed window."""
+    words, starts, lasts = lexicon(), offsets[:-1], offsets[1:] - 1
+    kind, slot, number = words.kind[ids], words.slot[ids], words.number[ids]
+    fits = words.follows[np.roll(slot, 1), slot]
+    fits[starts] = (kind[starts] == RATE) & (ids[lasts] == words.id_of[CLOSE, LAST_JOINT, 0])
+
+    # Where the order of kinds is right, a time or closing tag is 4 tokens after the last time.
+    earlier = np.roll(number, 4)
+    rises = np.where(np.roll(kind, 1) == OPEN, number == 0, number > earlier)
+    last_time = earlier[lasts]
+    fits &= (kind != TIME) | rises
+    fits &= (kind != CLOSE) | (earlier == np.repeat(last_time, np.diff(offsets)))
+    return np.where(np.logical_and.reduceat(fits, starts) & (last_time > 0), last_time + 1, 0)
 
 
-@dataclass
-class _Block:
-    """One joint's tokens, from its opening tag to its closing tag, if it has them."""
+class _Block(NamedTuple):
+    """One joint's knots in a broken window. Places count tags."""
 
     joint: int
     start: int
-    ids: list[int] = field(default_factory=list)  # of its knots, up to the first bad one
-    last_time: int = -1
-    closed: bool = False
-    sound: bool = True
-    faults: list[Fault] = field(default_factory=list)
+    ids: list[int]
+    last_time: int  # 0 if a knot is wrong
+    is_closed: bool
+    faults: list[Fault]
 
-    def note(self, at: int, message: str) -> None:
-        if self.sound:  # what follows a bad knot is noise
-            self.faults.append(Fault(at, self.joint, message))
 
-    def spoil(self, at: int, message: str) -> None:
-        self.note(at, message)
-        self.sound = False
+def _block(tags: list[str], ids: list[int], start: int, stop: int) -> _Block:
+    """From a time token up to the next opening or closing tag, of whichever joint."""
+    rows, time, faults = lexicon().rows, -1, []
+    name = JOINTS[joint := rows[ids[start]][2]]
 
-    def expected(self) -> str:
-        return f"<{JOINTS[self.joint]}_{'txyz'[len(self.ids) % 4]}_N>"
+    def expect(at: int, tag: str) -> None:
+        got = f"got {shown(tags[at])}" if at < len(tags) else "but the window is cut short"
+        faults.append(Fault(min(at, len(tags) - 1), joint, f"expected {tag}, {got}"))
 
-    def add(self, at: int, tag: str, token: int) -> None:
-        kind, joint, number = _DESCRIBED[token]
-        if not self.sound:
-            return
-        if token == UNKNOWN:
-            self.spoil(at, f"expected {self.expected()} with N from 0 to 255, got {shown(tag)}")
-        elif (kind, joint) != (len(self.ids) % 4, self.joint):
-            self.spoil(at, f"expected {self.expected()}, got {tag}")
-        elif kind != TIME:
-            self.ids.append(token)
-        elif not self.ids and number:
-            self.spoil(at, f"the first knot must be at time 0, got {tag}")
-        elif number == self.last_time:
-            self.spoil(at, f"time {number} is repeated")
-        elif number < self.last_time:
-            self.spoil(at, f"time goes backward, from {self.last_time} to {number}")
+    if not start or tags[start - 1] != f"<{name}>":
+        expect(start, f"<{name}>")
+    # There must be two knots at least, and the last must be whole.
+    for at in range(start, max(stop + (start - stop) % 4, start + 8)):
+        _, kind, own, number = rows[ids[at] if at < stop else UNKNOWN]
+        if (kind, own) != (due := (at - start) % 4, joint):
+            bounds = " with N from 0 to 255" if kind == OTHER and at < stop else ""
+            expect(at, f"<{name}_{_LETTERS[due]}_N>{bounds}")
+        elif kind == TIME and time < 0 < number:
+            expect(at, f"<{name}_t_0>")
+        elif kind == TIME and number <= time:
+            how = "is repeated" if number == time else "goes backward"
+            faults.append(Fault(at, joint, f"time {how}, from {time} to {number}"))
         else:
-            self.ids.append(token)
-            self.last_time = number
-
-    def end(self, at: int, tag: str | None) -> None:
-        """`tag` is the opening or closing tag that ends the block; None if the tokens run out."""
-        closing = f"</{JOINTS[self.joint]}>"
-        self.closed = tag == closing
-        got = f"got {tag}" if tag else "but the window is cut short"
-        if len(self.ids) % 4 or self.last_time < 1:
-            self.spoil(at, f"expected {self.expected()}, {got}")
-        elif not self.closed:
-            self.note(at, f"expected another knot or {closing}, {got}")
+            time = number if kind == TIME else time
+            continue
+        return _Block(joint, start, [], 0, False, faults)
+    if not (is_closed := tags[stop : stop + 1] == [f"</{name}>"]):
+        expect(stop, f"another knot or </{name}>")
+    return _Block(joint, start, ids[start:stop], time, is_closed, faults)
 
 
-def salvage(tags: Sequence[str], grammar: Callable[[int], Grammar]) -> Iterator[Parsed]:
-    """The windows in a stretch of tags that is not one well-formed window. Places count tags."""
-    has_rate = tags[0].startswith("<fps_")
-    fps = _DESCRIBED[TOKEN_IDS.get(tags[0], UNKNOWN)][2] if has_rate else 0
-    blocks, strays = _read_blocks(tags, int(has_rate))
-    windows = _split_windows(blocks)
-    ends = [window[0].start for window in windows[1:]] + [len(tags)]
-    strays.reverse()
-    start = 0
-    for window, end in zip(windows, ends, strict=True):
-        faults = []
-        if start or not has_rate:
-            fps = 0
-            faults.append(Fault(start, None, f"expected <fps_N>, got {shown(tags[start])}"))
-        elif not fps:
-            faults.append(Fault(0, None, f"{shown(tags[0])} is not a rate from 1 to {MAX_FPS}"))
-        while strays and strays[-1].at < end:
-            faults.append(strays.pop())
-        yield _assemble(window, start, end, fps, faults, grammar)
-        start = end
-
-
-def _read_blocks(tags: Sequence[str], start: int) -> tuple[list[_Block], list[Fault]]:
-    blocks: list[_Block] = []
-    strays = []
-    block = None
-    for at, tag in enumerate(tags[start:], start):
-        token = TOKEN_IDS.get(tag, UNKNOWN)
-        kind, joint, _ = _DESCRIBED[token]
-        if block and kind in (OPEN, CLOSE):
-            block.end(at, tag)
-            block = None
-            if kind == CLOSE:
-                continue
-        if block:
-            block.add(at, tag, token)
-        elif kind == OPEN:
-            blocks.append(block := _Block(joint, at))
-        elif kind == TIME:
-            blocks.append(block := _Block(joint, at))
-            block.note(at, f"expected <{JOINTS[joint]}>, got {tag}")
-            block.add(at, tag, token)
-        else:
-            strays.append(Fault(at, None, f"{shown(tag)} stands outside any joint"))
-    if block:
-        block.end(len(tags) - 1, None)
-    return blocks, strays
-
-
-def _split_windows(blocks: list[_Block]) -> list[list[_Block]]:
+def _split_windows(blocks: list[_Block], tags: list[str]) -> list[list[_Block]]:
     """Without its fps token, a window shows by the joints starting over; one repeat is not that."""
     windows: list[list[_Block]] = [[]]
     seen: set[int] = set()
     for index, block in enumerate(blocks):
-        joint = block.joint
-        if block.ids and joint in seen and (joint == 0 or LAST_JOINT in seen):
+        joint, begins = block.joint, tags[block.start].endswith("_0>")
+        if begins and joint in seen and (joint == 0 or LAST_JOINT in seen):
             following = blocks[index + 1].joint if index + 1 < len(blocks) else None
             if (joint == 0) if following is None else (following > joint and following in seen):
                 windows.append([])
                 seen = set()
         windows[-1].append(block)
-        if block.ids:
-            seen.add(joint)
+        seen.add(joint)
     return windows
 
 
-def _assemble(
-    blocks: list[_Block],
-    start: int,
-    end: int,
-    fps: int,
-    faults: list[Fault],
-    grammar: Callable[[int], Grammar],
-) -> Parsed:
-    votes = Counter(block.last_time for block in blocks if block.sound and block.closed)
-    last_time = max(votes, key=lambda time: (votes[time], time), default=-1)
+def _agreed_knots(blocks: list[_Block], end: int) -> tuple[int, dict[int, list[int]], list[Fault]]:
+    """The last time of most joints, the ids of the joints that end then, and the faults."""
+    votes = Counter(block.last_time for block in blocks if block.is_closed)
+    last_time = max(votes, key=lambda time: (votes[time], time), default=0)
     knots: dict[int, list[int]] = {}
-    seen: set[int] = set()
-    previous = -1
-    for block in blocks:
-        name = JOINTS[block.joint]
-        if block.joint in seen:
-            faults.append(Fault(block.start, block.joint, f"<{name}> is repeated"))
-        elif block.joint < previous:
-            message = f"<{name}> is out of order: it belongs before <{JOINTS[previous]}>"
-            faults.append(Fault(block.start, block.joint, message))
-        if block.last_time != last_time:
-            if block.closed or not block.faults:
-                message = (
-                    f"the last knot is at time {block.last_time}, other joints' at {last_time}"
-                )
-                block.spoil(block.start + len(block.ids) - 4, message)
-        elif block.sound:
-            knots.setdefault(block.joint, block.ids)
-        faults += block.faults
-        if block.ids or block.closed or block is blocks[-1]:
-            seen.add(block.joint)
-            previous = block.joint
-    if missing := [joint for joint in range(JOINT_COUNT) if joint not in seen]:
-        names = ", ".join(JOINTS[joint] for joint in missing)
-        if missing == list(range(previous + 1, JOINT_COUNT)):
-            faults.append(Fault(end - 1, None, f"the window is cut short: it lacks {names}"))
-        else:
-            at = next((block.start for block in blocks if block.joint > missing[0]), end - 1)
-            faults.append(Fault(at, None, f"missing joints: {names}"))
-
-    faults.sort(key=lambda fault: fault.at)
-    if not knots:
-        return Parsed(fps=fps, faults=faults, start=start)
-    # A joint that is not valid borrows another's knots, until the decoder sets it to NaN.
-    stand_in = min(knots.values(), key=len)
-    ids = [id_ for joint in range(JOINT_COUNT) for id_ in knots.get(joint, stand_in)]
-    valid = [joint in knots for joint in range(JOINT_COUNT)]
-    return Parsed(
-        grammar(last_time + 1), fps, evaluate, np.array(ids, np.int32), valid, faults, start
-    )
+    faults, previous = [], -1
+    for joint, start, ids, time, is_closed, own_faults in blocks:
+        faults += own_faults
+        if joint <= previous:
+            faults.append(Fault(start, joint, f"<{JOINTS[joint]}> is repeated or out of order"))
+        if ids and time == last_time:
+            knots.setdefault(joint, ids)
+        elif is_closed:
+            message = f"the last knot is at time {time}, other joints' at {last_time}"
+            faults.append(Fault(start + len(ids) - 4, joint, message))
+        previous = joint
+    if missing := sorted(set(range(JOINT_COUNT)) - {block.joint for block in blocks}):
+        at = next((block.start for block in blocks if block.joint > missing[0]), end)
+        why = "the window is cut short: it lacks" if at == end else "missing joints:"
+        faults.append(Fault(at, None, f"{why} {', '.join(JOINTS[joint] for joint in missing)}"))
+    return last_time, knots, faults
 
 
 _JOINT = "|".join(JOINTS)
-_ALL_VALID = (True,) * len(JOINTS)
+_ALL_VALID = (True,) * JOINT_COUNT
+_BLOCK_OR_STRAYS = re.compile(r"o?(t[^oc]*)c?|(?:(?!o?t).)+")  # in the letters of the kinds
 
 
 class XyzReader(TextReader):
@@ -384,10 +232,13 @@ class XyzReader(TextReader):
 
     def read(self, sections: list[Section]) -> list[list[Parsed]]:
         tag_lists, id_lists = zip(*(self._tags(section.text) for section in sections), strict=True)
-        tags = list(chain.from_iterable(tag_lists))
+        tags, words = list(chain.from_iterable(tag_lists)), lexicon()
         ids = np.fromiter(chain.from_iterable(id_lists), np.int32, len(tags))
         firsts = np.cumsum([0, *map(len, id_lists)])
-        begins = np.append(begins_window(ids), True)
+        # A window begins at each fps token, unless that has strayed into the middle of a joint.
+        kind, joint = words.kind[ids], words.joint[ids]
+        begins = np.append(kind == RATE, True)
+        begins[1:-2] &= (joint[:-2] != joint[2:]) | (kind[:-2] >= CLOSE) | (kind[2:] == OPEN)
         begins[firsts] = True
         for at in np.flatnonzero(ids == UNKNOWN).tolist():
             begins[at] |= tags[at].startswith(self.mark)
@@ -398,66 +249,78 @@ class XyzReader(TextReader):
 
         found: list[list[Parsed]] = [[] for _ in sections]
         offsets = np.flatnonzero(begins)
-        owners = np.searchsorted(firsts, offsets[:-1], "right") - 1
-        columns = (offsets[:-1], offsets[1:], owners, offsets[:-1] - firsts[owners])
-        rows = zip(*(c.tolist() for c in (*columns, *measure(ids, offsets))), strict=True)
-        for start, end, owner, first, frames, fps in rows:
+        starts, lengths = offsets[:-1], _window_lengths(ids, offsets)
+        owners = np.searchsorted(firsts, starts, "right") - 1
+        columns = starts, offsets[1:], owners, starts - firsts[owners], lengths
+        for start, end, owner, first, frames in np.stack(columns, axis=1).tolist():
             if frames:
-                at = first and tag_starts(owner)[first]
+                fps, at = words.rows[ids[start]][3], first and tag_starts(owner)[first]
                 whole = Parsed(self.of(frames), fps, evaluate, ids[start:end], _ALL_VALID, (), at)
                 found[owner].append(whole)
-                continue
-            places = tag_starts(owner)[first : first + end - start]
-            for window in salvage(tags[start:end], self.of):
-                faults = [fault._replace(at=places[fault.at]) for fault in window.faults]
-                found[owner].append(window._replace(faults=faults, start=places[window.start]))
+            else:
+                places = tag_starts(owner)[first : first + end - start]
+                found[owner] += self._salvaged(tags[start:end], ids[start:end].tolist(), places)
         return found
 
     def _tags(self, text: str) -> tuple[list[str], list[int]]:
-        tags = text.split(" ")
+        tags, ids = text.split(" "), lexicon().ids
         try:  # as we write them, which is twice as quick to read
-            return tags, list(map(TOKEN_IDS.__getitem__, tags))
+            return tags, list(map(ids.__getitem__, tags))
         except KeyError:
             tags = [match[0] for match in self.any_token.finditer(text)]
-            return tags, list(map(TOKEN_IDS.get, tags, repeat(UNKNOWN)))
+            return tags, list(map(ids.get, tags, repeat(UNKNOWN)))
+
+    def _salvaged(self, tags: list[str], ids: list[int], places: list[int]) -> Iterator[Parsed]:
+        """The windows in a stretch of tags that is not one well-formed window."""
+        rows, blocks, strays = lexicon().rows, [], []
+        letters = "".join(_LETTERS[rows[id_][1]] for id_ in ids)
+        for match in _BLOCK_OR_STRAYS.finditer(letters, tags[0].startswith(self.mark)):
+            if match[1]:
+                blocks.append(_block(tags, ids, *match.span(1)))
+            elif match[0] != "o" or match.end() < len(tags):  # or else it is cut short there
+                joint = rows[ids[at := match.start()]][2]
+                message = f"{shown(tags[at])} stands outside any joint's knots"
+                strays.append(Fault(at, None if joint == NO_JOINT else joint, message))
+        windows = _split_windows(blocks, tags)
+        starts = [0, *(window[0].start - 1 for window in windows[1:]), len(tags)]
+        strays.reverse()
+        for window, (start, end) in zip(windows, pairwise(starts), strict=True):
+            last_time, knots, faults = _agreed_knots(window, end - 1)
+            fps = rows[ids[0]][3] if not start and letters[0] == "r" else 0
+            if not fps:
+                message = f"expected <fps_N> with N from 1 to {MAX_FPS}, got {shown(tags[start])}"
+                faults.insert(0, Fault(start, None, message))
+            while strays and strays[-1].at < end:
+                faults.append(strays.pop())
+            faults = [f._replace(at=places[f.at]) for f in sorted(faults, key=lambda f: f.at)]
+            if not knots:
+                yield Parsed(fps=fps, faults=faults, start=places[start])
+                continue
+            # A joint that is not valid borrows another's knots, until the decoder sets it to NaN.
+            stand_in = min(knots.values(), key=len)
+            whole = [id_ for joint in range(JOINT_COUNT) for id_ in knots.get(joint, stand_in)]
+            valid = [joint in knots for joint in range(JOINT_COUNT)]
+            yield Parsed(self.of(last_time + 1), fps, evaluate, whole, valid, faults, places[start])
 
 
-class XyzState(State):
-    def __init__(self, grammar: Grammar) -> None:
-        self._vocabulary, self._last_frame = grammar.vocabulary, grammar.window_frames - 1
-        self._last, self._time = RATE_ID, -1  # the latest token, and the joint's latest time
+class XyzState(LexiconState):
+    _time = -1  # the joint's latest
 
-    def allowed(self) -> NDArray[np.bool_]:
-        kind, joint, _ = _DESCRIBED[self._last]
-        mask = np.zeros(len(self._vocabulary), np.bool_)
-        if self.between_windows:
-            mask[RATE_ID] = True
-        elif kind in (RATE, CLOSE):
-            mask[OPEN_IDS[joint + 1]] = True
-        elif kind < Z:
-            mask[LEVEL_ZERO_IDS[joint, kind] :][:LEVELS] = True
-        elif self._time == self._last_frame:
-            mask[CLOSE_IDS[joint]] = True
-        else:
-            mask[TIME_IDS[joint, self._time + 1 : 1 if kind == OPEN else self._last_frame + 1]] = (
-                True
-            )
-        return mask
+    def _numbers(self, kind: int, joint: int) -> slice:
+        if kind == TIME:
+            return slice(self._time + 1, 1 if self._time < 0 else self._frames)
+        if kind == CLOSE:
+            return slice(int(self._time == self._frames - 1))
+        return {RATE: slice(FPS, FPS + 1), OPEN: slice(1)}.get(kind, slice(LEVELS))
 
-    def push(self, token_id: int) -> None:
-        if not (0 <= token_id < len(self._vocabulary) and self.allowed()[token_id]):
-            raise self.refusal(self._vocabulary, token_id)
-        kind, joint, number = _DESCRIBED[token_id]
-        self._last, self._time = token_id, {TIME: number, OPEN: -1}.get(kind, self._time)
-        self.between_windows = (kind, joint) == (CLOSE, LAST_JOINT)
-        self.windows += self.between_windows
+    def _advance(self, kind: int, joint: int, number: int) -> None:
+        self._time = {TIME: number, OPEN: -1}.get(kind, self._time)
 
 
 class XyzGrammar(Grammar):
     name = "xyz"
     reader = XyzReader
     reach_m = RANGE_M
-    onnx_decoder = "posetok.codec.onnx:decode_xyz"
     knot_end = r"_z_\d+>"
 
     def _tokens(self) -> Sequence[str]:
@@ -466,45 +329,25 @@ class XyzGrammar(Grammar):
     def quantisation(self) -> dict[str, Any]:
         return {"levels": LEVELS, "min_m": -RANGE_M, "max_m": RANGE_M}
 
-    def start(self, unseen: bool = False) -> XyzState:
-        return XyzState(self)
+    def start(self, unseen: bool = False) -> State:
+        return XyzState(self, lexicon())
 
     def meanings(self) -> Meanings:
-        size = len(self.vocabulary)
-        kinds, numbers = KIND[:size], NUMBER[:size]
-        places = np.zeros((size, 3))
-        for axis, kind in enumerate((X, Y, Z)):
-            places[kinds == kind, axis] = dequantize(numbers[kinds == kind])
-        is_time = kinds == TIME
-        places[is_time, 0] = numbers[is_time] / self.window_frames
-        return Meanings(JOINT[:size].astype(np.int64), kinds.astype(np.int64), places)
+        kinds, joints, numbers = lexicon().described[:, : len(self.vocabulary)].astype(np.int64)
+        places = np.where(kinds[:, None] == (X, Y, Z), dequantize(numbers)[:, None], 0)
+        places[kinds == TIME, 0] = numbers[kinds == TIME] / self.window_frames
+        return Meanings(joints, kinds, places)
 
     def mirrored(self, texts: Sequence[str]) -> list[str]:
         """Reflected in the plane x = 0, which holds the up axis unless that is x."""
         windows = (map(_mirror_images().__getitem__, text.split()) for text in texts)
-        return [" ".join(tag for _, tag in sorted(w, key=lambda image: image[0])) for w in windows]
+        return [" ".join(row[0] for row in sorted(w, key=lambda row: row[2])) for w in windows]
 
 
 @cache
-def _mirror_images() -> dict[str, tuple[int, str]]:
-    """Each token's image, and that image's joint."""
-    twins, ids = list(H36M17.mirror), np.arange(len(TOKEN_IDS))
-    for by_joint in (OPEN_IDS, CLOSE_IDS, TIME_IDS):
-        ids[by_joint] = by_joint[twins]
-    levels = LEVEL_ZERO_IDS[..., None] + np.arange(LEVELS)
-    ids[levels] = levels[twins]
-    ids[levels[:, 0]] = levels[twins, 0, ::-1]
-    images = [(_DESCRIBED[id_][1], vocabulary()[id_]) for id_ in ids.tolist()]
-    return dict(zip(TOKEN_IDS, images, strict=True))
-
-
-CURVATURE = Method(
-    XyzGrammar, "posetok.codec.xyz_search:CurvatureSearch", ("tau_low", "tau_high", "max_cps")
-)
-FIT = Method(
-    XyzGrammar,
-    "posetok.codec.xyz_search:FitSearch",
-    ("tolerance_mm", "max_cps"),
-    tolerance_mm=20.0,
-    floor=(13.6, "the quantiser alone can put a joint 13.6 mm off"),
-)
+def _mirror_images() -> dict[str, tuple[str, int, int, int]]:
+    words = lexicon()
+    twins = np.array([*H36M17.mirror, NO_JOINT])[words.joint]
+    numbers = np.where(words.kind == X, LEVELS - 1 - words.number, words.number)
+    images = words.id_of[words.kind, twins, numbers].tolist()
+    return {tag: words.rows[image] for tag, image in zip(words.tags[2:], images[2:], strict=True)}

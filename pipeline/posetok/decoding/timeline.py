@@ -29,7 +29,7 @@ from posetok.body.rotations import (
     slerp,
     swing_between,
 )
-from posetok.codec.decoder import Decoded, Problem, Sources, decode_batches
+from posetok.codec.decoder import Decoded, Problem, Sources, Decoder
 from posetok.decoding.sources import named, token_sources
 from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.cleaning import clean_track
@@ -316,7 +316,7 @@ class Decoding:
 
     def batches(self, sources: Sources) -> Iterator[Decoded]:
         restore = self.restore and self.person is None
-        batches = decode_batches(sources, self.strict, self.window_frames, restore, self.bodies)
+        batches = Decoder(self.strict, self.window_frames, restore, self.bodies).batches(sources)
         return batches if self.person is None else _put_on(batches, self._person, self.up)
 
 

@@ -74,7 +74,7 @@ def publish(
     }
     parts = [grammar.name, grammar.window_frames, grammar.body.digest, grammar.rotations, choices]
     origin = "" if choices is None else xxhash.xxh3_64_hexdigest(json.dumps(parts).encode())
-    return publish_export(sidecar, description | about, lambda _: None, write, origin, overwrite)
+    return publish_export(sidecar, description | about, write, origin, overwrite)
 
 
 def _write_vocab(path: Path, grammar: Grammar) -> Figures:

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 import xxhash
 
-from posetok.codec.decoder import decode_batches
+from posetok.codec.decoder import Decoder
 from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Tally
 from posetok.readers.folder import take_of
@@ -188,7 +188,7 @@ def _undecodable(job: Job, outputs: list[Output]) -> Iterator[Finding]:
             if kind == "tokens":
                 # One stream, since a window may continue the one before it.
                 records = chain.from_iterable(read_tokens(path))
-                count = sum(map(len, decode_batches(records, bodies=(config.body,))))
+                count = sum(map(len, Decoder(bodies=[config.body]).batches(records)))
             elif kind == "frames":
                 count = sum(len(block.poses) for block in read_frames(path, "", config.body))
             else:

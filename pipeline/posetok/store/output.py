@@ -13,9 +13,8 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -28,16 +27,9 @@ MARKS_FILE = ".posetok-written"
 _ATTRIBUTE = "user.posetok"
 _SCRATCH = ".posetok-partial"
 _ABANDONED_SECONDS = 7 * 24 * 3600
-# What tells exports apart where a sidecar has no origin.
-_TELLING_KEYS = {
-    "grammar",
-    "joints",
-    "window_frames",
-    "captions",
-    "template",
-    "val_fraction",
-    "seed",
-}
+# Tell exports apart where a sidecar has no origin: what was exported, and how.
+_TOKEN_KEYS = {"grammar", "joints", "window_frames"}
+_TELLING_KEYS = _TOKEN_KEYS | {"captions", "template", "val_fraction", "seed"}
 
 Figures = dict[str, Any]
 
@@ -117,26 +109,17 @@ class Output:
         """Have these go before any new file comes, so that old and new never lie side by side."""
         self._leaving |= dict.fromkeys(paths)
 
-    def made(self, path: Path) -> bool:
-        """Whether this command wrote the file, and it is still as it was written."""
-        if not path.is_file() or (self._sources and path.resolve() in self._sources):
-            return False
-        mark = self._mark(path, file_checksum(path))
-        with suppress(OSError, AttributeError):
-            return os.getxattr(path, _ATTRIBUTE) == mark
-        return mark in self._marks_in(path.parent)
-
     def _require_replaceable(self, path: Path, checksum: str) -> None:
+        """It may go if it is the same, or if this command wrote it and it is still as written."""
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is in the way, and is not a file. Give another name")
-        if (
-            self._overwrite
-            or self.made(path)
-            or (path.exists() and file_checksum(path) == checksum)
-        ):
+        if self._overwrite or (found := path.is_file() and file_checksum(path)) == checksum:
+            return
+        is_source = self._sources and path.resolve() in self._sources
+        if found and not is_source and self._mark(path, found) in self._marks_of(path):
             return
         cause = "this command did not write it, or it has changed since"
-        if path.resolve() in self._sources:
+        if is_source:
             cause = "it is a source of what was to be written"
         raise UsageError(
             f"{path} exists, and {cause}. Nothing was replaced. "
@@ -145,6 +128,11 @@ class Output:
 
     def _mark(self, path: Path, checksum: str) -> bytes:
         return _short(f"{self._command} {path.name} {checksum}").encode()
+
+    def _marks_of(self, path: Path) -> Collection[bytes]:
+        with suppress(OSError, AttributeError):
+            return [os.getxattr(path, _ATTRIBUTE)]
+        return self._marks_in(path.parent)
 
     def _marks_in(self, folder: Path) -> set[bytes]:
         if folder not in self._listed:
@@ -198,8 +186,7 @@ def writing(
         yield temporary
 
 
-@dataclass(frozen=True)
-class Published:
+class Published(NamedTuple):
     sidecar: Path
     figures: Figures
 
@@ -207,12 +194,11 @@ class Published:
 def publish_export(
     sidecar: Path,
     description: dict[str, Any],
-    write: Callable[[Path], None],
-    validate: Callable[[Path], Figures],
+    write: Callable[[Path], Figures],
     origin: str,
     overwrite: bool = False,
 ) -> Published:
-    """Have `write` fill an empty folder and `validate` read it; then move it beside `sidecar`.
+    """Have `write` fill an empty folder and check it; then move its files beside `sidecar`.
 
     The sidecar comes last and lists the files with their checksums, so that the next export can
     remove those that it no longer has. `origin` stands for what was exported, and how: an export
@@ -222,9 +208,8 @@ def publish_export(
     earlier = _listed_files(sidecar, {**description, "origin": origin}, overwrite)
     with Output(folder, f"{sidecar.name} {origin}", overwrite) as output:
         (new := output.scratch / "new").mkdir()
-        write(new)
         try:
-            figures = validate(new)
+            figures = write(new)
         except ValidationFailed as error:
             raise ValidationFailed(f"{error}\nNothing was written to {folder}") from None
         listed = {folder / name: checksum for name, checksum in earlier.items()}

@@ -127,7 +127,7 @@ def _well_shaped(stored: Rows, shape: tuple[int, ...], shapes: Counter, tally: T
     return Windows(stored.video_id, stored.ids[kept], poses, channels, stored.facts)
 
 
-def _without(windows: Windows, is_dropped: NDArray[Any], reason: str, tally: Tally) -> Windows:
+def _without(windows: Windows, is_dropped: Any, reason: str, tally: Tally) -> Windows:
     if not is_dropped.any():
         return windows
     tally.counts[f"windows.dropped.{reason}"] += int(is_dropped.sum())
