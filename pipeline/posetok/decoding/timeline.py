@@ -29,7 +29,7 @@ from posetok.body.rotations import (
     slerp,
     swing_between,
 )
-from posetok.codec.decoder import Decoded, Problem, Sources, Decoder
+from posetok.codec.decoder import Decoded, Decoder, Problem, Sources
 from posetok.decoding.sources import named, token_sources
 from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.cleaning import clean_track
