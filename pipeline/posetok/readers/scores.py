@@ -275,7 +275,7 @@ def _order(
         return None
     if count in _BEGIN_AS_COCO[1:]:
         return _COCO
-    fits = [name for name, points in SKELETONS.items() if len(points) == count]
+    fits: list[str] = [name for name, points in SKELETONS.items() if len(points) == count]
     fits += ["track"] * (count == clip.shape[1])
     advice = " or ".join(f"--set source.confidence_skeleton={name}" for name in fits)
     raise DataError(

@@ -113,18 +113,15 @@ def _in_order(marks: NDArray, what: str) -> tuple[NDArray[np.float64], NDArray[n
 def _rate_of_timestamps(times: NDArray[np.float64], stated: float | None) -> float:
     steps = np.diff(times)
     usual = float(np.quantile(steps, 0.5, method="lower"))
-    if not MIN_SOURCE_FPS * 0.99 <= 1 / usual <= MAX_SOURCE_FPS * 1.01:
+    is_rate = MIN_SOURCE_FPS * 0.99 <= 1 / usual <= MAX_SOURCE_FPS * 1.01
+    if not is_rate or (stated and (steps.min() > 1.5 / stated or usual < 0.5 / stated)):
+        problem = f"contradicts {stated:g} fps" if is_rate else "is no frame rate"
         raise DataError(
-            f"its timestamps are {usual:g} s apart, which is no frame rate. "
-            "Declare their unit with --set source.time_units=ms (or s, us, ns), "
-            "or ignore them with --set source.time_key="
+            f"its timestamps are {usual:g} s apart, which {problem}. Check --fps, declare their "
+            "unit with --set source.time_units=ms (or s, us, ns), or ignore them with "
+            "--set source.time_key="
         )
     if stated:
-        if steps.min() > 1.5 / stated or usual < 0.5 / stated:
-            raise DataError(
-                f"its timestamps are {usual:g} s apart, which contradicts {stated:g} fps. "
-                "Correct --fps or source.time_units, or leave the rate to the timestamps"
-            )
         return stated
     measured = 1 / float(steps[np.abs(steps / usual - 1) < 0.5].mean())
     whole = max(1, round(measured))

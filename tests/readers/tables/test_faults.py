@@ -200,6 +200,24 @@ def test_hand_landmarks_follow_the_bodys_points(tmp_path, write):
     assert_array_equal(points, np.concatenate([MOTION, HAND * np.nan, HAND], axis=1))
 
 
+def test_a_visibility_of_zero_does_not_hide_a_whole_hand(tmp_path):
+    names = [*H36M17.joints, *HANDS[21:]]
+    points = np.insert(np.concatenate([MOTION, HAND], axis=1), 3, [[0.5] * 17 + [0] * 21], axis=2)
+    columns = [f"{name}_{part}" for name in names for part in (*"xyz", "visibility")]
+    rows = [dict(zip(columns, pose.ravel().tolist(), strict=True)) for pose in points]
+    clips = open_clips(jsonl(tmp_path / "a.jsonl", rows), SETTINGS)
+    scores = np.concatenate(list(next(clips).blocks))[..., 3]
+    assert (scores[:, :17] == 0.5).all() and (scores[:, -21:] == 1).all()
+
+
+def test_a_list_of_another_length_than_its_video_is_refused(tmp_path):
+    video = {"joints": MOTION.tolist(), "box": [0, 0, 9, 9], "days": {"20240131": 1}}
+    assert len(read_one(jsonl(tmp_path / "a.jsonl", [video]))) == 40
+    for name, item in (("frames", 0), ("scores", [1] * 17)):
+        with pytest.raises(DataError, match=f"'{name}' has 39 items for 40 poses"):
+            read_one(jsonl(tmp_path / "a.jsonl", [video | {name: [item] * 39}]))
+
+
 def test_a_few_named_points_are_passed_on(tmp_path):
     upper = [
         H36M17.joints.index(f"{side}_{joint}")

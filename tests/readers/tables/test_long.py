@@ -67,6 +67,19 @@ def test_a_point_without_a_row_is_missing_and_far_ids_are_not_the_body(save):
     assert_array_equal(read_one(path, skeleton="h36m17").positions, expected)
 
 
+def test_a_point_has_one_name_however_unicode_spells_it(save):
+    rows = points(labels=JOINTS)
+    rows[0]["joint"] = "\uff50elvis"  # a full-width p
+    assert_array_equal(read_one(save(rows)).positions, MOTION)
+
+
+def test_subjects_are_told_apart_by_the_prefix_of_their_points(save):
+    ann, bo = ([f"{subject}:{joint}" for joint in JOINTS] for subject in ("Ann", "Bo"))
+    tracks = read_all(save(points(labels=ann) + points(OTHER, labels=bo)))
+    assert_array_equal(tracks["clip_ann"].positions, MOTION)
+    assert_array_equal(tracks["clip_bo"].positions, OTHER)
+
+
 def test_another_skeletons_ids_are_not_cut_to_fit(save):
     path = save(points() + points(MOTION[:, :7], labels=range(17, 24)))
     with pytest.raises(DataError, match="got 24"):

@@ -6,9 +6,10 @@ has a row for each frame and point, and the columns x, y and z.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from posetok.body.mapping import people
 from posetok.body.names import SKELETONS
 from posetok.errors import DataError
 from posetok.readers import limits
+from posetok.readers.clip import Clip
 from posetok.readers.keys import FEWEST_POINTS, NAMES, marks_frames, named
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.table import Names, Table
@@ -68,28 +70,25 @@ class Layout:
                 poses[:, point, part] = table.numbers(name)
         return poses
 
-    def by_subject(self) -> dict[str, "Layout"]:
-        names = self.names or ()
-        return {
-            subject: Layout(tuple(self.columns[i] for i in own), tuple(names[i] for i in own))
-            for subject, own in subjects(names).items()
-        }
-
     def labels(self, table: Table) -> NDArray:
         """Each row's point, in one spelling. One of a hand or the face is named as such."""
         pairs = zip(table.labels(self.point), table.labels(self.group), strict=True)
         return np.array([_spelled(label or "", group) for label, group in pairs], object)
 
 
-def subjects(names: Sequence[str]) -> dict[str, list[int]]:
-    """The points of each person, if there are several with prefixes such as `Ann:`."""
-    prefixes = people(names) if any(":" in name for name in names) else []
-    found = {
-        prefix[:-1]: [index for index, name in enumerate(names) if name.startswith(prefix)]
-        for prefix in prefixes
-        if prefix.endswith(":")
-    }
-    return found if len(found) > 1 else {}
+def by_subject(clip: Clip) -> list[Clip]:
+    """A clip for each person, if its points have several prefixes such as `Ann:`."""
+    names = clip.names or ()
+    prefixes = [p for p in people(names) if p.endswith(":")] if ":" in "".join(names) else []
+    if len(prefixes) < 2:
+        return [clip]
+    blocks, clips = list(clip.read()), []
+    for prefix in prefixes:
+        own = [index for index, name in enumerate(names) if name.startswith(prefix)]
+        shape, parts = (clip.shape[0], len(own), clip.shape[2]), [b[:, own] for b in blocks]
+        theirs, suffix = tuple(names[i] for i in own), f"{clip.suffix}_{prefix[:-1].lower()}"
+        clips.append(replace(clip, shape=shape, blocks=parts, names=theirs, suffix=suffix))
+    return clips
 
 
 def find_layout(header: tuple[str, ...], settings: SourceSettings) -> Layout | None:
@@ -157,7 +156,7 @@ def _find_long(header: tuple[str, ...], numbered_by_user: bool) -> Layout | None
 def _spelled(label: str, group: str | None) -> str:
     """One label for `Left Hip` and `left_hip`, and for 3 and 3.0."""
     label = f"{group}_{label}" if label and group and _NOT_THE_BODY.search(group) else label
-    return re.sub(r"[\s_.]+", "_", label.lower().removesuffix(".0")).strip("_")
+    return re.sub(r"[\s_.]+", "_", normalize("NFKC", label).lower().removesuffix(".0")).strip("_")
 
 
 def arranged(labels: list[str], with_hands: bool) -> Points:

@@ -20,7 +20,6 @@ from posetok.readers.tables.table import Table
 from posetok.readers.text import read_json
 from posetok.store.blocks import damaged
 from posetok.store.json_text import CODECS, line_batches, parse_json
-from posetok.store.parquet import checked_rows, open_parquet, overlap, row_batches, row_groups
 
 _BATCH_ROWS = 1024
 
@@ -42,6 +41,8 @@ def video_rows(
     """
     if path.suffix.lower() != ".parquet":
         return None
+    from posetok.store.parquet import open_parquet, row_batches
+
     spans: dict[str, range] = {}
     first, wanted = 0, set(videos or ())
     with open_parquet(path) as file:
@@ -86,6 +87,9 @@ def record_tables(
 
 
 def _parquet_tables(path: Path, rows: range | None, wanted: Callable | None) -> Iterator[Table]:
+    # Imported late, as Parquet's library would cost a reader of JSON 10 MB.
+    from posetok.store.parquet import checked_rows, open_parquet, overlap, row_batches, row_groups
+
     with open_parquet(path) as file:
         names = list(wanted(tuple(file.schema_arrow.names))) if wanted else None
         groups = row_groups(file)

@@ -96,19 +96,15 @@ def _all_rows(tables: Iterator[Table], settings: SourceSettings, stated: dict) -
     # Lists of poses are videos, but for a list of one beside a frame number: that is a person.
     marks = keys.named(shapes, "frame", "time")
     holds_videos = len(shape) > 2 and (shape[0] > 1 or all(map(shapes.get, marks)))
-    subjects = source.by_subject() if isinstance(source, Layout) and not settings.joints else {}
+    read = partial(_frames, source, settings)
+    read = partial(_video, str(source), settings) if holds_videos else read
     for table in tables:
         if notes := unused_text_notes(table.columns):
             stated["warnings"] = tuple(notes)
         owners = _owners(table, settings, holds_videos)
-        if holds_videos:
-            for row, owner in enumerate(owners):
-                read = partial(_video, str(source), settings)
-                yield from _each_alone(table.part(row, row + 1), [owner], read)
-            continue
-        for subject, own in subjects.items() or [("", source)]:
-            theirs = [(video, subject or person, fps) for video, person, fps in owners]
-            yield from _each_alone(table, theirs, partial(_frames, own, settings))
+        step = 1 if holds_videos else len(table)
+        for row in range(0, len(table), step):
+            yield from _each_alone(table.part(row, row + step), owners[row : row + step], read)
 
 
 def _lists_people(table: Table, key: str) -> bool:
@@ -363,7 +359,8 @@ def table_clips(
                 clip = with_marks(clip, marks, settings, earliest[video])
             except DataError as error:
                 clip = Clip.failed(error)
-            yield replace(clip, video_id=video, suffix=suffix)
+            clip = replace(clip, video_id=video, suffix=suffix)
+            yield from [clip] if settings.joints else points.by_subject(clip)
             stated.pop("warnings", None)  # once for the file
 
 
@@ -435,7 +432,8 @@ def _clip(
     names = (*names, *HANDS) if names and has_hands else names
     shape = frames, len(names) if names else count, width
     blocks = (_padded(block, shape[1], width, count) for block in blocks)
-    return Clip(shape, blocks, names=names, **stated | ({"fps": rates[0]} if rates else {})), marks
+    clip = Clip(shape, blocks, names=names, **stated)
+    return replace(clip, fps=rates[0]) if rates else clip, marks
 
 
 def _widened(values: NDArray, marks: Marks, order: list[str]) -> tuple[NDArray, Marks]:

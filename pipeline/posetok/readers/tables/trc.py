@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from posetok.readers.clip import Clip
 from posetok.readers.keys import Marks
 from posetok.readers.settings import SourceSettings, parse_rate, stated_rate
 from posetok.readers.tables.csv import HEADER_WITHIN_LINES, Header, csv_tables
-from posetok.readers.tables.points import subjects
+from posetok.readers.tables.points import by_subject
 from posetok.readers.tables.rows import narrowed
 from posetok.readers.text import Lines, length_unit, numbered_lines, simple_name
 from posetok.readers.timing import with_marks
@@ -40,16 +41,9 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
         block[~block.any(axis=2) & ~at_origin] = np.nan
     frames, times = np.concatenate(marks).T
     fps, timing = _timing(frames, times, fields, settings)
-    for subject, own in (subjects(markers) or {"": list(range(len(markers)))}).items():
-        clip = Clip(
-            (len(frames), len(own), 3),
-            [block[:, own] for block in blocks] if subject else blocks,
-            suffix=subject and f"_{subject.lower()}",
-            names=tuple(markers[index].rpartition(":")[2] for index in own),  # after "Subject:"
-            fps=fps,
-            **header.stated,
-        )
-        yield with_marks(clip, timing, settings)
+    clip = Clip((len(frames), len(markers), 3), blocks, names=(*markers,), fps=fps, **header.stated)
+    for own in by_subject(with_marks(clip, timing, settings)):
+        yield replace(own, names=tuple(name.rpartition(":")[2] for name in own.names or ()))
 
 
 def contents(path: Path) -> list[str]:
