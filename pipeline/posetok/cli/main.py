@@ -1,6 +1,8 @@
 """The `posetok` command."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import signal
@@ -59,4 +61,5 @@ def main() -> None:
     logging.getLogger("posetok").setLevel(logging.INFO)
     # As an exception, so that workers are stopped and temporary files removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    atexit.register(gc.freeze)  # A last collection would only cost time.
     cli(prog_name="posetok")

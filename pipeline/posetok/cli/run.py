@@ -24,6 +24,17 @@ if TYPE_CHECKING:
 
 _SHOWN = 20
 _RETRY_LEAVES = {"unaccounted", "unverified", "in_flight", "missing_state", "incomplete_inputs"}
+# The summary's rows that only count something: a label, the count's key, its noun, and the rest.
+_NOTES = (
+    ("presence", "videos_without_presence", "video", "with no scores, taken as present"),
+    ("joints", "videos_without_confidence", "video", "with no confidence file, taken as sure"),
+    ("travel", "videos_without_travel", "video", "with none: pelvis fixed, or tied to the camera"),
+    ("bones", "made_canonical", "window", "given the canonical bone lengths"),
+    ("order", "out_of_order", "window", "with a repeated or backward window_id"),
+    ("missed", "over_tolerance", "window", "over the tolerance; {tolerance_advice}"),
+    ("missed", "over_tolerance_deg", "window", "with a rotation over --tolerance-deg"),
+    ("clipped", "clipped_hinge_angles", "hinge angle", "beyond the joint's limits"),
+)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _out_argument = click.argument(
     "out", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
@@ -173,13 +184,6 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         videos = {outcome: count for outcome, count in source["videos"].items() if count}
         windows_of = f"; {counted(source['windows'], 'window')}" if source["windows"] else ""
         yield "source", f"{name}: {_listed(videos)}{windows_of}"
-    if unscreened := summary["videos_without_presence"]:
-        yield "presence", f"{counted(unscreened, 'video')} with no scores, taken as present"
-    if unscored := summary["videos_without_confidence"]:
-        yield "joints", f"{counted(unscored, 'video')} with no confidence file, taken as sure"
-    if unmoving := summary["videos_without_travel"]:
-        why = "whose pelvis is fixed or follows the camera"
-        yield "travel", f"none in {counted(unmoving, 'video')}, {why}"
     if (left_out := summary["travel_left_out"])["videos"]:
         text = f"{left_out['metres']:,.1f} m in {counted(left_out['videos'], 'video')} left out"
         yield "travel", f"{text}; --method motion keeps it"
@@ -202,10 +206,6 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if (joints := summary["joint_frames"])["unseen"]:
         share = joints["unseen"] / (joints["seen"] + joints["unseen"])
         yield "unseen", f"{share:.1%} of the joints in the kept frames, which the tokens say"
-    if reshaped := windows["made_canonical"]:
-        yield "bones", f"{counted(reshaped, 'window')} given the canonical bone lengths"
-    if unordered := windows["out_of_order"]:
-        yield "order", f"{counted(unordered, 'window')} with a repeated or backward window_id"
     if tokens := summary["tokens"]:
         yield "tokens", f"{tokens:,} ({tokens / windows['kept']:.1f} a window)"
         tiers = (f"{n:,} with {knots}" for knots, n in summary["knot_tiers"].items())
@@ -213,15 +213,11 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if error := summary["error_mm"]:
         text = "mean {mean_mm:.1f} mm, p99 {p99_mm:.1f} mm, worst {worst_mm:.1f} mm".format(**error)
         yield "error", text + (" (in a sample of the windows)" if error["sampled"] else "")
-    if missed := windows["over_tolerance"]:
-        advice = summary["tolerance_advice"]
-        yield "missed", f"{counted(missed, 'window')} over the tolerance; {advice}"
     if degrees := summary["rotation_error_deg"]:
         yield "turns", f"mean error of the rotations {degrees['mean']:.1f} degrees"
-    if missed := windows["over_tolerance_deg"]:
-        yield "missed", f"{counted(missed, 'window')} with a rotation over --tolerance-deg"
-    if angles := summary["clipped_hinge_angles"]:
-        yield "clipped", f"{counted(angles, 'hinge angle')} beyond the joint's limits"
+    for label, key, noun, text in _NOTES:
+        if count := (summary | windows)[key]:
+            yield label, f"{counted(count, noun)} {text.format(**summary)}"
     if clipped := summary["clipped"]["coordinates"]:
         where = counted(summary["clipped"]["windows"], "window")
         reach = summary["clipped_beyond_m"]
