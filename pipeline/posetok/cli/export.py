@@ -13,6 +13,8 @@ EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 FRACTION = click.FloatRange(0, 1, max_open=True)
 
+export = click.Group("export", help="Hand tokens over to training and inference.")
+
 _OVERWRITE = click.Option(["--overwrite"], is_flag=True, help="replace other files too")
 _OUTPUT_DIR = click.Option(["--output-dir"], required=True, type=FOLDER, help="where to write")
 _OF_TOKENIZER = (
@@ -47,16 +49,11 @@ def _print_figures(figures: dict[str, Any]) -> None:
 
 
 def _print(published: Any) -> None:
-    if published:
-        _print_figures(published.figures)
-        click.echo(f"wrote {published.sidecar} and the files that it lists")
-
-
-export = click.Group("export", help="Hand tokens over to a trainer.", result_callback=_print)
+    _print_figures(published.figures)
+    click.echo(f"wrote {published.sidecar} and the files that it lists")
 
 
 def _command(*params: click.Parameter) -> Callable[[Any], click.Command]:
-    """Its function returns what it published."""
     return lambda function: export.command(params=[*params, _OVERWRITE])(debug_option(function))
 
 
@@ -83,14 +80,14 @@ def _corpus(outs: tuple[Path, ...], skip_failed: bool, tokenizer: Path | None, *
 
 @_command(*_OF_TOKENIZER)
 @click.option("--output-dir", type=FOLDER, help="where to write; by default the tokens are printed")
-def vocab(output_dir: Path | None, overwrite: bool, **flags: Any) -> object:
+def vocab(output_dir: Path | None, overwrite: bool, **flags: Any) -> None:
     """The pose tokens, one a line, in the order of their ids."""
     from posetok.export.vocabulary import export_vocab
 
     if output_dir:
-        return export_vocab(_tokenizers(**flags)[0], output_dir, overwrite)
-    click.echo("\n".join(_tokenizers(**flags)[0].vocabulary))
-    return None
+        _print(export_vocab(_tokenizers(**flags)[0], output_dir, overwrite))
+    else:
+        click.echo("\n".join(_tokenizers(**flags)[0].vocabulary))
 
 
 @_command(*_OF_TOKENIZER)
@@ -99,13 +96,13 @@ def vocab(output_dir: Path | None, overwrite: bool, **flags: Any) -> object:
 @click.option("--validate-only", is_flag=True, help="check --output-dir against --base, or either")
 def tokenizer(
     base: str | None, output_dir: Path | None, validate_only: bool, overwrite: bool, **flags: Any
-) -> object:
+) -> None:
     """Add the pose tokens of one or more runs to a Hugging Face tokenizer."""
     from posetok.export.vocabulary import export_tokenizer, load_tokenizer, validate_tokenizer
 
     tokenizers = _tokenizers(several=True, **flags)
     if base and output_dir and not validate_only:
-        return export_tokenizer(tokenizers, base, output_dir, overwrite)
+        return _print(export_tokenizer(tokenizers, base, output_dir, overwrite))
     if not (validate_only and (output_dir or base)):
         raise click.UsageError("give --base and --output-dir, or either with --validate-only")
     checked = load_tokenizer(str(output_dir or base))
@@ -113,24 +110,23 @@ def tokenizer(
     for each in tokenizers:
         _print_figures(validate_tokenizer(checked, each, original))
     click.echo("the tokenizer is fit for pose tokens")
-    return None
 
 
 @_command(_OUTPUT_DIR, *_OF_TOKENIZER)
 @click.option("--width", required=True, type=click.IntRange(1), help="of the model's embeddings")
-def embeddings(width: int, output_dir: Path, overwrite: bool, **flags: Any) -> object:
+def embeddings(width: int, output_dir: Path, overwrite: bool, **flags: Any) -> None:
     """A starting row for each pose token, made from its geometry."""
     from posetok.export.vocabulary import export_embeddings
 
-    return export_embeddings(_tokenizers(**flags)[0], output_dir, width, overwrite)
+    _print(export_embeddings(_tokenizers(**flags)[0], output_dir, width, overwrite))
 
 
 @_command(_OUTPUT_DIR, *_OF_TOKENIZER)
-def onnx(output_dir: Path, overwrite: bool, **flags: Any) -> object:
+def onnx(output_dir: Path, overwrite: bool, **flags: Any) -> None:
     """The decoder as an ONNX graph."""
     from posetok.export.vocabulary import export_onnx
 
-    return export_onnx(_tokenizers(**flags)[0], output_dir, overwrite)
+    _print(export_onnx(_tokenizers(**flags)[0], output_dir, overwrite))
 
 
 @_command(*_OF_CORPUS)
@@ -138,7 +134,7 @@ def onnx(output_dir: Path, overwrite: bool, **flags: Any) -> object:
 @click.option("--output-prefix", required=True, metavar="P", help="for P.bin, P_val.bin and so on")
 @click.option("--eod-token", help="ends each document; by default the tokenizer's eos_token")
 @executor_options
-def megatron(output_prefix: str, eod_token: str | None, overwrite: bool, **flags: Any) -> object:
+def megatron(output_prefix: str, eod_token: str | None, overwrite: bool, **flags: Any) -> None:
     """Write finished runs as Megatron-LM's indexed .bin and .idx."""
     from posetok.export.corpus import export_megatron
 
@@ -146,26 +142,26 @@ def megatron(output_prefix: str, eod_token: str | None, overwrite: bool, **flags
         raise click.UsageError("--output-prefix is the start of a file name, such as data/poses")
     if flags["template"] is None and not (flags["captions"] or flags["describe"]):
         flags["template"] = "{motion}"
-    return export_megatron(_corpus(**flags), Path(output_prefix), eod_token, overwrite)
+    _print(export_megatron(_corpus(**flags), Path(output_prefix), eod_token, overwrite))
 
 
 @_command(_OUTPUT_DIR, *_OF_CORPUS)
 @click.option("--tokenizer", type=EXISTING_FOLDER, help="for --max-tokens, or it counts words")
 @click.option("--chat", is_flag=True, help="write rows of messages, for a chat template")
 @executor_options
-def text(output_dir: Path, overwrite: bool, **flags: Any) -> object:
+def text(output_dir: Path, overwrite: bool, **flags: Any) -> None:
     """Write finished runs with their captions, as {split}.jsonl.
 
     Without --captions, they are taken from the text column of the runs' inputs.
     """
     from posetok.export.corpus import export_text
 
-    return export_text(_corpus(**flags), output_dir, overwrite)
+    _print(export_text(_corpus(**flags), output_dir, overwrite))
 
 
 @_command(_OUTPUT_DIR, *_OF_RUNS)
-def jsonl(outs: tuple[Path, ...], skip_failed: bool, output_dir: Path, overwrite: bool) -> object:
+def jsonl(outs: tuple[Path, ...], skip_failed: bool, output_dir: Path, overwrite: bool) -> None:
     """Write finished runs as one {video_id}_tokens.jsonl for each video."""
     from posetok.export.runs import Runs, export_jsonl
 
-    return export_jsonl(Runs(outs, skip_failed), output_dir, overwrite)
+    _print(export_jsonl(Runs(outs, skip_failed), output_dir, overwrite))

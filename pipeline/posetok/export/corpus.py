@@ -26,17 +26,7 @@ from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
 from posetok.decoding.sources import named
 from posetok.errors import DataError, UsageError
 from posetok.export.describe import describe
-from posetok.export.runs import (
-    Listed,
-    Record,
-    Runs,
-    Shard,
-    Splits,
-    TrackNames,
-    leftovers,
-    original_of,
-    some,
-)
+from posetok.export.runs import Listed, Record, Runs, Shard, Splits, leftovers, original_of, some
 from posetok.export.vocabulary import TokenizerIds
 from posetok.run.plan import Mapper
 from posetok.store.atomic import refresh, replacing
@@ -348,12 +338,11 @@ class Corpus:
         options.check(runs.tokenizer)
         self.runs, self.options, self._mapper = runs, options, mapper
         self.ids = TokenizerIds(tokenizer, runs.tokenizer, runs.newest.out) if tokenizer else None
-        self._tracks = tracks = [track for shard in runs.shards for track in shard.tracks.values()]
-        self._names = TrackNames(tracks)
-        if options.mirror and (own := [t.video for t in tracks if original_of(t.video) != t.video]):
+        videos = (track.video for track in runs.tracks)
+        if options.mirror and (own := [each for each in videos if original_of(each) != each]):
             log.warning("warning: --mirror repeats the run's own images: %s", some(own))
         fractions = {"val": options.val_fraction, "test": options.test_fraction}
-        self.splits = Splits(options.splits, fractions, options.seed, self._names)
+        self.splits = Splits(options.splits, fractions, options.seed, runs.names)
 
     def publish(
         self, sidecar: Path, about: dict[str, Any], form: Form, place: Place, overwrite: bool
@@ -381,7 +370,7 @@ class Corpus:
             if not any(lists[split] for split in self.splits.names):
                 raise DataError(
                     "there is no document to write: no track has tokens, a caption and a split. "
-                    f"The run's ids are {some(track.name for track in self._tracks)}"
+                    f"The run's ids are {some(track.name for track in self.runs.tracks)}"
                 )
             for split in self.splits.names:
                 _join(pieces[split], whole := scratch / "whole", sum(sizes := lists[split]))
@@ -400,7 +389,7 @@ class Corpus:
         """All that were read, and those of each track."""
         from posetok.readers.captions import own_captions, read_captions  # It imports pyarrow.
 
-        path, names = self.options.captions, self._names
+        path, names = self.options.captions, self.runs.names
         captions, by_track = read_captions(path, names) if path else [], defaultdict(list)
         for run, lead in () if path else zip(self.runs.runs, self.runs.labels, strict=True):
             failed = {Path(each.member.path) for each in run.left_out if not each.video}
@@ -424,7 +413,7 @@ class Corpus:
         if said and not by_track:
             raise DataError(
                 f"no caption names a video of the run. The captions' ids are {some(tracks)}; "
-                f"the run's are {some(track.name for track in self._tracks)}"
+                f"the run's are {some(track.name for track in self.runs.tracks)}"
             )
         return captions, by_track
 

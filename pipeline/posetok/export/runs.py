@@ -111,6 +111,8 @@ class Runs:
                 for name, video, source in shard.tracks:
                     lead = label if max(uses[name], uses[video]) > 1 else ""
                     tracks[name] = Listed(lead + name, lead + video, source, video)
+        self.tracks = [track for shard in self.shards for track in shard.tracks.values()]
+        self.names = TrackNames(self.tracks)
 
     def publish(
         self,

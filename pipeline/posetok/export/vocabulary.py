@@ -318,9 +318,7 @@ class TokenizerIds:
     def __init__(self, folder: Path, ours: Tokenizer, run: Path) -> None:
         self.folder, self._ours, self._run = folder.absolute(), ours, run
         command = ["posetok", "export", "tokenizer", str(run), "--base", str(folder)]
-        self.remedy = (
-            f"`{shlex.join(command)} --output-dir NEW` makes one that fits, and keeps every id"
-        )
+        self.remedy = f"`{shlex.join(command)} --output-dir NEW` mends it, and keeps every id"
         # `tokenizers` alone reads the folder: importing transformers takes seconds.
         tokenizers, path = import_extra("tokenizers", "tokenizer"), folder / "tokenizer.json"
         try:

@@ -144,9 +144,11 @@ def follow_frames(blocks: list[Frames], config: Config, found: Findings) -> Arra
 def follow_windows(windows: Iterable[Windows], config: Config, found: Findings) -> None:
     if not (batches := list(STAGES["tokenize"].apply(windows, config, found.tally))):
         return
-    encoded = config.tokenizer.encoder().encode(batches, measure=True)
-    found.tally.counts.update(encoded.counts, clipped=encoded.clipped.sum(), misses=encoded.misses)
-    texts, errors = [text.decode() for text in encoded.texts], np.asarray(encoded.errors_mm)
+    encoder, texts, parts = config.tokenizer.encoder(), list[str](), list[Any]()
+    for each in (encoder.encode([batch], measure=True) for batch in batches):
+        found.tally.counts.update(each.counts, clipped=each.clipped.sum(), misses=each.misses)
+        texts += map(bytes.decode, each.texts)
+        parts.append(each.errors_mm)
     # From the text, so that what is shown is what any decoder gets.
     decoded = decode_text(({"token_str": text} for text in texts), bodies=[config.body])
     poses, given = decoded.poses, np.concatenate(list(map(seen_poses, batches)))
@@ -157,8 +159,8 @@ def follow_windows(windows: Iterable[Windows], config: Config, found: Findings) 
         flat, wanted = x + 1j * z, given[..., 0] + 1j * given[..., 2]
         flat *= np.exp(1j * np.angle(np.nansum(wanted * flat.conj(), axis=(1, 2), keepdims=True)))
         poses, found.up = np.stack([flat.real, y, flat.imag], axis=3), "+y"
-    ids, worst = np.concatenate([b.window_ids for b in batches]), np.fmax.reduce(errors, (1, 2))
-    found.kept = Kept(ids, texts, decoded, poses, worst, given, errors)
+    ids, errors = np.concatenate([batch.window_ids for batch in batches]), np.concatenate(parts)
+    found.kept = Kept(ids, texts, decoded, poses, np.fmax.reduce(errors, (1, 2)), given, errors)
 
 
 def seen_poses(batch: Windows) -> Array:
