@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from posetok.errors import DataError
-from posetok.readers.folder import choose_tracks, take_of
+from posetok.readers.registry import choose_tracks, take_of
 from posetok.readers.settings import SourceSettings
 from track_files import MOTION, csv_text, npy, read_one
 

@@ -122,6 +122,11 @@ def test_small_pickles_cannot_ask_for_much(tmp_path):
             read_one(pickled_npy(tmp_path, b"\x80\x05" + huge))
 
 
+def test_a_length_that_no_array_has(tmp_path):
+    with pytest.raises(DataError, match="bytes in one array"):
+        read_one(pickled_npy(tmp_path, b"\x80\x05\x96" + bytes(7) + b"\x01"))
+
+
 def test_big_endian_arrays_in_a_pickle(tmp_path):
     assert_array_equal(read_one(npy(tmp_path, {"a": MOTION.astype(">f4")})).positions, MOTION)
 

@@ -230,6 +230,9 @@ class _Feed:
         opcode, self.last = self.last, self.file.read(size)
         if (opcode, size) == (pickle.LONG_BINPUT, 4):
             self._check_memo(int.from_bytes(self.last, "little"))
+        elif (opcode, size) == (pickle.BYTEARRAY8, 8):
+            length = int.from_bytes(self.last, "little")
+            limits.check_limit(length, limits.MAX_ARRAY_BYTES, "bytes in one array")
         return bytes(8) if (opcode, size) == (pickle.FRAME, 8) else self.last
 
     def readline(self) -> bytes:

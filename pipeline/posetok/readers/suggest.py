@@ -20,9 +20,8 @@ from posetok.body.names import SKELETONS, plain_name, skeletons_of
 from posetok.errors import DataError, PosetokError
 from posetok.pose import physique as physiques
 from posetok.readers.clip import Clip
-from posetok.readers.folder import choose_tracks
 from posetok.readers.read import clip_sample, mapped
-from posetok.readers.registry import kind_of, open_clips, reader_for, track_suffix
+from posetok.readers.registry import choose_tracks, kind_of, open_clips, reader_for, track_suffix
 from posetok.readers.settings import PRESETS, SourceSettings, preset_keys
 from posetok.wording import counted
 

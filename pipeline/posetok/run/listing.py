@@ -16,8 +16,8 @@ import msgspec
 import numpy as np
 
 from posetok.errors import UsageError
-from posetok.readers.folder import choose_tracks
 from posetok.readers.read import track_stem
+from posetok.readers.registry import choose_tracks
 from posetok.run.config import Config, InputSettings, Tables
 from posetok.run.plan import Plan, PlannedInput, id_key
 from posetok.run.stages import Stage

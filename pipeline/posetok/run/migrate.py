@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from posetok.errors import DataError, UsageError
-from posetok.readers.registry import kind_of, reader_for
+from posetok.readers.registry import kind_of, open_clips
 from posetok.readers.settings import SourceSettings
 from posetok.run.config import SETTINGS
 from posetok.run.plan import Job, Plan, PlannedInput, stamp_of
@@ -169,7 +169,7 @@ def _misread(path: Path, source: SourceSettings, warnings: list[str], version: s
     if not (may_be_cut or is_first_table or is_container):
         return ""
     try:
-        clip = next(reader_for(path.name, source.preset).clips(path, source), None)
+        clip = next(open_clips(path, source), None)
     except DataError as error:
         return str(error)
     if clip and is_first_table:

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from posetok.errors import DataError, PosetokError, UsageError
-from posetok.readers.folder import take_of
+from posetok.readers.registry import take_of
 from posetok.run import state
 from posetok.run.config import Config, OutputSettings, Tables
 from posetok.run.listing import STARTED_IN, Listing, is_left_out, same_id_error, walk

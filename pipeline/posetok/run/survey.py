@@ -18,7 +18,7 @@ import xxhash
 from posetok.codec.decoder import Decoder
 from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Tally
-from posetok.readers.folder import take_of
+from posetok.readers.registry import take_of
 from posetok.run import migrate
 from posetok.run import receipt as receipts
 from posetok.run.plan import Job, Mapper, Plan, PlannedInput, Shard, id_key
