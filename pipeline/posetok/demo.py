@@ -1,4 +1,4 @@
-"""Synthetic sample tracks, with the faults that real ones have."""
+"""A made-up person who walks, waves, squats and kicks, with the faults that real tracks have."""
 
 import io
 from pathlib import Path
@@ -10,21 +10,28 @@ from posetok.body.body import FPS, H36M17
 from posetok.errors import UsageError
 from posetok.store.atomic import replacing
 
+Floats = NDArray[np.float64]
+
 DEMO_FLAGS = f"--units m --up +y --fps {FPS}"
+_BLOCK_FRAMES = 16384
+_ACTION_SECONDS, _FADE_SECONDS = 3.0, 0.7
 
 
 def write_demo(folder: Path) -> list[Path]:
     """Write the tracks that `folder` lacks, and return the paths of all of them."""
-    tracks = {folder / f"{name}.npy": poses for name, poses in demo_tracks().items()}
-    contents = {path: _npy_bytes(poses) for path, poses in tracks.items()}
-    for path, content in contents.items():
-        if path.exists() and not _holds(path, content):
+    contents = {}
+    for name, poses in demo_tracks().items():
+        # Sines differ in their last bit between CPUs; rounding makes the files the same on all.
+        np.save(buffer := io.BytesIO(), np.rint(poses * 4096) / 4096 + 0)
+        content = contents[path := folder / f"{name}.npy"] = buffer.getvalue()
+        is_as_long = path.is_file() and path.stat().st_size == len(content)
+        if path.exists() and not (is_as_long and path.read_bytes() == content):
             raise UsageError(f"{path} exists and is not the demo's; move it or pick another folder")
     for path, content in contents.items():
         if not path.exists():
             with replacing(path) as temporary:
                 temporary.write_bytes(content)
-    return list(tracks)
+    return list(contents)
 
 
 def demo_tracks() -> dict[str, NDArray[np.float32]]:
@@ -45,30 +52,12 @@ def _filmed(seconds: int, seed: int) -> NDArray[np.float32]:
     return (poses + np.random.default_rng(seed).normal(0, 0.003, poses.shape)).astype(np.float32)
 
 
-def _npy_bytes(poses: NDArray[np.float32]) -> bytes:
-    buffer = io.BytesIO()
-    # Sines differ in their last bit between CPUs; rounding makes the files the same on all.
-    np.save(buffer, np.rint(poses * 4096) / 4096 + 0)
-    return buffer.getvalue()
-
-
-def _holds(path: Path, content: bytes) -> bool:
-    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
-
-
-Floats = NDArray[np.float64]
-
-BLOCK_FRAMES = 16384
-ACTION_SECONDS = 3.0
-FADE_SECONDS = 0.7
-
-
 def synthetic_motion(frames: int, seed: int, fps: float = 30) -> NDArray[np.float32]:
     """(frames, 17, 3) in metres, +y up. A seed is the same motion at any rate and length."""
     poses = np.empty((frames, len(H36M17.joints), 3), np.float32)
-    for start in range(0, frames, BLOCK_FRAMES):
-        seconds = np.arange(start, min(start + BLOCK_FRAMES, frames)) / fps
-        poses[start : start + BLOCK_FRAMES] = _poses_at(seconds, np.random.default_rng(seed))
+    for start in range(0, frames, _BLOCK_FRAMES):
+        seconds = np.arange(start, min(start + _BLOCK_FRAMES, frames)) / fps
+        poses[start : start + _BLOCK_FRAMES] = _poses_at(seconds, np.random.default_rng(seed))
     return poses
 
 
@@ -77,7 +66,12 @@ def _poses_at(seconds: Floats, rng: np.random.Generator) -> Floats:
         rates, phases = rng.uniform(0.3, 1, (2, 1)) * hertz, rng.random((2, 1))
         return size / 2 * np.sin(2 * np.pi * (rates * seconds + phases)).sum(axis=0)
 
-    walk, wave, squat, kick = _action_weights(seconds, rng)
+    # One action fades into the next.
+    script = np.eye(4)[:, np.concatenate([rng.permutation(4) for _ in range(16)])]
+    turn, elapsed = np.divmod(seconds, _ACTION_SECONDS)
+    fade = (1 - np.cos(np.pi * np.minimum(elapsed / _FADE_SECONDS, 1))) / 2
+    old, new = (script.take(turn.astype(int) + ahead, axis=1, mode="wrap") for ahead in (0, 1))
+    walk, wave, squat, kick = (1 - fade) * old + fade * new
     beat = 2 * np.pi * rng.uniform(0.8, 1.0) * seconds + drift(1.0, 0.1)
     crouch = squat * (1 - np.cos(beat / 2)) / 2
     lean = 0.05 + 0.6 * crouch + drift(0.06)
@@ -116,13 +110,3 @@ def _poses_at(seconds: Floats, rng: np.random.Generator) -> Floats:
     x, z = x * np.cos(heading) + z * np.sin(heading), z * np.cos(heading) - x * np.sin(heading)
     floor = y.min(axis=1, keepdims=True) - 0.07
     return np.stack([x + drift(1.5, 0.1)[:, None], y - floor, z + drift(1.5, 0.1)[:, None]], axis=2)
-
-
-def _action_weights(seconds: Floats, rng: np.random.Generator) -> Floats:
-    """(4, T): how much of each action there is. One fades into the next."""
-    script = np.concatenate([rng.permutation(4) for _ in range(16)])
-    turn, elapsed = np.divmod(seconds, ACTION_SECONDS)
-    fade = (1 - np.cos(np.pi * np.minimum(elapsed / FADE_SECONDS, 1))) / 2
-    old, new = (script[(turn.astype(int) + ahead) % len(script)] for ahead in (0, 1))
-    actions = np.arange(4)[:, None]
-    return (1 - fade) * (old == actions) + fade * (new == actions)

@@ -1,5 +1,7 @@
 """`posetok body`, and the way from a file's own skeleton to tokens and back."""
 
+import re
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -117,6 +119,12 @@ def test_clips_of_a_larger_performer_slide_no_more(tmp_path):
     small = saved(tmp_path / "in/a.bvh", bvh(lizard())[0])
     body = table_of(small, saved(tmp_path / "in/b.bvh", bvh(lizard(), scale=1.2)[0]))
     assert body.kinds.count("slide") == 1
+
+
+def test_joints_without_a_twin_are_named_by_where_they_start(tmp_path):
+    joints = [each for each in lizard() if not each[0].endswith(".R") or "Back" in each[0]]
+    output = command("body", saved(tmp_path / "a.bvh", bvh(joints)[0]))
+    assert re.search(r"without a twin: \d+ beside the middle, from FrontHip.L\n", output)
 
 
 def test_too_many_joints_are_refused(tmp_path):

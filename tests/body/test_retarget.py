@@ -253,6 +253,18 @@ def test_sources_with_places_alone_stand_alike():
         assert np.degrees(norm(directions(H36M17, moved) - H36M17.rest_directions[1:])).max() < 8
 
 
+@pytest.mark.parametrize(
+    "bones",
+    [{9: (0, 0.05, 0.15), 10: (0, 0.1, -0.1)}, {11: (0.2, 0, 0), 14: (-0.2, 0, 0)}],
+    ids=["head", "shoulders"],
+)
+def test_an_array_of_the_bodys_joints_that_puts_them_elsewhere_is_retargeted(bones):
+    offsets = 0.9 * np.array([bones.get(j, offset) for j, offset in enumerate(H36M17.offsets)])
+    points = np.tile(Rig.from_offsets(H36M17.joints, H36M17.rig.parents, offsets).rest, (4, 1, 1))
+    moved, _ = retargeted(H36M17, calibrated(map_joints(H36M17.joints), points).rest, points)
+    assert np.degrees(norm(directions(H36M17, moved) - H36M17.rest_directions[1:])).max() < 1
+
+
 @pytest.mark.parametrize("body", [SMPL22, SMPLH52], ids=repr)
 def test_rotations_estimated_from_places_give_those_places(body):
     _, rotations = on_body(body, *person())

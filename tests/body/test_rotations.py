@@ -45,6 +45,12 @@ def test_signs_do_not_matter_and_nan_stays_nan():
     path = r.about((0, 1, 0), np.linspace(-1, 1, 41))
     flipped = path * np.random.default_rng(0).choice([-1, 1], (41, 1))
     assert_allclose(np.abs(r.dot(r.continuous(flipped), path).sum()), 41)
-    assert_allclose(np.abs(r.mean_rotation(flipped)), r.UNTURNED, atol=1e-12)
     unknown = np.full(3, np.nan)
     assert np.isnan([r.from_rotvec(unknown), r.swing_between(V[0], 0 * V[0])]).all()
+
+
+def test_matrices_of_half_turns_and_the_median_of_what_is_known():
+    turns = Rotation.create_group("O")
+    assert_same(r.from_matrix(turns.as_matrix().round()), turns)
+    values = np.array([[3, np.nan], [np.nan, np.nan], [1, np.nan], [2, np.nan], [9, np.nan]])
+    assert_allclose([r.median(values), r.median(values, lower=True)], [[3, np.nan], [2, np.nan]])

@@ -1,10 +1,12 @@
+from typing import get_args
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from posetok.body.body import H36M17
+from posetok.body.body import BODIES, H36M17
 from posetok.body.mapping import map_joints
-from posetok.body.names import SKELETONS, plain_name
+from posetok.body.names import SKELETONS, Skeleton, plain_name
 from posetok.errors import DataError
 from track_files import MOTION, as_coco, npy, read_one
 
@@ -37,6 +39,17 @@ def test_left_stays_left(skeleton):
     assert [weights[joint] for joint in LIMBS] == [{index: 1} for index in PUBLISHED[skeleton]]
     assert_allclose([sum(rule.values()) for rule in weights.values()], 1)
     assert skeleton.endswith(str(len(SKELETONS[skeleton])))
+
+
+def test_a_body_and_the_skeleton_of_its_name_have_one_order():
+    assert all(SKELETONS[name] == body.joints for name, body in BODIES.items())
+    assert get_args(Skeleton) == tuple(SKELETONS)
+
+
+def test_a_shoulder_lies_under_its_own_marker():
+    weights = rules(["LASI", "RASI", "SACR", "LSHO", "RSHO", "LELB", "RELB"])
+    assert [weights[f"{side}_shoulder"][3] for side in "lr"] == pytest.approx([0.96, -0.04])
+    assert_allclose([sum(rule.values()) for rule in weights.values() if rule], 1)
 
 
 def test_the_trunk_and_head_of_each_kind_of_source():

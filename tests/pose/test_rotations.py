@@ -9,7 +9,7 @@ from posetok.body.body import SMPL22, SMPLH52, Body
 from posetok.body.kinematics import hinge_values, joint_places, to_local, to_world
 from posetok.body.retarget import retargeted
 from posetok.body.rotations import UNTURNED, about, angle_between, from_rotvec, multiply
-from posetok.pose.geometry import is_kind, turned, with_canonical_bones
+from posetok.pose.geometry import is_kind, turned, with_bones
 from walking import cleaned, prepared, track_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -134,8 +134,8 @@ def test_a_source_is_moved_to_the_bodys_rest_pose(has_rotations):
     track = track_of(positions, body=SMPL22, channels=channels, facts={"rest": rest.tolist()})
     windows, _ = prepared([track], SMPL22, smooth_frames=0)
     moved, _ = retargeted(SMPL22, rest, positions, channels.get("rotations"))
-    expected = with_canonical_bones((moved - moved[:, :1]).transpose(2, 0, 1), SMPL22)
-    assert_allclose(windows.poses.reshape(16, 22, 3), expected.transpose(1, 2, 0), atol=1e-4)
+    expected = with_bones(moved - moved[:, :1], SMPL22)
+    assert_allclose(windows.poses.reshape(16, 22, 3), expected, atol=1e-4)
     assert_allclose(windows.channels["travel"].reshape(16, 3), moved[:, 0] / 0.9, atol=1e-4)
     assert_array_equal(windows.channels["source"].reshape(16, 22, 3), positions)
 

@@ -43,18 +43,16 @@ def test_missing_and_doubled_frames_and_a_still_are_not_frozen(nobody):
 @each_body
 @pytest.mark.parametrize("parts", ["hip knee ankle foot", "knee ankle foot", "elbow wrist"])
 @pytest.mark.parametrize(("fps", "frames"), [(30, 1), (30, 12), (10, 2), (120, 20)])
-def test_swapped_limbs_are_changed_back(body, parts, fps, frames, monkeypatch):
+def test_swapped_limbs_are_changed_back(body, parts, fps, frames):
     right = walk(80, body, fps)
     joints = [joint for joint, name in enumerate(body.joints) if name[2:] in parts.split()]
     swapped = right.copy()
     for rows in (slice(14, 14 + frames), slice(42, 42 + frames)):
         swapped[rows, joints] = right[rows][:, np.take(body.mirror, joints)]
     given = swapped.copy()
-    for block in (7, 1024):
-        monkeypatch.setattr("posetok.pose.screening.BLOCK_FRAMES", block)
-        found = screened(given, body=body, fps=fps)
-        assert_array_equal(found.track.positions, right)
-        assert found.mended["swapped"] == 2 * frames
+    found = screened(given, body=body, fps=fps)
+    assert_array_equal(found.track.positions, right)
+    assert found.mended["swapped"] == 2 * frames
     assert_array_equal(given, swapped)
 
 

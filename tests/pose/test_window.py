@@ -150,6 +150,10 @@ def test_an_upper_body_that_is_pinned_has_no_travel(joint, place):
     assert counts["videos.without_travel"] == 1
 
 
+def test_one_frame_does_not_show_that_a_root_is_pinned():
+    assert "videos.without_travel" not in prepared([track_of(walk(1))])[1]
+
+
 @pytest.mark.parametrize("holds", [Holds(), Holds(True), Holds(True, True), HOLDS_ALL])
 def test_the_stages_give_what_a_run_gives(holds):
     track, tally = track_of(hidden(walk(75, fps=25), "l_elbow", slice(20, 45)), fps=25), Tally()

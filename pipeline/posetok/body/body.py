@@ -12,13 +12,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from operator import methodcaller
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
 from posetok.body.rig import Axis, Rig
-from posetok.body.rotations import Array, normalized
+from posetok.body.rotations import MIRROR, Array, norm, normalized
 from posetok.errors import UsageError
 
 FPS = 30
@@ -36,7 +36,6 @@ _BUILT_IN = ("h36m17", "smpl22", "smplh52")
 # A token adds parts such as _r3 to a joint's name, so the name must not end in one.
 SAFE_NAME = re.compile(r"(?!.*_[a-z]\d+$)[a-z][a-z0-9_]{0,63}")
 
-Vector = tuple[float, float, float]
 # How a joint moves against its parent. A ball turns freely, a hinge turns about its axis, and a
 # fixed joint does not turn. A slide leaves its offset: along its axis if it has one, and else in
 # any direction, turning as a ball does. A finger's joint is a ball that is measured in the hand.
@@ -45,7 +44,6 @@ _Number = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 _Degrees = Annotated[float, msgspec.Meta(gt=0, le=180)]
 _Vector = tuple[_Number, _Number, _Number]
-_T = TypeVar("_T")
 
 
 class _Strict(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -119,19 +117,13 @@ class Body:
 
     def __init__(self, table: Mapping[str, Any]) -> None:
         head = _checked(table, _Table, "")
-        rows = [_checked(row, _Joint, f"joint {name}: ") for name, row in head.joints.items()]
-        head.joints = dict(zip(head.joints, rows, strict=True))
+        head.joints = {n: _checked(row, _Joint, f"joint {n}: ") for n, row in head.joints.items()}
         self._text = json.dumps(msgspec.to_builtins(head))
         self.digest = hashlib.sha256(self._text.encode()).hexdigest()[:8]
         self.name, self.is_human = head.name, head.human
+        self.is_built_in = self.name in _BUILT_IN
         self.size = head.size  # an adult human's is 1
         self.joints = tuple(head.joints)
-        self._check_names(head)
-        self._read_joints(rows)
-        self._read_roles(head)
-        self.source = self._source_rig(head.source) if head.source else None
-
-    def _check_names(self, head: _Table) -> None:
         if not 2 <= len(self.joints) <= MAX_JOINTS:
             raise UsageError(f"it has {len(self.joints):,} joints. A body has 2 to {MAX_JOINTS}")
         for name in (self.name, *self.joints, *head.limbs):
@@ -140,26 +132,32 @@ class Body:
                     f"{name!r} cannot stand in a token. Start with a letter, use up to 64 of a-z, "
                     "0-9 and _, and do not end as _r1 does"
                 )
+        self._read_joints(head.joints)
+        self._read_roles(head)
+        self.source = self._source_rig(head.source) if head.source else None
+        # A robot's joints with an axis, by name, in the order of its rows of joint angles.
+        moving = {node: j for j, node in enumerate(self.source_names) if self.axes[j].any()}
+        listed = head.source.columns if head.source else []
+        self.columns = {name: moving.pop(node) for name, node in listed if node in moving} | moving
 
-    def _read_joints(self, rows: list[_Joint]) -> None:
-        named = list(zip(self.joints, rows, strict=True))
+    def _read_joints(self, table: dict[str, _Joint]) -> None:
+        named, rows = table.items(), list(table.values())
         for joint, (name, row) in enumerate(named):
             if problem := _problem(row, self.joints[:joint]):
                 raise UsageError(f"joint {name}: {problem}")
         self.parents = (0, *(self.joints.index(row.parent or "") for row in rows[1:]))
-        self.children = tuple(
-            tuple(child for child, parent in enumerate(self.parents) if child and parent == joint)
-            for joint in range(len(rows))
-        )
         self.kinds = tuple(row.kind for row in rows)
         # What files call each joint, and a node at its parent that aims its bone alone.
         self.source_names = tuple(row.source or name for name, row in named)
         self.pivot_names = tuple(row.pivot or f"{name}_pivot" for name, row in named)
         # Whether its parent's rotation alone places it: not so a shoulder without a collar.
         self.rides = tuple(row.rides for row in rows)
-        self.lengths = tuple(row.length or _length(row.offset) for row in rows)
+        self.lengths = tuple(row.length or float(norm(row.offset)) for row in rows)
         self.rest_directions = _directions([row.offset for row in rows])
         self.offsets = self.rest_directions * np.array(self.lengths)[:, None]
+        self.rig = Rig.from_offsets(self.joints, (-1, *self.parents[1:]), self.offsets)
+        self.rest_pose = self.rig.rest  # (J, 3) from the root. A human stands in a T-pose
+        self.children = tuple(tuple(self.rig.children(joint)) for joint in range(len(rows)))
         # A bone's direction in everyday motion, at any length, and the degrees by which it often
         # swings from there: ahead, and aside.
         self.usual = tuple(r.usual or (r.offset if any(r.offset) else (0, 1, 0)) for r in rows)
@@ -199,6 +197,9 @@ class Body:
             )
         self.feet = found("feet", head.feet)
         self.legs = tuple(found("legs", leg) for leg in head.legs)  # by the ends of their bones
+        self.leg_joints = [joint for leg in self.legs for joint in leg]
+        legs = [math.fsum(self.lengths[joint] for joint in leg) for leg in self.legs]
+        self.leg_length = math.fsum(legs) / max(len(legs), 1)  # the mean; 0 without legs
         self.top = head.top or self.joints[0]  # the joint at the head's end
         self.trunk = self.line(*found("top", [self.top]))
         self.limbs = {limb: self.below(*found("limbs", [at])) for limb, at in head.limbs.items()}
@@ -250,32 +251,17 @@ class Body:
         return f"Body({self.name!r}, {len(self.joints)} joints)"
 
     @property
-    def is_built_in(self) -> bool:
-        return self.name in _BUILT_IN
-
-    @property
     def has_standard_joints(self) -> bool:
         """Whether any human source maps to it, as to a built-in body or an edited copy of one."""
         return self.is_human and any(self.joints == body.joints for body in BODIES.values())
 
     def line(self, joint: int) -> tuple[int, ...]:
         """From the root down to this joint."""
-        line = [joint]
-        while line[-1]:
-            line.append(self.parents[line[-1]])
-        return tuple(reversed(line))
+        return tuple(self.rig.line(joint))
 
     def below(self, joint: int) -> tuple[int, ...]:
         """This joint and all that hang from it."""
-        found = [joint]
-        for each in found:
-            found += self.children[each]
-        return tuple(sorted(found))
-
-    @cached_property
-    def rest_pose(self) -> Array:
-        """(J, 3) from the root. A human stands in a T-pose."""
-        return Rig.from_offsets(self.joints, (-1, *self.parents[1:]), self.offsets).rest
+        return tuple(self.rig.below(joint))
 
     @cached_property
     def hands(self) -> tuple[Hand, ...]:
@@ -286,40 +272,16 @@ class Body:
             and (fingers := tuple(self.below(c) for c in children if self.kinds[c] == "finger"))
         )
 
-    @cached_property
-    def columns(self) -> dict[str, int]:
-        """A robot's joints with an axis, by name, in the order of its rows of joint angles."""
-        listed = self.table().get("source", {}).get("columns", [])
-        order = {node: place for place, (_, node) in enumerate(listed)}
-        names = {node: name for name, node in listed}
-        joints = [(node, j) for j, node in enumerate(self.source_names) if self.axes[j].any()]
-        joints.sort(key=lambda pair: order.get(pair[0], len(order)))
-        return {names.get(node, node): joint for node, joint in joints}
-
-    @cached_property
+    @property
     def is_symmetric(self) -> bool:
         """Whether the mirror image of a pose is a pose of this body, on the same lattice."""
-
-        def traits(joint: int, sign: int) -> tuple[Any, ...]:
-            x, y, z = self.usual[joint]
-            sizes = self.lengths[joint], self.spread[joint], self.spacings_mm[joint]
-            return sign * x, y, z, sizes, self.kinds[joint]
-
+        traits = list(zip(self.lengths, self.spread, self.spacings_mm, self.kinds, strict=True))
         return all(
-            traits(joint, 1) == traits(twin, -1)
+            traits[joint] == traits[twin]
+            and np.array_equal(self.usual[joint], self.usual[twin] * MIRROR)
             and self.mirror[self.parents[joint]] == self.parents[twin]
             for joint, twin in enumerate(self.mirror)
         )
-
-    @cached_property
-    def leg_joints(self) -> list[int]:
-        return [joint for leg in self.legs for joint in leg]
-
-    @cached_property
-    def leg_length(self) -> float:
-        """The mean; 0 without legs."""
-        lengths = [math.fsum(self.lengths[joint] for joint in leg) for leg in self.legs]
-        return math.fsum(lengths) / max(len(lengths), 1)
 
     @cached_property
     def length(self) -> float:
@@ -330,7 +292,7 @@ class Body:
         return total if self.is_human else self.size * ADULT_METRES
 
 
-def _checked(values: object, kind: type[_T], where: str) -> _T:
+def _checked(values: object, kind: type, where: str) -> Any:
     try:
         return msgspec.convert(values, kind)
     except msgspec.ValidationError as error:
@@ -339,10 +301,8 @@ def _checked(values: object, kind: type[_T], where: str) -> _T:
 
 def _problem(row: _Joint, earlier: Sequence[str]) -> str | None:
     if not earlier:
-        is_plain = row.parent is None and row.kind == "ball" and not any(row.offset)
-        return (
-            None if is_plain else "the first joint is the root, and has no parent, kind or offset"
-        )
+        is_root = row.parent is None and row.kind == "ball" and not any(row.offset)
+        return None if is_root else "the first joint is the root, and has no parent, kind or offset"
     if row.parent not in earlier:
         return f"its parent, {row.parent!r}, must be a joint that is listed before it"
     for key in ("usual", "bend", "axis", *(["offset"] if row.length else [])):
@@ -359,12 +319,7 @@ def _problem(row: _Joint, earlier: Sequence[str]) -> str | None:
     return None
 
 
-def _length(vector: Vector) -> float:
-    x, y, z = vector
-    return math.sqrt(x * x + y * y + z * z)
-
-
-def _directions(vectors: Sequence[Vector]) -> Array:
+def _directions(vectors: Sequence[_Vector]) -> Array:
     return np.asarray(np.nan_to_num(normalized(np.array(vectors, np.float64))))
 
 

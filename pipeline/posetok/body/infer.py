@@ -1,43 +1,27 @@
-"""A body table from a file's own skeleton and its motion."""
+"""A body table from a file's own skeleton and its motion, or from a robot's URDF file."""
 
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 
+from posetok.body import rotations as quat
 from posetok.body.body import ADULT_METRES, BODY_TOLERANCE_MM, MAX_JOINTS, Body
-from posetok.body.hierarchy import hierarchy_points, rig_units
 from posetok.body.kinematics import joint_places, local_offsets, to_local, to_world
-from posetok.body.names import side_and_words
-from posetok.body.retarget import usual_values
-from posetok.body.rig import METRES_PER_UNIT, Axis, Hinge, Rig
-from posetok.body.rotations import (
-    UNTURNED,
-    UP_TO_Y,
-    Array,
-    about,
-    arc_tangent,
-    cross,
-    dot,
-    inverse,
-    mean_rotation,
-    multiply,
-    norm,
-    normalized,
-    rotate,
-    swing_between,
-)
+from posetok.body.names import hierarchy_points, rig_units, side_and_words
+from posetok.body.rig import METRES_PER_UNIT, Axis, Hinge, Rig, some_of
+from posetok.body.rotations import MIRROR, Array, Y, Z, cross, dot, median, norm, normalized
 from posetok.errors import DataError
 
 Pair = tuple[int, int]
-_MIRROR = np.array([-1, 1, 1])
 # As shares of the body's extent: a bone of no length, a joint on the mirror plane, a pair that is
 # far enough apart to give the heading, and a foot's height.
 _NO_LENGTH, _ON_PLANE, _APART, _ON_GROUND = 1e-4, 0.02, 0.05, 0.08
@@ -47,6 +31,8 @@ _ADULTS = (0.7, 1.2)  # people of these sizes count as 1 on the built-in bodies,
 _REAL_POSE = 0.75  # the mean distance between a bone's rest direction and its usual one
 _NARROWEST_SPREAD, _WIDEST_SPREAD = 30, 110
 _LARGEST_USUAL_AREA = 350  # both spreads times a bone's length squared, as for a person's thigh
+_MOST_NAMED = 8
+_MOVING = ("revolute", "continuous", "prismatic")
 _CARRIER = re.compile(r"root|armature|reference|world|origin|master|global|trajectory")
 
 
@@ -64,49 +50,50 @@ def inferred_table(
     name: str, rig: Rig, places: Array, rotations: Array, metres: float, up: Axis
 ) -> dict[str, Any]:
     """From any number of frames: (n, K, 3) and (n, K, 4), in the file's axes and units."""
-    if len(rig.names) - len(rig.ends) > MAX_JOINTS:
-        raise DataError(
-            f"it has {len(rig.names) - len(rig.ends):,} joints. The limit is {MAX_JOINTS}"
-        )
+    if (joints := len(rig.names) - len(rig.ends)) > MAX_JOINTS:
+        raise DataError(f"it has {joints:,} joints. The limit is {MAX_JOINTS}")
     if twice := sorted({name for name in rig.names if rig.names.count(name) > 1}):
         raise DataError(f"several joints are named {', '.join(twice)}. Give each a name of its own")
     is_whole = np.isfinite(places).all(axis=(1, 2)) & np.isfinite(rotations).all(axis=(1, 2))
-    places, rotations = places[is_whole].astype(np.float64), rotations[is_whole].astype(np.float64)
+    places, rotations = places[is_whole].astype(np.float64), rotations[is_whole]
     if not len(places):
-        places, rotations = rig.rest[None], np.tile(UNTURNED, (1, len(rig.names), 1))
-    places, rotations = rotate(UP_TO_Y[up], places * metres), multiply(UP_TO_Y[up], rotations)
-    nodes, parents = _moving_part(rig, places, rotations)
-    figure = _Figure(rig, nodes, parents, places[:, nodes], rotations[:, nodes], up)
-    turns = dict(zip(nodes, inverse(figure.posed), strict=True))
-    source = {
-        "metres": metres,
-        "up": up,
-        "nodes": [
-            {"name": node_name, "parent": parent, "offset": _rounded(rig.offsets[node], 8)}
-            | ({"turn": _rounded(turns[node], 8)} if node in turns else {})
-            | ({"end": True} if node in rig.ends else {})
-            for node, (node_name, parent) in enumerate(zip(rig.names, rig.parents, strict=True))
-        ],
-        "columns": [[hinge.name, rig.names[hinge.joint]] for hinge in rig.hinges],
-    }
-    return {"name": name, **figure.roles(), "joints": dict(figure.rows(metres)), "source": source}
+        places, rotations = rig.rest[None], np.tile(quat.UNTURNED, (1, len(rig.names), 1))
+    to_y = quat.UP_TO_Y[up]
+    places, rotations = quat.rotate(to_y, places * metres), quat.multiply(to_y, rotations)
+    kept, parents = _moving_part(rig, places, rotations)
+    figure = _Figure(rig, kept, parents, places[:, kept], rotations[:, kept], to_y)
+    turns = dict(zip(kept, quat.inverse(figure.posed), strict=True))
+    nodes = [
+        {"name": rig.names[node], "parent": parent, "offset": _rounded(rig.offsets[node], 8)}
+        | ({"turn": _rounded(turns[node], 8)} if node in turns else {})
+        | ({"end": True} if node in rig.ends else {})
+        for node, parent in enumerate(rig.parents)
+    ]
+    columns = [[hinge.name, rig.names[hinge.joint]] for hinge in rig.hinges]
+    source = {"metres": metres, "up": up, "nodes": nodes, "columns": columns}
+    return {"name": name, **figure.roles(), "joints": dict(figure.rows()), "source": source}
+
+
+def _gaps(poses: Array) -> Array:
+    """(a few frames, K, K) between every two joints."""
+    sample = poses[:: len(poses) // 16 + 1]
+    return norm(sample[:, :, None] - sample[:, None])
 
 
 def _extent(poses: Array) -> float:
     """The usual distance between the two joints that are furthest apart."""
-    sample = poses[:: len(poses) // 16 + 1]
-    return float(usual_values(norm(sample[:, :, None] - sample[:, None]).max(axis=(1, 2))))
+    return float(median(_gaps(poses).max(axis=(1, 2))))
 
 
 def _moving_part(rig: Rig, places: Array, rotations: Array) -> tuple[list[int], list[int]]:
     """The rig's joints that make the body, and each one's parent among them.
 
-    Left out are what only carries the body about, what stays behind, and ends of no length.
+    Left out are what only carries the body quat.about, what stays behind, and ends of no length.
     """
     roots = [node for node, parent in enumerate(rig.parents) if parent < 0]
     root = top = max(roots, key=lambda node: len(rig.below(node)))
     offsets = local_offsets(rig.parents, places, rotations)
-    usual = usual_values(offsets)
+    usual = median(offsets)
     strays = norm(offsets - usual).max(axis=0)
     while not rig.hinges and (children := rig.children(root)):
         child = max(children, key=lambda node: len(rig.below(node)))
@@ -123,10 +110,8 @@ def _moving_part(rig: Rig, places: Array, rotations: Array) -> tuple[list[int], 
     if not extent > 0:
         raise DataError("its skeleton has no bone of any length")
     nodes, parents = [root], [-1]
-    for node in [
-        *rig.below(root)[1:],
-        *sorted({*rig.below(top)} - {*rig.below(root), *rig.line(root)}),
-    ]:
+    beside = sorted({*rig.below(top)} - {*rig.below(root), *rig.line(root)})
+    for node in rig.below(root)[1:] + beside:
         parent = root if rig.parents[node] in rig.line(root) else rig.parents[node]
         reach = norm(places[:, node] - places[:, parent])
         is_void = node in rig.ends and reach.max() < _NO_LENGTH * extent
@@ -140,199 +125,177 @@ class _Figure:
     """The joints that make the body, in metres with +y up."""
 
     def __init__(
-        self, rig: Rig, nodes: list[int], parents: list[int], places: Array, turns: Array, up: Axis
+        self,
+        rig: Rig,
+        nodes: list[int],
+        parents: list[int],
+        places: Array,
+        turns: Array,
+        to_y: Array,
     ) -> None:
-        self.rig, self.nodes, self.parents = rig, nodes, parents
-        self.names = _safe_names([rig.names[node] for node in nodes])
-        self.extent = _extent(places)
-        self.offsets = local_offsets(parents, places, turns)
-        self.offsets[:, 0] = 0
-        self.usual_offsets = usual_values(self.offsets)
-        self.usual_offsets[norm(self.usual_offsets) < _NO_LENGTH * self.extent] = 0
-        self.tree = Rig.from_offsets(
-            [rig.names[node] for node in nodes], parents, self.usual_offsets
-        )
+        self.rig, self.nodes, self.above = rig, nodes, [0, *parents[1:]]
+        names, self.extent = [rig.names[node] for node in nodes], _extent(places)
+        self.names, self.words = _safe_names(names), list(map(side_and_words, names))
+        self.heads = [joint for joint, (_, words) in enumerate(self.words) if "head" in words]
+        offsets = local_offsets(parents, places, turns)
+        offsets[:, 0] = 0
+        self.offsets = median(offsets)
+        self.offsets[norm(self.offsets) < _NO_LENGTH * self.extent] = 0
+        strays = norm(offsets - self.offsets).max(axis=0)
+        self.slides = np.where(strays > _SLIDING * self.extent, strays, 0).tolist()
+        self.tree = Rig.from_offsets(names, parents, self.offsets)
         # Until joints say otherwise, a robot faces +x, and other figures face as glTF's do.
-        self.posed = np.tile(UP_TO_Y[up], (len(nodes), 1))
-        if rig.hinges:
-            self.posed = multiply(about((0, 1, 0), -np.pi / 2), self.posed)
-        self.pairs = self._pairs_by_name() or self._pairs_by_place()
-        self.mirror = list(range(len(nodes)))
-        for left, right in self.pairs:
-            self.mirror[left], self.mirror[right] = right, left
+        posed = quat.multiply(quat.about(Y, -np.pi / 2), to_y) if rig.hinges else to_y
+        self.posed = np.tile(posed, (len(nodes), 1))
+        pose = joint_places(parents, self.offsets, self.posed)
+        self.pairs = self._pairs(self._named_alike) or self._pairs(partial(self._opposite, pose))
+        twins = dict(self.pairs) | {right: left for left, right in self.pairs}
+        self.mirror = [twins.get(joint, joint) for joint in range(len(nodes))]
         self.limbs = [pair for pair in self.pairs if parents[pair[0]] == parents[pair[1]]]
         self.heading = self._heading(places)
-        self.ahead = None if self.heading else self._ahead(places)
+        self.ahead: Any = () if self.heading else self._ahead(places, pose)
         facing = self._facing(places)[:, None]
-        self.bones = rotate(facing, places - places[:, [0, *parents[1:]]])
+        self.bones = quat.rotate(facing, places - places[:, self.above])
         if not rig.hinges:
-            self.posed = self._standing(multiply(facing, turns))
+            own = quat.multiply(self._facing(pose[None]), self.posed)
+            self.posed = self._standing(own, quat.multiply(facing, turns))
+        self.pose = joint_places(parents, self.offsets, self.posed)
+        # A long body that is low, or long by its tail, moves as a smaller one does.
+        height = np.clip(np.ptp(self.pose[:, 1]), self.extent / 4, self.extent)
+        size = float(f"{np.sqrt(self.extent * height) / ADULT_METRES:.3g}")
+        self.size = 1.0 if _ADULTS[0] < size < _ADULTS[1] else size
 
-    def pose(self) -> Array:
-        return joint_places(self.parents, self.usual_offsets, self.posed)
-
-    def _pairs_by_name(self) -> list[Pair]:
-        sides: dict[str, dict[tuple[Any, ...], int]] = {"l": {}, "r": {}, "": {}}
-        for joint, name in enumerate(self.tree.names):
-            side, words = side_and_words(name)
-            sides[side].setdefault((*words, *re.findall(r"\d+", name)), joint)
-        twins = {joint: sides["r"][key] for key, joint in sides["l"].items() if key in sides["r"]}
+    def _pairs(self, are_twins: Callable[[int, int], bool]) -> list[Pair]:
+        """Left and right. Twins hang from one joint, or from twins."""
         pairs: dict[int, int] = {}
-        for left, right in sorted(twins.items()):
-            if pairs.get(self.parents[left], self.parents[left]) == self.parents[right]:
-                pairs[left] = right
-        return list(pairs.items())
-
-    def _pairs_by_place(self) -> list[Pair]:
-        pose, near = self.pose(), _ON_PLANE * self.extent
-        pairs: dict[int, int] = {}
-        for left in np.flatnonzero(pose[:, 0] > near).tolist():
-            for right in self.tree.children(pairs.get(self.parents[left], self.parents[left])):
-                if norm(pose[right] * _MIRROR - pose[left]) < near and right not in pairs.values():
+        for left, parent in enumerate(self.tree.parents):
+            for right in self.tree.children(pairs.get(parent, parent)):
+                if are_twins(left, right) and right not in pairs.values():
                     pairs.setdefault(left, right)
         return list(pairs.items())
 
+    def _named_alike(self, left: int, right: int) -> bool:
+        numbers = [re.findall(r"\d+", self.tree.names[joint]) for joint in (left, right)]
+        side, words = self.words[left]
+        return side == "l" and self.words[right] == ("r", words) and numbers[0] == numbers[1]
+
+    def _opposite(self, pose: Array, left: int, right: int) -> Any:
+        return pose[left, 0] > _ON_PLANE * self.extent > norm(pose[right] * MIRROR - pose[left])
+
     def _heading(self, places: Array) -> list[Pair]:
         """The first pair that lies well apart in each of the two longest limbs."""
-        found = []
-        for limb, _ in sorted(self.limbs, key=lambda pair: -self._reach(pair[0])):
-            pairs = [pair for pair in self.pairs if limb in self.tree.line(pair[0])]
-            gaps = [usual_values(norm(places[:, a] - places[:, b])) for a, b in pairs]
-            found += [p for p, gap in zip(pairs, gaps, strict=True) if gap > _APART * self.extent][
-                :1
-            ]
-        return sorted(found[:2], key=lambda pair: len(self.tree.line(pair[0])))
+        tree, reaches = self.tree, list(self.tree.lengths)
+        for joint, parent in reversed(list(enumerate(self.above))[1:]):
+            reaches[parent] = max(reaches[parent], tree.lengths[parent] + reaches[joint])
+        gaps = [median(norm(places[:, left] - places[:, right])) for left, right in self.pairs]
+        apart, found = list(compress(self.pairs, np.greater(gaps, _APART * self.extent))), []
+        for limb, _ in sorted(self.limbs, key=lambda pair: -reaches[pair[0]]):
+            found += [pair for pair in apart if limb in tree.line(pair[0])][:1]
+        return sorted(found[:2], key=lambda pair: len(tree.line(pair[0])))
 
-    def _reach(self, joint: int) -> float:
-        """The length of the longest chain that starts here."""
-        lines = (self.tree.line(end) for end in self.tree.below(joint))
-        return max(sum(self.tree.lengths[j] for j in line[line.index(joint) :]) for line in lines)
-
-    def _named_head(self) -> list[int]:
-        return [j for j, name in enumerate(self.tree.names) if "head" in side_and_words(name)[1]]
-
-    def _ahead(self, places: Array) -> Pair:
+    def _ahead(self, places: Array, pose: Array) -> Pair:
         """The two joints that are furthest apart over the ground; the front one is at the head."""
-        ground = places[:: len(places) // 16 + 1] * (1, 0, 1)
-        gaps = usual_values(norm(ground[:, :, None] - ground[:, None])) - np.eye(len(self.nodes))
+        gaps = median(_gaps(places * (1, 0, 1))) - np.eye(len(pose))
         one, other = divmod(int(gaps.argmax()), len(gaps))
-        head = self._named_head()
-        forward = -gaps[head[0]] if head else self.pose()[:, 2]
+        forward = -gaps[self.heads[0]] if self.heads else pose[:, 2]
         return (one, other) if forward[other] >= forward[one] else (other, one)
 
     def _facing(self, places: Array) -> Array:
         """(n, 4): the turns about +y after which each frame faces +z."""
-        if self.ahead:
-            left = cross((0, 1, 0), places[:, self.ahead[1]] - places[:, self.ahead[0]])
-        else:
-            left = np.sum([places[:, a] - places[:, b] for a, b in self.heading], axis=0)
-        return about((0, 1, 0), arc_tangent(left[:, 2], left[:, 0]))
+        lines = [places[:, a] - places[:, b] for a, b in self.heading or [self.ahead]]
+        left = np.sum(lines, axis=0) if self.heading else cross(lines[0], Y)
+        return quat.about(Y, quat.arc_tangent(left[:, 2], left[:, 0]))
 
-    def _standing(self, turns: Array) -> Array:
+    def _standing(self, own: Array, turns: Array) -> Array:
         """The rotations of the body's rest pose: the rig's own, unless that is no real pose."""
-        own = multiply(self._facing(self.pose()[None]), self.posed)
-        mean = to_world(self.parents, mean_rotation(to_local(self.parents, turns)))
-        above = [0, *self.parents[1:]]
-        misses = norm(
-            rotate(own[above], self.usual_offsets) - rotate(mean[above], self.usual_offsets)
-        )
-        if misses.sum() < _REAL_POSE * norm(self.usual_offsets).sum():
+        tree, local = self.tree, to_local(self.tree.parents, turns)
+        mean = local[len(local) // 2]
+        for _ in range(3):
+            mean = normalized((np.copysign(1, dot(local, mean))[..., None] * local).sum(axis=0))
+        mean = to_world(tree.parents, mean)
+        stated, bones = (quat.rotate(each[self.above], self.offsets) for each in (own, mean))
+        if norm(stated - bones).sum() < _REAL_POSE * norm(self.offsets).sum():
             return own
-        bones = normalized(rotate(mean[above], self.usual_offsets))
-        evening = swing_between(bones, self._evened(bones))
+        even = self._evened(normalized(bones))
         for joint in range(len(mean)):
-            children = [child for child in self.tree.children(joint) if self.tree.lengths[child]]
-            if len(children) == 1 and np.isfinite(evening[children[0]]).all():
-                mean[joint] = multiply(evening[children[0]], mean[joint])
+            if len(children := [j for j in tree.children(joint) if tree.lengths[j]]) == 1:
+                mean[joint] = quat.aimed(mean[joint], self.offsets[children[0]], even[children[0]])
         return mean
 
     def _evened(self, vectors: Array) -> Array:
         """(J, 3), made each other's mirror images."""
-        return np.asarray((vectors + vectors[self.mirror] * _MIRROR) / 2)
-
-    def size(self) -> float:
-        """A long body that is low, or long by its tail, moves as a smaller one does."""
-        height = np.clip(np.ptp(self.pose()[:, 1]), self.extent / 4, self.extent)
-        size = float(f"{np.sqrt(self.extent * height) / ADULT_METRES:.3g}")
-        return 1.0 if _ADULTS[0] < size < _ADULTS[1] else size
+        return np.asarray((vectors + vectors[self.mirror] * MIRROR) / 2)
 
     def roles(self) -> dict[str, Any]:
-        pose, tree = self.pose(), self.tree
-        ground = pose[:, 1].min() + _ON_GROUND * ADULT_METRES * self.size()
+        tree, (_, heights, ahead) = self.tree, self.pose.T
+        ground = min(heights.min() + _ON_GROUND * ADULT_METRES * self.size, 0)
         # A leg is a chain of pairs that reaches the ground. Its foot is where it first does.
         paired = [joint for pair in self.pairs for joint in pair]
-        low = [joint for joint in paired if pose[joint, 1] < ground and pose[joint, 1] < 0]
-        low = [joint for joint in low if not {*self._named_head()} & {*tree.line(joint)}]
+        low = [j for j in paired if heights[j] < ground and not {*self.heads} & {*tree.line(j)}]
         feet = [j for j in low if not set(tree.line(j)[:-1]) & set(low)]
-        feet = list({self.parents[foot]: foot for foot in reversed(feet)}.values())[::-1]
+        feet = list({self.above[foot]: foot for foot in reversed(feet)}.values())[::-1]
         legs = [[j for j in tree.line(foot) if j in paired][1:] for foot in feet]
-        legs = [[j for j in leg if tree.lengths[j] and not self._strays(j)] for leg in legs]
+        legs = [[j for j in leg if tree.lengths[j] and not self.slides[j]] for leg in legs]
         middle = [joint for joint, twin in enumerate(self.mirror) if joint == twin]
-        top = (self._named_head() or [max(middle, key=lambda j: pose[j, 1] + pose[j, 2])])[0]
+        top = (self.heads or [max(middle, key=lambda joint: heights[joint] + ahead[joint])])[0]
         limbs = [joint for pair in self.limbs for joint in pair if len(tree.below(joint)) > 2]
 
         def named(joints: Sequence[int]) -> list[str]:
             return [self.names[joint] for joint in joints]
 
         return {
-            "size": self.size(),
+            "size": self.size,
             "top": self.names[top],
             **({"ahead": named(self.ahead)} if self.ahead else {}),
             "heading": [named(pair) for pair in self.heading],
             "feet": named(feet),
             "legs": [named(leg) for leg in legs if leg],
             "pairs": [named(pair) for pair in self.pairs],
-            "limbs": dict(zip(named(limbs), named(limbs), strict=True)),
+            "limbs": {name: name for name in named(limbs)},
         }
 
-    def _strays(self, joint: int) -> float:
-        """How far it leaves its offset; 0 if that is too little to matter."""
-        farthest = float(norm(self.offsets[:, joint] - self.usual_offsets[joint]).max())
-        return farthest if farthest > _SLIDING * self.extent else 0
-
-    def rows(self, metres: float) -> Iterator[tuple[str, dict[str, Any]]]:
+    def rows(self) -> Iterator[tuple[str, dict[str, Any]]]:
         digits = 5 - int(np.floor(np.log10(self.extent)))
-        offsets = rotate(self.posed[[0, *self.parents[1:]]], self.usual_offsets)
+        offsets = quat.rotate(self.posed[self.above], self.offsets)
         lengths, usual, spreads = norm(offsets), *self._habits(offsets)
-        hinges = {self.nodes.index(hinge.joint): hinge for hinge in self.rig.hinges}
-        for joint, (name, node) in enumerate(zip(self.names, self.nodes, strict=True)):
-            row: dict[str, Any] = {"source": self.rig.names[node]}
-            twin = self.mirror[joint]
-            if joint:
-                row |= {"parent": self.names[self.parents[joint]]}
-                row |= {"offset": _rounded(offsets[joint], digits)}
-            if hinge := hinges.get(joint):
+        hinges = {hinge.joint: hinge for hinge in self.rig.hinges}
+        yield self.names[0], {"source": self.tree.names[0]}
+        for joint, twin in list(enumerate(self.mirror))[1:]:
+            row: dict[str, Any] = {"source": self.tree.names[joint]}
+            row |= {"parent": self.names[self.above[joint]]}
+            row |= {"offset": _rounded(offsets[joint], digits)}
+            if hinge := hinges.get(self.nodes[joint]):
                 row |= {"kind": "slide" if hinge.slides else "hinge"}
-                row |= {"axis": _rounded(rotate(self.posed[0], hinge.axis), 8)}
+                row |= {"axis": _rounded(quat.rotate(self.posed[0], hinge.axis), 8)}
                 row |= {"limits": list(hinge.limits)} if np.isfinite(hinge.limits).all() else {}
-            elif joint and (hinges or node in self.rig.ends):
+            elif hinges or self.nodes[joint] in self.rig.ends:
                 row |= {"kind": "fixed"}
-            elif reach := max(self._strays(joint), self._strays(twin)):
+            elif reach := max(self.slides[joint], self.slides[twin]):
                 reach = round(2 * reach + _APART * self.extent, digits - 2)
                 row |= {"kind": "slide", "limits": [-reach, reach]}
-            if joint and not hinges and lengths[joint] and lengths[twin] and twin != joint:
-                row |= {"length": round(float(lengths[joint] + lengths[twin]) / 2, digits)}
-            if joint and not hinges and lengths[joint]:
+            if not hinges and lengths[joint]:
+                if lengths[twin] and twin != joint:
+                    row |= {"length": round(float(lengths[joint] + lengths[twin]) / 2, digits)}
                 row |= {"usual": _rounded(usual[joint], 2), "spread": spreads[joint].tolist()}
-            yield name, row
+            yield self.names[joint], row
 
     def _habits(self, offsets: Array) -> tuple[Array, Array]:
         """Each bone's usual direction, and the degrees of its spread. Mirror images count too."""
         seen = np.nan_to_num(normalized(self.bones if len(self.bones) > 1 else offsets[None]))
-        seen = np.concatenate([seen, seen[:, self.mirror] * _MIRROR])
+        seen = np.concatenate([seen, seen[:, self.mirror] * MIRROR])
         usual = normalized(self._evened(seen.mean(axis=0)))
-        usual = np.where(np.isfinite(usual), usual, (0, 1, 0))
+        usual = np.where(np.isfinite(usual), usual, Y)
         # As in the lattice: the first spread lies ahead, or above for a bone that points ahead.
-        first = np.where(np.abs(usual[:, 2:]) > 0.7, (0, 1, 0), (0, 0, 1))
+        first = np.where(np.abs(usual[:, 2:]) > 0.7, Y, Z)
         second = normalized(cross(usual, first))
         parts = np.stack([dot(seen, cross(second, usual)), dot(seen, second)], axis=-1)
-        degrees = np.degrees(arc_tangent(norm(parts), dot(seen, usual)))
+        degrees = np.degrees(quat.arc_tangent(norm(parts), dot(seen, usual)))
         swings = np.abs(np.nan_to_num(normalized(parts))) * degrees[..., None]
         spreads = 1.25 * np.quantile(swings, 0.98, axis=0) + 15
         spreads = np.maximum(spreads, spreads[self.mirror]) if len(self.bones) > 1 else spreads + 40
         spreads = np.clip(spreads, _NARROWEST_SPREAD, _WIDEST_SPREAD)
         # Each usual direction is a word of the vocabulary, and a long bone has many to a degree.
-        lengths = (norm(offsets) + norm(offsets[self.mirror])) / 2 / self.size()
+        lengths = (norm(offsets) + norm(offsets[self.mirror])) / 2 / self.size
         area = spreads[:, 0] * spreads[:, 1] * lengths * lengths
         spreads /= np.sqrt(np.maximum(area / _LARGEST_USUAL_AREA, 1))[:, None]
         return usual, (5 * np.ceil(spreads / 5)).astype(int)
@@ -386,24 +349,21 @@ def table_text(table: dict[str, Any]) -> str:
             return f"{key} = [\n" + "".join(f"    {text(item)},\n" for item in value) + "]\n"
         return f"{key} = {text(value)}\n"
 
-    def section(title: str, values: dict[str, Any]) -> str:
-        return f"[{title}]\n" + "".join(entry(key, value) for key, value in values.items())
+    def part(path: str, value: Any) -> str:
+        if path == "joints":
+            return "\n".join(part(f"joints.{joint}", row) for joint, row in value.items())
+        if isinstance(value, dict):
+            return f"[{path}]\n" + "".join(entry(key, each) for key, each in value.items())
+        return entry(path, value)
 
-    parts = []
-    for key, value in table.items():
-        if key == "joints":
-            part = "\n".join(section(f"joints.{joint}", row) for joint, row in value.items())
-        else:
-            part = section(key, value) if isinstance(value, dict) else entry(key, value)
-        parts.append(f"# {_COMMENTS[key]}\n{part}")
-    return "\n".join(parts)
+    return "\n".join(f"# {_COMMENTS[key]}\n{part(key, value)}" for key, value in table.items())
 
 
 def described(body: Body) -> Iterator[str]:
     """What a table says, in lines to check."""
 
     def named(joints: Sequence[int]) -> str:
-        return ", ".join(body.source_names[joint] for joint in joints) or "none"
+        return some_of([body.source_names[joint] for joint in joints], _MOST_NAMED) or "none"
 
     width, height, depth = np.ptp(body.rest_pose, axis=0)
     yield f"{body.name}: {len(body.joints)} joints"
@@ -416,67 +376,58 @@ def described(body: Body) -> Iterator[str]:
     yield f"feet: {named(body.feet)}"
     yield f"mirror pairs: {body.sides.count(1)}"
     is_aside = np.abs(body.rest_pose[:, 0]) > _ON_PLANE * body.length
-    lone = [joint for joint, side in enumerate(body.sides) if not side and is_aside[joint]]
-    if lone:
-        yield f"without a twin: {named(lone)}"
+    if lone := [joint for joint, side in enumerate(body.sides) if not side and is_aside[joint]]:
+        starts = [joint for joint in lone if body.parents[joint] not in lone]
+        yield f"without a twin: {len(lone)} beside the middle, from {named(starts)}"
     if hinges := body.kinds.count("hinge"):
         yield f"hinges: {hinges}; a row of joint angles has {7 + len(body.columns)} columns"
     if slides := [joint for joint, kind in enumerate(body.kinds) if kind == "slide"]:
         yield f"sliding: {named(slides)}"
     if body.source:
-        rig = body.source.rig
-        if unused := sorted({*range(len(rig.names))} - {*body.source.joints} - rig.ends):
-            yield f"left out, and written back at rest: {', '.join(rig.names[n] for n in unused)}"
-
-
-_MOVING = ("revolute", "continuous", "prismatic")
+        rig, used = body.source.rig, {*body.source.joints, *body.source.rig.ends}
+        if unused := [name for node, name in enumerate(rig.names) if node not in used]:
+            yield f"left out, and written back at rest: {some_of(unused, _MOST_NAMED)}"
 
 
 def read_urdf(path: Path) -> Rig:
     """Each link is a joint of the rig, in metres with +z up. At rest every joint's value is 0."""
     try:
-        robot = ElementTree.parse(path).getroot()
+        joints = ElementTree.parse(path).getroot().findall("joint")
     except ElementTree.ParseError as error:
         raise DataError(f"it is not valid XML: {error}") from error
-    joints = robot.findall("joint")
-    # The rows of joint angles state the root's place, so a link that it floats in is no part.
-    worlds = {_link(joint, "parent") for joint in joints if joint.get("type") == "floating"}
-    worlds -= {_link(joint, "child") for joint in joints}
-    joints = [joint for joint in joints if _link(joint, "parent") not in worlds]
     children = [_link(joint, "child") for joint in joints]
-    roots = sorted({_link(joint, "parent") for joint in joints} - set(children))
-    if len(roots) != 1 or len(set(children)) < len(children):
+    # The rows of joint angles state the root's place, so a link that it floats in is no part.
+    worlds = {_link(j, "parent") for j in joints if j.get("type") == "floating"} - set(children)
+    below = {_link(j, "child"): j for j in joints if _link(j, "parent") not in worlds}
+    names = sorted({_link(joint, "parent") for joint in below.values()} - below.keys())
+    if len(names) != 1 or len(set(children)) < len(children):
         raise DataError("its joints do not join the links into one tree. Expand any xacro macros")
 
-    names, parents, rest, frames = roots, [-1], [np.zeros(3)], [UNTURNED]
-    hinges: dict[int, Hinge] = {}
-    below: dict[str, list[int]] = {}
-    for number, joint in reversed(list(enumerate(joints))):
-        below.setdefault(_link(joint, "parent"), []).append(number)
-    waiting = [(0, number) for number in below[names[0]]]
+    parents, rest, frames, hinges = [-1], [np.zeros(3)], [quat.UNTURNED], {}
+    hanging = [(_link(joint, "parent"), name) for name, joint in reversed(below.items())]
+    waiting = [(0, name) for above, name in hanging if above == names[0]]
     while waiting:
-        parent, number = waiting.pop()
-        joint, frame = joints[number], frames[parent]
-        rest.append(rest[parent] + rotate(frame, _numbers(joint, "origin", "xyz", "0 0 0")))
-        angles = _numbers(joint, "origin", "rpy", "0 0 0")
-        for turn in about(np.eye(3), angles)[::-1]:
-            frame = multiply(frame, turn)
+        parent, link = waiting.pop()
+        joint, frame = below[link], frames[parent]
+        rest.append(rest[parent] + quat.rotate(frame, _numbers(joint, "origin", "xyz", "0 0 0")))
+        for turn in quat.about(np.eye(3), _numbers(joint, "origin", "rpy", "0 0 0"))[::-1]:
+            frame = quat.multiply(frame, turn)
         if joint.get("type") != "fixed":
-            hinges[number] = _hinge(joint, len(names), frame)
-        waiting += [(len(names), child) for child in below.get(children[number], [])]
-        names.append(children[number])
+            hinges[link] = _hinge(joint, len(names), frame)
+        waiting += [(len(names), name) for above, name in hanging if above == link]
+        names.append(link)
         parents.append(parent)
         frames.append(frame)
-    if len(names) <= len(joints) or not hinges:
+    if len(names) <= len(below) or not hinges:
         raise DataError("its joints form a loop" if hinges else "none of its joints moves")
-    return Rig(names, parents, np.array(rest), hinges=[hinges[n] for n in sorted(hinges)])
+    return Rig(names, parents, np.array(rest), hinges=[hinges[n] for n in below if n in hinges])
 
 
 def _hinge(joint: ElementTree.Element, link: int, frame: np.ndarray) -> Hinge:
     name, kind = joint.get("name", ""), joint.get("type")
     if kind not in _MOVING:
         raise DataError(f"the joint {name} is {kind}. Model it with {', '.join(_MOVING)} joints")
-    x, y, z = rotate(frame, normalized(_numbers(joint, "axis", "xyz", "1 0 0"))).tolist()
+    x, y, z = quat.rotate(frame, normalized(_numbers(joint, "axis", "xyz", "1 0 0"))).tolist()
     if math.isnan(x):
         raise DataError(f"the axis of the joint {name} is all zeros")
     if kind == "continuous":

@@ -5,26 +5,14 @@ child = parent + rotations[parent] · offsets[child]. A root's parent is -1 or i
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posetok.body import rotations as quat
 from posetok.body.body import FPS, Body, SourceRig
-from posetok.body.rotations import (
-    UNTURNED,
-    Array,
-    about,
-    aligning,
-    cross,
-    dot,
-    inverse,
-    multiply,
-    norm,
-    normalized,
-    rotate,
-    swing_between,
-    twist_angle,
-)
+from posetok.body.rotations import Array, Y, cross, dot, norm, normalized
 from posetok.errors import UsageError
 
 MAX_TWIST_PER_SECOND = np.radians(600)
@@ -34,86 +22,77 @@ _STRAIGHT, _BENT, _OVERSTRETCHED = np.sin(np.radians([5, 15, 30]))
 _MEMORY_SECONDS = 0.25  # for how long a straight limb keeps the twist that it had when bent
 
 
-def _links(parents: Sequence[int]) -> list[tuple[int, int]]:
-    return [(joint, parent) for joint, parent in enumerate(parents) if 0 <= parent < joint]
-
-
-def _above(parents: Sequence[int]) -> list[int]:
-    return [parent if parent >= 0 else joint for joint, parent in enumerate(parents)]
-
-
-def _are_roots(parents: Sequence[int]) -> Array:
-    return np.equal(_above(parents), range(len(parents)))[:, None]
+def _above(parents: Sequence[int]) -> tuple[list[int], Array]:
+    """Each joint's parent, or itself for a root, and (J, 1) which are roots."""
+    above = [parent if parent >= 0 else joint for joint, parent in enumerate(parents)]
+    return above, np.equal(above, range(len(parents)))[:, None]
 
 
 def joint_places(
     parents: Sequence[int], offsets: Array, rotations: Array, root: ArrayLike = 0.0
 ) -> Array:
     """Forward kinematics. `offsets` is (J, 3) or (..., J, 3), and `root` is (..., 3)."""
-    places = rotate(rotations[..., _above(parents), :], offsets).astype(np.float64, copy=False)
+    above, _ = _above(parents)
+    places = quat.rotate(rotations[..., above, :], offsets).astype(np.float64, copy=False)
     for joint, parent in enumerate(parents):
-        if 0 <= parent < joint:
-            places[..., joint, :] += places[..., parent, :]
-        else:
-            places[..., joint, :] = root
+        is_root = not 0 <= parent < joint
+        places[..., joint, :] = root if is_root else places[..., joint, :] + places[..., parent, :]
     return places
 
 
 def to_world(parents: Sequence[int], local: Array) -> Array:
     world = local.copy()
-    for joint, parent in _links(parents):
-        world[..., joint, :] = multiply(world[..., parent, :], local[..., joint, :])
+    for joint, parent in enumerate(parents):
+        if 0 <= parent < joint:
+            world[..., joint, :] = quat.multiply(world[..., parent, :], local[..., joint, :])
     return world
 
 
 def to_local(parents: Sequence[int], world: Array) -> Array:
     """Each joint's rotation against its parent's."""
-    local = multiply(inverse(world[..., _above(parents), :]), world)
-    return np.where(_are_roots(parents), world, local)
+    above, is_root = _above(parents)
+    return np.where(is_root, world, quat.multiply(quat.inverse(world[..., above, :]), world))
 
 
 def local_offsets(parents: Sequence[int], places: Array, rotations: Array) -> Array:
     """Each joint's place in its parent's axes. A root's is its place in the world."""
-    above, places = _above(parents), places.astype(np.float64)
-    offsets = rotate(inverse(rotations[..., above, :]), places - places[..., above, :])
-    return np.where(_are_roots(parents), places, offsets)
+    (above, is_root), places = _above(parents), places.astype(np.float64)
+    offsets = quat.rotate(quat.inverse(rotations[..., above, :]), places - places[..., above, :])
+    return np.where(is_root, places, offsets)
 
 
 def leftward(body: Body, poses: Array) -> Array:
     """(..., 3), at any length, from the heading pairs that are seen; 0 if none is. +y is up."""
     if not body.heading:
         rear, front = body.ahead
-        return np.nan_to_num(cross((0, 1, 0), poses[..., front, :] - poses[..., rear, :]))
+        return np.nan_to_num(cross(Y, poses[..., front, :] - poses[..., rear, :]))
     lines = [poses[..., left, :] - poses[..., right, :] for left, right in body.heading]
     return np.asarray(sum(np.nan_to_num(line) for line in lines))
 
 
 def hinge_values(body: Body, poses: Array, rotations: Array) -> Array:
     """(..., columns): each hinge's radians, nearest to its limits, and each slide's metres."""
-    values = np.empty((*rotations.shape[:-2], len(body.columns)))
-    for column, joint in enumerate(body.columns.values()):
-        parent, axis = body.parents[joint], body.axes[joint]
-        back = inverse(rotations[..., parent, :])
-        if body.kinds[joint] == "slide":
-            bone = rotate(back, poses[..., joint, :] - poses[..., parent, :])
-            values[..., column] = dot(bone - body.offsets[joint], axis)
-        else:
-            angle = twist_angle(multiply(back, rotations[..., joint, :]), axis)
-            middle = np.nan_to_num(sum(body.limits[joint]) / 2)
-            values[..., column] = angle + 2 * np.pi * np.rint((middle - angle) / (2 * np.pi))
-    return values
+    joints = list(body.columns.values())
+    parents, axes = [body.parents[joint] for joint in joints], body.axes[joints]
+    back = quat.inverse(rotations[..., parents, :])
+    bones = quat.rotate(back, poses[..., joints, :] - poses[..., parents, :])
+    angles = quat.twist_angle(quat.multiply(back, rotations[..., joints, :]), axes)
+    middles = np.nan_to_num([sum(body.limits[joint]) / 2 for joint in joints])
+    angles += 2 * np.pi * np.rint((middles - angles) / (2 * np.pi))
+    slides = [body.kinds[joint] == "slide" for joint in joints]
+    return np.where(slides, dot(bones - body.offsets[joints], axes), angles)
 
 
 def from_qpos(body: Body, rows: Array) -> tuple[Array, Array]:
     """Poses and rotations from a robot's (T, 7 + columns) rows, with the quaternion as xyzw."""
-    local = np.tile(UNTURNED, (len(rows), len(body.joints), 1))
-    local[:, 0] = multiply(normalized(rows[:, 3:7]), source_of(body).turns[0])
+    local = np.tile(quat.UNTURNED, (len(rows), len(body.joints), 1))
+    local[:, 0] = quat.multiply(normalized(rows[:, 3:7]), source_of(body).turns[0])
     offsets = np.tile(body.offsets, (len(rows), 1, 1))
     for values, joint in zip(rows[:, 7:].T, body.columns.values(), strict=True):
         if body.kinds[joint] == "slide":
             offsets[:, joint] += values[:, None] * body.axes[joint]
         else:
-            local[:, joint] = about(body.axes[joint], values)
+            local[:, joint] = quat.about(body.axes[joint], values)
     rotations = to_world(body.parents, local)
     return joint_places(body.parents, offsets, rotations, rows[:, :3]), rotations
 
@@ -121,7 +100,7 @@ def from_qpos(body: Body, rows: Array) -> tuple[Array, Array]:
 def to_qpos(body: Body, poses: Array, rotations: Array) -> Array:
     """The rows that `from_qpos` takes, within the joints' limits."""
     lower, upper = np.reshape([body.limits[joint] for joint in body.columns.values()], (-1, 2)).T
-    root = multiply(rotations[:, 0], inverse(source_of(body).turns[0]))
+    root = quat.multiply(rotations[:, 0], quat.inverse(source_of(body).turns[0]))
     values = np.clip(hinge_values(body, poses, rotations), lower, upper)
     return np.column_stack([poses[:, 0], root, values])
 
@@ -142,33 +121,33 @@ def on_source_rig(body: Body, poses: Array, rotations: Array) -> tuple[Array, Ar
     """
     rig, metres, _, joints, turns = source_of(body)
     places = np.tile(rig.rest * metres, (len(poses), 1, 1))
-    world = np.tile(UNTURNED, (len(poses), len(rig.names), 1))
-    places[:, joints], world[:, joints] = poses, multiply(rotations, inverse(turns))
-    for joint, parent in _links(rig.parents):
-        if joint not in joints:
-            bone = rotate(world[:, parent], rig.offsets[joint] * metres)
+    world = np.tile(quat.UNTURNED, (len(poses), len(rig.names), 1))
+    places[:, joints], world[:, joints] = poses, quat.multiply(rotations, quat.inverse(turns))
+    for joint, parent in enumerate(rig.parents):
+        if parent >= 0 and joint not in joints:
+            bone = quat.rotate(world[:, parent], rig.offsets[joint] * metres)
             places[:, joint], world[:, joint] = places[:, parent] + bone, world[:, parent]
     return places, world
 
 
-def fork_bones(body: Body, joint: int) -> tuple[int, int, int] | None:
-    """At a pelvis or chest: its left and right child, and the bone with which it leans."""
-    children = body.children[joint]
-    lefts = [
-        child for child in children if body.sides[child] > 0 and body.mirror[child] in children
-    ]
-    if not lefts:
-        return None
-    # The longer a bone, the less rounding turns it.
-    middle = [joint, *(child for child in children if not body.sides[child])]
-    return lefts[0], body.mirror[lefts[0]], max(middle, key=body.lengths.__getitem__)
+@cache
+def trunk_forks(body: Body) -> dict[int, tuple[int, int, int]]:
+    """A person's pelvis and chest, each with its left and right child and the bone it leans by."""
+    forks = {}
+    for joint in body.trunk if body.is_human else ():
+        children = body.children[joint]
+        # The longer a bone, the less rounding turns it.
+        guide = max((joint, *children), key=lambda j: (not body.sides[j], body.lengths[j]))
+        if lefts := [j for j in children if body.sides[j] > 0 and body.mirror[j] in children]:
+            forks[joint] = lefts[0], body.mirror[lefts[0]], guide
+    return forks
 
 
 def rigid_rotation(offsets: Array, bones: Array) -> Array:
     """(..., 4) that best turns (n, 3) offsets of one joint's children onto (..., n, 3) bones."""
-    first = int(norm(offsets).argmax())
-    second = int(norm(cross(offsets[first], offsets)).argmax())
-    return aligning(offsets[first], offsets[second], bones[..., first, :], bones[..., second, :])
+    one = int(norm(offsets).argmax())
+    two = int(norm(cross(offsets[one], offsets)).argmax())
+    return quat.aligning(offsets[one], offsets[two], bones[..., one, :], bones[..., two, :])
 
 
 def hand_rotation(body: Body, wrist: int, poses: Array, rest: Array | None = None) -> Array:
@@ -183,7 +162,7 @@ def hand_rotation(body: Body, wrist: int, poses: Array, rest: Array | None = Non
 
     outer = [knuckles[0], knuckles[-1]]
     at_rest = (body.offsets if rest is None else rest)[outer]
-    return aligning(*lines(at_rest), *lines(poses[..., outer, :] - poses[..., [wrist], :]))
+    return quat.aligning(*lines(at_rest), *lines(poses[..., outer, :] - poses[..., [wrist], :]))
 
 
 def estimate_rotations(
@@ -202,39 +181,40 @@ def estimate_rotations(
     seconds = (np.arange(len(poses)) if frame_ids is None else frame_ids) / fps
     poses, rest = poses.astype(np.float64), body.rest_directions
     bones = poses - poses[:, body.parents]
-    world = np.tile(UNTURNED, (len(poses), len(body.joints), 1))
+    world = np.tile(quat.UNTURNED, (len(poses), len(body.joints), 1))
     for joint, parent in enumerate(body.parents):
         above = world[:, parent].copy()
 
         def aims(bone: int, above: Array = above) -> Array:
-            seen = normalized(rotate(inverse(above), bones[:, bone]))
+            seen = normalized(quat.rotate(quat.inverse(above), bones[:, bone]))
             return np.where(np.isfinite(seen), seen, rest[bone])
 
         children = [child for child in body.children[joint] if body.lengths[child]]
         children = [child for child in children if body.kinds[child] != "slide"]
         if any(hand.wrist == joint for hand in body.hands):
             turn = hand_rotation(body, joint, poses)
-        elif body.is_human and (fork := fork_bones(body, joint)):
+        elif fork := trunk_forks(body).get(joint):
             left, right, guide = fork
             across = rest[left] - rest[right], bones[:, left] - bones[:, right]
-            turn = aligning(across[0], rest[guide], across[1], rotate(above, aims(guide)))
+            turn = quat.aligning(across[0], rest[guide], across[1], quat.rotate(above, aims(guide)))
         elif len(children) > 1 and norm(cross(rest[children[0]], rest[children])).max() > 0.1:
             turn = rigid_rotation(body.offsets[children], bones[:, children])
         elif not children:
             turn = above
         elif body.bends[joint].any():
-            turn = multiply(
-                above, _lower_limb(rest[children[0]], aims(children[0]), body.bends[joint])
-            )
+            # A turn about the hinge, and then the little that a nearly straight limb leaves over.
+            axis, start, aim = body.bends[joint], rest[children[0]], aims(children[0])
+            bent = quat.about(axis, _angles(axis, start, aim))
+            turn = quat.multiply(above, quat.aimed(bent, start, aim))
         else:
             child = max(children, key=body.lengths.__getitem__)
-            swung, twists = swing_between(rest[child], aims(child)), np.zeros(len(poses))
+            swung, twists = quat.swing_between(rest[child], aims(child)), np.zeros(len(poses))
             if body.bends[child].any() and body.children[child]:
                 end = body.children[child][0]
-                lower = rotate(inverse(swung), aims(end))
+                lower = quat.rotate(quat.inverse(swung), aims(end))
                 twists = _hinge_twists(rest[child], rest[end], lower, body.bends[child], fps)
                 twists[np.isnan(bones[:, end, 0])] = 0
-            turn = multiply(above, _steadied(swung, rest[child], twists, seconds))
+            turn = quat.multiply(above, _steadied(swung, rest[child], twists, seconds))
         world[:, joint] = np.where(np.isfinite(turn), turn, above)
         if known is not None:
             world[:, joint] = np.where(np.isnan(known[:, joint]), world[:, joint], known[:, joint])
@@ -260,25 +240,16 @@ def _hinge_twists(rest: Array, lower_rest: Array, lower: Array, axis: Array, fps
     return np.angle(trust * np.where(is_over, overstretched, flexed) + (1 - trust) * usual)
 
 
-def _lower_limb(rest: Array, aims: Array, axis: Array) -> Array:
-    """A turn about `axis`, and then the little that a nearly straight limb leaves over."""
-    bent = about(axis, _angles(axis, rest, aims))
-    return multiply(swing_between(rotate(bent, rest), aims), bent)
-
-
 def _steadied(swung: Array, rest: Array, twists: Array, seconds: Array) -> Array:
     """Add the twists, spreading a sudden one over the frames around it."""
     # Swings twist a bone too as it circles, and fast where it points away from `rest`.
-    drift = np.append(0, np.cumsum(twist_angle(multiply(inverse(swung[:-1]), swung[1:]), rest)))
+    steps = quat.multiply(quat.inverse(swung[:-1]), swung[1:])
+    drift = np.append(0, np.cumsum(quat.twist_angle(steps, rest)))
     wanted, reach = np.unwrap(twists + drift), seconds * MAX_TWIST_PER_SECOND
-    steady = (_highest_below(wanted, reach) - _highest_below(-wanted, reach)) / 2
-    return multiply(swung, about(rest, steady - drift))
-
-
-def _highest_below(values: Array, reach: Array) -> Array:
-    """The highest curve that is nowhere above `values`, and changes no faster than `reach`."""
-    forward = np.minimum.accumulate(values - reach) + reach
-    return np.asarray(np.minimum.accumulate((forward + reach)[::-1])[::-1] - reach)
+    # The mean of the highest curve below and the lowest above that change no faster than `reach`.
+    below = np.minimum.accumulate(np.array([wanted, -wanted]) - reach, axis=1) + 2 * reach
+    below = np.minimum.accumulate(below[:, ::-1], axis=1)[:, ::-1]
+    return quat.multiply(swung, quat.about(rest, (below[0] - below[1]) / 2 - drift))
 
 
 def _angles(axis: Array, start: Array, ends: Array) -> Array:

@@ -1,69 +1,46 @@
-"""How a source's points become a body's joints. One table of rules serves every human source."""
+"""How a source's points become a body's joints, by the rules in names.toml."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
+from posetok.body import names as naming
 from posetok.body.body import H36M17, Body
-from posetok.body.hierarchy import hierarchy_points
-from posetok.body.markers import BELOW_PELVIS, Pelvis, marker_points, weighted_sum
-from posetok.body.names import (
-    Points,
-    Weights,
-    blend,
-    by_prefix,
-    finger_points,
-    named_points,
-    plain_name,
-    rig_points,
-    without_false_shoulders,
-)
+from posetok.body.names import Points, Weights, blend, named_points, plain_name, weighted_sum
 from posetok.body.rig import Rig, some_of
-from posetok.body.rotations import Array, multiply, rotate, swing_between
+from posetok.body.rotations import Array, aimed, cross, multiply, norm, normalized, rotate
 from posetok.errors import DataError
 
 # A source point by index or name, the mean of several, or their weighted sum.
 JointRule = int | str | list[int | str] | dict[str, float]
+_Way = str | dict[str, float]  # a point's name, or the weights of places
 
-
-_LIMBS = [f"{s}_{part}" for part in ("hip", "knee", "shoulder", "elbow", "wrist") for s in "lr"]
-_ANKLES = ["l_ankle", "r_ankle"]
-# For each joint, the first rule that can be met wins. A name takes a source point that no earlier
-# joint took, so "head" is the head's top beside a nose, and stands in for the nose in SMPL.
-# Weights apply to earlier joints, or else to source points. A joint without rules needs a point
-# of its own name.
-RULES: dict[str, tuple[str | dict[str, float], ...]] = {
-    **{joint: (joint,) for joint in _LIMBS},
-    "l_ankle": ("l_ankle", "l_foot"),
-    "r_ankle": ("r_ankle", "r_foot"),
-    "pelvis": ("pelvis", "mid_hip", "c_hip", "hip", "hips", "root", {"l_hip": 0.5, "r_hip": 0.5}),
-    "thorax": ("thorax", "neck", {"l_shoulder": 0.5, "r_shoulder": 0.5}),
-    "spine": ("mid_spine", "spine2", "spine", {"pelvis": 0.5, "thorax": 0.5}),
-    "nose": ("nose", "neck_base", "neck_nose", "neck", "head", {"thorax": 1.3, "pelvis": -0.3}),
-    "head_top": (
-        "head_top",
-        "head",
-        {"l_ear": 0.8, "r_ear": 0.8, "thorax": -0.6},
-        {"nose": 1.8, "thorax": -0.8},
-    ),
-    "neck": ("neck", "thorax", {"l_shoulder": 0.5, "r_shoulder": 0.5}),
-    "head": (
-        "head",
-        {"l_ear": 0.5, "r_ear": 0.5},
-        "nose",
-        "head_top",
-        {"neck": 1.2, "pelvis": -0.2},
-    ),
-    "spine2": ("spine2", "spine", {"pelvis": 0.53, "neck": 0.47}),
-    "spine1": ("spine1", {"pelvis": 0.55, "spine2": 0.45}),
-    "spine3": ("spine3", {"spine2": 0.79, "neck": 0.21}, {"pelvis": 0.42, "neck": 0.58}),
-    **{f"{s}_collar": (f"{s}_collar", {"neck": 0.55, f"{s}_shoulder": 0.45}) for s in "lr"},
-    **{f"{s}_foot": (f"{s}_foot", f"{s}_foot_index", f"{s}_big_toe", f"{s}_toe") for s in "lr"},
-}
+_LIMB_PARTS = ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
+_LIMBS = {f"{side}_{part}" for part in _LIMB_PARTS for side in "lr"}
 _FEWEST_LIMB_JOINTS = 4  # of a part of a person
+_NEARLY_AS_OFTEN = 0.9
+_BELOW_PELVIS = -1  # the index of the one point that is no weighted sum
+
+
+@dataclass(frozen=True)
+class Pelvis:
+    """The markers around a pelvis. They lie in a plane, and the hip joints lie under it."""
+
+    markers: tuple[Weights, ...]  # left front, right front, back
+    mirrored: bool
+    has_one_arm: bool  # whose markers name no side
+
+    def below(self, points: Array) -> Array:
+        """One pelvis width under the middle of the two front markers."""
+        left, right, back = (weighted_sum(points, each) for each in self.markers)
+        front = (left + right) / 2
+        down = normalized(cross(left - right, front - back)) * (-1 if self.mirrored else 1)
+        return np.asarray(front + down * norm(left - right)[:, None], points.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,18 +86,14 @@ class JointMap:
     def positions(self, points: Array, rotations: Array | None = None) -> Array:
         """(T, points, 3) to (T, J, 3). A joint is NaN exactly when one of its sources is."""
         if self.pelvis:
-            below = self.pelvis.below(points).astype(points.dtype)
-            points = np.concatenate([points, below[:, None]], axis=1)
+            points = np.concatenate([points, self.pelvis.below(points)[:, None]], axis=1)
         joints = points[:, [next(iter(weights), 0) for weights in self.weights]]
         for joint, weights in enumerate(self.weights):
             if len(weights) != 1:
                 joints[:, joint] = weighted_sum(points, weights) if weights else np.nan
-        if rotations is not None:
-            for joint, offset in self.riders.items():
-                parent = self.body.parents[joint]
-                joints[:, joint] = joints[:, parent] + rotate(
-                    self._turned(rotations, parent), offset
-                )
+        for joint, offset in self.riders.items() if rotations is not None else ():
+            parent = self.body.parents[joint]
+            joints[:, joint] = joints[:, parent] + rotate(self._turned(rotations, parent), offset)
         return joints
 
     def rotations(self, points: Array, rotations: Array) -> Array:
@@ -131,13 +104,13 @@ class JointMap:
             # A bone that spans several of the rig's, or slides, is aimed at its end.
             links = [(j, each[0]) for j, each in enumerate(self.body.children) if len(each) == 1]
             starts, ends = np.transpose(links)
-            joints, own = self.positions(points, rotations), turned[:, starts]
-            bones = rotate(own, (self.rest[ends] - self.rest[starts]).astype(own.dtype))
-            aims = swing_between(bones, joints[:, ends] - joints[:, starts])
-            turned[:, starts] = np.where(np.isnan(aims), own, multiply(aims, own))
+            joints = self.positions(points, rotations)
+            offsets = (self.rest[ends] - self.rest[starts]).astype(turned.dtype)
+            bones = joints[:, ends] - joints[:, starts]
+            turned[:, starts] = aimed(turned[:, starts], offsets, bones)
         return turned
 
-    def _turned(self, rotations: Array, joints: int | slice) -> Array:
+    def _turned(self, rotations: Any, joints: int | slice) -> Array:
         own = rotations[:, self.carriers[joints]]
         return own if self.turns is None else multiply(own, self.turns[joints])
 
@@ -160,7 +133,7 @@ class JointMap:
 
 
 def _sources(weights: Weights) -> list[int]:
-    return [index for index in weights if index != BELOW_PELVIS]
+    return [index for index in weights if index != _BELOW_PELVIS]
 
 
 IDENTITY = JointMap(tuple({joint: 1.0} for joint in range(len(H36M17.joints))), H36M17.joints)
@@ -175,113 +148,89 @@ def map_joints(
     seen: Sequence[float] | None = None,
     mirrored: bool = False,
 ) -> JointMap:
-    """Find the body's joints among named points. The user's own rules come before RULES.
+    """Find the body's joints among named points. The user's own rules come before ours.
 
     `seen`, the share of frames that have each point, and `mirrored` matter only to markers.
     """
-    if not (own_rules or rig or seen or mirrored):
-        return _map_by_names(tuple(names), body)
-    return _map(tuple(names), own_rules or {}, body, rig, seen, mirrored)
+    find = _map if own_rules or rig or seen else _cached_map
+    return find(tuple(names), own_rules or None, body, rig, seen or None, mirrored)
 
 
 def people(names: Sequence[str]) -> list[str]:
     """The prefixes, such as `Anna:`, under which the names hold all of a person's limbs."""
-    readings = _readings(names, None, False)
-    return list(dict.fromkeys(p for p, points, _ in readings if all(_apply(points, {}, H36M17))))
-
-
-@lru_cache(maxsize=32)
-def _map_by_names(names: tuple[str, ...], body: Body) -> JointMap:
-    return IDENTITY if names == body.joints and body is H36M17 else _map(names, {}, body)
+    readings = _readings(names, {}, H36M17, None, False)
+    return list(dict.fromkeys(prefix for prefix, found, _ in readings if found.keys() >= _LIMBS))
 
 
 def _map(
-    names: tuple[str, ...],
-    own_rules: Mapping[str, JointRule],
-    body: Body,
-    rig: Rig | None = None,
-    seen: Sequence[float] | None = None,
-    mirrored: bool = False,
+    names: tuple[str, ...], rules: Any, body: Body, rig: Rig | None, seen: Any, mirrored: bool
 ) -> JointMap:
-    if foreign := [joint for joint in own_rules if joint not in body.joints]:
+    if names == body.joints and body is H36M17 and not (rules or rig):
+        return IDENTITY
+    own = {joint: _own_weights(rule, names) for joint, rule in (rules or {}).items()}
+    if foreign := [joint for joint in own if joint not in body.joints]:
         raise DataError(f"source.joints maps {', '.join(foreign)}, which {body.name} does not have")
-    plain = named_points(dict(enumerate(names)))
-    own = {joint: _own_weights(rule, names, plain) for joint, rule in own_rules.items()}
     if not body.has_standard_joints:
         return _map_to_table(names, own, body, rig)
-
-    def limbs(weights: tuple[Weights, ...]) -> int:
-        return sum(bool(weights[body.joints.index(joint)]) for joint in (*_LIMBS, *_ANKLES))
-
-    known = hierarchy_points(rig, range(len(names))) if rig else {}
-    readings: list[tuple[str, tuple[Weights, ...], Pelvis | None]]
-    readings = [("", _apply(known or without_false_shoulders(plain), own, body), None)]
-    if limbs(readings[0][1]) < len(_LIMBS + _ANKLES):
-        others = _readings(names, seen, mirrored)
-        readings += [(prefix, _apply(points, own, body), at) for prefix, points, at in others]
-    most = max(limbs(weights) for _, weights, _ in readings)
-    best = {prefix: (w, at) for prefix, w, at in reversed(readings) if limbs(w) == most}
-    prefix = next(prefix for prefix, *_ in readings if prefix in best)
-    weights, pelvis = best[prefix]
-    found = dict(zip(body.joints, weights, strict=True))
-    has_trunk = any(found[f"l_{part}"] and found[f"r_{part}"] for part in ("hip", "shoulder"))
-    is_misread = most < len(_LIMBS + _ANKLES) and _is_misread(found, rig)
-    if most < _FEWEST_LIMB_JOINTS or not has_trunk or is_misread:
-        lacking = [joint for joint in body.joints if joint in _LIMBS + _ANKLES and not found[joint]]
+    points = naming.hierarchy_points(rig, range(len(names))) if rig else {}
+    points = points or naming.without_false_shoulders(named_points(dict(enumerate(names))))
+    readings: list[tuple[str, Points, Pelvis | None]] = [("", _joints(points, own, body), None)]
+    if _LIMBS - readings[0][1].keys():
+        readings += _readings(names, own, body, seen, mirrored)
+    most = max(len(_LIMBS & found.keys()) for _, found, _ in readings)
+    best = [reading for reading in readings if len(_LIMBS & reading[1].keys()) == most]
+    prefix, found, pelvis = best[0]
+    lacking = [joint for joint in body.joints if joint in _LIMBS and joint not in found]
+    if lacking and (most < _FEWEST_LIMB_JOINTS or _is_misread(found, rig)):
         raise DataError(
             f"found no {', '.join(lacking)} among the points {', '.join(names[:70])}. Map them "
             "under [source.joints] in the config, by name or index"
-            + (". If it is no person, give --body a table from `posetok body`" if rig else "")
+            + (". If it is no person, make its body's table with `posetok body`" if rig else "")
         )
-    if len(best) > 1 and "" not in best and any(other != weights for other, _ in best.values()):
+    if prefix and any(start != prefix and other != found for start, other, _ in best):
+        prefixes = ", ".join(dict.fromkeys(repr(start) for start, *_ in best))
         raise DataError(
-            f"it names a whole body after each of {', '.join(map(repr, reversed(best)))}. Save one "
-            "in each file, or choose its points under [source.joints] in the config"
+            f"it names a whole body after each of {prefixes}. Save one in each file, or choose its "
+            "points under [source.joints] in the config"
         )
-    return JointMap(_with_fingers(found, names, prefix, body), names, body, pelvis, rig)
+    _add_fingers(found, [name.removeprefix(prefix) for name in names], body)
+    return JointMap(tuple(found.get(joint, {}) for joint in body.joints), names, body, pelvis, rig)
 
 
-def _is_misread(found: dict[str, Weights], rig: Rig | None) -> bool:
+_cached_map: Any = lru_cache(maxsize=32)(_map)
+
+
+def _is_misread(found: Points, rig: Rig | None) -> bool:
     """Whether the limbs' joints that were not found must be there, under names that we do not know.
 
-    So it is with a knee that has no hip, or a rig with joints that belong to nothing found.
+    So it is without a trunk, with a knee that has no hip, or if a rig has joints left over.
     """
     ends = (("hip", "knee"), ("shoulder", "elbow"))
-    if any(found[f"{s}_{low}"] and not found[f"{s}_{top}"] for top, low in ends for s in "lr"):
-        return True
-    if rig is None:
-        return False
+    has_trunk = any(f"l_{top}" in found and f"r_{top}" in found for top, _ in ends)
+    is_loose = any(f"{s}_{b}" in found and f"{s}_{a}" not in found for a, b in ends for s in "lr")
+    if is_loose or not has_trunk or rig is None:
+        return is_loose or not has_trunk
     lines = (rig.line(point) for weights in found.values() for point in weights)
-    tips = (found.get(tip, {}) for tip in ("l_wrist", "r_wrist", *_ANKLES, "nose", "head"))
+    tips = [w for name, w in found.items() if name.endswith(("wrist", "ankle", "nose", "head"))]
     beyond = (rig.below(point) for weights in tips if len(weights) == 1 for point in weights)
     return len(rig.names) - len(rig.ends.union(*lines, *beyond)) > 1
 
 
-def _with_fingers(
-    found: dict[str, Weights], names: tuple[str, ...], prefix: str, body: Body
-) -> tuple[Weights, ...]:
+def _add_fingers(found: Points, names: list[str], body: Body) -> None:
     """A hand tracker has an origin of its own, so its fingers are moved to the body's wrist."""
-    unprefixed = {
-        i: re.sub(r"(?i)[\W_]*pos(?:itions?)?$", "", n.removeprefix(prefix))
-        for i, n in enumerate(names)
-    }
     for hand in body.hands:
+        points = named_points(dict(enumerate(map(naming.finger_name, names))))
         wrist = body.joints[hand.wrist]
-        points = finger_points(named_points(unprefixed), wrist[0])
-        root = points.get(f"{wrist[0]}handroot")
-        found[wrist] = found[wrist] or root or {}
+        root = points.get(f"{wrist[0]}handroot", {})
+        found.setdefault(wrist, root)
         shift = [(found[wrist], 1.0), (root, -1.0)] if root and root != found[wrist] else []
         for finger in hand.fingers:
-            chain = [body.joints[joint] for joint in finger]
-            is_named = all(plain_name(joint) in points for joint in chain)
-            if is_named and (shift or not any(map(found.get, chain))):
-                found |= {j: blend([(points[plain_name(j)], 1.0), *shift]) for j in chain}
-    return tuple(found.values())
+            chain = {body.joints[j]: points.get(plain_name(body.joints[j]), {}) for j in finger}
+            if all(chain.values()) and (shift or not chain.keys() & found.keys()):
+                found |= {joint: blend([(point, 1.0), *shift]) for joint, point in chain.items()}
 
 
-def _map_to_table(
-    names: tuple[str, ...], own: dict[str, Weights], body: Body, rig: Rig | None
-) -> JointMap:
+def _map_to_table(names: tuple[str, ...], own: Points, body: Body, rig: Rig | None) -> JointMap:
     """A table's joints are found by the names that they have in its source, or by their own."""
     is_own = not rig and set(body.joints) <= set(names)
     at = {name: index for index, name in reversed(list(enumerate(names)))}
@@ -303,51 +252,82 @@ def other_skeleton(body: Body, problem: str) -> DataError:
 
 
 def _readings(
-    names: Sequence[str], seen: Sequence[float] | None, mirrored: bool
+    names: Sequence[str], own: Points, body: Body, seen: Sequence[float] | None, mirrored: bool
 ) -> Iterator[tuple[str, Points, Pelvis | None]]:
-    """What the names could mean: after each prefix, as markers and as a rig's joints."""
-    for prefix, rest in by_prefix(names).items():
+    """The joints that the names could give: after each prefix, as markers and as a rig's joints."""
+    for prefix, rest in naming.by_prefix(names).items():
         points = named_points(rest)
-        if markers := marker_points(points, seen, mirrored):
-            yield prefix, *markers
-        yield prefix, rig_points(points), None
+        around = _derived(_RULES["pelvis_markers"], points, {}, seen)
+        if len(around) == 3:
+            below = {"below": {_BELOW_PELVIS: 1.0}}
+            found = _derived(_RULES["markers"], points, around | below, seen)
+            if is_armless := not {"l_elbow", "r_elbow"} & found.keys():
+                found |= _derived(_RULES["one_arm_markers"], points, {}, seen)
+            centres = {plain_name(place): weights for place, weights in found.items()}
+            pelvis = Pelvis(tuple(around.values()), mirrored, is_armless)
+            yield prefix, _joints(centres, own, body), pelvis
+        yield prefix, _joints(naming.rig_points(points), own, body), None
 
 
-def _apply(points: Points, own: dict[str, Weights], body: Body) -> tuple[Weights, ...]:
-    """The weights of the body's joints; empty for those that no rule could make."""
-    found = dict(own)
-    for joint in (joint for joint in (*RULES, *body.joints) if joint in body.joints):
-        for rule in RULES.get(joint, (joint,)):
-            if joint not in found and (weights := _weights(rule, points, found)):
-                found[joint] = weights
-    return tuple(found.get(joint, {}) for joint in body.joints)
+def _joints(points: Points, own: Points, body: Body) -> Points:
+    """Those of the body's joints that a rule can make."""
+    order = (joint for joint in (*_RULES["joints"], *body.joints) if joint in body.joints)
+    return _derived({joint: _RULES["joints"].get(joint, [joint]) for joint in order}, points, own)
 
 
-def _weights(
-    rule: str | dict[str, float], points: Points, found: dict[str, Weights]
-) -> Weights | None:
-    if isinstance(rule, str):
-        weights = points.get(plain_name(rule))
-        return None if weights in found.values() else weights
-    terms = [(found.get(name) or points.get(plain_name(name), {}), w) for name, w in rule.items()]
-    return blend(terms) if all(weights for weights, _ in terms) else None
+def _derived(
+    rules: dict[str, list[_Way]], points: Points, known: Points, seen: Sequence[float] | None = None
+) -> Points:
+    """The known places, and each other one by the first of its ways that can be met."""
+    found = dict(known)
+
+    def weights_of(way: _Way) -> Weights | None:
+        if isinstance(way, str):
+            weights = points.get(plain_name(way))
+            return None if weights in found.values() else weights
+        terms = [(found.get(name) or points.get(plain_name(name), {}), way[name]) for name in way]
+        return blend(terms) if all(weights for weights, _ in terms) else None
+
+    for place in (place for place in rules if place not in known):
+        ways = list(filter(None, map(weights_of, rules[place])))
+        # Inner knee markers and the like are often labelled, but taken off before the trial.
+        shares = [min(seen[point] for point in _sources(way)) if seen else 1 for way in ways]
+        if enough := _NEARLY_AS_OFTEN * max(shares, default=0):
+            found[place] = ways[[share >= enough for share in shares].index(True)]
+    return found
 
 
-def _own_weights(rule: JointRule, names: Sequence[str], points: Points) -> Weights:
-    if isinstance(rule, dict):
-        terms = list(rule.items())
-    else:
-        listed = rule if isinstance(rule, list) else [rule]
-        terms = [(str(point), 1 / len(listed)) for point in listed]
+def _parsed(rules: dict[str, list[_Way]]) -> dict[str, list[_Way]]:
+    """With a rule for each side, and each way by itself."""
+    parsed: dict[str, list[_Way]] = {}
+    for place, choices in rules.items():
+        for sides in ("lr", "rl") if "@" in place else ("lr",):
+            sided = methodcaller("translate", str.maketrans("@~", sides))
+            ways = parsed[sided(place)] = []
+            for choice in choices:
+                if isinstance(choice, dict):
+                    ways.append({sided(name): share for name, share in choice.items()})
+                else:
+                    means = [way.split("+") for way in sided(choice).split()]
+                    ways += [dict.fromkeys(m, 1 / len(m)) if m[1:] else m[0] for m in means]
+    return parsed
 
-    def index_of(point: str) -> int:
-        numbered = re.fullmatch(r"-?\d+", point)
-        index = int(point) if numbered else next(iter(points.get(plain_name(point), [-1])))
+
+_RULES = {kind: _parsed(rules) for kind, rules in naming.NAMES["rules"].items()}
+
+
+def _own_weights(rule: JointRule, names: Sequence[str]) -> Weights:
+    def point_of(name: int | str) -> Weights:
+        named = named_points(dict(enumerate(names))).get(plain_name(str(name)), [-1])
+        index = int(name) if re.fullmatch(r"-?\d+", str(name)) else min(named)
         if not 0 <= index < len(names):
             raise DataError(
-                f"source.joints uses {point!r}, but the file's {len(names)} points, "
+                f"source.joints uses '{name}', but the file's {len(names)} points, "
                 f"counted from 0, are {', '.join(names[:70])}"
             )
-        return index
+        return {index: 1.0}
 
-    return blend(({index_of(point): 1.0}, weight) for point, weight in terms)
+    if isinstance(rule, dict):
+        return blend((point_of(name), weight) for name, weight in rule.items())
+    listed = rule if isinstance(rule, list) else [rule]
+    return blend((point_of(name), 1 / len(listed)) for name in listed)

@@ -34,9 +34,7 @@ class Rig:
     parents: Sequence[int]  # -1 for a root
     rest: Array  # (K, 3): where each joint is when none is turned
     ends: frozenset[int] = frozenset()  # BVH's End Sites, which are points and not joints
-    hinges: Sequence[
-        Hinge
-    ] = ()  # a robot's, in the order of its columns; its other joints are fixed
+    hinges: Sequence[Hinge] = ()  # a robot's, in the order of its columns. Other joints are fixed
 
     @classmethod
     def from_offsets(
@@ -70,9 +68,8 @@ class Rig:
 
     def shared_line(self, joints: Iterable[int]) -> list[int]:
         """From the root down to where the lines to these joints part."""
-        return [
-            step[0] for step in zip(*map(self.line, joints), strict=False) if len(set(step)) == 1
-        ]
+        steps = zip(*map(self.line, joints), strict=False)
+        return [step[0] for step in steps if len(set(step)) == 1]
 
     def children(self, joint: int) -> list[int]:
         return [child for child, parent in enumerate(self.parents) if parent == joint]
@@ -85,16 +82,14 @@ class Rig:
                 found.add(child)
         return sorted(found)
 
+    @cached_property
+    def _hierarchy(self) -> dict[str, str | None]:
+        names, joints = [*self.names, None], enumerate(self.parents)
+        return {self.names[j]: names[parent] for j, parent in joints if j not in self.ends}
+
     def differences(self, other: "Rig") -> str:
         """In words, how its hierarchy is not the other's; empty if it is."""
-        ours, theirs = (
-            {
-                name: rig.names[parent] if parent >= 0 else None
-                for joint, (name, parent) in enumerate(zip(rig.names, rig.parents, strict=True))
-                if joint not in rig.ends
-            }
-            for rig in (self, other)
-        )
+        ours, theirs = self._hierarchy, other._hierarchy
         ways = {
             "lacks": [name for name in theirs if name not in ours],
             "also has": [name for name in ours if name not in theirs],

@@ -5,6 +5,7 @@ system's trigonometry. So every CPU gives the same bits.
 """
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 UNTURNED = np.array([0.0, 0.0, 0.0, 1.0])
+X, Y, Z = np.eye(3)
+MIRROR = np.array([-1, 1, 1])  # exchanges a body's left and right
 _SINE_SERIES = [(-1) ** (power // 2) / math.factorial(power) for power in range(30)]
 
 
@@ -23,7 +26,9 @@ def _parts(values: ArrayLike) -> list[Array]:
 
 def _joined(*parts: Array | float) -> Array:
     # np.stack's fixed cost would be most of the time spent on a short clip.
-    joined = np.empty((*np.broadcast(*parts).shape, len(parts)), np.result_type(*parts))
+    steps = np.asarray(parts[0]).strides
+    order: Any = "F" if steps[:1] < steps[-1:] else "C"  # as the parts lie in memory
+    joined = np.empty((*np.broadcast(*parts).shape, len(parts)), np.result_type(*parts), order)
     for index, part in enumerate(parts):
         joined[..., index] = part
     return joined
@@ -47,6 +52,18 @@ def normalized(vectors: ArrayLike) -> Array:
     """Vectors or quaternions at length 1; NaN for those that have none."""
     lengths = norm(vectors)[..., None]
     return np.asarray(vectors / np.where(lengths > 0, lengths, np.nan))
+
+
+def is_finite(vectors: ArrayLike) -> Array:
+    return np.asarray(reduce(np.logical_and, map(np.isfinite, _parts(vectors))))
+
+
+def median(values: Array, lower: bool = False) -> Array:
+    """The upper or lower middle, over the first axis, of what is not NaN; NaN if there is none."""
+    if not len(values):
+        return np.full(values.shape[1:], np.nan)
+    middle = ((~np.isnan(values)).sum(axis=0, keepdims=True) - lower) // 2
+    return np.asarray(np.take_along_axis(np.sort(values, axis=0), middle, 0)[0])
 
 
 def sine_cosine(angle: ArrayLike) -> tuple[Array, Array]:
@@ -122,18 +139,15 @@ def to_rotvec(rotations: ArrayLike) -> Array:
 def from_matrix(matrices: ArrayLike) -> Array:
     """From (..., 3, 3) rotation matrices."""
     (xx, yx, zx), (xy, yy, zy), (xz, yz, zz) = map(_parts, _parts(matrices))
-    # Each row is the quaternion times four of one of its parts. The largest loses fewest digits.
-    rows = np.stack(
-        [
-            _joined(1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
-            _joined(xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
-            _joined(xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
-            _joined(zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
-        ],
-        axis=-2,
-    )
-    best = rows.diagonal(axis1=-2, axis2=-1).argmax(axis=-1)
-    return normalized(np.take_along_axis(rows, best[..., None, None], axis=-2)[..., 0, :])
+    # Each of these is the quaternion times one of its parts, which may be near 0. The sum is not.
+    total = _joined(zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz)
+    for row in (
+        _joined(1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+        _joined(xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+        _joined(xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+    ):
+        total = total + row * np.copysign(1, dot(total, row))[..., None]
+    return normalized(total)
 
 
 def to_matrix(rotations: ArrayLike) -> Array:
@@ -148,6 +162,12 @@ def swing_between(start: ArrayLike, end: ArrayLike) -> Array:
         across = cross(start, np.eye(3)[np.abs(start).argmin(axis=-1)])
         turns = np.where(is_opposite, _joined(*_parts(across), 0), turns)
     return normalized(turns)
+
+
+def aimed(rotations: Array, offsets: Array, bones: Array) -> Array:
+    """Swung so that they turn the offsets onto the bones, where those are known."""
+    swings = swing_between(rotate(rotations, offsets), bones)
+    return np.where(np.isnan(swings), rotations, multiply(swings, rotations))
 
 
 def aligning(start: ArrayLike, start_hint: ArrayLike, end: ArrayLike, hint: ArrayLike) -> Array:
@@ -181,18 +201,7 @@ def slerp(a: ArrayLike, b: ArrayLike, shares: ArrayLike) -> Array:
 def continuous(rotations: Array) -> Array:
     """(T, ..., 4) with signs chosen so that no frame is the negative of the one before."""
     flips = np.logical_xor.accumulate(dot(rotations[1:], rotations[:-1]) < 0, axis=0)
-    return np.concatenate(
-        [rotations[:1], np.where(flips[..., None], -1, 1) * rotations[1:]]
-    ).astype(rotations.dtype)
-
-
-def mean_rotation(rotations: Array) -> Array:
-    """Over the first axis, of rotations that lie near each other."""
-    mean = rotations[len(rotations) // 2]
-    for _ in range(3):
-        signs = np.where(dot(rotations, mean) < 0, -1, 1)[..., None]
-        mean = normalized(np.nansum(signs * rotations, axis=0))
-    return np.asarray(mean)
+    return np.vstack([rotations[:1], np.where(flips[..., None], -rotations[1:], rotations[1:])])
 
 
 # The rotation that takes each up axis to +y. It turns about x, or about z when x is up.

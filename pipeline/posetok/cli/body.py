@@ -1,7 +1,6 @@
 """`posetok body`: a body table from a file's own skeleton."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,24 +10,19 @@ from posetok.errors import DataError, UsageError, import_extra
 
 if TYPE_CHECKING:
     from posetok.body.body import Body
-    from posetok.body.rig import Axis
 
-_FRAMES_A_CLIP = 600
+_FRAMES = 600  # of each clip
+_AXES = ["+x", "-x", "+y", "-y", "+z", "-z"]
+_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument(
-    "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.argument("files", nargs=-1, required=True, type=_INPUT)
 @click.option("--output", type=_FILE, help="The table to write, as NAME.toml.")
 @click.option("--name", help="The body's name in its tokens.  [default: that of the output]")
 @click.option("--units", type=click.Choice(["m", "cm", "mm"]), help="Of a BVH file.")
-@click.option(
-    "--up",
-    type=click.Choice(["+x", "-x", "+y", "-y", "+z", "-z"]),
-    help="Of a BVH file.  [default: +y]",
-)
+@click.option("--up", type=click.Choice(_AXES), help="Of a BVH file.  [default: +y]")
 @click.option("--draw", "--plot", "picture", type=_FILE, help="Also draw the body, as a .png.")
 @click.option("--overwrite", is_flag=True, help="Replace a table that was edited, or another file.")
 def body(
@@ -36,7 +30,7 @@ def body(
     output: Path | None,
     name: str | None,
     units: str | None,
-    up: "Axis | None",
+    up: str | None,
     picture: Path | None,
     overwrite: bool,
 ) -> None:
@@ -71,55 +65,43 @@ def body(
         click.echo(f"Wrote {output}. Correct it if need be, then give it to a run with --body")
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from error
-
-
-def _table(files: Sequence[Path], name: str, units: Any, up: "Axis | None") -> dict[str, Any]:
+def _table(files: Sequence[Path], name: str, units: Any, up: Any) -> dict[str, Any]:
     import numpy as np
 
-    from posetok.body.infer import guessed_metres, inferred_table, read_urdf
+    from posetok.body import infer
     from posetok.body.kinematics import joint_places, local_offsets
     from posetok.body.rig import METRES_PER_UNIT
     from posetok.readers.read import read_rigs
     from posetok.readers.settings import SourceSettings
 
-    if any(path.suffix.lower() == ".urdf" for path in files):
-        if files[1:]:
-            raise UsageError("give a URDF file alone: a robot's limits say how it can move")
-        with _naming(files[0]):
-            rig = read_urdf(files[0])
-            still = np.empty((0, len(rig.names), 4))
-            return inferred_table(name, rig, still[..., :3], still, 1.0, up or "+z")
-    first, places, rotations = None, [], []
-    for path in files:
-        with _naming(path):
+    path, first, places, rotations = files[0], None, [], []
+    try:
+        if any(file.suffix.lower() == ".urdf" for file in files):
+            if files[1:]:
+                raise UsageError("give a URDF file alone: a robot's limits say how it can move")
+            still = np.empty((0, len((rig := infer.read_urdf(path)).names), 4))
+            return infer.inferred_table(name, rig, still[..., :3], still, 1.0, up or "+z")
+        for path in files:
             for clip in read_rigs(path, SourceSettings(units=units, up=up, fps=30)):
-                first = first or clip
-                problem = clip.rig.differences(first.rig)
-                if not problem and list(clip.rig.names) != list(first.rig.names):
-                    problem = "its joints are in another order, or it has other End Sites"
-                if problem:
+                first, rig, step = first or clip, clip.rig, len(clip.positions) // _FRAMES + 1
+                problem = rig.differences(first.rig)
+                if problem or list(rig.names) != list(first.rig.names):
+                    problem = problem or "its joints are in another order, or it has other ends"
                     raise DataError(f"its skeleton is not that of {files[0]}: {problem}")
-                step = len(clip.positions) // _FRAMES_A_CLIP + 1
-                rig, turns = clip.rig, clip.rotations[::step].astype(np.float64)
+                points, turns = clip.positions[::step], clip.rotations[::step].astype(np.float64)
                 # Another performer's bones are not to be taken for joints that slide.
-                moves = local_offsets(rig.parents, clip.positions[::step], turns) - rig.offsets
-                root = clip.positions[::step, 0]
+                moves, root = local_offsets(rig.parents, points, turns) - rig.offsets, points[:, 0]
                 places.append(joint_places(rig.parents, first.rig.offsets + moves, turns, root))
                 rotations.append(turns)
-    with _naming(files[0]):
         if first is None:
             raise DataError("it holds no skeleton")
         sample, turns = np.concatenate(places), np.concatenate(rotations)
         if not (metres := METRES_PER_UNIT.get(first.units or "relative")):
-            metres = guessed_metres(first.rig, sample)
+            metres = infer.guessed_metres(first.rig, sample)
             click.echo(f"The file states no unit, so one is taken as {metres:.3g} m (see --units)")
-        return inferred_table(name, first.rig, sample, turns, metres, first.up or "+y")
+        return infer.inferred_table(name, first.rig, sample, turns, metres, first.up or "+y")
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from error
 
 
 def _draw(made: "Body", path: Path) -> None:

@@ -2,37 +2,18 @@
 
 from collections.abc import Iterator
 from math import ceil, floor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS
-from posetok.body.rotations import dot, norm, normalized, slerp
-from posetok.pose.geometry import (
-    Flags,
-    Floats,
-    at_rows,
-    is_kind,
-    moves,
-    rotated_planes,
-    travel_scale,
-    turned,
-    turned_rotations,
-    with_canonical_bones,
-)
-from posetok.pose.screening import (
-    BLOCK_FRAMES,
-    REASONS,
-    SAMPLE_FRAMES,
-    Rows,
-    Screened,
-    nearest_sightings,
-    screen,
-)
+from posetok.body.rotations import continuous, is_finite, norm, normalized, slerp
+from posetok.pose import geometry, screening
+from posetok.pose.geometry import Flags, Floats, moves, turned
+from posetok.pose.screening import BLOCK_FRAMES, REASONS, Rows, Screened, at_rows
 from posetok.pose.settings import SMOOTH_FRAMES, CleanSettings, full_score
-from posetok.pose.skeleton import bridge, conformed, trunk_joints, with_carriers
-from posetok.pose.track import Axis, Facts, Frames, Tally, Track
+from posetok.pose.track import Axis, Frames, Tally, Track
 
 Ids = NDArray[np.int64]
 
@@ -44,136 +25,91 @@ def clean_track(
 ) -> Iterator[Frames]:
     """The track's clean frames, which do not depend on `block_frames`."""
     if len(track):
-        screened = screen(track, settings, block_frames)
+        screened = screening.screen(track, settings, block_frames)
         yield from clean_frames(screened, settings, tally, block_frames)
 
 
 def clean_frames(
     screened: Screened, settings: CleanSettings, tally: Tally, block_frames: int = BLOCK_FRAMES
 ) -> Iterator[Frames]:
-    cleaner = _Cleaner(screened, settings, tally)
-    size = ceil(block_frames / max(cleaner.source_fps / FPS, 1))
-    for ids, is_covered in _blocks(screened, cleaner.timeline, size):
-        yield cleaner.frames(ids, is_covered)
-    cleaner.count()
-
-
-class _Cleaner:
-    """Makes the frames of one screened track."""
-
-    def __init__(self, screened: Screened, settings: CleanSettings, tally: Tally) -> None:
-        self.screened, self.settings, self.tally = screened, settings, tally
-        self.track = track = screened.track
-        self.timeline = range(ceil(screened.ticks[0]), floor(screened.ticks[-1]) + 1)
-        self.source_fps = track.fps if settings.resample else FPS
-        self.up = settings.up or track.up
-        usual = 1 if track.facts.get("smooth") else SMOOTH_FRAMES
-        self.passes = (usual if settings.smooth_frames is None else settings.smooth_frames) // 2
-        self.scale, self.travels = _travel(screened)
-        self.facts = self._facts()
-        self.full_presence = np.float32(full_score(track.presence))
-        self.is_expected = np.ones(len(track.body.joints), bool)
-        self.is_expected[track.facts.get("lacks", [])] = False
-        self.sightings = np.zeros(len(track.body.joints), np.int64)
-        self.totals = {"read": len(track), "timeline": len(self.timeline), "filled": 0, "clean": 0}
-
-    def _facts(self) -> Facts:
-        track, metres = self.track, self.screened.metres
-        facts = {**track.facts, "up": track.up, "units": track.units, "fps": float(track.fps)}
-        facts |= {"metres": metres, "frames": self.timeline.stop}
-        if self.timeline.start:
-            facts["first_frame"] = self.timeline.start
-        if self.up != "+y":
-            facts["clean_up"] = self.up
-        if "origin" in facts:
-            facts["origin"] = turned(
-                np.multiply(facts["origin"], metres), track.up, self.up
-            ).tolist()
-        return facts
+    track, ticks, metres = screened.track, screened.ticks, screened.metres
+    body, timeline = track.body, range(ceil(ticks[0]), floor(ticks[-1]) + 1)
+    up, rows_a_frame = settings.up or track.up, track.fps / FPS if settings.resample else 1
+    usual = 1 if track.facts.get("smooth") else SMOOTH_FRAMES
+    passes = (usual if settings.smooth_frames is None else settings.smooth_frames) // 2
+    scale, travels = _travel(screened)
+    facts = {**track.facts, "up": track.up, "units": track.units, "fps": float(track.fps)}
+    facts |= {"metres": metres, "frames": timeline.stop}
+    facts |= {"first_frame": timeline.start} if timeline.start else {}
+    facts |= {"clean_up": up} if up != "+y" else {}
+    if "origin" in facts:
+        facts["origin"] = turned(np.multiply(facts["origin"], metres), track.up, up).tolist()
+    if (scores := track.presence) is not None:
+        scores = np.append(scores / np.float32(full_score(scores)), np.float32("nan"))
+    is_expected = np.isin(range(len(body.joints)), track.facts.get("lacks", []), invert=True)
+    lacking = len(timeline) * is_expected.astype(np.int64)
+    totals = {"read": len(track), "timeline": len(timeline), "filled": 0, "clean": 0}
 
     @np.errstate(all="ignore")
-    def frames(self, ids: Ids, is_covered: Flags) -> Frames:
-        track, body, metres = self.track, self.track.body, self.screened.metres
-        padded = np.arange(
-            max(ids[0] - self.passes, self.timeline[0]),
-            min(ids[-1] + self.passes, self.timeline[-1]) + 1,
-        )
-        ids = ids[is_covered]
-        rows = ids - padded[0]
-        span = _span(self.screened, padded)
-        is_present = self.screened.faults.is_present[span]
-        sightings = _sightings(self.screened, padded, span, is_present)
-        planes = sightings.interpolated(rotated_planes(track.positions[span], track.up, "+y"))
-        self.totals["filled"] += int(sightings.is_filled[rows].sum())
-        self.sightings += sightings.is_known[rows].sum(axis=0)
+    def frames(ids: Ids, is_covered: Flags) -> Frames:
+        first, last = max(ids[0] - passes, timeline[0]), min(ids[-1] + passes, timeline[-1])
+        padded, ids = np.arange(first, last + 1), ids[is_covered]
+        rows, span = ids - first, _span(screened, padded)
+        given, has = turned(track.positions[span], track.up, order="F"), screened.faults.is_present
+        poses, is_filled = _resampled(screened, padded, span, given, has[span], _straight)
+        totals["filled"] += int(is_filled[rows].sum())
+        lacking[:] -= (~np.isnan(poses[rows, :, 0]) & is_expected).sum(axis=0)
 
-        source = planes.take(rows, axis=1) * metres
-        planes = _smoothed(planes, self.passes).take(rows, axis=1)
-        is_bridged = bridge(planes, body, self.screened.bones / np.float32(metres))
-        if is_bridged.any():
-            np.copyto(source, planes * metres, where=is_bridged)
-        channels = {"source": _stacked(source, self.up)}
-        if self.settings.travel is not False:
-            root = _stacked(planes[..., :1] * metres, self.up)[:, 0]
-            channels["travel"] = root * (self.scale if self.travels else np.float32("nan"))
-            channels["scale"] = np.full(len(ids), self.scale, np.float32)
-        poses = _stacked(self._normalized(planes), self.up)
+        source = _at(poses, rows) * metres
+        poses = _at(_smoothed(poses, passes), rows)
+        is_bridged = geometry.bridge(poses, body, screened.bones)
+        np.copyto(source, poses * metres, where=is_bridged[..., None])
+        channels = {"source": _finished(source, up)}
+        if settings.travel is not False:
+            root = _finished(poses[:, 0] * metres, up)
+            channels["travel"] = root * (scale if travels else np.float32("nan"))
+            channels["scale"] = np.full(len(ids), scale, np.float32)
+        poses = (poses - poses[:, :1] if settings.center else poses) * metres
+        poses = geometry.with_bones(poses, body) if settings.canonical_bones else poses
+        poses = _finished(poses, up)
 
         if "rotations" in track.channels:
-            rotations = self._rotations(padded, span, is_present)[rows]
-            if is_kind(body, "hinge").any() and self.settings.canonical_bones:
-                poses, rotations, clipped = conformed(poses, rotations, ~is_bridged, body)
-                self.tally.counts["clipped.hinge_angles"] += clipped
-            channels["rotations"] = np.where(np.isnan(poses[..., :1]), np.nan, rotations)
+            turns = _rotations(screened, padded, span, passes)[rows]
+            turns = geometry.turned_rotations(turns, track.up, up)
+            if "hinge" in body.kinds and settings.canonical_bones:
+                poses, turns, clipped = geometry.conformed(poses, turns, ~is_bridged, body)
+                tally.counts["clipped.hinge_angles"] += clipped
+            channels["rotations"] = np.where(np.isnan(poses[..., :1]), np.nan, turns)
         if is_bridged.any():
             channels["bridges"] = np.where(is_bridged[..., None], poses, np.nan)
             poses[is_bridged] = np.nan
-        if track.presence is not None:
-            scores = _scores_at(track.presence, ids * (self.source_fps / FPS))
-            channels["presence"] = scores / self.full_presence
-        for name in sorted(track.channels.keys() - {"confidence", "rotations"}):
-            channels.setdefault(name, track.channels[name][_nearest_rows(self.screened, ids)])
-        self.totals["clean"] += int((~np.isnan(poses[:, self.is_expected, 0])).all(axis=1).sum())
-        return Frames(track.video_id, ids, poses, channels, self.facts)
+        if scores is not None:
+            nearest = np.floor(ids * rows_a_frame + 0.5).astype(np.intp)
+            channels["presence"] = scores.take(nearest, mode="clip")
+        for name in sorted(track.channels.keys() - {"confidence", *channels}):
+            low, high = bracket(ticks, ids)
+            nearest = np.where(ids - ticks[low] < ticks[high] - ids, low, high)
+            channels[name] = track.channels[name][nearest]
+        totals["clean"] += int((~np.isnan(poses[:, is_expected, 0])).all(axis=1).sum())
+        return Frames(track.video_id, ids, poses, channels, facts)
 
-    def _normalized(self, planes: Floats) -> Floats:
-        planes = (
-            planes - planes[..., :1] if self.settings.center else planes
-        ) * self.screened.metres
-        if self.settings.canonical_bones:
-            return with_canonical_bones(planes, self.track.body)
-        return planes
+    start, size = timeline.start, ceil(block_frames / max(rows_a_frame, 1))
+    while start < timeline.stop:
+        ids = np.arange(start, min(start + size, timeline.stop))
+        low, high = bracket(ticks, ids)
+        timing = screened.timing.rows(slice(low[0], high[-1] + 1))
+        # A long stretch without rows gets no frames.
+        if (is_covered := timing.are_joined(low - low[0], high - low[0])).any():
+            yield frames(ids, is_covered)
+        start = start + size if is_covered[-1] else ceil(ticks[high[-1]])
 
-    def _rotations(self, frame_ids: Ids, span: slice, is_present: Flags) -> Floats:
-        """Filled, resampled and smoothed on the sphere. An unseen carrier keeps its own."""
-        given = normalized(self.track.channels["rotations"][span])
-        has = with_carriers(is_present, self.track.body) & np.isfinite(given).all(axis=2)
-        start, end, weights, is_known, _ = _sightings(self.screened, frame_ids, span, has)
-        joints = np.broadcast_to(np.arange(has.shape[1]), start.shape)
-        rotations, between = given[start, joints], start != end
-        ends = given[end[between], joints[between]]
-        rotations[between] = slerp(rotations[between], ends, weights[between])
-        rotations[~is_known] = np.nan
-        for _ in range(self.passes):
-            middle = rotations[1:-1]
-            earlier, later = (
-                each * np.where(dot(each, middle) < 0, -1, 1).astype(np.float32)[..., None]
-                for each in (rotations[:-2], rotations[2:])
-            )
-            mean = normalized(normalized(earlier + middle) + normalized(middle + later))
-            np.copyto(middle, mean, where=~np.isnan(mean))
-        return turned_rotations(rotations, self.track.up, self.up).astype(np.float32)
-
-    def count(self) -> None:
-        track, counts = self.track, self.tally.counts
-        dropped = np.bincount(self.screened.faults.reasons, minlength=len(REASONS)).tolist()
-        for reason, count in zip(REASONS[1:], dropped[1:], strict=True):
-            self.tally.lose(track.video_id, f"frames.dropped.{reason}", count)
-        lacking = (len(self.timeline) - self.sightings) * self.is_expected
-        joints = zip(track.body.joints, lacking.tolist(), strict=True)
-        counts.update({f"joint_missing.{name}": count for name, count in joints if count})
-        counts.update({f"frames.mended.{why}": n for why, n in self.screened.mended.items() if n})
-        counts.update({f"frames.{name}": count for name, count in self.totals.items()})
+    dropped = np.bincount(screened.faults.reasons, minlength=len(REASONS)).tolist()
+    for reason, count in zip(REASONS[1:], dropped[1:], strict=True):
+        tally.lose(track.video_id, f"frames.dropped.{reason}", count)
+    joints = zip(body.joints, lacking.tolist(), strict=True)
+    tally.counts.update({f"joint_missing.{name}": count for name, count in joints if count})
+    tally.counts.update({f"frames.mended.{why}": count for why, count in screened.mended.items()})
+    tally.counts.update({f"frames.{name}": count for name, count in totals.items()})
 
 
 @np.errstate(all="ignore")
@@ -182,31 +118,18 @@ def _travel(screened: Screened) -> tuple[np.float32, bool]:
     track, has, metres = screened.track, screened.faults.is_present, np.float32(screened.metres)
     counts = has.sum(axis=1, dtype=np.int16)
     fullest = np.flatnonzero(counts == counts.max())
-    rows = fullest[:: len(fullest) // SAMPLE_FRAMES + 1]
+    rows = fullest[:: len(fullest) // screening.SAMPLE_FRAMES + 1]
     sample = np.where(has[rows, :, None], track.positions[rows] * metres, np.nan)
-    scale = travel_scale(sample, track.body)
     body, root = track.body, track.positions[has[:, 0], 0] * metres
-    if len(root) >= min(track.fps / 4, len(track)) or moves(root, body):
-        return scale, track.travels and moves(root, body)
-    # The root was hardly seen. The tool may have pinned another joint, or the root at the origin.
-    joints = np.flatnonzero(has.sum(axis=0) > len(root))
-    paths = (track.positions[has[:, joint], joint] * metres for joint in joints)
-    nearest = np.fmin.reduce(norm(sample[:, trunk_joints(body)]), axis=1)
-    is_far = "origin" in track.facts or bool((nearest > TRUNK_METRES * body.size).any())
-    return scale, track.travels and is_far and all(moves(path, body) for path in paths)
-
-
-def _blocks(screened: Screened, timeline: range, size: int) -> Iterator[tuple[Ids, Flags]]:
-    """Consecutive frame ids, and which of them are not in a long stretch without rows."""
-    start = timeline.start
-    while start < timeline.stop:
-        ids = np.arange(start, min(start + size, timeline.stop))
-        low, high = bracket(screened.ticks, ids)
-        rows = slice(low[0], high[-1] + 1)
-        is_covered = screened.timing.rows(rows).are_joined(low - low[0], high - low[0])
-        if is_covered.any():
-            yield ids, is_covered
-        start = start + size if is_covered[-1] else ceil(screened.ticks[high[-1]])
+    travels = moves(root, body)
+    if not travels and len(root) < min(track.fps / 4, len(track)):
+        # The root was hardly seen. The tool may have pinned it at the origin, or another joint.
+        joints = np.flatnonzero(has.sum(axis=0) > len(root))
+        paths = (track.positions[has[:, joint], joint] * metres for joint in joints)
+        nearest = np.fmin.reduce(norm(sample[:, geometry.trunk_joints(body)]), axis=1)
+        is_far = "origin" in track.facts or bool((nearest > TRUNK_METRES * body.size).any())
+        travels = is_far and all(moves(path, body) for path in paths)
+    return geometry.travel_scale(sample, body), track.travels and travels
 
 
 def bracket(ticks: NDArray[np.float64], frame_ids: Ids) -> tuple[Rows, Rows]:
@@ -215,77 +138,72 @@ def bracket(ticks: NDArray[np.float64], frame_ids: Ids) -> tuple[Rows, Rows]:
     return np.searchsorted(ticks, times, "right") - 1, np.searchsorted(ticks, times, "left")
 
 
-def _nearest_rows(screened: Screened, frame_ids: Ids) -> Rows:
-    low, high = bracket(screened.ticks, frame_ids)
-    return np.where(frame_ids - screened.ticks[low] < screened.ticks[high] - frame_ids, low, high)
-
-
 def _span(screened: Screened, frame_ids: Ids) -> slice:
     """The rows that these consecutive frames may be made from."""
     low, high = bracket(screened.ticks, frame_ids[[0, -1]] - (1, 0))
     return slice(max(low[0] - screened.timing.reach, 0), high[1] + screened.timing.reach + 1)
 
 
-class _Sightings(NamedTuple):
-    """For each frame and joint, the rows that it lies between. A gap is only a wider step."""
-
-    start: Rows
-    end: Rows
-    weights: Floats  # of the end
-    is_known: Flags
-    is_filled: Flags  # by frame
-
-    def interpolated(self, source: Floats) -> Floats:
-        planes = at_rows(source, self.start)
-        if (self.start != self.end).any():
-            planes += (at_rows(source, self.end) - planes) * self.weights
-        np.copyto(planes, np.nan, where=~self.is_known)
-        return planes
+def _at(values: Any, rows: Rows) -> Any:
+    """`values[rows]` in Fortran order."""
+    return values.T.take(rows, axis=-1).T
 
 
-def _sightings(screened: Screened, frame_ids: Ids, span: slice, is_present: Flags) -> _Sightings:
+def _resampled(
+    screened: Screened, frame_ids: Ids, span: slice, values: Floats, is_present: Flags, mix: Any
+) -> tuple[Floats, Flags]:
+    """Each joint's values at these frames, from the rows of the span, and which frames were filled.
+
+    A value is a `mix` of the joint's sightings on either side, so a gap is only a wider step.
+    """
     timing, ticks = screened.timing.rows(span), screened.ticks[span]
     low, high = bracket(ticks, frame_ids)
-    before, after = nearest_sightings(is_present)
-    start, end = before[low], after[high]
+    before, after = screening.nearest_sightings(is_present)
+    start, end = _at(before, low), _at(after, high)
     is_known = timing.are_joined(start, end)
     start, end = start * is_known, end * is_known
     if (is_cut := screened.is_cut[span]).any():
-        runs: Any = np.cumsum(is_cut, axis=0, dtype=np.int32)
+        runs = np.cumsum(is_cut, axis=0, dtype=np.int32)
         # The frame after a jump is always missing, so that nothing is smoothed across it.
         previous = np.append(np.searchsorted(ticks, frame_ids[0] - 1.0), high[:-1])
-        is_known &= runs[low] <= runs[previous]
-        is_known &= (at_rows(runs[None], start) == at_rows(runs[None], end))[0]
-    weights, is_filled = np.zeros(start.shape, np.float32), np.zeros(len(frame_ids), bool)
+        is_known &= (runs[low] <= runs[previous]) & (at_rows(runs, start) == at_rows(runs, end))
+    result, is_filled = at_rows(values, start), np.zeros(len(frame_ids), bool)
     if (is_between := start != end).any():
         elapsed, width = frame_ids[:, None] - ticks[start], ticks[end] - ticks[start]
-        weights = np.where(is_between, elapsed / width, 0).astype(np.float32)
+        shares = np.where(is_between, elapsed / width, 0).astype(np.float32)
+        np.copyto(result, mix(result, at_rows(values, end), shares), where=is_between[..., None])
         is_gap = (end - start > 1) | (timing.clock[end] - timing.clock[start] >= 1.5)
         is_filled[:] = (is_gap & is_known).any(axis=1)
-    return _Sightings(start, end, weights, is_known, is_filled)
+    np.copyto(result, np.nan, where=~is_known[..., None])
+    return result, is_filled
 
 
-def _smoothed(planes: Floats, passes: int) -> Floats:
+def _straight(start: Floats, end: Floats, shares: Floats) -> Floats:
+    return start + (end - start) * shares[..., None]
+
+
+def _rotations(screened: Screened, frame_ids: Ids, span: slice, passes: int) -> Floats:
+    """Filled, resampled and smoothed on the sphere. An unseen carrier keeps its own."""
+    given = normalized(np.asfortranarray(screened.track.channels["rotations"][span]))
+    has = geometry.with_carriers(screened.faults.is_present[span], screened.track.body)
+    rotations, _ = _resampled(screened, frame_ids, span, given, has & is_finite(given), slerp)
+    if passes:
+        rotations = normalized(_smoothed(continuous(rotations), passes))
+        rotations *= np.copysign(1, rotations[..., 3:])  # wherever the block began
+    return rotations
+
+
+def _smoothed(values: Floats, passes: int) -> Floats:
     """A binomial filter. It is symmetric, so it has no lag, and a run's end frames stay put."""
     for _ in range(passes):
-        middle = planes[:, 1:-1]
-        mean = ((planes[:, :-2] + planes[:, 2:]) / 2 + middle) / 2
-        np.copyto(middle, mean, where=~np.isnan(mean))
-    return planes
+        mean = ((values[:-2] + values[2:]) / 2 + values[1:-1]) / 2
+        np.copyto(values[1:-1], mean, where=~np.isnan(mean))
+    return values
 
 
-def _stacked(planes: Floats, up: Axis) -> Floats:
-    """(n, J, 3) poses about the output's up axis, in which a joint is finite or all NaN."""
-    poses = turned(planes.transpose(1, 2, 0), "+y", up)
-    poses += 0  # turns -0.0 into 0.0
-    if not (is_finite := np.isfinite(planes)).all():
-        poses[~is_finite.all(axis=0)] = np.nan
-    return poses
-
-
-def _scores_at(scores: Floats, source_frames: NDArray[np.floating]) -> Floats:
-    nearest = np.floor(source_frames + 0.5).astype(np.intp)
-    found = np.full(len(nearest), np.nan, np.float32)
-    is_scored = nearest < len(scores)
-    found[is_scored] = scores[nearest[is_scored]]
-    return found
+def _finished(points: Floats, up: Axis) -> Floats:
+    """About the output's up axis. A point is finite or all NaN, and has no -0.0."""
+    result = turned(points, "+y", up)
+    result += 0
+    result[~is_finite(points)] = np.nan
+    return result

@@ -1,28 +1,17 @@
 """Decides which joints of which source frames can be trusted, and mends what has one answer."""
 
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import FPS, Body
 from posetok.body.rig import METRES_PER_UNIT
-from posetok.body.rotations import dot
+from posetok.body.rotations import Array, dot, is_finite, median, norm
 from posetok.errors import DataError
-from posetok.pose.geometry import (
-    Flags,
-    Floats,
-    at_rows,
-    body_sizes,
-    bone_vectors,
-    canonical_metres,
-    is_kind,
-    is_rigid,
-    norms,
-    rotated_planes,
-    row_medians,
-)
+from posetok.pose.geometry import Flags, Floats, body_sizes, bone_lengths, is_kind, is_rigid, turned
 from posetok.pose.settings import CleanSettings, as_share, full_score
 from posetok.pose.track import Track
 
@@ -34,7 +23,7 @@ SAMPLE_FRAMES = 512
 REASONS = ("kept", "nan", "zero", "confidence", "proportions", "zero_bone", "frozen", "jump")
 
 # Timestamps are often saved to the millisecond.
-TIMESTAMP_ROUNDING_SECONDS = 0.00051
+ROUNDING_SECONDS = 0.00051
 # Lets 5 frames at 29.97 fps count as 5 frames at 30.
 RATE_SLACK = 1.005
 # In body lengths. A shorter bone has no direction but that of rounding noise.
@@ -66,184 +55,165 @@ MAX_SPIKE_SECONDS = 0.1
 MAX_LEAP = 0.5
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
     clock: NDArray[np.float64]  # (T,) each row's time, in frames of the source
     fps: float
-    # The most source frames from one sighting of a joint to the next that still get joined.
-    reach: int
+    reach: int  # the most source frames from one sighting of a joint to the next that get joined
 
     def rows(self, rows: slice) -> "Timing":
-        return Timing(self.clock[rows], self.fps, self.reach)
+        return self._replace(clock=self.clock[rows])
 
     def are_joined(self, earlier: Rows, later: Rows) -> Flags:
         """Whether rows are within reach. -1 and T, which stand for no row, never are."""
         clock = np.append(self.clock, np.nan)
-        is_soon = clock[later] - clock[earlier] < self.reach + 0.5
-        return is_soon & (later - earlier <= self.reach)
+        return (clock[later] - clock[earlier] < self.reach + 0.5) & (later - earlier <= self.reach)
 
 
-def timing_of(track: Track, max_gap_frames: int) -> Timing:
-    if track.times is None:
-        clock = np.arange(len(track.positions), dtype=np.float64)
-    else:
-        clock = track.times * track.fps
-        regular = np.rint(clock)
-        is_regular = np.abs(clock - regular).max() <= TIMESTAMP_ROUNDING_SECONDS * track.fps
-        if is_regular and np.diff(regular).all():
-            clock = regular
-    return Timing(clock, track.fps, int(max_gap_frames * track.fps / FPS * RATE_SLACK) + 1)
-
-
-def timeline_positions(timing: Timing, resample: bool) -> NDArray[np.float64]:
-    """(T,) where each row falls on the 30 fps timeline, in frames."""
-    if not resample:
-        steps = np.maximum(np.rint(np.diff(timing.clock)), 1)
-        return np.cumsum(np.append(np.rint(timing.clock[0]), steps))
-    positions = timing.clock * (FPS / timing.fps)
-    nearest = np.rint(positions)
-    return np.where(np.abs(positions - nearest) < 1e-6, nearest, positions)
-
-
-def nearest_sightings(is_present: Flags) -> tuple[Rows, Rows]:
-    """For each row and joint, the last row at or before it that has the joint, and the next."""
-    count = len(is_present)
-    rows = np.arange(count)[:, None]
-    before = np.maximum.accumulate(np.where(is_present, rows, -1))
-    after = np.minimum.accumulate(np.where(is_present, rows, count)[::-1])[::-1]
-    return before, after
-
-
-@dataclass(frozen=True)
-class Faults:
+class Faults(NamedTuple):
     is_present: Flags  # (T, J)
     reasons: NDArray[np.uint8]  # (T,) index into REASONS
-    sizes: Floats  # (T,) body length in the track's units; NaN if no bone shows it
+    sizes: Floats  # (T,) body length in the track's units
 
-    def mark(self, reason: str, is_faulty: Flags) -> None:
+    def mark(self, reason: str, is_faulty: Array) -> None:
         """Take these joints away, and blame `reason` in frames that had lost none before."""
         if is_faulty.any():
             loses = (is_faulty & self.is_present).any(axis=1)
             self.reasons[loses & (self.reasons == 0)] = REASONS.index(reason)
             self.is_present[...] &= ~is_faulty
 
-    def rows(self, rows: slice | Rows) -> "Faults":
-        return Faults(self.is_present[rows], self.reasons[rows], self.sizes[rows])
+
+def nearest_sightings(is_present: Flags) -> tuple[Rows, Rows]:
+    """For each row and joint, the last row at or before it that has the joint, and the next."""
+    rows, is_present = np.arange(len(is_present))[:, None], np.asfortranarray(is_present)
+    before = np.maximum.accumulate(np.where(is_present, rows, -1))
+    after = np.minimum.accumulate(np.where(is_present, rows, len(rows))[::-1])[::-1]
+    return before, after
 
 
-@dataclass(frozen=True)
-class Screened:
+def at_rows(values: Array, rows: Rows) -> Array:
+    """From (T, J, ...) values, each joint's at its own (n, J) rows."""
+    at = rows.T + np.arange(rows.shape[1])[:, None] * len(values)
+    return values.T.reshape(*values.shape[2:], -1).take(at, axis=-1).T
+
+
+class Screened(NamedTuple):
     track: Track  # as mended
     timing: Timing
     ticks: NDArray[np.float64]  # (T,) each row's place on the 30 fps timeline
     faults: Faults
     is_cut: Flags  # (T, J) where a joint jumps from the row before; nothing is joined across that
     metres: float  # in one of the track's units
-    bones: Floats  # this skeleton's usual lengths, in metres
+    bones: Floats  # (J,) this skeleton's usual lengths, in the track's units
     mended: dict[str, int]  # source frames, by their fault
 
 
 @np.errstate(all="ignore")
 def screen(track: Track, settings: CleanSettings, block_frames: int = BLOCK_FRAMES) -> Screened:
     """Screen a track of at least one frame."""
-    body, timing = track.body, timing_of(track, settings.max_gap_frames)
+    body, (timing, ticks), mended = track.body, _timed(track, settings), {}
     faults, shares = _find_faults(track, settings, block_frames)
-    mended = {}
-    if body.is_human and not track.facts.get("rigged"):
-        for fault, mend, is_on in (
-            ("swapped", _unswapped, settings.max_joint_jump),
-            ("spine", _with_sound_spine, settings.max_bone_error),
-        ):
-            positions, count = mend(track, timing, faults) if is_on else (track.positions, 0)
-            if count:
-                mended[fault] = count
-                track = replace(track, positions=positions)
-                faults, shares = _find_faults(track, settings, block_frames)
-    length = float(row_medians(faults.sizes[None])[0])
+    may_slip = body.is_human and body.heading and not track.facts.get("rigged")
+    for fault, mend, is_on in (
+        ("swapped", _unswapped, settings.max_joint_jump),
+        ("spine", _with_sound_spine, settings.max_bone_error),
+    ):
+        if may_slip and is_on and (outcome := mend(track, timing, faults))[1]:
+            track, mended[fault] = replace(track, positions=outcome[0]), outcome[1]
+            faults, shares = _find_faults(track, settings, block_frames)
+    length = float(median(faults.sizes, lower=True))
     metres = METRES_PER_UNIT.get(track.units) or body.length / length
     if body.is_human and not track.facts.get("animation"):
-        faults.mark("frozen", _frozen_rows(track, faults, block_frames)[:, None])
-    is_cut = _mark_jumps(track, timing, faults, settings, block_frames)
-    ticks = timeline_positions(timing, settings.resample)
-    bones = shares * np.float32(length * metres)
-    return Screened(track, timing, ticks, faults, is_cut, metres, bones, mended)
+        faults.mark("frozen", _frozen_rows(track, faults)[:, None])
+
+    # Spikes go, and the first frame after every other jump.
+    find_jumps = partial(_find_jumps, track, timing, faults, settings, block_frames)
+    is_cut = find_jumps(np.arange(len(track)))
+    if is_cut.any() and (is_spike := _spikes(is_cut, faults.is_present, timing)).any():
+        # Without a spike, the motion around it may well be whole.
+        faults.mark("jump", is_spike)
+        reach = 2 * timing.reach + int(timing.fps / FPS) + 1
+        near, around = _rows_near(is_spike, reach), _rows_near(is_spike, 3 * reach)
+        is_cut[near] = find_jumps(around)[np.searchsorted(around, near)]
+    faults.mark("jump", is_cut)
+    return Screened(track, timing, ticks, faults, is_cut, metres, shares * length, mended)
+
+
+def _timed(track: Track, settings: CleanSettings) -> tuple[Timing, NDArray[np.float64]]:
+    """Also where each row falls on the 30 fps timeline."""
+    clock = np.arange(len(track), dtype=float) if track.times is None else track.times * track.fps
+    whole = np.rint(clock)
+    if np.abs(clock - whole).max() <= ROUNDING_SECONDS * track.fps and np.diff(whole).all():
+        clock = whole
+    if settings.resample:
+        ticks = clock * (FPS / track.fps)
+        ticks = np.where(np.abs(ticks - np.rint(ticks)) < 1e-6, np.rint(ticks), ticks)
+    else:
+        ticks = np.cumsum(np.append(whole[0], np.maximum(np.rint(np.diff(clock)), 1)))
+    reach = int(settings.max_gap_frames * track.fps / FPS * RATE_SLACK) + 1
+    return Timing(clock, track.fps, reach), ticks
 
 
 def _find_faults(track: Track, settings: CleanSettings, block_frames: int) -> tuple[Faults, Floats]:
     """Those that show within one frame, and this skeleton's bones in body lengths."""
-    body, faults = track.body, _no_faults(track)
+    body, blocks = track.body, []
     least = as_share(settings.min_confidence) * full_score(track.confidence)
-    shares = _usual_bone_shares(track, settings, least)
-    leeway = settings.max_bone_error * np.where(is_kind(body, "finger")[1:], FINGER_LEEWAY, 1)
+    _, sample = _usable(track, slice(None, None, len(track) // SAMPLE_FRAMES + 1), settings, least)
+    shares = _usual_shares(sample, body, settings.max_bone_error or np.inf)
+    leeway = settings.max_bone_error * np.where(is_kind(body, "finger"), FINGER_LEEWAY, 1)
     for start in range(0, len(track), block_frames):
-        rows = slice(start, start + block_frames)
-        block = faults.rows(rows)
-        lengths = _mark_values(track, rows, settings, least, block)
+        block, lengths = _usable(track, slice(start, start + block_frames), settings, least)
         # Each frame has its own size, because a lifter's scale follows the camera's zoom.
         block.sizes[:] = body_sizes(lengths, shares, body)
-        measured = lengths / block.sizes[:, None]
-        if settings.max_bone_error and body.is_human:
-            is_measured = ~np.isnan(lengths) & is_rigid(body)
-            is_wrong = ~(np.abs(measured - shares) <= leeway) & is_measured
-            if is_wrong.any():
-                block.mark("proportions", _blamed(is_wrong, is_measured, body))
+        measured, is_measured = lengths / block.sizes[:, None], ~np.isnan(lengths) & is_rigid(body)
+        is_wrong = ~(np.abs(measured - shares) <= leeway) & is_measured
+        if settings.max_bone_error and body.is_human and is_wrong.any():
+            block.mark("proportions", _blamed(is_wrong, is_measured, body))
         if settings.canonical_bones:
-            is_zero = ((measured < MIN_BONE) & body.is_human | (lengths == 0)) & is_rigid(body)
-            if is_zero.any():
-                block.mark("zero_bone", np.insert(is_zero, 0, False, axis=1))
-    is_unsized = ~(faults.sizes > 0)
-    faults.sizes[is_unsized] = np.nan
-    usual = row_medians(faults.sizes[None])[0]
-    faults.sizes[is_unsized] = (
-        usual if usual > 0 else body.length / METRES_PER_UNIT.get(track.units, 1)
-    )
+            is_short = (measured < MIN_BONE) & body.is_human | (lengths == 0)
+            block.mark("zero_bone", is_short & is_measured)
+        blocks.append(block)
+    faults = Faults(*map(np.concatenate, zip(*blocks, strict=True)))
+    usual = median(faults.sizes[is_sized := faults.sizes > 0], lower=True)
+    standard = body.length / METRES_PER_UNIT.get(track.units, 1)
+    faults.sizes[~is_sized] = usual if usual > 0 else standard
     return faults, shares
 
 
-def _no_faults(track: Track, rows: slice = slice(None)) -> Faults:
-    shape = track.positions[rows].shape[:2]
-    is_present = np.ones(shape, bool)
+def _usable(
+    track: Track, rows: slice, settings: CleanSettings, least_confidence: float
+) -> tuple[Faults, Floats]:
+    """Which joints have a usable value in these rows, and the lengths of the bones between them."""
+    poses = turned(track.positions[rows], track.up, order="F")
+    count, is_present = len(poses), np.ones(poses.shape[:2], bool, "F")
     is_present[:, track.facts.get("lacks", [])] = False
-    return Faults(is_present, np.zeros(shape[0], np.uint8), np.empty(shape[0], np.float32))
-
-
-def _mark_values(
-    track: Track, rows: slice, settings: CleanSettings, least_confidence: float, faults: Faults
-) -> Floats:
-    """Mark the joints without a usable value, and return the lengths of the remaining bones."""
-    planes = rotated_planes(track.positions[rows], track.up, "+y")
-    faults.mark("nan", np.logical_not(np.isfinite(planes).all(axis=0)))
-    if settings.drop_zero_frames and (is_zero := (planes == 0).all(axis=0)).any():
+    faults = Faults(is_present, np.zeros(count, np.uint8), np.empty(count, np.float32))
+    faults.mark("nan", ~is_finite(poses))
+    if settings.drop_zero_frames and (is_zero := (poses == 0).all(axis=2)).any():
         # Trackers write zeros for what they miss. But many centre on the root, and a rig may well
         # have a joint at the origin.
         if track.body.is_human and not track.facts.get("animation"):
             is_zero[:, 0] &= is_zero[:, track.body.children[0]].sum(axis=1) > 1
         else:
-            is_zero &= (is_zero | ~faults.is_present).all(axis=1, keepdims=True)
+            is_zero &= (is_zero | ~is_present).all(axis=1, keepdims=True)
         faults.mark("zero", is_zero)
     if track.confidence is not None and least_confidence:
         faults.mark("confidence", ~(track.confidence[rows] >= np.float32(least_confidence)))
-    np.copyto(planes, np.nan, where=~faults.is_present)
-    return norms(bone_vectors(planes, track.body))
+    np.copyto(poses, np.nan, where=~is_present[..., None])
+    return faults, bone_lengths(poses, track.body)
 
 
-def _usual_bone_shares(track: Track, settings: CleanSettings, least_confidence: float) -> Floats:
+def _usual_shares(lengths: Floats, body: Body, leeway: float) -> Floats:
     """This skeleton's bones in body lengths: tools differ in where they put a joint."""
-    canonical = canonical_metres(track.body) / track.body.length
-    rows = slice(None, None, len(track) // SAMPLE_FRAMES + 1)
-    lengths = _mark_values(track, rows, settings, least_confidence, _no_faults(track, rows))
-    shares = row_medians((lengths / body_sizes(lengths, canonical, track.body)[:, None]).T)
+    canonical = np.array(body.lengths, np.float32) / body.length
+    shares = median(lengths / body_sizes(lengths, canonical, body)[:, None], lower=True)
     shares = np.where(shares > 0, shares, canonical)
     # A track that is wrong throughout must not set its own standard.
-    leeway = settings.max_bone_error or np.inf
-    is_long = np.append(
-        False, (shares > canonical + 2 * leeway) & (shares < JUNK_RATIO * canonical)
-    )
-    is_long &= is_long.take(track.body.mirror) & (np.array(track.body.sides) != 0)
-    if is_long.any() and track.body.is_human:
+    is_long = (shares > canonical + 2 * leeway) & (shares < JUNK_RATIO * canonical)
+    is_long &= is_long.take(body.mirror) & np.not_equal(body.sides, 0)
+    if is_long.any() and body.is_human:
         raise DataError(
-            f"the bones to {', '.join(np.array(track.body.joints)[is_long])} are far too long for "
-            "a human. Check --skeleton and source.joints, or give --body a table from `posetok "
+            f"the bones to {', '.join(np.array(body.joints)[is_long])} are far too long for a "
+            "human. Check --skeleton and source.joints, or make its body's table with `posetok "
             "body`; --set clean.max_bone_error=0 takes them as they are"
         )
     return shares.clip(canonical - leeway, canonical + leeway)
@@ -251,31 +221,25 @@ def _usual_bone_shares(track: Track, settings: CleanSettings, least_confidence: 
 
 def _blamed(is_wrong: Flags, is_measured: Flags, body: Body) -> Flags:
     """A joint with two wrong bones is out of place. For a lone wrong bone, its outer end is."""
-    inner, is_finger = np.insert(is_wrong, 0, False, axis=1), is_kind(body, "finger")
-    counts = inner.astype(np.int16)
+    counts, is_finger = is_wrong.astype(np.int16), is_kind(body, "finger")
     for joint, parent in list(enumerate(body.parents))[1:]:
         # Another model often finds the fingers, so they alone prove nothing against a wrist.
-        counts[:, parent] += inner[:, joint] & (inner[:, parent] | ~is_finger[joint])
-    is_displaced = counts > 1
-    blamed = is_displaced | (inner & ~is_displaced[:, body.parents])
+        counts[:, parent] += is_wrong[:, joint] & (is_wrong[:, parent] | ~is_finger[joint])
+    blamed = (counts > 1) | (is_wrong & (counts[:, body.parents] <= 1))
     for joint in np.flatnonzero(is_finger & is_finger.take(body.parents)).tolist():
         blamed[:, joint] |= blamed[:, body.parents[joint]]
-    wrong, measured = (each[:, ~is_finger[1:]].sum(axis=1) for each in (is_wrong, is_measured))
+    wrong, measured = (each[:, ~is_finger].sum(axis=1) for each in (is_wrong, is_measured))
     return np.asarray(blamed | (3 * wrong > np.maximum(measured, 6))[:, None])
 
 
 def _with_sound_spine(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, int]:
     """A joint of the back that is mostly junk is put on the line, as for a file that lacks it."""
-    body, positions, has = track.body, track.positions, faults.is_present
-    carrying = body.line(body.heading[-1][0]) if body.heading else (0,)
-    *_, chest = back = [joint for joint in carrying if not body.sides[joint]]
-    if has[:, back].all():
-        return positions, 0
-    has_ends = has[:, 0] & has[:, chest]
-    given, trusted = (
-        each[has_ends].sum(axis=0) for each in (np.isfinite(positions[:, back, 0]), has[:, back])
-    )
-    is_sound = 2 * trusted > given
+    body, positions = track.body, track.positions
+    back = [joint for joint in body.line(body.heading[-1][0]) if not body.sides[joint]]
+    has = faults.is_present[:, back]
+    has_ends = has[:, :1] & has[:, -1:]
+    given = (np.isfinite(positions[:, back, 0]) & has_ends).sum(axis=0)
+    is_sound = 2 * (has & has_ends).sum(axis=0) > given
     if is_sound.all() or not has_ends.any():
         return positions, 0
     positions, heights = positions.copy(), np.cumsum([body.lengths[joint] for joint in back])
@@ -288,104 +252,54 @@ def _with_sound_spine(track: Track, timing: Timing, faults: Faults) -> tuple[Flo
     return positions, len(positions)
 
 
-def _frozen_rows(track: Track, faults: Faults, block_frames: int) -> Flags:
+def _frozen_rows(track: Track, faults: Faults) -> Flags:
     """(T,) true for the repeats of a pose, but not for its first showing."""
-    count = len(track.positions)
-    repeats = np.zeros(count, bool)
-    for start in range(1, count, block_frames):
-        block = track.positions[start - 1 : start + block_frames]
-        rows = np.flatnonzero(~(np.abs(np.diff(block[:, -1, 0])) > 0))  # one number rules out most
+    rows = 1 + np.flatnonzero(faults.is_present[1:].any(axis=1))
+    for values in reversed(track.positions.reshape(len(track), -1).T):  # one rules out most rows
         if len(rows):
-            old, new = block[rows], block[rows + 1]
-            is_same = ((old == new) | (np.isnan(old) & np.isnan(new))).all(axis=(1, 2))
-            repeats[start + rows] = is_same & faults.is_present[start + rows].any(axis=1)
-    frozen = np.zeros(count, bool)
-    if repeats.any() and not repeats[1:].all():  # what never moved is a pose, and did not freeze
-        runs = np.flatnonzero(np.diff(repeats, prepend=False, append=False)).reshape(-1, 2)
-        shortest = max(round(MIN_FROZEN_SECONDS * track.fps), MIN_FROZEN_FRAMES)
-        for start, stop in runs[runs[:, 1] - runs[:, 0] >= shortest]:
-            frozen[start:stop] = True
+            old, new = values[rows - 1], values[rows]
+            rows = rows[(old == new) | (np.isnan(old) & np.isnan(new))]
+    frozen = np.zeros(len(track), bool)
+    if len(rows) < len(track) - 1:  # what never moved is a pose, and did not freeze
+        for run in np.split(rows, 1 + np.flatnonzero(np.diff(rows) > 1)):
+            frozen[run] = len(run) >= max(round(MIN_FROZEN_SECONDS * track.fps), MIN_FROZEN_FRAMES)
     return frozen
 
 
 def _unswapped(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, int]:
     """The positions with limbs that change sides for a while changed back, and for how long."""
-    body, positions = track.body, track.positions
-    lefts, rights, limbs = _pairs(body)
-    crosses: dict[int, set[int]] = {}
-    for start in range(1, len(track), BLOCK_FRAMES):
-        first = max(start - 2, 0)
-        block = positions[first : start + BLOCK_FRAMES + 1]
-        apart = block.take(lefts, axis=1) - block.take(rights, axis=1)
-        rows, pairs = _crossings(apart, faults.sizes[first : first + len(block)])
-        for row, limb in zip((first + rows).tolist(), limbs[pairs].tolist(), strict=True):
-            if start <= row < start + BLOCK_FRAMES:
-                crosses.setdefault(limb, set()).add(row)
-
-    is_swapped = np.zeros(len(track), bool)
-    for limb, crossing_rows in crosses.items():
-        joints = np.array(body.below(limb))
-        twins, since = np.take(body.mirror, joints), None
-        for row in sorted(crossing_rows):
+    body, given, positions = track.body, track.positions, track.positions
+    is_swapped, mirror = np.zeros(len(track), bool), np.array(body.mirror)
+    for limb in (j for j, up in enumerate(body.parents) if body.sides[j] > 0 == body.sides[up]):
+        joints, since = np.array(body.below(limb)), None
+        telling = joints[~is_kind(body, "finger")[joints]]
+        found = (_crossings(given[:, j] - given[:, mirror[j]], faults.sizes) for j in telling)
+        for row in sorted(set().union(*found)):
             frames = np.inf if since is None else timing.clock[row] - timing.clock[since]
             if since is None or frames >= MAX_SWAP_SECONDS * timing.fps + 0.5:
                 since = row
                 continue
-            edges = track.positions[[since - 1, since, row - 1, row]]
-            a, b, c, d = edges[:, joints] - edges[:, twins]
-            flips = np.nan_to_num(dot(a, b)) + np.nan_to_num(dot(c, d)) < 0
-            both = np.append(joints[flips], twins[flips])
-            positions = positions if is_swapped.any() else positions.copy()
-            positions[since:row, both] = track.positions[since:row, np.take(body.mirror, both)]
+            edges = given[[since - 1, since, row - 1, row]]
+            a, b, c, d = edges[:, joints] - edges[:, mirror[joints]]
+            flipped = joints[np.nan_to_num(dot(a, b)) + np.nan_to_num(dot(c, d)) < 0]
+            both = np.append(flipped, mirror[flipped])
+            positions = positions.copy() if positions is given else positions
+            positions[since:row, both] = given[since:row, mirror[both]]
             is_swapped[since:row], since = True, None
     return positions, int(is_swapped.sum())
 
 
-@cache
-def _pairs(body: Body) -> Rows:
-    """The left joints, their twins, and for each the first joint of its limb."""
-    lefts = [j for j, side in enumerate(body.sides) if side > 0 and body.kinds[j] != "finger"]
-    limbs = [next(joint for joint in body.line(left) if body.sides[joint]) for left in lefts]
-    return np.array([lefts, [body.mirror[left] for left in lefts], limbs], np.intp)
-
-
-def _crossings(apart: Floats, sizes: Floats) -> tuple[Rows, Rows]:
-    """The rows and pairs at which (n, pairs, 3) vectors from joints to their twins flip over."""
-    rows, pairs = np.nonzero(dot(apart[1:], apart[:-1]) < 0)
-    rows += 1
+def _crossings(apart: Floats, sizes: Floats) -> Rows:
+    """The rows at which the (T, 3) vector from a joint to its twin flips over."""
+    rows = 1 + np.flatnonzero(dot(apart[1:], apart[:-1]) < 0)
     if not len(rows):
-        return rows, pairs
-    earlier, old, new, later = (
-        apart[np.clip(rows + offset, 0, len(apart) - 1), pairs] for offset in (-2, -1, 0, 1)
-    )
+        return rows
+    earlier, old, new, later = apart.take(rows + np.arange(-2, 2)[:, None], axis=0, mode="clip")
     step, least = new - old, 2 * MIN_TWIN_DISTANCE * sizes[rows]
     square = dot(step, step)
     explained = np.fmax(dot(old - earlier, step), dot(later - new, step))
-    is_crossing = (
-        (square > least * least)
-        & (dot(new + old, new + old) < MAX_SHARE_LEFT * MAX_SHARE_LEFT * square)
-        & ~(explained > MAX_SHARE_EXPLAINED * square)
-    )
-    return rows[is_crossing], pairs[is_crossing]
-
-
-def _mark_jumps(
-    track: Track, timing: Timing, faults: Faults, settings: CleanSettings, block_frames: int
-) -> Flags:
-    """Take away spikes, and the first frame after every other jump. Returns the jumps left."""
-    is_cut = _find_jumps(track, timing, faults, settings, block_frames, np.arange(len(track)))
-    if not is_cut.any():
-        return is_cut
-    is_spike = _spikes(is_cut, faults.is_present, timing)
-    if is_spike.any():
-        # Without a spike, the motion around it may well be whole.
-        faults.mark("jump", is_spike)
-        reach = 2 * timing.reach + int(timing.fps / FPS) + 1
-        near, around = (_rows_near(is_spike, each) for each in (reach, 3 * reach))
-        again = _find_jumps(track, timing, faults, settings, block_frames, around)
-        is_cut[near] = again[np.searchsorted(around, near)]
-    faults.mark("jump", is_cut)
-    return is_cut
+    is_undone = dot(new + old, new + old) < MAX_SHARE_LEFT * MAX_SHARE_LEFT * square
+    return rows[(square > least * least) & is_undone & ~(explained > MAX_SHARE_EXPLAINED * square)]
 
 
 def _rows_near(is_marked: Flags, reach: int) -> Rows:
@@ -411,25 +325,21 @@ def _spikes(is_cut: Flags, is_present: Flags, timing: Timing) -> Flags:
 
 
 def _find_jumps(
-    track: Track,
-    timing: Timing,
-    faults: Faults,
-    settings: CleanSettings,
-    block_frames: int,
-    rows: Rows,
+    track: Track, timing: Timing, faults: Faults, settings: CleanSettings, block: int, rows: Rows
 ) -> Flags:
     """(rows, J) true where a joint jumps between a row and the one before."""
 
     def scan(rows: Rows, frames_a_row: int, reach: int) -> Flags:
-        is_jump = np.zeros((len(rows), len(track.body.joints)), bool)
-        margin = 3 * reach + 1
-        for start in range(0, len(rows), block_frames):
+        is_jump, margin = np.zeros((len(rows), len(track.body.joints)), bool, "F"), 3 * reach + 1
+        for start in range(0, len(rows), block):
             first = max(start - margin, 0)
-            near = rows[first : start + block_frames + margin]
-            planes = rotated_planes(track.positions[near], track.up, "+y")
+            near = rows[first : start + block + margin]
+            poses = turned(track.positions[near], track.up, order="F")
             clock = Timing(timing.clock[near] / frames_a_row, timing.fps / frames_a_row, reach)
-            found = _jumps(planes, clock, faults.rows(near), settings, track.body)
-            is_jump[start : start + block_frames] = found[start - first :][:block_frames]
+            own = Faults._make(each[near] for each in faults)
+            if not _is_plainly_smooth(poses, clock, own, settings):
+                found = _jumps(poses, clock, own, settings, track.body)
+                is_jump[start : start + block] = found[start - first :][:block]
         return is_jump
 
     frames_a_row = int(timing.fps / FPS * RATE_SLACK)
@@ -449,30 +359,27 @@ def _find_jumps(
 
 
 def _is_plainly_smooth(
-    planes: Floats, timing: Timing, faults: Faults, settings: CleanSettings
+    poses: Floats, timing: Timing, faults: Faults, limits: CleanSettings
 ) -> bool:
     """A quick test that most captures pass: no step differs from the next by the least limit."""
-    if len(timing.clock) < 3 or (np.diff(timing.clock) != 1).any():
+    has, size = faults.is_present, faults.sizes.min()
+    if len(poses) < 3 or (np.diff(timing.clock) != 1).any() or (has != has[0]).any():
         return False
-    is_whole, size = faults.is_present.all(axis=0), faults.sizes.min()
-    steps = np.diff(planes[..., is_whole], axis=1)
-    least = min(settings.max_jump, settings.max_joint_jump, MAX_LEAP)
+    steps = np.diff(poses[:, has[0]], axis=0)
+    least = min(limits.max_jump, limits.max_joint_jump, MAX_LEAP)
     return bool(
-        not faults.is_present[:, ~is_whole].any()
-        and np.abs(np.diff(faults.sizes)).max() < settings.max_resize * size
-        and norms(np.diff(steps, axis=1)).max(initial=0) < least * size
-        and norms(steps).max(initial=0) < settings.max_speed / max(timing.fps, FPS) * size
+        np.abs(np.diff(faults.sizes)).max() < limits.max_resize * size
+        and norm(np.diff(steps, axis=0)).max(initial=0) < least * size
+        and norm(steps).max(initial=0) < limits.max_speed / max(timing.fps, FPS) * size
     )
 
 
 def _jumps(
-    planes: Floats, timing: Timing, faults: Faults, settings: CleanSettings, body: Body
+    poses: Floats, timing: Timing, faults: Faults, limits: CleanSettings, body: Body
 ) -> Flags:
-    if _is_plainly_smooth(planes, timing, faults, settings):
-        return np.zeros(faults.is_present.shape, bool)
     # Step t of a joint leads from its last sighting before row t to its first one from t on.
-    before, after = nearest_sightings(faults.is_present)
-    start, end = np.roll(before, 1, axis=0), after
+    before, end = nearest_sightings(faults.is_present)
+    start = np.roll(before, 1, axis=0)
     start[0] = -1
     is_step = timing.are_joined(start, end)
     start, end = start * is_step, end * is_step
@@ -480,45 +387,44 @@ def _jumps(
     seconds = ((timing.clock[end] - timing.clock[start]) / timing.fps).astype(np.float32)
     start_size, end_size = faults.sizes[start], faults.sizes[end]
     size = np.where(is_step, (start_size + end_size) / 2, np.nan)
-    move = at_rows(planes, end) - at_rows(planes, start)
-    velocity = np.zeros((3, len(start) + 1, start.shape[1]), np.float32)
-    np.divide(move, seconds, out=velocity[:, :-1], where=is_step)
+    move, time = at_rows(poses, end) - at_rows(poses, start), seconds[..., None]
+    velocity = np.zeros((len(start) + 1, *move.shape[1:]), np.float32, "F")
+    np.divide(move, time, out=velocity[:-1], where=is_step[..., None])
     # At either end of a run, the one neighbouring step stands in for both.
-    has_step = np.append(is_step, np.zeros_like(is_step[:1]), axis=0)[None]
-    earlier = at_rows(velocity, np.where(at_rows(has_step, start)[0], start, end + 1))
-    later = at_rows(velocity, np.where(at_rows(has_step, end + 1)[0], end + 1, start))
+    has_step = np.append(is_step, np.zeros_like(is_step[:1]), axis=0)
+    earlier = at_rows(velocity, np.where(at_rows(has_step, start), start, end + 1))
+    later = at_rows(velocity, np.where(at_rows(has_step, end + 1), end + 1, start))
 
     # Under 1/30 s, limits stop shrinking with the step: noise does not.
     span = np.maximum(seconds, np.float32(1 / FPS))
-    distance = norms(move) / size
-    surprise = np.minimum(distance, norms(move - (earlier + later) * (seconds / 2)) / size)
-    ongoing = np.minimum(norms(earlier), norms(later)) * seconds / size
+    distance = norm(move) / size
+    surprise = np.minimum(distance, norm(move - (earlier + later) * (time / 2)) / size)
+    ongoing = np.minimum(norm(earlier), norm(later)) * seconds / size
     forgiven = np.minimum(FORGIVEN_SHARE * ongoing, FORGIVEN_SPEED * span)
-    most = (settings.max_joint_jump or np.inf) + LIMB_STRAY_SPEED * (span - 1 / FPS)
+    most = (limits.max_joint_jump or np.inf) + LIMB_STRAY_SPEED * (span - 1 / FPS)
 
     def judged(surprise: Floats) -> Flags:
         excess = np.fmax(surprise - forgiven, 0)
         if not body.is_human:
-            return np.repeat((excess[:, :1] > MAX_LEAP) & bool(settings.max_jump), len(most.T), 1)
-        is_jump = (excess > most) | (distance > (settings.max_speed or np.inf) * span)
-        is_resized = np.abs(end_size - start_size) > (settings.max_resize or np.inf) * size
+            return np.repeat((excess[:, :1] > MAX_LEAP) & bool(limits.max_jump), len(most.T), 1)
+        is_jump = (excess > most) | (distance > (limits.max_speed or np.inf) * span)
+        is_resized = np.abs(end_size - start_size) > (limits.max_resize or np.inf) * size
         # One wild joint does not speak for the body, and nor do thirty fingers.
         counted = ~is_kind(body, "finger")
         joints = np.maximum(is_step[:, counted].sum(axis=1), MIN_JOINTS_IN_MEAN)
         total = sum(np.minimum(excess, most).T[counted])
-        is_whole = (total > (settings.max_jump or np.inf) * joints) | is_resized.any(axis=1)
+        is_whole = (total > (limits.max_jump or np.inf) * joints) | is_resized.any(axis=1)
         return np.asarray(is_jump | is_whole[:, None])
 
     if not (is_jump := judged(surprise)).any():
         return is_jump
     # A fall ends at once, and a leap starts so: then the step is a part of one steady motion.
-    for side, beyond, row in ((earlier, start[None], start), (later, end[None] + 1, end + 1)):
-        last = len(start) - 1
-        further = at_rows(beyond, np.minimum(row, last))[0]
-        has_two = at_rows(has_step, row)[0] & at_rows(has_step, further)[0]
-        stride, change = side * seconds, (side - at_rows(velocity, further)) * seconds
-        share = np.clip(sum(move * stride) / sum(stride * stride), 0, 1)
-        left = (norms(move - share * stride) + norms(change)) / size
+    for side, beyond in ((earlier, start), (later, end + 1)):
+        further = at_rows(beyond, np.minimum(beyond, len(start) - 1))
+        has_two = at_rows(has_step, beyond) & at_rows(has_step, further)
+        stride, change = side * time, (side - at_rows(velocity, further)) * time
+        share = np.clip(dot(move, stride) / dot(stride, stride), 0, 1)
+        left = (norm(move - share[..., None] * stride) + norm(change)) / size
         is_carried = has_two[:, :1] & (left[:, :1] < surprise[:, :1] / 2)
         surprise = np.where(has_two & is_carried, np.fmin(surprise, left), surprise)
     return judged(surprise)

@@ -1,7 +1,7 @@
 """What passes between the stages: a track, clean frames, windows, and the tally of losses."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, get_args
 
@@ -99,7 +99,7 @@ class Track:
             fps=self.fps / (rows.step or 1),
             times=times[rows],
             presence=None if self.presence is None else self.presence[:: rows.step],
-            channels=_rows(self.channels, rows),
+            channels={name: values[rows] for name, values in self.channels.items()},
         )
 
     def __post_init__(self) -> None:
@@ -119,32 +119,25 @@ class Track:
                 "check --fps, and that timestamps are in seconds"
             )
         known = {"times": shape[:1], "confidence": shape[:2], "rotations": (*shape[:2], 4)}
-        for name, array in {"times": self.times, **self.channels}.items():
-            if array is not None:
-                expected = known.get(name, (shape[0], *array.shape[1:]))
-                if array.shape != expected:
-                    raise DataError(f"expected {name} of shape {expected}, got {array.shape}")
+        arrays: Any = ({} if self.times is None else {"times": self.times}) | dict(self.channels)
+        for name, array in arrays.items():
+            if array.shape != (expected := known.get(name, (shape[0], *array.shape[1:]))):
+                raise DataError(f"expected {name} of shape {expected}, got {array.shape}")
         if self.presence is not None and self.presence.ndim != 1:
             raise DataError(f"expected one presence score a frame, got {self.presence.shape}")
-        if shape[0]:
-            self._check_times()
-
-    def _check_times(self) -> None:
-        end = (len(self.positions) - 1) / self.fps
-        if self.times is not None:
-            times, end = self.times, self.times[-1]
-            for is_wrong, fault in (
-                (~np.isfinite(times), "is not a number; fill it in or remove the row"),
-                (times < 0, "is negative; count from the start of the video"),
-                (
-                    np.append(False, times[1:] <= times[:-1]),
-                    "is not after the one before; sort the rows and keep one person a track",
-                ),
-            ):
-                if is_wrong.any():
-                    row = is_wrong.argmax()
-                    raise DataError(f"the time of row {row + 1}, {times[row]:g} s, {fault}")
-        if end > MAX_TRACK_SECONDS:
+        times = np.array([len(self) - 1]) / self.fps if self.times is None else self.times
+        faults = {
+            "is not a number; fill it in or remove the row": ~np.isfinite(times),
+            "is negative; count from the start of the video": times < 0,
+            "is not after the one before; sort the rows and keep one person a track": (
+                np.append(False, times[1:] <= times[:-1])
+            ),
+        }
+        for fault, is_wrong in faults.items():
+            if len(self) and is_wrong.any():
+                row = is_wrong.argmax()
+                raise DataError(f"the time of row {row + 1}, {times[row]:g} s, {fault}")
+        if (end := times.max(initial=0)) > MAX_TRACK_SECONDS:
             raise DataError(
                 f"the track ends at {end:,.0f} s, over the limit of {MAX_TRACK_SECONDS:,} s; "
                 "times must be seconds from the start of the video"
@@ -152,65 +145,50 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Frames:
-    """A block of one video's clean track. A video's blocks follow each other in time."""
-
+class _Block:
     video_id: str
-    frame_ids: NDArray[np.int64]  # (n,) rising, on the 30 fps timeline; absent ids are gaps
-    poses: NDArray[np.float32]  # (n, J, 3); NaN where a joint is unseen
-    channels: Channels = field(default_factory=dict)  # each (n, ...)
+    ids: NDArray[np.int64]  # rising, on the 30 fps timeline
+    poses: NDArray[np.float32]  # NaN where a joint is unseen
+    channels: Channels = field(default_factory=dict)
     facts: Facts = field(default_factory=dict)
 
-    def rows(self, rows: Any) -> "Frames":
-        channels = _rows(self.channels, rows)
-        return Frames(self.video_id, self.frame_ids[rows], self.poses[rows], channels, self.facts)
+    def rows(self, rows: Any) -> Self:
+        channels = {name: values[rows] for name, values in self.channels.items()}
+        return type(self)(self.video_id, self.ids[rows], self.poses[rows], channels, self.facts)
+
+    def changed(self, poses: Any = None, **channels: Any) -> Self:
+        """With these poses and channels. A channel of None is taken away."""
+        kept = {n: each for n, each in {**self.channels, **channels}.items() if each is not None}
+        return replace(self, poses=self.poses if poses is None else poses, channels=kept)
 
     @classmethod
-    def joined(cls, blocks: "list[Frames]") -> "Frames":
-        ids = np.concatenate([block.frame_ids for block in blocks])
-        return cls(blocks[0].video_id, ids, *_joined(blocks), blocks[0].facts)
+    def joined(cls, blocks: Sequence[Self]) -> Self:
+        """It has the first one's id and facts. A channel that a block lacks is NaN, `seen` 1."""
+        shapes = {n: each.shape[1:] for block in blocks for n, each in block.channels.items()}
+        channels = {}
+        for name, shape in shapes.items():
+            filler = np.full((1, *shape), 1 if name == "seen" else np.nan, np.float32)
+            parts = [(block.channels.get(name), len(block.ids)) for block in blocks]
+            whole = [filler.repeat(rows, axis=0) if part is None else part for part, rows in parts]
+            channels[name] = np.concatenate(whole)
+        ids, poses = (np.concatenate([getattr(b, n) for b in blocks]) for n in ("ids", "poses"))
+        return cls(blocks[0].video_id, ids, poses, channels, blocks[0].facts)
 
 
-@dataclass(frozen=True)
-class Windows:
-    """A batch of one video's windows."""
+class Frames(_Block):
+    """A block of one video's clean track, (n, J, 3). Blocks follow in time; absent ids are gaps."""
 
-    video_id: str
-    window_ids: NDArray[np.int64]  # (N,)
-    poses: NDArray[np.float32]  # (N, W, J, 3); NaN where a joint is unseen
-    channels: Channels = field(default_factory=dict)  # each (N, W, ...)
-    facts: Facts = field(default_factory=dict)
-
-    def rows(self, rows: Any) -> "Windows":
-        channels = _rows(self.channels, rows)
-        return Windows(self.video_id, self.window_ids[rows], self.poses[rows], channels, self.facts)
-
-    @classmethod
-    def joined(cls, blocks: "list[Windows]") -> "Windows":
-        """The result has the first block's id and facts."""
-        ids = np.concatenate([block.window_ids for block in blocks])
-        return cls(blocks[0].video_id, ids, *_joined(blocks), blocks[0].facts)
+    @property
+    def frame_ids(self) -> NDArray[np.int64]:
+        return self.ids
 
 
-def _rows(channels: Channels, rows: Any) -> Channels:
-    return {name: values[rows] for name, values in channels.items()}
+class Windows(_Block):
+    """A batch of one video's windows. Poses are (N, W, J, 3), and channels (N, W, ...)."""
 
-
-def _joined(blocks: list[Frames] | list[Windows]) -> tuple[NDArray[np.float32], Channels]:
-    """The blocks' poses and channels. Where a block lacks one it is NaN, but `seen` is 1."""
-    shapes = {name: each.shape[1:] for block in blocks for name, each in block.channels.items()}
-    channels = {}
-    for name, shape in shapes.items():
-        filler = 1 if name == "seen" else np.nan
-        channels[name] = np.concatenate(
-            [
-                block.channels[name]
-                if name in block.channels
-                else np.full((len(block.poses), *shape), filler, np.float32)
-                for block in blocks
-            ]
-        )
-    return np.concatenate([block.poses for block in blocks]), channels
+    @property
+    def window_ids(self) -> NDArray[np.int64]:
+        return self.ids
 
 
 @dataclass

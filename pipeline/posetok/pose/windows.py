@@ -1,36 +1,21 @@
 """From tracks, stored frames or stored windows to the windows that a codec takes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from posetok.body.body import FPS, Body
 from posetok.body.retarget import retargeted
-from posetok.body.rotations import norm
+from posetok.body.rotations import is_finite, norm
 from posetok.errors import DataError
+from posetok.pose import geometry
 from posetok.pose.cleaning import clean_track
-from posetok.pose.geometry import (
-    Flags,
-    Floats,
-    as_planes,
-    bone_vectors,
-    canonical_metres,
-    is_kind,
-    moves,
-    norms,
-    travel_scale,
-    turned,
-    turned_rotations,
-    with_bones,
-    with_canonical_bones,
-)
+from posetok.pose.geometry import Flags, Floats, bone_lengths, turned, with_bones
 from posetok.pose.physique import check_up
 from posetok.pose.settings import CleanSettings, WindowSettings, as_share
-from posetok.pose.skeleton import bridge, conformed, with_rigid_palms
 from posetok.pose.track import Axis, Frames, Tally, Track, TrackId, Windows
 
 BATCH_FRAMES = 8192
@@ -48,8 +33,7 @@ class Holds(NamedTuple):
     rotations: bool = False
 
 
-@dataclass(frozen=True)
-class Preparation:
+class Preparation(NamedTuple):
     """All that decides which windows a codec gets."""
 
     body: Body
@@ -96,8 +80,9 @@ def stage_windows(
 
 def _cleaned(tracks: Iterable[Track], preparation: Preparation, tally: Tally) -> Iterator[Frames]:
     for track in tracks:
-        if not (preparation.holds.rotations or is_kind(track.body, "hinge").any()):
-            track = replace(track, channels=_without(track.channels, "rotations"))
+        if not (preparation.holds.rotations or "hinge" in track.body.kinds):
+            channels = {name: each for name, each in track.channels.items() if name != "rotations"}
+            track = replace(track, channels=channels)
         yield from clean_track(track, preparation.clean, tally)
         del track
 
@@ -112,28 +97,29 @@ def _video_windows(
     length, stride = settings.frames, settings.stride or settings.frames
     held: Frames | None = None
     first_id = found = 0
-    for block, following in pairwise(chain((b for b in blocks if len(b.frame_ids)), [None])):
+    for block, following in pairwise(chain((b for b in blocks if len(b.ids)), [None])):
         assert block
-        first_id, last_id = first_id if held else int(block.frame_ids[0]), int(block.frame_ids[-1])
+        first_id = first_id if held else int(block.ids[0])
         held = Frames.joined([held, block]) if held else block
-        within = window_starts(first_id, last_id, settings)
-        starts = np.unique(held.frame_ids - held.frame_ids % stride)
+        within = window_starts(first_id, int(block.ids[-1]), settings)
+        starts = np.unique(held.ids - held.ids % stride)
         starts = starts[starts < within.stop] if following else starts
         for at in range(0, len(starts), batch := BATCH_FRAMES // length):
-            windows = _cut(held, starts[at : at + batch], length)
-            ids, is_seen = windows.window_ids, ~np.isnan(windows.poses[..., 0])
+            ids = starts[at : at + batch]
+            wanted = ids[:, None] + np.arange(length)
+            cut = held.rows(np.minimum(np.searchsorted(held.ids, wanted), len(held.ids) - 1))
+            windows = Windows(held.video_id, ids, cut.poses, cut.channels, held.facts)
+            windows = _blanked(windows, cut.ids != wanted)
+            is_seen = ~np.isnan(windows.poses[..., 0])
             is_found = (np.any if stride == length else np.all)(is_seen, axis=(1, 2))
             found += int((is_found & (ids >= within.start) & (ids < within.stop)).sum())
-            if "presence" in windows.channels:
-                is_absent = is_found & _is_absent(windows, is_seen.any(axis=2), settings)
-                tally.lose(block.video_id, "windows.dropped.absent", int(is_absent.sum()))
-                windows = replace(windows, channels=_without(windows.channels, "presence"))
-                is_found = is_found & ~is_absent
-            yield from _kept(windows, is_found)
+            is_absent = is_found & _is_absent(windows, is_seen, settings)
+            tally.lose(block.video_id, "windows.dropped.absent", int(is_absent.sum()))
+            yield from _kept(windows.changed(presence=None), is_found & ~is_absent)
         if not following:
             tally.lose(block.video_id, "windows.dropped.missing", len(within) - found)
         elif len(starts):
-            held = held.rows(slice(np.searchsorted(held.frame_ids, starts[-1] + stride), None))
+            held = held.rows(slice(np.searchsorted(held.ids, starts[-1] + stride), None))
 
 
 def window_starts(first_id: int, last_id: int, settings: WindowSettings) -> range:
@@ -142,36 +128,23 @@ def window_starts(first_id: int, last_id: int, settings: WindowSettings) -> rang
     return range(first_id + -first_id % stride, last_id - settings.frames + 2, stride)
 
 
-def _cut(block: Frames, starts: NDArray[np.int64], length: int) -> Windows:
-    wanted = starts[:, None] + np.arange(length)
-    rows = np.minimum(np.searchsorted(block.frame_ids, wanted), len(block.frame_ids) - 1)
-    cut = block.rows(rows)
-    windows = Windows(block.video_id, starts, cut.poses, cut.channels, block.facts)
-    return _blanked(windows, cut.frame_ids != wanted)
-
-
 def _blanked(batch: Windows, frames: Flags) -> Windows:
     if not frames.any():
         return batch
-    channels = {name: values.copy() for name, values in batch.channels.items()}
-    for values in (poses := batch.poses.copy(), *_without(channels, "scale").values()):
-        values[frames] = np.nan
-    return replace(batch, poses=poses, channels=channels)
+    arrays = {n: a.copy() for n, a in {"poses": batch.poses, **batch.channels}.items()}
+    for name in arrays.keys() - {"scale"}:
+        arrays[name][frames] = np.nan
+    return batch.changed(**arrays)
 
 
-def _is_finite(poses: Floats) -> Any:
-    return np.isfinite(poses[..., 0] + poses[..., 1] + poses[..., 2])
-
-
-def _is_absent(windows: Windows, has_pose: Any, settings: WindowSettings) -> Flags:
+def _is_absent(windows: Windows, is_seen: Flags, settings: WindowSettings) -> Any:
+    if "presence" not in windows.channels or not settings.min_presence:
+        return False
     # Written this way round, a frame without a score (NaN) is absent.
     is_low = ~(windows.channels["presence"] >= np.float32(as_share(settings.min_presence)))
+    has_pose: Any = is_seen.any(axis=2)
     shares = (is_low & has_pose).sum(axis=1) / np.maximum(has_pose.sum(axis=1), 1)
-    return np.asarray(shares >= settings.absent_share) & bool(settings.min_presence)
-
-
-def _without(channels: Any, *names: str) -> dict[str, Floats]:
-    return {name: values for name, values in channels.items() if name not in names}
+    return shares >= settings.absent_share
 
 
 def _kept(batch: Windows, is_kept: Any) -> Iterator[Windows]:
@@ -184,20 +157,19 @@ def _prepared(
 ) -> Iterator[Windows]:
     body, holds, clean = preparation.body, preparation.holds, preparation.clean
     first = next(video)
-    facts, is_cleaned = first.facts, "travel" in first.channels or "frames" in first.facts
-    unwanted = () if holds.rotations else ("rotations",)
-    video = (
-        replace(batch, channels=_without(batch.channels, *unwanted), facts=facts)
-        for batch in chain([first], video)
-    )
-    if holds.travel:
-        video = _upright(video, facts.get("clean_up", "+y") if is_cleaned else preparation.up)
+    is_cleaned = "travel" in first.channels or "frames" in first.facts
+    is_still = holds.travel and (clean.travel is False or (is_stored and not preparation.travels))
+    unwanted = {} if holds.rotations else {"rotations": None}
+    video = (replace(each, facts=first.facts).changed(**unwanted) for each in chain([first], video))
+    up = first.facts.get("clean_up", "+y") if is_cleaned else preparation.up
+    if holds.travel and up != "+y":
+        video = (_upright(batch, up) for batch in video)
     video = _with_bridges(video, body, tally) if holds.unseen else _only_whole(video, tally)
+    if is_still:
+        video = (batch.changed(travel=None) for batch in video)
+    elif holds.travel and not is_cleaned:
+        video = _with_travel(video, preparation, tally)
     if holds.travel:
-        if clean.travel is False or (is_stored and not preparation.travels):
-            video = (replace(each, channels=_without(each.channels, "travel")) for each in video)
-        elif not is_cleaned:
-            video = _with_travel(video, preparation, tally)
         video = _counting_travel(video, tally)
     elif "travel" in first.channels and clean.center:
         video = _leaving_travel(video, tally)
@@ -207,59 +179,57 @@ def _prepared(
             yield _on_body(batch, body) if holds.unseen else batch
 
 
-def _upright(video: Iterable[Windows], up: Axis) -> Iterator[Windows]:
-    for batch in video:
-        if up != "+y":
-            channels, facts = dict(batch.channels), _without(batch.facts, "clean_up")
-            for name in channels.keys() & {"travel", "source", "bridges"}:
-                channels[name] = turned(channels[name], up)
-            if "rotations" in channels:
-                channels["rotations"] = turned_rotations(channels["rotations"], up)
-            if "origin" in facts:
-                facts["origin"] = turned(np.array(facts["origin"]), up).tolist()
-            batch = replace(batch, poses=turned(batch.poses, up), channels=channels, facts=facts)
-        yield batch
+def _upright(batch: Windows, up: Axis) -> Windows:
+    facts = {name: value for name, value in batch.facts.items() if name != "clean_up"}
+    if "origin" in facts:
+        facts["origin"] = turned(np.array(facts["origin"]), up).tolist()
+    turns: Any = dict.fromkeys(("travel", "source", "bridges"), turned)
+    turns["rotations"] = geometry.turned_rotations
+    channels = {
+        name: turns[name](batch.channels[name], up) for name in batch.channels & turns.keys()
+    }
+    return replace(batch, facts=facts).changed(turned(batch.poses, up), **channels)
 
 
 def _only_whole(video: Iterable[Windows], tally: Tally) -> Iterator[Windows]:
     """For a codec that cannot say "unseen". A track's ragged ends are no lost windows."""
     for batch in video:
-        is_seen = _is_finite(batch.poses)
-        is_whole, ids, frames = is_seen.all(axis=(1, 2)), batch.window_ids, is_seen.shape[1]
+        is_seen = is_finite(batch.poses)
+        is_whole, frames = is_seen.all(axis=(1, 2)), is_seen.shape[1]
         tally.counts["frames.kept"] += int(is_whole.sum()) * frames
         tally.counts["frames.motion_would_keep"] += int(is_seen.any(axis=2).sum())
         is_lost, reason = ~is_whole, "nan"
         if "frames" in batch.facts:
-            is_lost &= ids >= batch.facts.get("first_frame", 0)
-            is_lost, reason = is_lost & (ids + frames <= batch.facts["frames"]), "missing"
+            is_lost &= batch.ids >= batch.facts.get("first_frame", 0)
+            is_lost, reason = is_lost & (batch.ids + frames <= batch.facts["frames"]), "missing"
         tally.lose(batch.video_id, f"windows.dropped.{reason}", int(is_lost.sum()))
-        yield from _kept(replace(batch, channels=_without(batch.channels, "bridges")), is_whole)
+        yield from _kept(batch.changed(bridges=None), is_whole)
 
 
 def _with_bridges(video: Iterable[Windows], body: Body, tally: Tally) -> Iterator[Windows]:
     """For a codec that can say "unseen": bridged joints are in the poses, and `seen` tells."""
     for batch in video:
-        poses, channels = batch.poses, _without(batch.channels, "bridges", "seen")
-        is_seen = _is_finite(poses)
+        is_seen = is_finite(batch.poses)
         if not is_seen.all():
-            poses = np.where(is_seen[..., None], poses, batch.channels.get("bridges", np.nan))
+            poses = np.where(is_seen[..., None], batch.poses, batch.channels.get("bridges", np.nan))
             if "bridges" not in batch.channels:
-                bridge(as_planes(poses), body, canonical_metres(body))
-            is_over = _beyond_leaps(channels.get("travel", poses[:, :, 0]), body)
+                geometry.bridge(_flat(poses), body, np.array(body.lengths, np.float32))
+            is_over = _beyond_leaps(batch.channels.get("travel", poses[:, :, 0]), body)
             tally.lose(batch.video_id, "frames.dropped.jump", int(is_over.sum()))
-            batch = _blanked(replace(batch, poses=poses, channels=channels), is_over)
-            poses, channels = batch.poses, dict(batch.channels)
-            is_seen &= _is_finite(poses)
-        has_pose, lacks = is_seen.any(axis=2), batch.facts.get("lacks", [])
+            batch = _blanked(batch.changed(poses), is_over)
+            is_seen &= is_finite(batch.poses)
+        has_pose, lacks = np.asarray(is_seen.any(axis=2)), batch.facts.get("lacks", [])
         tally.counts["frames.kept"] += int(has_pose.sum())
         tally.counts["joint_frames.seen"] += int(is_seen.sum())
         is_seen[..., lacks] = has_pose[..., None]
         tally.counts["joint_frames.unseen"] += int((~is_seen[has_pose]).sum())
-        if not is_seen.all():
-            channels["seen"] = is_seen.astype(np.float32)
-        is_kept = has_pose.any(axis=1)
+        seen, is_kept = None if is_seen.all() else is_seen.astype(np.float32), has_pose.any(axis=1)
         tally.lose(batch.video_id, "windows.dropped.nan", int((~is_kept).sum()))
-        yield from _kept(replace(batch, poses=poses, channels=channels), is_kept)
+        yield from _kept(batch.changed(bridges=None, seen=seen), is_kept)
+
+
+def _flat(values: Floats) -> Floats:
+    return values.reshape(-1, *values.shape[2:])
 
 
 def _beyond_leaps(path: Floats, body: Body) -> Flags:
@@ -274,37 +244,34 @@ def _beyond_leaps(path: Floats, body: Body) -> Flags:
     return is_beyond
 
 
-def _with_travel(
-    video: Iterator[Windows], preparation: Preparation, tally: Tally
-) -> Iterator[Windows]:
+def _with_travel(video: Iterator[Windows], told: Preparation, tally: Tally) -> Iterator[Windows]:
     """Another program's windows, in which a root that moves is the travel."""
-    body, held, is_real = preparation.body, [], False
+    body, held, is_real = told.body, [], False
     start = np.empty((0, 3), np.float32)
     for batch in video:
         held.append(batch)
-        path = np.concatenate([start, batch.poses[:, :, 0].reshape(-1, 3)])
-        if is_real := moves(path, body):
+        path = np.concatenate([start, _flat(batch.poses)[:, 0]])
+        if is_real := geometry.moves(path, body):
             break
         start = path[np.isfinite(path[:, 0])][:1]
     if not held:
         return
-    if preparation.checks:
-        poses = turned(held[0].poses.reshape(-1, len(body.joints), 3), "+y", preparation.up)
-        check_up(Track(TrackId(""), poses, "m", preparation.up, FPS, body=body), tally)
-    scale = travel_scale(held[0].poses[0], body)
+    if told.checks:
+        poses = turned(_flat(held[0].poses), "+y", told.up)
+        check_up(Track(TrackId(""), poses, "m", told.up, FPS, body=body), tally)
+    scale = geometry.travel_scale(held[0].poses[0], body)
     for batch in chain(held, video):
-        added = {
-            "source": batch.poses,
-            "travel": batch.poses[:, :, 0] * (scale if is_real else np.float32("nan")),
-            "scale": np.full(batch.poses.shape[:2], scale, np.float32),
-        }
-        yield replace(batch, channels={**batch.channels, **added})
+        travel = batch.poses[:, :, 0] * (scale if is_real else np.float32("nan"))
+        scales = np.full(batch.poses.shape[:2], scale, np.float32)
+        yield batch.changed(source=batch.poses, travel=travel, scale=scales)
 
 
 def _counting_travel(video: Iterable[Any], tally: Tally) -> Iterator[Any]:
     travels = None
     for block in video:
-        travels = travels or not np.isnan(block.channels.get("travel", np.nan)).all()
+        is_one_frame = block.facts.get("frames") == block.facts.get("first_frame", 0) + 1
+        has_path = not np.isnan(block.channels.get("travel", np.nan)).all()
+        travels = travels or has_path or is_one_frame  # which shows no pinned root
         yield block
     tally.counts["videos.without_travel"] += travels is False
 
@@ -325,35 +292,36 @@ def _leaving_travel(video: Iterable[Windows], tally: Tally) -> Iterator[Windows]
 
 def _on_body(batch: Windows, body: Body) -> Windows:
     """Moved from the source's rest pose to the body's, with rotations that place the joints."""
-    poses, channels = batch.poses.reshape(-1, len(body.joints), 3), dict(batch.channels)
-    if (rotations := channels.get("rotations")) is not None:
-        rotations = rotations.reshape(*poses.shape[:2], 4)
+    given = {name: _flat(values) for name, values in batch.channels.items()}
+    poses, rotations, travel = _flat(batch.poses), given.get("rotations"), given.get("travel")
     if (rest := batch.facts.get("rest")) is not None:
         # On the source's own bones, so that the root moves as far as restoring moves it back.
-        source = as_planes(channels.get("source", poses))
-        own = with_bones(as_planes(poses), body, norms(bone_vectors(source, body)))
-        own, rotations = retargeted(body, rest, own.transpose(1, 2, 0), rotations)
-        if "travel" in channels:
-            shifts = own[:, 0].reshape(channels["travel"].shape) * channels["scale"][..., None]
-            channels["travel"] = channels["travel"] + shifts
-        poses = with_canonical_bones(as_planes(own - own[:, :1]), body).transpose(1, 2, 0)
+        lengths = bone_lengths(np.asfortranarray(given.get("source", poses)), body)
+        own = with_bones(np.asfortranarray(poses), body, lengths)
+        own, rotations = retargeted(body, rest, own, rotations)
+        travel = travel if travel is None else travel + own[:, 0] * given["scale"][:, None]
+        poses = with_bones(own - own[:, :1], body)
     if rotations is None:
-        poses = with_rigid_palms(poses, body)
+        poses = geometry.with_rigid_palms(poses, body)
     else:
-        is_seen = channels.get("seen", np.ones(poses.shape[:2])).reshape(poses.shape[:2]) > 0
-        before, (poses, rotations, _) = poses, conformed(poses, rotations, is_seen, body)
-        if "seen" in channels and "travel" in channels:
+        is_seen = given.get("seen", np.ones(poses.shape[:2])) > 0
+        before, (poses, rotations, _) = poses, geometry.conformed(poses, rotations, is_seen, body)
+        if travel is not None:
             # A bridged root goes wherever its rotation needs it, for the seen joints to stay.
             first = np.arange(len(poses)), is_seen.argmax(axis=1)
-            shifts = (before[first] - poses[first]).reshape(channels["travel"].shape)
-            channels["travel"] = channels["travel"] + shifts
-        channels["rotations"] = rotations.reshape(*batch.poses.shape[:3], 4)
-    return replace(batch, poses=poses.copy().reshape(batch.poses.shape), channels=channels)
+            travel = travel + (before[first] - poses[first])
+    new, shape = {"poses": poses, "rotations": rotations, "travel": travel}, batch.poses.shape[:2]
+    new = {name: a.reshape(shape + a.shape[1:]) for name, a in new.items() if a is not None}
+    return batch.changed(**new)
 
 
 def _canonical(batch: Windows, body: Body, settings: CleanSettings, tally: Tally) -> Windows:
     """Windows that directions alone describe: centred, and on canonical bones."""
-    wrong = _wrong_bones(batch.poses, body)
+    with np.errstate(all="ignore"):
+        poses = np.asfortranarray(batch.poses)
+        misses = np.abs(bone_lengths(poses, body) - np.array(body.lengths, np.float32))
+        misses[..., 0] = norm(poses[:, :, 0])
+    wrong = (misses > SLACK_MM * body.size / 1000).any(axis=1) & ~geometry.is_kind(body, "slide")
     if not (rows := wrong.any(axis=1)).any():
         return batch
     needs = {"center": wrong[:, 0].any(), "canonical_bones": wrong[:, 1:].any()}
@@ -363,23 +331,11 @@ def _canonical(batch: Windows, body: Body, settings: CleanSettings, tally: Tally
             + " ".join(f"--set clean.{key}=true" for key in off)
             + ", or use --method fit, which takes any bones"
         )
-    poses, planes = batch.poses.copy(), as_planes(batch.poses[rows])
-    planes = with_canonical_bones(planes - planes[..., :1], body)
-    poses[rows] = planes.transpose(1, 2, 0).reshape(-1, *poses.shape[1:])
+    poses, some = batch.poses.copy(), np.asfortranarray(_flat(batch.poses[rows]))
+    poses[rows] = with_bones(some - some[:, :1], body).reshape(-1, *poses.shape[1:])
     is_sound = (np.isfinite(poses) == np.isfinite(batch.poses)).all(axis=(1, 2, 3))
     # A root that moves is not lost where it has become the travel.
     is_changed = wrong[:, int("travel" in batch.channels) :].any(axis=1)
     tally.counts["windows.made_canonical"] += int((is_changed & is_sound).sum())
     tally.lose(batch.video_id, "windows.dropped.zero_bone", int(np.logical_not(is_sound).sum()))
-    channels = {"source": batch.poses, **batch.channels}
-    return replace(batch, poses=poses, channels=channels).rows(is_sound)
-
-
-@np.errstate(all="ignore")
-def _wrong_bones(poses: Floats, body: Body) -> Any:
-    """(N, J) for each window: is its root off the origin, and is each bone of another length?"""
-    planes = poses.T.copy()
-    bones = planes - planes.take(body.parents, axis=1)
-    bones[:, 0] = planes[:, 0]
-    misses = np.abs(norms(bones).T - np.array(body.lengths, np.float32))
-    return (misses > SLACK_MM * body.size / 1000).any(axis=1) & ~is_kind(body, "slide")
+    return batch.changed(poses, source=batch.channels.get("source", batch.poses)).rows(is_sound)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from posetok.body.body import Body
-from posetok.body.hierarchy import rig_people, rig_units, rig_up
+from posetok.body.names import rig_people, rig_units, rig_up
 from posetok.body.rig import METRES_PER_UNIT, Rig
 from posetok.errors import DataError
 from posetok.readers import limits

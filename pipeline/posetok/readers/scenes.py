@@ -20,7 +20,7 @@ import numpy as np
 
 from posetok.body import rotations
 from posetok.body.body import Body
-from posetok.body.hierarchy import rig_units
+from posetok.body.names import rig_units
 from posetok.body.rig import METRES_PER_UNIT, Axis, Rig, Units
 from posetok.body.rotations import UNTURNED, Array, cross, dot, norm, normalized
 from posetok.errors import DataError, import_extra

@@ -11,7 +11,7 @@ from demo_motion import acted
 from motion import aligned, bench_windows, errors_mm, shaken, turned
 from posetok.body.body import BODIES, H36M17, SMPL22
 from posetok.codec.motion.layout import layout_of
-from posetok.pose.geometry import with_canonical_bones
+from posetok.pose.geometry import with_bones
 from posetok.pose.track import Tally, Windows
 from twins import motion as twin
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(trunk seldom|windows dropped)
 
 
 def canonical(track, body=H36M17):
-    return with_canonical_bones(track.transpose(2, 0, 1), body).transpose(1, 2, 0)
+    return with_bones(track, body)
 
 
 def cut(track, records):
