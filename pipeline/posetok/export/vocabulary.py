@@ -1,6 +1,7 @@
 """What every export says of its tokens, and the exports that need only a Tokenizer."""
 
 import json
+import math
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -284,8 +285,8 @@ class TagTable:
     """From tags to ids by a 64-bit hash of each tag, with no loop over the tags."""
 
     def __init__(self, tags: Sequence[str], ids: NDArray[Any]) -> None:
-        words = max(map(len, tags)) // 8 + 1
-        self._masks = (np.tri(8 * words, k=-1, dtype="u1") * 255).view("u8")  # by a tag's length
+        words = math.ceil(max(map(len, tags)) / 8)
+        self._masks = (np.tri(8 * words + 1, 8 * words, -1, "u1") * 255).view("u8")  # by length
         self._factors = np.full(words, 0x9E3779B97F4A7C15, np.uint64).cumprod()  # all odd
         order = (hashes := self._hashed(" ".join(tags))).argsort()
         self._hashes, self._ids = hashes[order], ids[order]
@@ -294,7 +295,7 @@ class TagTable:
         self._rows[self._hashes >> 44] = np.arange(len(tags))
 
     def _hashed(self, text: str) -> NDArray[np.uint64]:
-        width = len(self._masks)
+        width = self._masks[0].nbytes
         data = np.frombuffer(text.encode() + bytes(width), np.uint8)
         starts = np.flatnonzero(data == ord("<"))
         words = np.ndarray(len(text), f"V{width}", data, strides=1)[starts].view("u8")
