@@ -70,6 +70,8 @@ def test_records_can_be_mirrored(method):
     records = tokenizer.encode(TRACK, **DECLARED)
     reflected = tokenizer.decode(records)[:, :, list(tokenizer.body.mirror)] * (-1, 1, 1)
     np.testing.assert_allclose(tokenizer.decode(tokenizer.mirror(records)), reflected, atol=1e-5)
+    with pytest.raises(DataError, match=r"<oops>.* is not a token"):
+        tokenizer.mirror([{"token_str": "<oops>"}])
 
 
 def test_the_wrong_body_is_an_error():

@@ -24,7 +24,7 @@ from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.stages import STAGES
 from posetok.store import parquet  # noqa: F401
-from posetok.store.scanner import prepare_scanner
+from posetok.store.jsonl import prepare_scanner
 from support import POSETOK, environment, motion, outputs, until, write_windows
 
 WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from posetok.errors import DataError
-from posetok.store.json_text import parse_record
-from posetok.store.scanner import scanned_records
+from posetok.store.jsonl import parse_record, scanned_records
 
 SHAPE = (2, 2, 3)
 LINE = '{"window_id": 8, "states": [[[%s, 1, 2], [3, 4, 5]], [[0.5, -7e-3, 8], [9, 10, %s]]]}\n'

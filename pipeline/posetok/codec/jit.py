@@ -122,14 +122,7 @@ class _Entry(Kernel):
         for name in ("NUMBA_CPU_NAME", "NUMBA_NUM_THREADS"):  # the target has the first
             settings.pop(name, None)
         tools = [sys.modules[name].__version__ for name in ("numba", "llvmlite", "numpy")]
-        parts = (
-            sys.version_info[:2],
-            tools,
-            sorted(settings.items()),
-            target,
-            tuple(signature),
-            self,
-        )
+        parts = sys.version_info[:2], tools, sorted(settings.items()), target, *signature, self
         key = hashlib.sha256("\0".join(_contents(parts, set())).encode()).hexdigest()[:20]
         home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         # Its path is relative for a user without a home.

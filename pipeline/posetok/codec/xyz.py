@@ -21,6 +21,7 @@ from posetok.codec.jit import entry
 from posetok.codec.lexicon import JOINT_COUNT, JOINTS, NO_JOINT, UNKNOWN, Lexicon, LexiconState
 from posetok.codec.pchip import interpolate
 from posetok.codec.text import Fault, Section, shown
+from posetok.errors import DataError
 
 Ids = NDArray[np.int32]
 
@@ -340,7 +341,10 @@ class XyzGrammar(Grammar):
 
     def mirrored(self, texts: Sequence[str]) -> list[str]:
         """Reflected in the plane x = 0, which holds the up axis unless that is x."""
-        windows = (map(_mirror_images().__getitem__, text.split()) for text in texts)
+        try:
+            windows = [[_mirror_images()[tag] for tag in text.split()] for text in texts]
+        except KeyError as error:
+            raise DataError(f"{error} is not a token of this tokenizer") from None
         return [" ".join(row[0] for row in sorted(w, key=lambda row: row[2])) for w in windows]
 
 

@@ -13,7 +13,7 @@ from posetok.codec.text import Source
 from posetok.errors import DataError
 from posetok.run.audit import outdated
 from posetok.store.blocks import STATE_FOLDER, record_stem
-from posetok.store.json_text import json_lines, line_error, parse_record
+from posetok.store.jsonl import json_lines, line_error, parse_record
 from posetok.store.read import read_tokens, record_kind
 
 log = logging.getLogger(__name__)

@@ -28,7 +28,7 @@ from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip, parsing
 from posetok.readers.settings import SourceSettings
 from posetok.store.blocks import damaged
-from posetok.store.json_text import parse_json
+from posetok.store.jsonl import parse_json
 
 _LEAST_FPS, _MOST_FPS = 30, 240  # sparse keys are evaluated more often, so that their curves count
 _FIRST_FRAME = 0.1  # seconds; editors count from frame 1, so a first key this early is the start

@@ -15,7 +15,7 @@ from posetok.errors import DataError
 from posetok.pose.track import Units
 from posetok.readers import limits
 from posetok.store.blocks import NOT_UTF8
-from posetok.store.json_text import parse_json
+from posetok.store.jsonl import parse_json
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "nan", "nat"}
 _WINDOWS_NAN = re.compile(r"[-+]?(?:1[.,]#\w+|nan\(\w*\))")  # such as 1.#QNAN and -1.#IND00

@@ -25,7 +25,7 @@ from posetok.run.stages import Item
 from posetok.run.state import ShardFiles, state_path
 from posetok.run.survey import ShardState
 from posetok.store.blocks import Block, check_file_name
-from posetok.store.scanner import prepare_scanner
+from posetok.store.jsonl import prepare_scanner
 
 Results = dict[PlannedInput, InputResult]
 Errors = dict[PlannedInput, dict[str, str]]  # of each, as in its result

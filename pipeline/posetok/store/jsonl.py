@@ -1,7 +1,11 @@
-"""Frames, windows and tokens as JSON lines."""
+"""The one way to parse JSON and to read JSON Lines; and frames, windows and tokens as those."""
 
+import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import math
+import re
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -9,25 +13,122 @@ from typing import Any
 
 import numpy as np
 import orjson
+import pydantic_core
 
 from posetok.body.body import FPS, Body
-from posetok.store.blocks import (
-    CHANNELS,
-    FACTS,
-    Block,
-    Rows,
-    Tokens,
-    as_floats,
-    columns_of,
-    records_of,
-)
-from posetok.store.json_text import json_lines, line_error, parse_record
-from posetok.store.scanner import window_records
+from posetok.errors import DataError
+from posetok.store import blocks
+from posetok.store.blocks import CHANNELS, FACTS, NOT_UTF8, Block, Rows, Tokens, damaged
+from posetok.store.scanner import GAVE_UP, PADDING, scan_states
 
+MAX_LINE_BYTES = 16 << 20
+CODECS = {".gz": "gzip", ".zst": "zstd"}
+_CHUNK_BYTES = 1 << 18
 _BATCH_RECORDS = 2048
 
+_KEY = b'"states"'
+# Stands in for the scanned numbers, and shows that they were the record's own `states`.
+_MARK = uuid.uuid4().hex
+_MARKED = f':"{_MARK}"'.encode()
 # The reference script's spaces, which only the standard library writes.
 _spaced = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def parse_json(data: bytes, first_line: int = 1) -> Any:
+    """JSON as Python writes it, which is with NaN and Infinity."""
+    try:
+        return pydantic_core.from_json(data.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise _not_json(data, str(error), first_line) from error
+
+
+def _not_json(data: bytes, message: str, first_line: int) -> DataError:
+    cause, *place = re.split(r" at line (\d+) column (\d+)$", message)
+    line, column = (int(place[0]), int(place[1])) if place else (1, 1)
+    if column == 0:  # it ran past the line's end
+        line, column = max(1, line - 1), len(data.rstrip().rpartition(b"\n")[2])
+    line += first_line - 1
+    if b"\0" in data:
+        return DataError(f"line {line} has zero bytes, so it is damaged or not UTF-8")
+    if "unicode code point" in cause:
+        return DataError(f"line {line}: {NOT_UTF8}")
+    if cause == "trailing characters" and column == 1:
+        return DataError("it has a record on each line. Rename it to end in .jsonl")
+    return DataError(
+        f"line {line}, column {column} is not valid JSON ({cause}). "
+        "Correct it, or export the file again if it was cut short"
+    )
+
+
+def parse_record(line: bytes, number: int, *required: str) -> dict[str, Any]:
+    """A line that must hold an object with these keys."""
+    if line[:1] != b"{":  # such as a no-break space, which JSON does not count as a space
+        line = _bytes(_text(line).lstrip())
+    record = parse_json(line, number)
+    if not isinstance(record, dict):
+        raise line_error(number, "not a JSON object")
+    for key in required:
+        if key not in record:
+            raise line_error(number, f"the record has no `{key}`; its keys are {list(record)[:10]}")
+    return record
+
+
+def line_error(number: int, cause: object) -> DataError:
+    return DataError(f"line {number}: {cause}. Correct or remove that line")
+
+
+def json_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not blank, with its number."""
+    for batch in line_batches(path):
+        yield from batch.items()
+
+
+def line_batches(
+    path: Path,
+    longest: int = MAX_LINE_BYTES,
+    check_size: Callable[[int], object] = lambda size: None,
+) -> Iterator[dict[int, bytes]]:
+    """The same lines, some at a time. `check_size` hears how many bytes have been unpacked."""
+    with path.open("rb") as file:
+        stream: Any = file
+        if codec := CODECS.get(path.suffix.lower()):
+            import pyarrow as pa
+
+            stream = pa.CompressedInputStream(file, codec)
+        # Bytes that are not UTF-8 pass through, so that the parser can name their line.
+        text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
+        first, size = 1, 0
+        try:
+            while chunk := text.read(_CHUNK_BYTES):
+                lines = io.BytesIO(_bytes(chunk)).readlines()  # several times as fast as `split`
+                if not chunk.endswith("\n"):
+                    lines[-1] += _bytes(text.readline(longest))
+                check_size(size := size + len(chunk) + len(lines[-1]))
+                if len(lines[-1]) > longest:
+                    raise DataError(
+                        f"line {first + len(lines) - 1} is over {longest >> 20} MiB, which is the "
+                        "limit. Write one record on each line, or save it in smaller parts"
+                    )
+                if not lines[-1].endswith(b"\n"):
+                    lines[-1] += b"\n"
+                yield {
+                    number: line
+                    for number, line in enumerate(lines, first)
+                    if line[:1] == b"{" or _text(line).strip()
+                }
+                first += len(lines)
+        except OSError as error:
+            if error.errno:  # the disk's fault, not the file's
+                raise
+            raise damaged(error) from error
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _text(line: bytes) -> str:
+    return line.decode(errors="surrogateescape")
 
 
 def token_line(record: Mapping[str, Any]) -> bytes:
@@ -43,29 +144,26 @@ def compact_json(value: Any) -> bytes:
 def block_lines(block: Block, is_first: bool = True) -> bytes:
     if isinstance(block, Tokens):
         return _token_lines(block)
-    columns = columns_of(block, is_first)
+    columns = blocks.columns_of(block, is_first)
     for name, values in columns.get(CHANNELS, {}).items():
         if (is_infinite := np.isinf(values)).any():  # JSON has no infinity, so that goes as text
             texts = np.where(is_infinite, values.astype(str), values.astype(object))
             columns[CHANNELS][name] = texts.tolist()
-    return b"\n".join([*map(compact_json, records_of(columns)), b""])
+    return b"\n".join([*map(compact_json, blocks.records_of(columns)), b""])
 
 
 def _token_lines(block: Tokens) -> bytes:
     """Filling in a format is several times as fast as `token_line`."""
-    video_id, line = _spaced(block.video_id).encode(), _line_format(block.body)
+    video, line = _spaced(block.video_id).encode(), _line_format(block.body)
     sides = [b""] * len(block.texts)
     for name, values in block.side_columns.items():
         for row, value in enumerate(values):
             if value is not None:
                 text = repr(value) if isinstance(value, float) else _spaced(value)
                 sides[row] += f', "{name}": {text}'.encode()
-    rows = zip(
-        block.window_ids.tolist(), block.texts, block.knot_counts.tolist(), sides, strict=True
-    )
-    return b"".join(
-        [line % (video_id, id_, text, *counts, side) for id_, text, counts, side in rows]
-    )
+    ids, knot_counts = block.window_ids.tolist(), block.knot_counts.tolist()
+    rows = zip(ids, block.texts, knot_counts, sides, strict=True)
+    return b"".join([line % (video, id_, text, *counts, side) for id_, text, counts, side in rows])
 
 
 @cache
@@ -80,9 +178,8 @@ def _line_format(body: Body) -> bytes:
 def pose_rows(path: Path, video_id: str, keys: tuple[str, str], shape: tuple) -> Iterator[Rows]:
     """`keys` name the ids and the poses, of which those with this `shape` are read fastest."""
     (id_key, poses_key), facts = keys, dict[str, Any]()
-    is_windows = poses_key == "states"
-    numbered = window_records(path, shape) if is_windows else _frame_records(path)
-    for batch in _batched(numbered, _BATCH_RECORDS // (shape[0] if is_windows else 1)):
+    frames = shape[0] if poses_key == "states" else 1
+    for batch in _batched(_pose_records(path, poses_key, shape), _BATCH_RECORDS // frames):
         lines, records = zip(*batch, strict=True)
         ids = np.array([_whole_number(record, id_key, number) for number, record in batch])
         columns = _columns(records)
@@ -101,11 +198,15 @@ def first_keys(path: Path) -> list[str]:
     return next((list(parse_record(line, number)) for number, line in json_lines(path)), [])
 
 
-def _frame_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in json_lines(path):
-        record = parse_record(line, number, "frame", "joints")
-        record["joints"] = as_floats(record["joints"])  # held as lists, they cost twice the time
-        yield number, record
+def _pose_records(path: Path, key: str, shape: tuple) -> Iterator[tuple[int, dict[str, Any]]]:
+    for lines in line_batches(path):
+        if key == "states":
+            yield from zip(lines, scanned_records(lines, shape), strict=True)
+            continue
+        for number, line in lines.items():
+            record = parse_record(line, number, "frame", key)
+            record[key] = blocks.as_floats(record[key])  # held as lists, they cost twice the time
+            yield number, record
 
 
 def _columns(records: Any) -> dict[str, list[Any]]:
@@ -127,3 +228,32 @@ def _batched(rows: Iterable[Any], size: int) -> Iterator[list[Any]]:
     rows = iter(rows)
     while batch := list(islice(rows, size)):
         yield batch
+
+
+def prepare_scanner() -> None:
+    """Load it, or compile and store it, before workers fork or tasks start."""
+    list(scanned_records({1: b'{"window_id": 0, "states": [[[0, 0, 0]]]}'}, (1, 1, 3)))
+
+
+def scanned_records(lines: dict[int, bytes], shape: tuple[int, ...]) -> Iterator[dict[str, Any]]:
+    """Each line's record. Plain `states` of this shape come as a float32 array."""
+    # A number takes two bytes at least, so short lines need no room in the array.
+    least_bytes = 2 * math.prod(shape)
+    long = {number: line for number, line in lines.items() if len(line) > least_bytes}
+    text = np.frombuffer(b"".join([b"\0", *long.values(), bytes(PADDING)]), np.uint8)
+    starts = np.cumsum([1, *map(len, long.values())])[:-1]
+    keys = [line.find(_KEY) + len(_KEY) for line in long.values()]
+    places, poses = starts + np.array(keys, np.int64), np.empty((len(long), *shape), np.float32)
+    scan_states(text, places, poses)
+    found = zip(keys, (places - starts).tolist(), poses, strict=True)
+    scanned = dict(zip(long, found, strict=True))
+    for number, line in lines.items():
+        key, end, states = scanned.get(number, (0, GAVE_UP, None))
+        try:
+            rest = parse_json(line[:key] + _MARKED + line[end:]) if end > GAVE_UP else None
+        except DataError:
+            rest = None  # The whole line's error has the right column.
+        if isinstance(rest, dict) and rest.get("states") == _MARK and "window_id" in rest:
+            yield rest | {"states": states}
+        else:
+            yield parse_record(line, number, "window_id", "states")

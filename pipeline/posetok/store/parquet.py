@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from posetok.errors import DataError
 from posetok.store.blocks import CHANNELS, FACTS, Block, Rows, columns_of, damaged
-from posetok.store.json_text import parse_json
-from posetok.store.jsonl import compact_json
+from posetok.store.jsonl import compact_json, parse_json
 
 _BATCH_ROWS = 512
 _ROW_GROUP_BYTES = 16 * 2**20
@@ -60,9 +59,7 @@ def group_places(path: Path) -> NDArray[np.int64]:
         for rows, group in filter(itemgetter(0), row_groups(file)):
             columns = list(map(group.column, range(group.num_columns)))
             starts = [each.dictionary_page_offset or each.data_page_offset for each in columns]
-            ends = (
-                at + each.total_compressed_size for at, each in zip(starts, columns, strict=True)
-            )
+            ends = np.add(starts, [each.total_compressed_size for each in columns])
             places.append((rows.start, min(starts), max(ends)))
     return np.array(places, np.int64).reshape(-1, 3).T
 
@@ -155,9 +152,9 @@ def _facts(text: object) -> dict[str, Any]:
 
 def _fields(column: pa.Array) -> dict[str, Any]:
     """Those of a struct that any row has."""
-    pairs = (
-        zip(column.type, column.flatten(), strict=True) if pa.types.is_struct(column.type) else ()
-    )
+    if not pa.types.is_struct(column.type):
+        return {}
+    pairs = zip(column.type, column.flatten(), strict=True)
     return {field.name: _values(own) for field, own in pairs if own.null_count < len(own)}
 
 

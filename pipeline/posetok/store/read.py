@@ -22,7 +22,6 @@ from posetok.store.blocks import (
     record_stem,
     unused_text_notes,
 )
-from posetok.store.json_text import line_error
 
 # The reference script thins overlapping windows to those that start at a multiple of this.
 _SCRIPT_STRIDE = 8
@@ -168,7 +167,7 @@ def _leaf_types(value: Any) -> set[type]:
 
 def _fault(stored: Rows, row: int, cause: str) -> DataError:
     if stored.lines:
-        return line_error(stored.lines[row], cause)
+        return jsonl.line_error(stored.lines[row], cause)
     return DataError(f"{cause} in {stored.video_id!r}. Write the file again")
 
 

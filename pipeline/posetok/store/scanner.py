@@ -1,20 +1,9 @@
-"""Parses window lines: their `states` with a compiled scanner, and all else as any JSON.
-
-The scanner reads the numbers straight into an array, and gives up on anything unusual.
-"""
-
-import math
-import uuid
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+"""Reads a window's `states` from JSON straight into an array, and gives up on anything unusual."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.codec.jit import entry, kernel
-from posetok.errors import DataError
-from posetok.store.json_text import line_batches, parse_record
 
 Text = NDArray[np.uint8]
 
@@ -27,51 +16,6 @@ _POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(-_MOST_POWER, _MOST_PO
 # More than the relative error of a value here: three roundings, and the digits past the 18th.
 _DOUBT = 2.0**-50
 _EACH_BYTE = 0x0101010101010101
-_KEY = b'"states"'
-# Stands in for the scanned numbers, and shows that they were the record's own `states`.
-_MARK = uuid.uuid4().hex
-_MARKED = f':"{_MARK}"'.encode()
-
-
-def prepare_scanner() -> None:
-    """Load it, or compile and store it, before workers fork or tasks start."""
-    list(scanned_records({1: b'{"window_id": 0, "states": [[[0, 0, 0]]]}'}, (1, 1, 3)))
-
-
-def window_records(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each line's number and record. Plain `states` of this shape come as a float32 array."""
-    for batch in line_batches(path):
-        yield from zip(batch, scanned_records(batch, shape), strict=True)
-
-
-def scanned_records(lines: dict[int, bytes], shape: tuple[int, ...]) -> Iterator[dict[str, Any]]:
-    # A number takes two bytes at least, so short lines need no room in the array.
-    least_bytes = 2 * math.prod(shape)
-    long = {number: line for number, line in lines.items() if len(line) > least_bytes}
-    starts = np.cumsum([1, *map(len, long.values())])[:-1]
-    keys = [line.find(_KEY) + len(_KEY) for line in long.values()]
-    places, poses = starts + np.array(keys, np.int64), np.empty((len(long), *shape), np.float32)
-    scan_states(
-        np.frombuffer(b"".join([b"\0", *long.values(), bytes(PADDING)]), "u1"), places, poses
-    )
-    scanned = dict(
-        zip(long, zip(keys, (places - starts).tolist(), poses, strict=True), strict=True)
-    )
-    for number, line in lines.items():
-        key, end, states = scanned.get(number, (0, GAVE_UP, None))
-        record = _rest(line[:key] + _MARKED + line[end:]) if end > GAVE_UP else {}
-        if record.get("states") == _MARK and "window_id" in record:
-            record["states"] = states
-            yield record
-        else:
-            yield parse_record(line, number, "window_id", "states")
-
-
-def _rest(line: bytes) -> dict[str, Any]:
-    try:
-        return parse_record(line, 1)
-    except DataError:
-        return {}  # The whole line's error has the right column.
 
 
 @entry

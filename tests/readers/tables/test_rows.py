@@ -16,13 +16,13 @@ from posetok.readers import limits
 from posetok.readers.settings import SourceSettings, preset_keys
 from posetok.readers.suggest import describe
 from posetok.readers.tables import rows
-from posetok.store import json_text
+from posetok.store import jsonl as json_lines
 from track_files import MOTION, OTHER, frame_rows, jsonl, read_all, read_one, text
 
 
 @pytest.fixture(params=["jsonl", "jsonl.gz", "jsonl.zst", "json", "parquet"])
 def write(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(json_text, "_CHUNK_BYTES", 4096)
+    monkeypatch.setattr(json_lines, "_CHUNK_BYTES", 4096)
     path = tmp_path / f"a.{request.param}"
 
     def write(records):
@@ -165,7 +165,7 @@ def test_long_lines_read_as_short_ones_do(tmp_path, monkeypatch):
     ]
     path = jsonl(tmp_path / "a.jsonl", records)
     expected = read_all(path)
-    monkeypatch.setattr(json_text, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(json_lines, "_CHUNK_BYTES", 100)
     tracks = read_all(path)
     assert list(tracks) == ["a NaN", "mixed"]
     for name, track in tracks.items():

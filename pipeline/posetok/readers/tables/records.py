@@ -19,7 +19,7 @@ from posetok.readers.tables.rows import describe_table, table_clips
 from posetok.readers.tables.table import Table
 from posetok.readers.text import read_json
 from posetok.store.blocks import damaged
-from posetok.store.json_text import CODECS, line_batches, parse_json
+from posetok.store.jsonl import CODECS, line_batches, parse_json
 
 _BATCH_ROWS = 1024
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from posetok.errors import DataError
-from posetok.store import json_text
+from posetok.store import jsonl
 
 
 @given(
@@ -24,8 +24,8 @@ def test_lines_are_those_of_pythons_text_files(tmp_path_factory, parts, chunk, e
     data = text.encode(encoding)
     path.write_bytes(gzip.compress(data) if name.endswith("gz") else data)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_text, "_CHUNK_BYTES", chunk)
-        lines = [(number, line.decode().strip()) for number, line in json_text.json_lines(path)]
+        patch.setattr(jsonl, "_CHUNK_BYTES", chunk)
+        lines = [(number, line.decode().strip()) for number, line in jsonl.json_lines(path)]
     expected = enumerate(map(str.strip, io.StringIO(text, newline=None)), 1)
     assert lines == [(number, line) for number, line in expected if line]
 
@@ -33,7 +33,7 @@ def test_lines_are_those_of_pythons_text_files(tmp_path_factory, parts, chunk, e
 def test_a_line_past_the_limit_is_refused(tmp_path):
     (path := tmp_path / "a.jsonl").write_bytes(b"{}\n" + b"1" * (2 << 20))
     with pytest.raises(DataError, match="line 2 is over 1 MiB"):
-        list(json_text.line_batches(path, 1 << 20))
+        list(jsonl.line_batches(path, 1 << 20))
 
 
 @pytest.mark.parametrize(
@@ -47,4 +47,4 @@ def test_a_line_past_the_limit_is_refused(tmp_path):
 )
 def test_a_bad_record_names_its_line_and_cause(line, cause):
     with pytest.raises(DataError, match=cause):
-        json_text.parse_record(line, 7, "a")
+        jsonl.parse_record(line, 7, "a")
