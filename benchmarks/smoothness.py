@@ -58,7 +58,7 @@ def main(tracks: Path, units: str, every: int) -> None:
     found: dict[str, dict[str, list[NDArray]]] = defaultdict(lambda: defaultdict(list))
     motion = posetok.Tokenizer("motion", grammar_version=1)  # which takes what `compact` does
     clips = posetok.read(tracks, units=units, up="+y", fps=FPS)[::every]
-    for detail, mm in ("normal", 24), ("coarse", 54), ("coarse", 64), ("coarse", 96):
+    for detail, mm in ("normal", 24), ("coarse", 78), ("coarse", 120), ("coarse", 200):
         click.echo(f"{detail}, {mm} mm: {level(clips, detail=detail, tolerance_mm=mm)}")
     for track in clips:
         windows = list(motion.windows([track], Tally()))
@@ -79,7 +79,7 @@ def main(tracks: Path, units: str, every: int) -> None:
             for figure, values in result.items():
                 found[name][figure].append(values.ravel())
     for name, pooled in found.items():
-        means = (f"{figure} {np.concatenate(parts).mean():.2f}" for figure, parts in pooled.items())
+        means = (f"{figure} {np.concatenate(parts).mean():.3f}" for figure, parts in pooled.items())
         click.echo(f"{name}: {'; '.join(means)}")
 
 

@@ -63,23 +63,11 @@ class Level(NamedTuple):
     window_frames: int
     tokens: Mapping[str, Any]
     thinning: int = 1  # one place in this many is used
-    price: float = 1.3  # of a token, in squared tolerances
-    slip_price: float = 16.0  # of each mm that a planted foot moves, in mm times the tolerance
-    end_weight: float = 2.5  # of a window's last frame, from which the next one starts
-    child_weight: float = 0.5  # of the error along a child's bone, which that cannot mend
 
 
 LEVELS = {
     "normal": Level(8, {"tolerance_mm": None, "tolerance_deg": 12.0, "keyframe_every": 16}),
-    "coarse": Level(
-        window_frames=32,
-        tokens={"tolerance_mm": 96.0, "tolerance_deg": 36.0, "keyframe_every": 16},
-        thinning=2,
-        price=5.2,
-        slip_price=10.0,
-        end_weight=16.0,
-        child_weight=1.0,
-    ),
+    "coarse": Level(32, {"tolerance_mm": 120.0, "tolerance_deg": 36.0, "keyframe_every": 16}, 2),
 }
 
 

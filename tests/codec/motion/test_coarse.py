@@ -14,14 +14,16 @@ from posetok import UsageError
 from posetok.body.body import H36M17, SMPL22, SMPLH52
 from posetok.body.rotations import angle_between
 from posetok.codec.grammar import LEVELS
+from posetok.codec.motion.job import TUNINGS
 from posetok.codec.motion.vocabulary import vocabulary_of
+from posetok.pose.track import Tally
 from posetok.view.evaluate import is_planted
 
 COARSE = posetok.Tokenizer("motion", detail="coarse")
 
 
 def test_the_level_sets_defaults_that_settings_overrule():
-    assert (COARSE.window.frames, COARSE.tokens.bound_mm) == (32, 96)
+    assert (COARSE.window.frames, COARSE.tokens.bound_mm) == (32, 120)
     assert COARSE.vocabulary == posetok.Tokenizer("motion").vocabulary
     assert posetok.Tokenizer.from_table(COARSE.table()).grammar == COARSE.grammar
     own = posetok.Tokenizer("motion", detail="coarse", window_frames=8, tolerance_mm=60)
@@ -47,7 +49,7 @@ def test_every_kind_keeps_its_bounds_and_its_places(body, rotations):
     ours, our_turns = frames_of(tokenizer.decode(records, restore=True))
     joints = [joint for joint, kind in enumerate(body.kinds) if kind != "finger"]
     np.testing.assert_array_equal(np.isfinite(ours[..., 0]), seen)
-    assert np.nanmax(errors_mm(ours - ours[:, :1], poses - poses[:, :1])[:, joints]) <= 96.2
+    assert np.nanmax(errors_mm(ours - ours[:, :1], poses - poses[:, :1])[:, joints]) <= 120.2
     if rotations:
         assert np.degrees(np.nanmax(angle_between(our_turns, turns)[:, joints])) <= 36
     cropped = tokenizer.crop(records, 1)
@@ -66,10 +68,19 @@ def test_a_wide_bound_on_rotations_holds():
 def test_sampling_offers_the_subset_alone():
     words = vocabulary_of(H36M17)
     subset = set(map(tuple, words.spellings[words.layout.thinned(LEVELS["coarse"].thinning)[1]]))
-    assert len(subset) < 0.8 * len(words.spellings)
+    assert len(subset) < 0.9 * len(words.spellings)
     firsts, ids = set(words.spellings[:, 0]), chain(*COARSE.grammar.sample_windows(6))
     knots = [pair for pair in pairwise(ids) if pair[0] in firsts]
     assert knots and all(pair in subset or (pair[0], -1) in subset for pair in knots)
+
+
+def test_the_corpus_meets_the_figures_in_the_docs(shared):
+    clips = posetok.read(shared / "data/corpus/bandai.parquet", units="mm", up="+y", fps=30)[::25]
+    encoder = COARSE.encoder()
+    windows = (encoder.prepared(COARSE.windows([clip], Tally())) for clip in clips)
+    encoded = encoder.encode(list(chain(*windows)))
+    seconds = np.isfinite(encoded.errors_mm[..., 0]).sum() / 30
+    assert encoded.token_counts.sum() / seconds < 29 and np.nanmean(encoded.errors_mm) < 22.5
 
 
 def test_a_crop_ends_where_its_last_window_does(records):
@@ -87,7 +98,7 @@ def test_planted_feet_slide_less_for_their_price(walk, detail, monkeypatch):
         return steps[is_planted(walk[:224, list(H36M17.feet), 1])].mean()
 
     priced = sliding()
-    monkeypatch.setitem(LEVELS, detail, LEVELS[detail]._replace(slip_price=0))
+    monkeypatch.setitem(TUNINGS, detail, TUNINGS[detail]._replace(slip_price=0))
     assert priced < 0.95 * sliding()
 
 

@@ -123,9 +123,10 @@ def test_after_a_leap_too_far_the_path_starts_again(walk):
     assert np.nanmax(errors_mm(posetok.decode(records, restore=True), source)) < 50
 
 
-def test_tokens_do_not_depend_on_how_windows_are_batched():
-    windows = wandering(50, 8, force=3)
-    assert unchecked(windows, 3, keyframe_every=7) == unchecked(windows, keyframe_every=7)
+@pytest.mark.parametrize(("detail", "frames"), [("normal", 8), ("coarse", 32), ("coarse", 13)])
+def test_tokens_do_not_depend_on_how_windows_are_batched(detail, frames):
+    windows, settings = wandering(50, frames, force=3), {"keyframe_every": 7, "detail": detail}
+    assert unchecked(windows, 3, **settings) == unchecked(windows, **settings)
 
 
 def test_real_tokens_equal_the_twin(records):
@@ -180,9 +181,10 @@ GOLDEN = {
     "smplh52 whole": "22190c6a45101540",
     "beast whole": "9a44e85b336ab329",
     "robot whole": "e8d6049621fbbc15",
-    "tokens 2": "7e5582a8eb03b984",
-    "tokens 8": "6ffda46ce910eac4",
-    "tokens 24": "f08757947b7ab2f6",
+    "tokens 2": "e0bd33d03008cdac",
+    "tokens 8": "1db6a68a68aaf412",
+    "tokens 24": "64b0802f02ecbb6d",
+    "coarse tokens": "3823006369e68d44",
 }
 
 
@@ -191,16 +193,17 @@ def test_golden_vectors():
     found = {}
     for body in H36M17, SMPL22:
         grammar, layout = posetok.grammar("motion", 256, body), layout_of(body)
-        places = layout.lattice.places[: layout.first_places[layout.bone_count]]
+        places = layout.places[: layout.first_places[layout.bone_count]]
         found[f"{body.name} vocabulary"] = digest(*grammar.vocabulary[: grammar.core_size])
         found[f"{body.name} places"] = digest(places.tobytes().hex())
     for body in *BODIES.values(), figures.beast(), figures.robot():
         vocabulary = posetok.grammar("motion", 8, body, True).vocabulary
-        places = layout_of(body).lattice.places.tobytes().hex()
+        places = layout_of(body).places.tobytes().hex()
         found[f"{body.name} whole"] = digest(*(t for t in vocabulary if "<motion" not in t), places)
     for frames in 2, 8, 24:
         texts = unchecked(wandering(40, frames, force=5))
         found[f"tokens {frames}"] = digest(*texts)
+    found["coarse tokens"] = digest(*unchecked(wandering(10, 32, force=1), detail="coarse"))
     assert found == GOLDEN
 
 

@@ -200,14 +200,14 @@ def _posed(paths: Array, layout: Layout, mode: Mode) -> tuple[Array, Array | Non
         elif curve != NO_CURVE:
             bone = scaled(curve, layout.lengths[joint])
         for slide in range(layout.slides[joint], layout.slides[joint] + layout.slide_counts[joint]):
-            bone = bone + rotate(above, paths[:, slide, :, :1] * layout.lattice.axes[slide, 0])
+            bone = bone + rotate(above, paths[:, slide, :, :1] * layout.curves[slide].chart.axes[0])
         joints[:, :, joint] = joints[:, :, parent] + bone
         if not turning[joint]:
             continue
 
         axis, lead = layout.axes[joint], layout.leads[joint]
         if not mode.rotations and curve != NO_CURVE:  # a hand on an arm whose twist is not known
-            usual = layout.lattice.axes[curve, 2]
+            usual = layout.curves[curve].chart.axes[2]
             above = multiply(swing_between(usual, bone), swing_between(axis, usual))
         if lead != NO_JOINT:
             points = rotate(inverse(above), scaled(layout.bones[lead], layout.lengths[lead]))
@@ -216,7 +216,7 @@ def _posed(paths: Array, layout: Layout, mode: Mode) -> tuple[Array, Array | Non
             above = multiply(above, swing_between(axis, scaled(layout.aims[joint], c.ARM_MM)))
         if (curve := layout.angles[joint]) != NO_CURVE:
             angles = paths[:, curve, :, 0] / c.ARM_MM
-            if layout.lattice.shapes[curve] == c.CIRCLE:
+            if layout.curves[curve].chart.shape == c.CIRCLE:
                 angles = np.arctan2(*np.moveaxis(scaled(curve, c.ARM_MM)[..., ::2], -1, 0))
             above = multiply(above, _about(axis, angles))
         turns[:, :, joint] = above
@@ -229,7 +229,7 @@ def _posed(paths: Array, layout: Layout, mode: Mode) -> tuple[Array, Array | Non
 def _add_fingers(layout: Layout, shapes: Array, joints: Array, turns: Array) -> None:
     """Put (..., fingers, 3) shapes on the hands of these joints and rotations."""
     body = layout.body
-    axes = layout.lattice.axes[[layout.fingers[knuckle] for knuckle in layout.knuckles]]
+    axes = np.array([layout.curves[layout.fingers[at]].chart.axes for at in layout.knuckles])
     bends, spreads = cross(axes[:, 0], axes[:, 1]), cross(axes[:, 0], axes[:, 2])
     angles = shapes * np.array([c.BEND_STEP, c.SPREAD_STEP, c.CURL_STEP]) / c.FINGER_MM
     steps = (
@@ -282,7 +282,7 @@ def _knots(windows: list[Curves], layout: Layout) -> tuple[Array, Ints]:
     sizes = np.fromiter(map(len, curves), np.int64, len(curves)).reshape(len(windows), -1)
     places = np.zeros((*sizes.shape, max(sizes.max(), 2)), np.int64)
     places[np.arange(places.shape[2]) < sizes[..., None]] = list(chain.from_iterable(curves))
-    values = layout.lattice.places.take(places, axis=0, mode="clip")
+    values = layout.places.take(places, axis=0, mode="clip")
     # Heights are counted from the window's last floor, so they may lie outside the lattice.
     values[:, HEIGHT] = 0
     values[:, HEIGHT, :, 1] = c.HEIGHT_MM * (places[:, HEIGHT] - c.HEIGHTS_BELOW_FLOOR)

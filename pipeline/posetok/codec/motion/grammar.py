@@ -85,7 +85,7 @@ class MotionGrammar(Grammar):
         roles, curves, values = np.array(words.meanings).T
         # A ring or a position around it stands where the places that it helps to name are.
         is_named = words.spellings != NO_TOKEN
-        ids, named = words.spellings[is_named], words.layout.lattice.places[np.nonzero(is_named)[0]]
+        ids, named = words.spellings[is_named], words.layout.places[np.nonzero(is_named)[0]]
         uses = np.maximum(np.bincount(ids, minlength=size), 1)
         places = np.stack([np.bincount(ids, axis, size) / uses for axis in named.T], axis=1) / 1000
         turns = (roles == Role.TURN) | (roles == Role.RESUME)

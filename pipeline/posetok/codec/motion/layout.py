@@ -6,8 +6,8 @@ direction, and the ground's circle the last knot. A height is a ring of one plac
 
 import math
 from collections.abc import Iterator
-from functools import cache, cached_property, lru_cache
-from itertools import chain
+from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,45 +61,6 @@ class Curve(NamedTuple):
     chart: Chart
 
 
-class Lattice(NamedTuple):
-    """Every place of every curve of a body. A row of the first three tables is a place."""
-
-    places: Array  # (P, 3) in mm
-    tokens: NDArray[np.int8]  # how many name it
-    rings: NDArray[np.int32]  # counted from the curve's first
-    ring_starts: Ints  # the first place of each ring, and P
-    curve_rings: Ints  # the first ring of each curve, and the number of rings
-    shapes: Ints
-    axes: Array  # (curves, 3, 3)
-    ring_steps: Array
-
-
-class Skeleton(NamedTuple):
-    """A `Layout`'s lists by joint, for the kernels."""
-
-    parents: Ints
-    offsets: Array
-    lengths: Array
-    axes: Array
-    leads: Ints
-    carried: Mask
-    bones: Ints  # this and the next four are curves
-    aims: Ints
-    angles: Ints
-    slides: Ints
-    fingers: Ints
-    slide_counts: Ints
-    is_hinge: Mask
-    is_wrist: Mask
-    is_foot: Mask
-    is_shaped: Mask  # a finger's joint
-    child_starts: Ints
-    children: Ints
-    held_starts: Ints
-    held: Ints
-    held_hinges: Ints
-
-
 class Layout:
     """Which curves a body has. A list by joint gives a curve's number, or NO_CURVE."""
 
@@ -112,7 +73,7 @@ class Layout:
         self.wrists = [hand.wrist for hand in self.hands]
         self.knuckles = [finger[0] for hand in self.hands for finger in hand.fingers]
         self.finger_joints = [joint for at in self.knuckles for joint in body.below(at)]
-        self._kinds = ["shaped" if j in self.finger_joints else body.kinds[j] for j in joints]
+        self.kinds = ["shaped" if j in self.finger_joints else body.kinds[j] for j in joints]
         # The child whose bone gives a joint's direction. A joint without one has an aim.
         self.leads = [self._lead(joint) for joint in joints]
         self.axes = np.array([self._axis(joint) for joint in joints])
@@ -122,7 +83,7 @@ class Layout:
         self.curves += [
             Curve(c.BONE, joint, self._bone_chart(joint))
             for joint in joints
-            if self.lengths[joint] and self._kinds[joint] != "shaped"
+            if self.lengths[joint] and self.kinds[joint] != "shaped"
             if not (self.always_rotates and self._is_carried(joint))
         ]
         self.bone_count = len(self.curves)
@@ -138,8 +99,8 @@ class Layout:
         self.angles, self.fingers = self._numbers(c.TWIST, c.HINGE), self._numbers(c.FINGER)
         self.slides = self._numbers(c.SLIDE)  # the first of each joint's
         self.slide_counts = [self._slide_count(joint) for joint in joints]
-        self.lattice = _joined([curve.chart for curve in self.curves])
-        self.first_places = self.lattice.ring_starts[self.lattice.curve_rings].tolist()
+        self.places = np.concatenate([curve.chart.places for curve in self.curves])
+        self.first_places = [0, *accumulate(len(curve.chart.places) for curve in self.curves)]
         # A keyframe leaves out an aim or a twist that is at this place, as it is at rest.
         self.rests = [
             {c.AIM: first, c.TWIST: first + len(chart.places) // 2}.get(role, NO_PLACE)
@@ -152,45 +113,21 @@ class Layout:
         self.wakers = cache(self._wakers)
         self.thinned = cache(self._thinned)
 
-    @cached_property
-    def skeleton(self) -> Skeleton:
-        body, joints, kinds = self.body, range(len(self.leads)), np.array(self._kinds)
-        held = [list(self._held(joint)) for joint in joints]
-        below, _, hinges = np.reshape(list(chain(*held)), (-1, 3)).T.astype(np.int64, "C")
-        lists = [name for name in Skeleton._fields if hasattr(self, name)]
-        return Skeleton(
-            parents=np.array(body.parents),
-            carried=np.array([self._is_carried(joint) for joint in joints]),
-            is_hinge=kinds == "hinge",
-            is_wrist=np.isin(joints, self.wrists),
-            is_foot=np.isin(joints, body.feet),
-            is_shaped=kinds == "shaped",
-            child_starts=np.cumsum([0, *map(len, body.children)]),
-            children=np.array(list(chain(*body.children))),
-            held_starts=np.cumsum([0, *map(len, held)]),
-            held=below,
-            held_hinges=hinges,
-            **{name: np.array(getattr(self, name)) for name in lists},
-        )
-
-    def _thinned(self, thinning: int) -> tuple[Lattice, Ints]:
-        """A lattice with fewer places around each ring, and their numbers in the whole one."""
-        if thinning == 1:
-            return self.lattice, np.arange(len(self.lattice.places))
-        charts, numbers = [], []
-        for first, (_, _, chart) in zip(self.first_places, self.curves, strict=False):
+    def _thinned(self, thinning: int) -> tuple[list[Ints], Ints]:
+        """With fewer places around some rings: each curve's ring sizes, and the places kept."""
+        all_sizes, numbers = [], []
+        for first, (role, joint, chart) in zip(self.first_places, self.curves, strict=False):
             sizes = whole = chart.sizes
-            if chart.shape in (c.PLANE, c.SPHERE) and chart.is_usual.sum() > _FEW_PLACES:
+            is_tip = role in (c.GROUND, c.AIM) or (role == c.BONE and not self.body.children[joint])
+            if thinning > 1 and is_tip and chart.is_usual.sum() > _FEW_PLACES:
                 sizes = np.where(whole > _SMALL_RING, whole // thinning, whole)
                 sizes += sizes % 2 > whole % 2  # only an odd ring has a place on the mirror's line
             rings, steps = ring_members(sizes)
             steps, half = steps * whole[rings] / sizes[rings], (1 - whole[rings] % 2) / 2
             steps = np.sign(steps) * (np.floor(np.abs(steps) + 0.5 - half) + half)
-            kept = ((np.cumsum(whole) - (whole + 1) / 2)[rings] + steps).astype(np.int64)
-            places, is_usual = chart.places[kept], chart.is_usual[kept]
-            charts.append(chart._replace(sizes=sizes, places=places, is_usual=is_usual))
-            numbers.append(first + kept)
-        return _joined(charts), np.concatenate(numbers)
+            all_sizes.append(sizes)
+            numbers.append(first + (np.cumsum(whole) - (whole + 1) / 2)[rings] + steps)
+        return all_sizes, np.concatenate(numbers).astype(np.int64)
 
     def curve_count(self, rotations: bool) -> int:
         """The curves that only rotations need come last."""
@@ -236,14 +173,14 @@ class Layout:
         needed = np.array([limb & ~hidden != 0 for limb in self.limbs])
         return (True, True, *(needed @ self.wakers(mode)[0] > 0).tolist()[c.PATH_CURVES :])
 
-    def _held(self, joint: int) -> Iterator[tuple[int, float, int]]:
+    def held(self, joint: int) -> Iterator[tuple[int, float, int]]:
         """Those that this joint's rotation moves with no bone's curve to mend it.
 
         Each comes with its distance along the bones, and the number of hinges on the way.
         """
         waiting = [(child, 0.0, 0) for child in self.body.children[joint]]
         for below, distance, hinges in waiting:
-            kind = self._kinds[below]
+            kind = self.kinds[below]
             if kind == "shaped" or self._slide_count(below) > 1 or not self.body.rides[below]:
                 continue
             yield below, (distance := distance + self.lengths[below]), hinges
@@ -263,20 +200,20 @@ class Layout:
         return is_chain and all(self.lengths[joint] for joint in joints)
 
     def _slide_count(self, joint: int) -> int:
-        return 0 if self._kinds[joint] != "slide" else 1 if self.body.axes[joint].any() else 3
+        return 0 if self.kinds[joint] != "slide" else 1 if self.body.axes[joint].any() else 3
 
     def _is_ball(self, joint: int) -> bool:
-        return self._kinds[joint] in ("ball", "finger") or self._slide_count(joint) == 3
+        return self.kinds[joint] in ("ball", "finger") or self._slide_count(joint) == 3
 
     def _reach(self, joint: int, without: int = NO_JOINT) -> float:
-        return max((mm for below, mm, _ in self._held(joint) if below != without), default=0.0)
+        return max((mm for below, mm, _ in self.held(joint) if below != without), default=0.0)
 
     def _lead(self, joint: int) -> int:
         body = self.body
         children = [
             child
             for child in body.children[joint]
-            if self.lengths[child] and self._kinds[child] != "slide" and body.rides[child]
+            if self.lengths[child] and self.kinds[child] != "slide" and body.rides[child]
             if body.mirror[child] == child or body.mirror[child] not in body.children[joint]
         ]
         if not children or not self._is_ball(joint) or joint in self.wrists:
@@ -286,7 +223,7 @@ class Layout:
 
     def _axis(self, joint: int) -> Array:
         """At rest: what a joint points, and turns about."""
-        if self._kinds[joint] == "hinge":
+        if self.kinds[joint] == "hinge":
             return np.asarray(self.body.axes[joint])
         bone = joint if self.leads[joint] == NO_JOINT else self.leads[joint]
         return np.asarray(self.body.rest_directions[bone] if self.lengths[bone] else (0.0, 1, 0))
@@ -301,7 +238,7 @@ class Layout:
     def _rotation_curves(self, joint: int) -> Iterator[Curve]:
         axes = np.array([(0, 0, 1), (1, 0, 0), self.axes[joint]])
         steps = 2 * np.pi * self._reach(joint, self.leads[joint]) / _HELD_MM
-        if self._kinds[joint] == "hinge":
+        if self.kinds[joint] == "hinge":
             steps = min(max(1.5 * steps, _FEWEST_HINGE_STEPS), _MOST_STEPS)
             low, high = (c.ARM_MM * limit for limit in self.body.limits[joint])
             turn = 2 * np.pi * c.ARM_MM
@@ -352,20 +289,6 @@ def ring_members(sizes: Ints) -> tuple[Ints, Array]:
     rings = np.repeat(np.arange(len(sizes)), sizes)
     middles = np.cumsum(sizes) - (sizes + 1) / 2
     return rings, np.arange(len(rings)) - middles[rings]
-
-
-def _joined(charts: list[Chart]) -> Lattice:
-    sizes = np.concatenate([chart.sizes for chart in charts])
-    return Lattice(
-        np.concatenate([chart.places for chart in charts]),
-        2 - np.concatenate([chart.is_usual for chart in charts]).astype(np.int8),
-        np.concatenate([ring_members(chart.sizes)[0] for chart in charts]).astype(np.int32),
-        np.concatenate([[0], np.cumsum(sizes)]),
-        np.cumsum([0, *(len(chart.sizes) for chart in charts)]),
-        np.array([chart.shape for chart in charts]),
-        np.array([chart.axes for chart in charts], np.float64),
-        np.array([chart.step for chart in charts]),
-    )
 
 
 def _height_chart() -> Chart:

@@ -310,5 +310,5 @@ class Playhead:
     def _walk(self, steps: list[int]) -> None:
         sin, cos = math.sin(self._heading), math.cos(self._heading)
         for step in steps:
-            x, _, z = self._layout.lattice.places[step].tolist()
+            x, _, z = self._layout.places[step].tolist()
             self._x, self._z = self._x + x * cos + z * sin, self._z + z * cos - x * sin

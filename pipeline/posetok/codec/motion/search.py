@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, combinations, compress, groupby
 from typing import Any
 
@@ -11,16 +12,14 @@ import numpy as np
 
 from posetok.body.body import BODY_TOLERANCE_MM, Body
 from posetok.body.kinematics import hand_rotation, leftward, rigid_rotation
-from posetok.body.rotations import Array, norm
+from posetok.body.rotations import Array, norm, normalized
 from posetok.codec.grammar import LEVELS, Errors, Fitted, Grammar, Limits, Search
 from posetok.codec.motion import constants as c
 from posetok.codec.motion import frames as decoding
-from posetok.codec.motion.constants import KEY, NO_TOKEN, PLAIN, RESUME, START
-from posetok.codec.motion.fit_curve import MISS, Goal, Spline
-from posetok.codec.motion.fit_joints import Pose
-from posetok.codec.motion.fit_windows import Batch, Course, Ids, Memory, Window, fit_windows
+from posetok.codec.motion.constants import KEY, PLAIN, RESUME, START
 from posetok.codec.motion.frames import Resolved, Restore
-from posetok.codec.motion.layout import Ints, Layout, Mask, Mode
+from posetok.codec.motion.job import ROW, TUNINGS, Batch, Course, Goal, Window, records, tables
+from posetok.codec.motion.layout import Ints, Layout, Mask, Mode, layout_of
 from posetok.codec.motion.vocabulary import Role, vocabulary_of
 from posetok.errors import DataError, UsageError
 from posetok.pose.track import Windows
@@ -28,7 +27,8 @@ from posetok.pose.track import Windows
 LEAST_DEGREES = 7.0
 _ROUNDING_MM, _ROUNDING_DEGREES = 0.02, 0.05  # of a tolerance are left for float32 and for angle_of
 _ROOM_MM = 14.5  # what a child's own places may add to its parent's error along it
-_SNAP_SQUARE = 42.0  # in squared mm: about what the lattice adds to a frame's error
+_MISS = 1e4  # in squared tolerances: more than all else that a curve can cost
+_MOST_BELOW = 8  # joints that add to a curve's weight
 _PATH_SHARE = 0.58  # of the bound, for a root whose error counts in the other joints' too
 _LEAP_MM = 500.0  # across frames that show nothing, beyond which the path resumes with a keyframe
 # An excerpt's first window lacks the slopes with which it arrived. Where that moves a joint by more
@@ -40,47 +40,51 @@ class Fitter:
     """The kernels, with their tables and what they remember of the last window."""
 
     def __init__(self, grammar: Grammar, mm: float, degrees: float, most_knots: int) -> None:
-        self.words, frames = vocabulary_of(grammar.body), grammar.window_frames
-        self.layout, self._grammar = self.words.layout, grammar
-        level = LEVELS[grammar.detail]
-        self._lattice, self.numbers = self.layout.thinned(level.thinning)
-        self._spellings = np.pad(
-            self.words.spellings[self.numbers], ((0, 1), (0, 0)), constant_values=NO_TOKEN
-        )
-        self._curves = curves = self.layout.curve_count(grammar.rotations)
-        # The built-in bodies' bound is on the pose about the root, and on the root's path.
-        in_world, body = not grammar.body.is_built_in, grammar.body
-        path_bound = max(_PATH_SHARE * mm, 13.5) if in_world else mm - _ROUNDING_MM
-        price = level.price * mm * mm
-        goal = Goal.new(frames=frames, most_knots=min(most_knots, frames), price=price)
-        goal["miss"], goal["slip_price"] = MISS * mm * mm, level.slip_price * mm
+        body, frames, tuning = grammar.body, grammar.window_frames, TUNINGS[grammar.detail]
+        self._words, self._grammar = vocabulary_of(body), grammar
+        self._layout, thinning = self._words.layout, LEVELS[grammar.detail].thinning
+        self._tables = tables(self._layout, thinning, grammar.rotations)
+        joints, self.curves, *_ = self._tables
+        self.bounds = mm * (np.array(body.tolerances_mm) / (BODY_TOLERANCE_MM * body.size))
+        joints["bound"] = self.bounds - _ROUNDING_MM
+        shaped = set(self._layout.finger_joints)
+        below = [len({*body.below(curve.joint)[1:]} - shaped) for curve in self._layout.curves]
+        weights = 1 + tuning.limb_weight * np.minimum(below, _MOST_BELOW)
+        weights[: c.PATH_CURVES] = tuning.path_weight
+        self.curves["price"] = tuning.price * mm * mm / weights[: len(self.curves)]
         radians = (degrees - _ROUNDING_DEGREES) * np.pi / 180
-        # The search bounds a chord, which is notably shorter than its arc only at wide angles.
-        goal["most_radians"] = radians * min(1.004 - radians * radians / 24, 1)
-        goal["rounding"] = min(0.45 * price, _SNAP_SQUARE * frames)
-        goal["polishes"] = level.thinning > 1
-        goal["end_weight"], goal["child_weight"] = level.end_weight, level.child_weight
-        goal["first_child_limit"] = 1 / (np.square(mm - _ROUNDING_MM) - _ROOM_MM * _ROOM_MM)
-        self.bounds = bounds = mm * (np.array(body.tolerances_mm) / (BODY_TOLERANCE_MM * body.size))
-        joints = (np.zeros((len(body.joints), frames, size)) for size in (3, 3, 4, 4, 3))
-        last, root_errors = np.zeros((len(body.joints), 3)), np.zeros((frames, 3))
-        self.memory = Memory(
-            Course.new(path_bound=path_bound, in_world=in_world),
-            goal,
-            Spline.new(),
-            Spline.new(),
-            np.zeros((max(map(len, body.children)), frames, 3)),
-            Pose._make([*joints, last, root_errors, bounds - _ROUNDING_MM, 0 * bounds]),
-            np.zeros((frames, 2)),
-            np.zeros(curves, np.int64),
-            np.zeros((curves, 3)),
-            np.zeros((curves, 3)),
+        # The built-in bodies' bound is on the pose about the root, and on the root's path.
+        in_world, stride = not body.is_built_in, 3 * frames // 32
+        self.goal = Goal.new(
+            frames=frames,
+            most_knots=min(most_knots, frames),
+            miss=_MISS * mm * mm,
+            slip_price=tuning.slip_price * mm,
+            end_weight=tuning.end_weight,
+            end_share=tuning.end_share,
+            child_weight=tuning.child_weight,
+            foresight=tuning.foresight * (stride > 0),
+            polishes=thinning > 1,
+            in_world=in_world,
+            # The search bounds a chord, which is notably shorter than its arc only at wide angles.
+            most_radians=radians * min(1.004 - radians * radians / 24, 1),
+            first_child_limit=1 / (np.square(mm - _ROUNDING_MM) - _ROOM_MM * _ROOM_MM),
+            times=np.append(
+                np.arange(frames), frames + stride * np.arange(ROW - frames) + stride - 1
+            )
+            + 1,
+        )
+        self.course = Course.new(
+            path_bound=max(_PATH_SHARE * mm, 13.5) if in_world else mm - _ROUNDING_MM,
+            no_travel_id=self._words.id_of(Role.NO_TRAVEL),
+            turn_id=self._words.id_of(Role.TURN),
+            lift_id=self._words.id_of(Role.LIFT, 1),
         )
 
     def batch(self, windows: Array, poses: Array, turns: Array | None, seen: Mask | None) -> Batch:
         """`poses` and `turns` become NaN wherever the tokens will say nothing."""
-        layout, (count, frames, joints, _) = self.layout, poses.shape
-        counts, weights = np.full((count, self._curves), -1, np.int32), np.ones((count, frames))
+        layout, (count, frames, joints, _) = self._layout, poses.shape
+        counts, weights = np.full((count, len(self.curves)), -1), np.ones((count, frames))
         needed = np.ones((count, 1, joints), np.bool_) if seen is None else layout.needed(seen)
         for mode, rows in _modes(windows):
             own = needed[rows]
@@ -95,59 +99,31 @@ class Fitter:
             poses[:, :, 1:][~needed[:, :, 1:]] = np.nan
             weights *= needed[:, :, 0]
         counts[:, : c.PATH_CURVES] = 0
-        return Batch(
-            windows,
-            poses,
-            np.zeros((count, 0, joints, 4)) if turns is None else turns,
-            weights,
-            np.zeros((*counts.shape, frames + 1), np.int32),
-            counts,
-            np.zeros((count, frames + 1), np.int32),
-            np.zeros(counts.shape, np.bool_),
-            np.full((count, 2, frames, joints), np.nan, np.float32),
+        turns = np.zeros((count, 0, joints, 4)) if turns is None else turns
+        kept = np.zeros((*counts.shape, (frames + 1) * self.goal["keeps"][0]), np.int64)
+        errors = np.empty((2, count, frames, joints), np.float32)
+        ids = np.empty(
+            2 * count * (len(self.curves) * (frames + 1) + c.MAX_LEAP_STEPS + 2), np.int32
         )
+        return Batch(windows, poses, turns, weights, counts, kept, errors, ids)
 
-    def fit(self, batch: Batch, keep: bool) -> None:
-        fit_windows(self._lattice, self.layout.skeleton, self.memory, batch, keep)
+    def fit(self, batch: Batch) -> None:
+        # This loads the compiler, whose target a command may still have to set.
+        from posetok.codec.motion.fit_windows import fit_windows
 
-    def ids(self, batch: Batch, seen: Mask | None) -> tuple[Ids, Ints]:
+        fit_windows(self.goal, self.course, self._tables, batch)
+
+    def ids(self, batch: Batch, seen: Mask | None) -> tuple[Any, Ints]:
         """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
-        words, windows, places, counts = self.words, batch.windows, batch.places, batch.counts
-        kinds, knots = windows["kind"], np.arange(places.shape[2])
-        is_key, spellings = kinds != PLAIN, self._spellings
-
-        def spelled(is_said: Array, places: Array) -> Array:
-            return spellings.take(np.where(is_said, places, -1), axis=0).reshape(len(kinds), -1)
-
-        lifts = words.id_of(Role.LIFT, 1) + batch.lifts - (batch.lifts > 0)
-        lifts = np.where(batch.lifts, lifts, NO_TOKEN)
-        leaps = np.arange(c.MAX_LEAP_STEPS) < (windows["leap_count"] * (kinds == RESUME))[:, None]
-        rests = self.numbers.take(places[..., 0], mode="clip") == self.layout.rests[: self._curves]
-        is_stated = is_key[:, None] & (counts >= 0) & ~rests
-        is_knot = (knots <= counts[..., None]) & (
-            knots >= ~(batch.wakes & ~is_key[:, None])[..., None]
-        )
-        heights = spelled(is_knot[:, c.HEIGHT], places[:, c.HEIGHT])[:, ::2]
-        height = spelled(windows["travels"] & is_key, places[:, c.HEIGHT, 0])[:, 0]
-        columns = [
-            lifts[:, 0],
-            spelled(leaps, windows["leap"]),
-            spelled(is_stated[:, c.PATH_CURVES :], places[:, c.PATH_CURVES :, 0]),
-            np.where(is_key & ~windows["travels"], words.id_of(Role.NO_TRAVEL), height),
-            np.stack([lifts, heights], axis=2)[:, 1:].reshape(len(kinds), -1),
-            spelled(is_knot[:, c.GROUND :], places[:, c.GROUND :]),
-            words.id_of(Role.TURN) + windows["turn"],
-        ]
-        slots = np.column_stack([column.astype(np.int32, copy=False) for column in columns])
-        is_token, openings = slots != NO_TOKEN, self._openings(windows, seen)
-        sizes, own = np.fromiter(map(len, openings), np.int64), is_token.sum(axis=1)
-        at = np.repeat(np.cumsum(own) - own, sizes)
-        ids = np.insert(slots[is_token], at, np.fromiter(chain(*openings), np.int32))
-        return ids, np.concatenate([[0], np.cumsum(own + sizes)])
+        offsets, openings = np.append(0, batch.windows["end"]), self._openings(batch.windows, seen)
+        sizes = [0, *map(len, openings)]
+        at = np.repeat(offsets[:-1], sizes[1:])
+        ids = np.insert(batch.ids[: offsets[-1]], at, list(chain(*openings)))
+        return ids, offsets + np.cumsum(sizes)
 
     def _openings(self, windows: Array, seen: Mask | None) -> list[list[int]]:
         """For each window, the ids of its header, its marks, and its changes of sight."""
-        id_of, layout, is_keyframe = self.words.id_of, self.layout, windows["kind"] != PLAIN
+        id_of, layout, is_keyframe = self._words.id_of, self._layout, windows["kind"] != PLAIN
         openings: list[list[int]] = [[] for _ in range(len(windows))]
         for row in np.flatnonzero(is_keyframe).tolist():
             kind, turn, has_turns, has_fingers = windows[
@@ -168,7 +144,7 @@ class Fitter:
             for row, frame in np.argwhere((before != hidden).any(axis=2)).tolist():
                 sets = (int.from_bytes(each[row, frame], "little") for each in (before, hidden))
                 absent = 0 if windows["fingers"][row] else layout.finger_bits
-                if changes := self.words.sight_changes(*sets, absent):
+                if changes := self._words.sight_changes(*sets, absent):
                     openings[row] += [id_of(Role.FRAME, frame), *changes] if frame else changes
         return openings
 
@@ -182,16 +158,18 @@ def _modes(windows: Array) -> Iterator[tuple[Mode, Mask]]:
 class MotionSearch(Search):
     def __init__(self, grammar: Grammar, settings: Limits) -> None:
         super().__init__(grammar, settings)
-        self._fitter = Fitter(
-            grammar, settings.bound_mm or 0, settings.tolerance_deg, settings.most_knots
-        )
-        self._layout = self._fitter.layout
+        self._layout = layout_of(grammar.body)
         least = LEAST_DEGREES * LEVELS[grammar.detail].thinning
         if grammar.rotations and settings.tolerance_deg < least:
             raise UsageError(
                 f"a tolerance of {settings.tolerance_deg:g}° is too small for motion: its lattice "
                 f"alone can turn a joint nearly {least:g}°. Give --tolerance-deg {least:g} or more"
             )
+
+    @cached_property
+    def _fitter(self) -> Fitter:
+        own = self.settings
+        return Fitter(self.grammar, own.bound_mm or 0, own.tolerance_deg, own.most_knots)
 
     def regrouped(self, batches: Iterable[Windows]) -> Iterator[Windows]:
         """Batches that begin at keyframes, with a channel that says how each window starts."""
@@ -249,21 +227,23 @@ class MotionSearch(Search):
 
     def fit(self, batches: list[Windows]) -> Fitted:
         body, layout, whole = self.grammar.body, self._layout, Windows.joined(batches)
-        windows = np.zeros(len(whole.poses), Window.new().dtype)
+        windows = records(Window, len(whole.poses))
         windows["kind"] = whole.channels["kind"]
         windows["travels"], windows["rotations"], windows["fingers"] = self._holdings(whole).T
         given, turns, seen = _given(whole, windows, layout, counts := Counter[str]())
-        _describe(windows, given, seen, layout)
+        windows["first_facing"], windows["last_facing"] = _facings(body, given, seen)
+        if windows["travels"].any():
+            windows["lowest"] = np.where(windows["travels"], _lowest(body, given, seen), 0)
         batch, path = self._fitter.batch(windows, given, turns, seen), given[:, :, 0].copy()
-        self._fitter.fit(batch, keep=False)
+        self._fitter.fit(batch)
 
-        errors = batch.errors[:, 0] * np.float32(body.size)
+        errors = batch.errors[0] * np.float32(body.size)
         errors[:, :, 0] = norm(batch.poses[:, :, 0] - path) * body.size
         if seen is not None:
             errors[~seen] = np.nan
         misses = (errors > self._fitter.bounds * body.size).any(axis=(1, 2))
         if (rows := windows["rotations"]).any():
-            degrees = batch.errors[rows, 1]
+            degrees = np.degrees(batch.errors[1, rows])
             degrees[np.isnan(errors[rows])] = np.nan
             is_over = (degrees > self.settings.tolerance_deg).any(axis=(1, 2))
             misses[rows] |= is_over
@@ -277,6 +257,9 @@ class MotionSearch(Search):
         def measure() -> Errors:
             if (source := whole.channels.get("source")) is None:
                 return errors, None
+            is_moved = windows["travels"].any() or any("rest" in each.facts for each in batches)
+            if not is_moved and np.array_equal(source, whole.poses):
+                return errors, errors  # restoring will change nothing
             spans = [restores[at] for at in np.cumsum(windows["kind"] != PLAIN) - 1]
             source_errors = _source_errors(body, batch, spans, source)
             return errors, np.where(np.isnan(errors), errors, source_errors)
@@ -299,7 +282,7 @@ class MotionSearch(Search):
         def means(values: Array, otherwise: Any) -> Array:
             is_known = np.isfinite(values)
             totals, counts = (
-                np.add.reduceat(np.add.reduce(each, 1, np.float64), keys)
+                np.add.reduceat(each.sum(axis=1, dtype=values.dtype), keys, dtype=np.float64)
                 for each in (np.where(is_known, values, 0), is_known)
             )
             return np.where(counts > 0, totals / np.maximum(counts, 1), otherwise)
@@ -368,19 +351,22 @@ def _hand_turns(body: Body, wrist: int, poses: Array) -> Array:
     return turns
 
 
-def _describe(windows: Array, poses: Array, seen: Mask | None, layout: Layout) -> None:
-    """Where each window faces, and how low it reaches."""
-    body, heights, rows = layout.body, poses[:, :, 1:, 1], np.arange(len(poses))[:, None]
-    lowest, frames = np.fmin.reduce(heights, axis=2, initial=0), np.array([[0, -1]])
+def _lowest(body: Body, poses: Array, seen: Mask | None) -> Array:
+    """How low each window reaches. A body whose feet are unseen is taken to stand."""
+    lowest = np.fmin.reduce(poses[:, :, 1:, 1], axis=2, initial=0)
+    if seen is not None:
+        standing = np.minimum(lowest, body.rest_pose[:, 1].min() * 1000 / body.size)
+        lowest = np.where(seen[..., body.feet].any(axis=2) | (not body.feet), lowest, standing)
+        lowest[~seen.any(axis=2)] = np.inf
+    return np.asarray(np.nan_to_num((poses[:, :, 0, 1] + lowest).min(axis=1), posinf=0))
+
+
+def _facings(body: Body, poses: Array, seen: Mask | None) -> tuple[Array, Array]:
+    """Each window's (x, z), in the first and in the last frame that shows anything."""
+    rows, frames = np.arange(len(poses))[:, None], np.array([[0, -1]])
     if seen is not None:
         shows = np.asarray(seen.any(axis=2))
         frames = np.stack([shows.argmax(axis=1), -1 - shows[:, ::-1].argmax(axis=1)], axis=1)
-        standing = np.minimum(lowest, body.rest_pose[:, 1].min() * 1000 / body.size)
-        lowest = np.where(seen[..., body.feet].any(axis=2) | (not body.feet), lowest, standing)
-        lowest[~shows] = np.inf
-    lowest = np.nan_to_num((poses[:, :, 0, 1] + lowest).min(axis=1), posinf=0)
-    windows["lowest"] = np.where(windows["travels"], lowest, 0)
-
     ends = poses[rows, frames]
     ends[:, :, 0] = 0
     trunk = ends[:, 0, body.trunk[-1]].copy()
@@ -389,12 +375,11 @@ def _describe(windows: Array, poses: Array, seen: Mask | None, layout: Layout) -
     x, y, z = np.moveaxis(leftward(body, ends), 2, 0)
     facings = np.stack([-z, x], axis=2)
     is_level = 3 * (x * x + z * z) > y * y
-    windows["last_facing"] = facings[:, 1] * is_level[:, 1:]
     # On its side, a body faces the way that its chest does.
     chest = np.stack([trunk[:, 2], -trunk[:, 0]], axis=1) * np.sign(y[:, :1])
     first = np.where(is_level[:, :1], facings[:, 0], chest)
-    norms = norm(first)[:, None]
-    windows["first_facing"] = np.where(norms > 0, first / np.maximum(norms, 1e-300), (0, 1))
+    first = np.where(norm(first)[:, None] > 0, normalized(first), (0, 1))
+    return first, facings[:, 1] * is_level[:, 1:]
 
 
 def _source_errors(body: Body, batch: Batch, restores: list[Restore], source: Array) -> Array:
@@ -419,27 +404,29 @@ def refitted(resolved: Sequence[Resolved], grammar: Grammar) -> list[str]:
     frames, first = grammar.window_frames, resolved[0]
     slack = LEVELS[grammar.detail].thinning ** 2
     fitter = Fitter(grammar, slack * _EXCERPT_MM, slack * _EXCERPT_DEGREES, frames)
-    path, poses, turns, _ = decoding.trace(resolved, fitter.layout, frames)
-    poses[:, :, 0], seen = path, decoding.seen_joints(resolved, fitter.layout, frames)
-    windows = np.zeros(len(resolved), Window.new().dtype)
+    fitter.goal[["keeps", "in_world", "foresight"]], layout = (1, 0, 0), layout_of(grammar.body)
+    path, poses, turns, _ = decoding.trace(resolved, layout, frames)
+    poses[:, :, 0], seen = path, decoding.seen_joints(resolved, layout, frames)
+    windows = records(Window, len(resolved))
     windows["travels"], (windows["rotations"], windows["fingers"]) = first.travels, first.mode
     windows["turn"] = [window.turn for window in resolved]
     windows["position"] = [window.position for window in resolved]
     windows["kind"] = [KEY, *(PLAIN if window.before else KEY for window in resolved[1:])]
     batch = fitter.batch(windows, np.ascontiguousarray(poses), turns, seen)
-    for places, counts, window in zip(batch.places, batch.counts, resolved, strict=True):
+    for places, counts, window in zip(batch.kept, batch.counts, resolved, strict=True):
         for curve, own in enumerate(window.curves):
             places[curve, : len(own)], counts[curve] = own, len(own) - 1
-    batch.places[:, c.GROUND :] = fitter.numbers[:-1].searchsorted(batch.places[:, c.GROUND :])
+    numbers = layout.thinned(LEVELS[grammar.detail].thinning)[1]
+    batch.kept[:, c.GROUND :] = numbers[:-1].searchsorted(batch.kept[:, c.GROUND :])
+    fitter.curves["last"][1:] = np.where(batch.counts[0] < 0, -1, batch.kept[0, :, 0])[1:]
 
     # In a fall, the first height is far above the window's last floor.
-    course, (x, floor, z), height = fitter.memory.course, first.position, first.curves[c.HEIGHT][0]
+    course, (x, floor, z), height = fitter.course, first.position, first.curves[c.HEIGHT][0]
     lifts = 0 if 0 <= height < c.HEIGHTS else (height - c.HEIGHTS // 2) // c.HEIGHTS_A_LIFT
     course["position"] = x, floor + lifts * c.LIFT_MM, z
-    course["height"], course["in_world"] = height - lifts * c.HEIGHTS_A_LIFT, False
+    course["height"] = height - lifts * c.HEIGHTS_A_LIFT
     course["facing"] = np.sin(first.heading), np.cos(first.heading)
-    fitter.memory.last_places[:] = np.where(batch.counts[0] < 0, -1, batch.places[0, :, 0])
-    fitter.fit(batch, keep=True)
+    fitter.fit(batch)
     windows["kind"][0] = START
     ids, offsets = fitter.ids(batch, seen)
     return [grammar.text(window.tolist()) for window in np.split(ids, offsets[1:-1])]

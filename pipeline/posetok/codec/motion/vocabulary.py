@@ -50,7 +50,7 @@ class Vocabulary:
         self.tokens = [AGENT_OPEN, AGENT_CLOSE]
         self.meanings = [Meaning(Role.WRAPPER, NO_CURVE, value) for value in range(2)]
         # Each place's ids, of which the second may be NO_TOKEN; and each curve's.
-        self.spellings = np.full((len(layout.lattice.places), 2), NO_TOKEN, np.int32)
+        self.spellings = np.full((len(layout.places), 2), NO_TOKEN, np.int32)
         self.curve_ids: list[range] = []
         self.first_ids: dict[Role, int] = {}
         # A table's tokens carry its name, so that several bodies can share a model.
@@ -131,11 +131,9 @@ class Vocabulary:
 
     def _rare_places(self, curve: int, ring: int) -> dict[int, int]:
         """The places that two tokens can name on a ring, by their position around it."""
-        lattice = self.layout.lattice
-        row = lattice.curve_rings[curve] + ring
-        start, stop = lattice.ring_starts[row : row + 2].tolist()
-        chart = self.layout.curves[curve].chart._replace(sizes=np.array([stop - start]))
-        return dict(zip(_coordinates(chart)[1].tolist(), range(start, stop), strict=True))
+        rings, arounds = _coordinates(self.layout.curves[curve].chart)
+        places = self.layout.first_places[curve] + np.flatnonzero(rings == ring)
+        return dict(zip(arounds[rings == ring].tolist(), places.tolist(), strict=True))
 
     def is_spelled_like(self, token: str, curve: int) -> bool:
         """Whether it would be one of this curve's tokens, with other numbers."""
