@@ -6,8 +6,10 @@ import zipfile
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
+from posetok.cli.main import cli
 from posetok.errors import DataError
 from posetok.readers.read import track_stem
 from posetok.readers.settings import SourceSettings
@@ -156,6 +158,15 @@ def test_describe_suggests_flags(tmp_path):
 
 def test_a_single_frame_without_a_time_axis(tmp_path):
     assert_array_equal(read_one(npy(tmp_path, MOTION[0])).positions, MOTION[:1])
+
+
+@pytest.mark.parametrize(("frames", "is_said"), [(1, False), (16, True)])
+def test_one_frame_shows_no_fixed_pelvis(tmp_path, frames, is_said):
+    path = npy(tmp_path, (MOTION - MOTION[:, :1])[:frames])
+    flags = f"--output-dir={tmp_path}/out --units=m --up=+y --fps=30 --workers=1 --method=motion"
+    result = CliRunner().invoke(cli, ["run", str(path), *flags.split()])
+    assert result.exit_code == 0
+    assert ("pelvis fixed" in result.output) == is_said
 
 
 @pytest.mark.parametrize(
