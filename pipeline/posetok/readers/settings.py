@@ -17,8 +17,10 @@ TOOLS = tomllib.loads(Path(__file__).with_name("tools.toml").read_text("utf-8"))
 PRESETS: dict[str, dict[str, Any]] = TOOLS["presets"]
 if TYPE_CHECKING:
     Preset = str
+    ScoreOrder = str
 else:
     Preset = Literal[tuple(PRESETS)]
+    ScoreOrder = Literal[Skeleton, "track"]
 
 
 def preset_keys(preset: object) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class SourceSettings(Section):
     confidence_dir: AbsolutePath | None = Field(
         None, description="folder of per-joint confidence, one file per video"
     )
-    confidence_skeleton: Literal[Skeleton, "track"] | None = Field(
+    confidence_skeleton: ScoreOrder | None = Field(
         None, description="order of the joints in confidence files that do not show it"
     )
     key: str | None = Field(None, description="the array or column that holds joint positions")
