@@ -230,6 +230,11 @@ def test_no_header_with_confidence_or_with_a_stray_column(tmp_path):
         read(tmp_path, lines([*row, 7] for row in FLAT[[0, 2, 1]].tolist()), skeleton="h36m17")
 
 
+def test_a_broken_first_frame_is_not_taken_for_a_title(tmp_path):
+    with pytest.raises(DataError, match="expected a header"):
+        read(tmp_path, lines([FLAT[0, :30].tolist(), *FLAT[1:].tolist()]), skeleton="h36m17")
+
+
 def test_qualisys_without_a_row_of_column_names(tmp_path):
     above = [["NO_OF_MARKERS", 17], ["FREQUENCY", 200], ["MARKER_NAMES", *JOINTS]]
     track = read(tmp_path, lines([*above, *FLAT.tolist()], "\t"), fps=None)

@@ -94,7 +94,8 @@ def read_clips(path: Path, settings: SourceSettings) -> Iterator[Clip]:
 
 
 def contents(path: Path) -> list[str]:
-    fits = _fitting_skeletons(_number_rows(first_lines(numbered_lines(path))))
+    numbered = _numbered_header(first_lines(numbered_lines(path)))
+    fits = _fitting_skeletons(len(numbered.names) if numbered else 0)
     settings = SourceSettings(skeleton=fits[0] if fits else None)
     header = _header(path, settings)
     is_bare = not header.repeats and header.names[-1].startswith("joint_")
@@ -108,9 +109,9 @@ def numeric_header(path: Path, fewest: int) -> Header:
     for line in lines:
         if len(set(filter(is_text, line.cells))) >= fewest:
             return line._replace(cells=(line.cells[0].lstrip("# "), *line.cells[1:])).as_header()
-    if not (rows := _number_rows(lines, fewest)):
+    if not (header := _numbered_header(lines, fewest)):
         raise DataError(no_header(lines, f"at least {fewest} columns, or as many numbers"))
-    return _numbered_header(rows)
+    return header
 
 
 def csv_numbers(
@@ -153,7 +154,7 @@ def _header(path: Path, settings: SourceSettings) -> Header:
     if header := header or _bare_header(lines, settings.skeleton):
         return header
     # Rows of many numbers may well be motion under a header that is not understood.
-    is_motion = _number_rows(lines, 3 * FEWEST_NAMED) or not any(line.filled for line in lines)
+    is_motion = _numbered_header(lines, 3 * FEWEST_NAMED) or not any(line.filled for line in lines)
     has_axes = any({"x", "y"} <= set(map(simple_name, line.cells)) for line in lines)
     raise (DataError if is_motion or has_axes else NoMotionError)(no_header(lines, _EXPECTED))
 
@@ -267,37 +268,26 @@ def _read_preamble(header: Header, lines: Sequence[Line]) -> None:
     header.short_rows, header.counts_from_one = bool(title), bool(title) or "noofmarkers" in pairs
 
 
-def _number_rows(lines: Sequence[Line], fewest: int = 3 * FEWEST_POINTS) -> list[Line]:
-    """The lines from the first that is a long row of numbers."""
-    for at, line in enumerate(lines):
-        if len(line.filled) >= fewest and sum(map(is_text, line.cells)) < fewest / 4:
-            # Frames without a pose may come before it.
-            while at and len(lines[at - 1].cells) == len(line.cells):
-                if any(map(is_text, lines[at - 1].cells)):
-                    break
-                at -= 1
-            return [row for row in lines[at:] if row.cells]
-    return []
-
-
-def _width(rows: Sequence[Line]) -> int:
-    """Without the empty cells that a trailing delimiter or a spreadsheet adds to every row."""
-    width = len(rows[0].cells)
-    filled = max(index for row in rows for index, cell in enumerate(row.cells) if cell) + 1
-    return filled if width - filled < 3 else width
-
-
-def _numbered_header(rows: list[Line]) -> Header:
-    """It numbers the columns. A first row of 0, 1, 2, which pandas writes, is no frame."""
-    number, delimiter, cells = rows[0]
+def _numbered_header(lines: Sequence[Line], fewest: int = 3 * FEWEST_POINTS) -> Header | None:
+    """One that numbers the columns, if a line is a long row of numbers."""
+    words = [sum(map(is_text, line.cells)) for line in lines]
+    long = (n for n, line in enumerate(lines) if len(line.filled) >= fewest > 4 * words[n])
+    if (at := next(long, None)) is None:
+        return None
+    while at and len(lines[at - 1].cells) == len(lines[at].cells) and not words[at - 1]:
+        at -= 1  # frames without a pose may come before it
+    number, delimiter, cells = lines[at]
     own = cells if cells[0] else cells[1:]
-    is_counted = own == tuple(map(str, range(len(own))))
+    is_counted = own == tuple(map(str, range(len(own))))  # pandas heads its columns with 0, 1, 2
     names = [f"joint_{n}" if cell or not is_counted else INDEX for n, cell in enumerate(cells)]
-    return Header(number - 1 + is_counted, delimiter, names[: _width(rows)])
+    # A trailing delimiter or a spreadsheet adds empty cells to every row.
+    filled = max(index for row in lines[at:] for index, cell in enumerate(row.cells) if cell) + 1
+    names = names[:filled] if len(names) - filled < 3 else names
+    return Header(number - 1 + is_counted, delimiter, names)
 
 
-def _fitting_skeletons(rows: Sequence[Line]) -> list[Skeleton]:
-    return [name for name, own in SKELETONS.items() if rows and _parts(_width(rows), len(own))]
+def _fitting_skeletons(width: int) -> list[Skeleton]:
+    return [name for name, points in SKELETONS.items() if _parts(width, len(points))]
 
 
 def _parts(width: int, points: int) -> tuple[str, ...]:
@@ -307,10 +297,10 @@ def _parts(width: int, points: int) -> tuple[str, ...]:
 
 def _bare_header(lines: Sequence[Line], skeleton: Skeleton | None) -> Header | None:
     """For a table of numbers alone, whose columns follow from the skeleton."""
-    if not (rows := _number_rows(lines)):
+    if not (header := _numbered_header(lines)):
         return None
-    header, width = _numbered_header(rows), _width(rows)
-    above = [line for line in lines if line.filled and line.number < rows[0].number]
+    width, rows = len(header.names), lines[header.line :]
+    above = [line for line in lines[: header.line] if line.filled[:3] not in ([], ["0", "1", "2"])]
     # Qualisys lists its markers among the lines above.
     markers = next((n.filled[1:] for n in above if simple_name(n.filled[0]) == "markernames"), None)
     if markers:
@@ -319,7 +309,7 @@ def _bare_header(lines: Sequence[Line], skeleton: Skeleton | None) -> Header | N
         return None  # it has a header, and that names no joints
     points = markers or [f"joint_{n}" for n in range(len(SKELETONS[skeleton]) if skeleton else 0)]
     if not (points and (parts := _parts(width, len(points)))):
-        fits = " or ".join(f"--skeleton {name}" for name in _fitting_skeletons(rows))
+        fits = " or ".join(f"--skeleton {name}" for name in _fitting_skeletons(width))
         raise DataError(
             "expected a header that names the joints, or else "
             + (f"3 columns for each of {len(points)} joints" if points else "a skeleton")
@@ -328,7 +318,6 @@ def _bare_header(lines: Sequence[Line], skeleton: Skeleton | None) -> Header | N
             + ". For a robot's joint angles, give --source qpos"
         )
     leading = header.names[: width - len(parts) * len(points)]
-    rows = [row for row in rows if row.number > header.line]
     leading = [name if name == INDEX else _leading(rows, n) for n, name in enumerate(leading)]
     if len(set(leading)) < len(leading):
         raise DataError(f"its first two columns could both be the {leading[0]}. Add a header")
