@@ -157,6 +157,17 @@ def test_errors_add_up_across_shards():
     assert added.worst_windows == whole.worst_windows
 
 
+@pytest.mark.parametrize("unseen", [np.s_[3, :, 2], np.s_[3]], ids=["joint", "window"])
+def test_source_errors_count_alike_when_they_are_the_same_array(unseen):
+    errors = np.random.default_rng(0).gamma(2, 5, (9, 8, 17)).astype(np.float32)
+    errors[unseen] = np.nan
+    owners, same, copied = [("a", "a", n, "") for n in range(9)], ErrorMeter(), ErrorMeter()
+    for _ in range(2):
+        same.add(errors, owners, 1, errors)
+        copied.add(errors, owners, 1, errors.copy())
+    assert bytes(same.stored()) == bytes(copied.stored())
+
+
 def test_an_input_too_large_to_hold_gives_the_same_records(tracks, tmp_path, monkeypatch):
     settings = {"source.units": "m", "source.up": "+y", "source.fps": 30, "input.dir": tracks}
     for name in ("held", "spilled"):

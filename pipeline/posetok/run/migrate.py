@@ -18,16 +18,10 @@ import numpy as np
 from posetok.errors import DataError, UsageError
 from posetok.readers.registry import kind_of, open_clips
 from posetok.readers.settings import SourceSettings
+from posetok.run import receipt
 from posetok.run.config import SETTINGS
 from posetok.run.plan import Job, Plan, PlannedInput, stamp_of
-from posetok.run.receipt import (
-    Dependency,
-    InputResult,
-    Receipt,
-    Video,
-    input_entries,
-    track_entries,
-)
+from posetok.run.receipt import Dependency, InputResult, Receipt, Video
 
 # Gives the answer to a question about a file, and finds it only once while the file is the same.
 Remembered = Callable[[str, str, Callable[[], str]], str]
@@ -117,9 +111,7 @@ def update_needs(
         # What is out of reach is left as it is, and is reported by the usual comparison.
         with suppress(DataError, UsageError, OSError):
             if need.kind == "reader":
-                current = [
-                    Dependency(*key, str(v)) for key, v in input_entries(job, member).items()
-                ]
+                current = list(receipt.recorded(receipt.input_entries(job, member)))
                 test = partial(_misread, Path(member.path), source, result.warnings, need.value)
                 if current and current != [need] and remembered("misread", member.path, test):
                     current = [need]
@@ -140,7 +132,7 @@ def _first_release_sides(
     # It could note the rate of a video with a shorter name, which only the warning reveals.
     was_unlisted = any(f"{name!r} is missing from" in each for each in result.warnings)
     rate = "" if was_unlisted or parts[0] == "None" else parts[0]
-    for (kind, _), value in track_entries(job, member, track).items():
+    for (kind, _), value in receipt.track_entries(job, member, track).items():
         if isinstance(value, Path):
             stamp = stamp_of(str(value))
             is_same = f"{stamp[0]}, {stamp[1]})" in need.value

@@ -59,6 +59,7 @@ class ErrorMeter(msgspec.Struct):
     ) -> None:
         """Errors are (N, W, J), NaN where unseen. An owner is (input, video, window_id, source)."""
         is_seen, joints = ~np.isnan(errors_mm), errors_mm.shape[2]
+        is_same = source_errors_mm is errors_mm and is_seen.any(axis=(1, 2)).all()
         errors_mm = np.where(is_seen, errors_mm, np.float32(0))
         bins = np.minimum(100 * np.log1p(errors_mm / 10), _BINS - 1).astype(np.intp)
         counts = np.bincount((bins + np.arange(joints) * _BINS)[is_seen], minlength=joints * _BINS)
@@ -69,8 +70,10 @@ class ErrorMeter(msgspec.Struct):
             worst.append(WorstWindow(error, video_id, window_id, joint, input_id))
         sums = weight * errors_mm.sum(axis=(0, 1), dtype=np.float64)
         histograms = weight * counts.reshape(joints, _BINS)
-        self.merge(ErrorMeter(len(peaks), sums, peaks.max(axis=0), histograms, worst))
-        if source_errors_mm is not None and np.isfinite(source_errors_mm).any():
+        self.merge(batch := ErrorMeter(len(peaks), sums, peaks.max(axis=0), histograms, worst))
+        if is_same:
+            self.merge(ErrorMeter(end_to_end=batch))
+        elif source_errors_mm is not None and np.isfinite(source_errors_mm).any():
             known = np.flatnonzero(np.isfinite(source_errors_mm).any(axis=(1, 2))).tolist()
             self.end_to_end = self.end_to_end or ErrorMeter()
             self.end_to_end.add(source_errors_mm[known], [owners[row] for row in known], weight)
