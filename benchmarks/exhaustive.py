@@ -7,7 +7,6 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.codec.encoder import encode_windows
 from posetok.codec.knots import (
     find_nearest_points,
     place,
@@ -17,7 +16,7 @@ from posetok.codec.knots import (
     unsettle,
     worst_error,
 )
-from posetok.codec.registry import TokenSettings
+from posetok.codec.registry import TokenSettings, encode_windows
 from posetok.codec.searches import cube_problem
 from tracks import data_argument, load_groups, windows_of
 

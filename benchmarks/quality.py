@@ -11,8 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from posetok.codec.encoder import encode_windows
-from posetok.codec.registry import TokenSettings
+from posetok.codec.registry import TokenSettings, encode_windows
 from rivals import Coded, beast, fast
 from tracks import Poses, data_argument, load_groups, upright, windows_of
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from posetok.body.body import FPS, H36M17
 from posetok.errors import UsageError
-from posetok.store.atomic import replacing
+from posetok.store.output import replacing
 
 Floats = NDArray[np.float64]
 

@@ -18,9 +18,8 @@ from pydantic import ValidationError
 
 from posetok.body.body import Body, find_body
 from posetok.codec.decoder import Decoded, Sources
-from posetok.codec.encoder import Encoded, Encoder
 from posetok.codec.grammar import LEVELS
-from posetok.codec.registry import TokenSettings, grammar
+from posetok.codec.registry import Encoded, Encoder, TokenSettings, grammar
 from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Axis, Frames, Tally, Track, Windows

@@ -14,8 +14,7 @@ from posetok.codec.compact import (
     lattice,
     parse_window,
 )
-from posetok.codec.encoder import encode_windows
-from posetok.codec.registry import TokenSettings
+from posetok.codec.registry import TokenSettings, encode_windows
 from posetok.codec.xyz import vocabulary
 from posetok.errors import DataError
 

@@ -7,8 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from motion import acted, bench_windows, errors_mm, shaken
-from posetok.codec.encoder import encode_windows
-from posetok.codec.registry import TokenSettings
+from posetok.codec.registry import TokenSettings, encode_windows
 from twins.curvature import window_text
 from twins.decoder import decode_window
 

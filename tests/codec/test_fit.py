@@ -1,8 +1,7 @@
 import numpy as np
 
 from motion import acted, shaken
-from posetok.codec.encoder import encode_windows
-from posetok.codec.registry import TokenSettings
+from posetok.codec.registry import TokenSettings, encode_windows
 from twins.knots import fewest_knots, least_worst_errors_mm
 
 FIT = TokenSettings(method="fit")

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from motion import acted, bench_windows, body, errors_mm, shaken
 from posetok.codec.decoder import decode_text
-from posetok.codec.encoder import encode_windows
-from posetok.codec.registry import METHODS, TokenSettings
+from posetok.codec.registry import METHODS, TokenSettings, encode_windows
 from twins import compact, decoder
 
 TWINS = {"fit": lambda text: decoder.decode_window(text.split()), "compact": compact.decode_window}

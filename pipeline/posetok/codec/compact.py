@@ -212,9 +212,7 @@ def _knots(run: list[Row], frames: int) -> list[tuple[int, int]]:
         if steps <= 0:
             raise DataError("has a time that is not followed by an inner knot")
         if span < steps:
-            raise DataError(
-                f"has times that do not rise, or more knots than frames: {start} to {end}"
-            )
+            raise DataError("has times that do not rise, or more knots than frames")
         times += [start + (2 * step * span + steps) // (2 * steps) for step in range(1, steps + 1)]
     return list(zip(times, points, strict=True))
 

@@ -74,6 +74,7 @@ class LexiconState(State):
         return mask
 
     def push(self, token_id: int) -> None:
+        token_id = int(token_id)
         if not any(token_id in ids for ids in self._choices()):
             raise self.refusal(self._grammar.vocabulary, token_id)
         _, kind, joint, number = self._words.rows[token_id]

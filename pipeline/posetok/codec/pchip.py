@@ -61,9 +61,9 @@ def slope_at(times: NDArray[np.intp], values: Floats, last: int, knot: int, axis
     width_before, before = _segment(times, values, middle - 1, axis)
     width_after, after = _segment(times, values, min(middle, last - 1), axis)
     if knot == 0:
-        return end_slope(width_before, width_after, before, after)
+        return _end_slope(width_before, width_after, before, after)
     if knot == last:
-        return end_slope(width_after, width_before, after, before)
+        return _end_slope(width_after, width_before, after, before)
     first, second = 2 * width_after + width_before, width_after + 2 * width_before
     product = before * after
     return (first + second) * product / (first * after + second * before) if product > 0 else 0.0
@@ -78,15 +78,9 @@ def _segment(times: NDArray[np.intp], values: Floats, knot: int, axis: int) -> t
 
 
 @kernel
-def end_slope(near_width: float, far_width: float, near: float, far: float) -> float:
+def _end_slope(near_width: float, far_width: float, near: float, far: float) -> float:
     """At a curve's end, from the widths and secants of the two segments nearest to it."""
     slope = ((2 * near_width + far_width) * near - near_width * far) / (near_width + far_width)
-    return limited(slope, near)
-
-
-@kernel
-def limited(slope: float, secant: float) -> float:
-    """The nearest slope with which a segment does not overshoot."""
-    if slope * secant <= 0:
+    if slope * near <= 0:
         return 0.0
-    return 3 * secant if abs(slope) > 3 * abs(secant) else slope
+    return 3 * near if abs(slope) > 3 * abs(near) else slope  # so that it does not overshoot

@@ -25,7 +25,7 @@ from posetok.run.plan import Job, PlannedInput, Shard
 from posetok.run.state import ShardFiles
 from posetok.run.survey import Survey, earlier_results, examine
 from posetok.run.worker import Errors, Reading, warm_up, write_shard
-from posetok.store.atomic import despite_stale
+from posetok.store.output import despite_stale
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)

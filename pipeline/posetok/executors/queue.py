@@ -18,7 +18,7 @@ from posetok.run.plan import Shard
 from posetok.run.state import ShardFiles, is_in_flight, load_plan, numbered, read_sealed, state_path
 from posetok.run.summary import summarize
 from posetok.run.survey import Survey
-from posetok.store.atomic import refresh
+from posetok.store.output import refresh
 
 RECORD = "submission.json"
 ACCEPTED = "accepted"  # Holds the job id, once sbatch has returned.

@@ -29,8 +29,8 @@ from posetok.run.plan import Job, Shard
 from posetok.run.state import load_plan, names_in, numbered, publish_numbered, seal, state_path
 from posetok.run.survey import Survey, examine
 from posetok.run.worker import warm_up
-from posetok.store.atomic import despite_stale, refresh, replacing
 from posetok.store.blocks import STATE_FOLDER
+from posetok.store.output import despite_stale, refresh, replacing
 from posetok.wording import counted
 
 log = logging.getLogger(__name__)

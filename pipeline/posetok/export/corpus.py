@@ -29,8 +29,7 @@ from posetok.export.describe import describe
 from posetok.export.runs import Listed, Record, Runs, Shard, Splits, leftovers, original_of, some
 from posetok.export.vocabulary import TokenizerIds
 from posetok.run.plan import Mapper
-from posetok.store.atomic import refresh, replacing
-from posetok.store.output import Figures, Published, ValidationFailed
+from posetok.store.output import Figures, Published, ValidationFailed, refresh, replacing
 from posetok.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from posetok.pose.track import Frames
 from posetok.run import state
 from posetok.run.plan import Job, Shard, digest
 from posetok.run.receipt import IN_THE_WAY, Output, Receipt, is_same_file
-from posetok.store.atomic import file_checksum, sync
 from posetok.store.blocks import Block, part_name
 from posetok.store.jsonl import block_lines
+from posetok.store.output import file_checksum, sync
 
 # By the name that each is to have: a temporary file, and its number of records.
 Staged = dict[str, tuple[str, int]]

@@ -15,7 +15,7 @@ from posetok.pose.track import TrackId
 from posetok.readers.registry import reader_for, track_suffix
 from posetok.readers.side_files import side_sources
 from posetok.run.plan import Job, PlannedInput, Portion, Stamp, digest, stamp_of
-from posetok.store.atomic import despite_stale, file_checksum
+from posetok.store.output import despite_stale, file_checksum
 
 Checksum = Callable[[str, Portion | None], str]
 # By its kind and the track that it bears on, what each entry is today: a file, or a value.

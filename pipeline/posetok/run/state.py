@@ -23,8 +23,8 @@ from posetok.errors import PosetokError, UsageError
 from posetok.run import migrate
 from posetok.run.plan import Plan, Portion, Stamp, stamp_of
 from posetok.run.receipt import STATE_FORMAT, Receipt, checksum_of
-from posetok.store.atomic import despite_stale, replacing, sync
 from posetok.store.blocks import STATE_FOLDER
+from posetok.store.output import despite_stale, replacing, sync
 from posetok.tokenizer import Tokenizer
 
 DRAFT = "receipt.json"

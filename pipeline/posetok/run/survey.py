@@ -26,7 +26,7 @@ from posetok.run.quality import ErrorMeter
 from posetok.run.receipt import CHANGED, MISSING, UNSEEN, Finding, InputResult, Output, Receipt
 from posetok.run.stages import Stage
 from posetok.run.state import ShardFiles, load_plan, read_sealed, run_holding
-from posetok.store.atomic import despite_stale, file_checksum
+from posetok.store.output import despite_stale, file_checksum
 from posetok.store.read import read_frames, read_tokens, read_windows
 
 log = logging.getLogger(__name__)

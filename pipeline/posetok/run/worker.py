@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from posetok.codec.encoder import Encoded, prepare
+from posetok.codec.registry import Encoded, prepare
 from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Frames, Tally, TrackId, Windows
 from posetok.run import receipt

@@ -1,25 +1,26 @@
-"""The one way in which commands write users' files: whole, and never over someone else's work.
+"""Files that appear whole or not at all, also to another host, and never over a user's work.
 
 A file that a command writes is marked with the command, its name and its checksum, so the same
 command may replace it for as long as nobody changes it. The mark is an extended attribute. Where
 the file system has none, it is a line in one hidden file of the folder.
 """
 
+import errno
 import json
 import os
 import shutil
 import socket
+import sys
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import xxhash
 
 from posetok.errors import PosetokError, UsageError
-from posetok.store.atomic import file_checksum, sync
 
 SIDECAR_VERSION = 1
 MARKS_FILE = ".posetok-written"
@@ -32,6 +33,64 @@ _TOKEN_KEYS = {"grammar", "joints", "window_frames"}
 _TELLING_KEYS = _TOKEN_KEYS | {"captions", "template", "val_fraction", "seed"}
 
 Figures = dict[str, Any]
+Result = TypeVar("Result")
+
+_STALE_PAUSES_S = (0, 0.1, 1, 3)
+
+
+def sync(path: str | Path) -> None:
+    """Flush a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems, such as CIFS, have no flush for folders.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary path, with the same suffix, that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp{path.suffix}")
+    try:
+        yield temporary
+        sync(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def despite_stale(action: Callable[[], Result]) -> Result:
+    """On NFS, a file that another host replaced gives ESTALE until it is opened by name again."""
+    for pause in _STALE_PAUSES_S:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return action()
+
+
+def refresh(folder: Path) -> None:
+    """Make NFS forget which names were not there: opening a folder checks it with the server."""
+    for each in (folder.parent, folder):  # The folder itself may be one of those names.
+        with suppress(OSError):
+            os.scandir(each).close()
+
+
+def file_checksum(path: str | Path, start: int = 0, end: int = sys.maxsize) -> str:
+    checksum = xxhash.xxh3_64()
+    with open(path, "rb", buffering=0) as file:
+        left = end - (start and file.seek(start))
+        while chunk := file.read(min(left, 2**18)):
+            checksum.update(chunk)
+            left -= len(chunk)
+    return checksum.hexdigest()
 
 
 class ValidationFailed(PosetokError):

@@ -16,7 +16,7 @@ from posetok.executors.slurm import ENDED
 from posetok.run.plan import Job
 from posetok.run.state import ShardFiles, load_plan, publish_numbered, seal, state_path
 from posetok.run.survey import Survey
-from posetok.store import atomic
+from posetok.store import output
 from support import write_windows
 
 
@@ -29,7 +29,7 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=0, sleep=sleep, monotonic=lambda: clock.now, tick=lambda: None)
     clock.tasks = list
     monkeypatch.setattr(slurm, "time", clock)
-    monkeypatch.setattr(atomic, "time", clock)
+    monkeypatch.setattr(output, "time", clock)
     monkeypatch.setattr(Queue, "look", lambda _: SimpleNamespace(tasks=clock.tasks(), job_ids=""))
     return clock
 
@@ -142,9 +142,9 @@ def test_a_stale_handle_is_tried_again_and_never_stops_the_run(out, clock, monke
 def test_only_a_folder_may_lack_a_flush(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setattr(os, "fsync", failing(os.fsync, errno.EINVAL, 2))
-    atomic.sync(tmp_path)
+    output.sync(tmp_path)
     with pytest.raises(OSError, match="Invalid argument"):
-        atomic.sync(tmp_path / "file")
+        output.sync(tmp_path / "file")
     monkeypatch.setattr(os, "fsync", failing(os.fsync, errno.EIO, 1))
     with pytest.raises(OSError, match="Input/output"):
-        atomic.sync(tmp_path)
+        output.sync(tmp_path)
