@@ -181,9 +181,9 @@ GOLDEN = {
     "smplh52 whole": "22190c6a45101540",
     "beast whole": "9a44e85b336ab329",
     "robot whole": "e8d6049621fbbc15",
-    "tokens 2": "e0bd33d03008cdac",
-    "tokens 8": "1db6a68a68aaf412",
-    "tokens 24": "64b0802f02ecbb6d",
+    "tokens 2": "eb693223a83ea5f4",
+    "tokens 8": "f49985828bea434d",
+    "tokens 24": "e09e0cd938bc04d0",
     "coarse tokens": "3823006369e68d44",
 }
 

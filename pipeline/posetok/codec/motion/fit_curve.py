@@ -12,7 +12,7 @@ from posetok.codec.motion.vectors import Lanes, Vector, least, most, read, read_
 OWN_MISS = 1e4  # a frame beyond its own bound costs more than all of the goal's other misses
 HOPELESS = 1.6  # free knots that miss by more than this share of the squared bound are not placed
 SWEEPS = 4
-PROMISING = 1.5  # placed knots are not moved if they cost this many times too much
+PROMISING = 1.7  # placed knots are not moved if they cost this many times too much
 SNAP_SQUARE = 42.0  # in squared mm: about what the lattice adds to a frame's error
 FARTHEST_HEIGHT = c.MAX_LIFT * c.HEIGHTS_A_LIFT  # from one knot to the next
 
@@ -376,7 +376,7 @@ def _put(job: Job, knot: int, place: int) -> None:
 def _descend(job: Job, cost: float) -> float:
     """Move knots to nearby places while that is worth it. Each bends two segments either way."""
     goal, curve, count = job.goal, job.curves[job.goal.curve], job.goal.count
-    for _ in range(SWEEPS):
+    for sweep in range(SWEEPS):
         moved = False
         for knot in range(count, goal.first - 1, -1):
             low, high = max(knot - 2, 0), min(knot + 2, count)
@@ -392,7 +392,7 @@ def _descend(job: Job, cost: float) -> float:
                     best, lowest, moved = place, trial, True
             _put(job, knot, best)
             cost = lowest if is_whole else cost + lowest - before
-        if not moved or (cost < goal.miss and not goal.polishes):
+        if not moved or (cost < goal.miss and not goal.polishes and sweep >= goal.is_planted):
             break
     return cost if count <= 2 else _trace(goal, job.joints, ZERO, count, math.inf)
 

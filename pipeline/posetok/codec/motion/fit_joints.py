@@ -204,7 +204,7 @@ def _above(job: Job, joint: Joint, at: int) -> v.Turn:
     """The rotation from which a joint's own starts."""
     parent = job.joints[joint.parent]
     if job.window.rotations and not joint.is_root:
-        return read_turn(parent.turn, at)  # type: ignore[no-any-return]
+        return read_turn(parent.turn, at)
     if not _is_awake(job, joint.bone):
         return 0.0, 0.0, 0.0, 1.0
     # A hand on an arm whose twist is not known.

@@ -1,6 +1,5 @@
 """From the knots of windows to their frames, many windows at once, and back onto their source."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, groupby
 from typing import Annotated, Any, NamedTuple
@@ -57,11 +56,8 @@ def read_restore(column: object, body: Body) -> Restore:
         joints = len(body.joints if rest is None else np.array(rest, np.float64))
     except (msgspec.ValidationError, TypeError, ValueError) as error:
         raise DataError(f"its `restore` column is damaged: {error}") from error
-    for count in (len(restore.bones) + 1, joints):
-        if count != len(body.joints):
-            raise DataError(
-                f"its `restore` column has {count - 1} bones, not {len(body.joints) - 1}"
-            )
+    if wrong := {len(restore.bones), joints - 1} - {bones := len(body.joints) - 1}:
+        raise DataError(f"its `restore` column has {min(wrong)} bones, not {bones}")
     return restore
 
 
@@ -98,10 +94,8 @@ def evaluate(windows: list[Resolved], grammar: Grammar) -> Evaluated:
     layout, shape = layout_of(body), (len(windows), frames, len(body.joints))
     poses, is_knot = np.empty((*shape, 3)), np.empty((shape[0], shape[2], frames), np.bool_)
     channels: dict[str, Array] = {}
-    rows_by_mode = defaultdict(list)
-    for row, window in enumerate(windows):
-        rows_by_mode[window.mode].append(row)
-    for mode, rows in rows_by_mode.items():
+    for mode in sorted({window.mode for window in windows}):
+        rows = [row for row, window in enumerate(windows) if window.mode == mode]
         own = [windows[row] for row in rows]
         path, joints, turns, counts = trace(own, layout, frames)
         turns, seen = turns if mode.rotations else None, seen_joints(own, layout, frames)
@@ -111,11 +105,9 @@ def evaluate(windows: list[Resolved], grammar: Grammar) -> Evaluated:
             if turns is not None:
                 turns[needed @ layout.wakers(mode)[1] == 0] = np.nan
         path, joints = path * (body.size / 1000), joints * (body.size / 1000)
-        if all(restores := [window.restore for window in own]):
+        if len(restores := [window.restore for window in own if window.restore]) == len(own):
             travels = np.array([window.travels for window in own])
-            placed, turns = restored(
-                body, path, joints, turns, list(filter(None, restores)), travels
-            )
+            placed, turns = restored(body, path, joints, turns, restores, travels)
         else:
             placed = joints + path[:, :, None]
         if turns is not None:
@@ -296,7 +288,7 @@ def _interpolated(
     """(N, curves, W, 3): PCHIP through evenly spread knots, of which the first is at frame -1."""
     paths = np.empty((*counts.shape, frames, 3))
     paths[counts <= 0] = values[counts <= 0][:, :1]
-    for count in np.unique(counts[counts > 0]).tolist():
+    for count in set(counts[counts > 0].tolist()):
         chosen = counts == count
         knots = values[chosen][:, : count + 1]
         secants = np.diff(knots, axis=1)
@@ -331,13 +323,13 @@ def _final_slopes(values: Array, counts: Ints) -> Array:
 
 
 def _end_slope(near: Array, far: Array) -> Array:
-    """`pchip.end_slope` for arrays, and segments of one width. Decoding so needs no compiler."""
+    """From the secants of the two segments nearest to a curve's end."""
     return _limited(1.5 * near - 0.5 * far, near)
 
 
 def _limited(slope: Array, secant: Array) -> Array:
-    limited = np.where(np.abs(slope) > 3 * np.abs(secant), 3 * secant, slope)
-    return np.where(slope * secant > 0, limited, 0)
+    """The nearest slope with which a segment does not overshoot."""
+    return np.clip(slope, np.minimum(3 * secant, 0), np.maximum(3 * secant, 0))
 
 
 def _about(axes: Array, radians: Array) -> Array:

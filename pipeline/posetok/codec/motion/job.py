@@ -38,7 +38,7 @@ class Tuning(NamedTuple):
 
 
 TUNINGS = {
-    "normal": Tuning(1.3, 26, 2.5, 0, 0.5, 0, 0, 1),
+    "normal": Tuning(1.3, 20, 2.5, 0, 0.5, 0, 0, 1),
     "coarse": Tuning(4.65, 5, 2.5, 0.2, 1.6, 0.5, 0.55, 1.5),
 }
 
@@ -118,7 +118,7 @@ class Goal(Record):
     extent: int  # with the samples of the next window, if there are any
     most_knots: int
     miss: float  # the cost of a frame that leaves a child too little room
-    slip_price: float  # this and the next four are a `Tuning`'s, in mm
+    slip_price: float  # this and the next four are a `Tuning`'s, with the tolerance put in
     end_weight: float
     end_share: float
     child_weight: float

@@ -1,18 +1,31 @@
-"""Find `motion` windows in text, and follow them from record to record."""
+"""Finds `motion` windows in text, follows them, and keeps of a damaged one what is sound."""
 
 import cmath
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import compress, pairwise
+from operator import and_
 from typing import Any
 
 from posetok.body.body import BODIES, FPS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
 from posetok.codec.grammar import AGENT_OPEN, Grammar, Parsed, TextReader
-from posetok.codec.motion.constants import VERSION
-from posetok.codec.motion.frames import Resolved, Restore, evaluate, read_restore
-from posetok.codec.motion.playhead import NO_KEYFRAME, Playhead
-from posetok.codec.motion.vocabulary import Role, header_name
-from posetok.codec.text import TAG_OR_WORD, Fault, Passage, Section, shown, without_separator
+from posetok.codec.motion import constants as c
+from posetok.codec.motion.constants import GROUND, HEIGHT, NO_CURVE, NO_PLACE, PATH_CURVES
+from posetok.codec.motion.frames import Curves, Resolved, Restore, Sight, evaluate, read_restore
+from posetok.codec.motion.layout import Mode
+from posetok.codec.motion.vocabulary import SIGHT, Meaning, Role, header_name, vocabulary_of
+from posetok.codec.text import (
+    TAG_OR_WORD,
+    Fault,
+    Passage,
+    Section,
+    longest_in_order,
+    shown,
+    without_separator,
+)
 from posetok.errors import DataError
 
 _JOINT = "|".join(dict.fromkeys(joint for body in BODIES.values() for joint in body.joints))
@@ -35,8 +48,303 @@ _REST_OF_WINDOW = rf"(?:[^<]++|(?!{_TURN}|{_ANY_HEADER})<)*+(?:{_TURN})?"
 _LOOK_BACK = 200
 _ALMOST_A_TOKEN = re.compile(rf"<(?:(?:{_JOINT})_|{_NAME}\.{_NAME}\.)[^<\s]*(?=\s*$)")
 _SHIFT_MM = 20  # by which a path may miss the place that a keyframe's record gives
+UNKNOWN = -(10**9)  # a place that damage has hidden; no height sinks this low
+# With more tokens than this out of order, a turn token is probably lost, and two windows are one.
+MOST_OUT_OF_ORDER = 2
+NO_KEYFRAME = (
+    "it continues a pose that is not known. Motion tokens decode from a keyframe, which "
+    "begins with a header such as <motion1_h36m17_w8>"
+)
+_FOREIGN = Meaning(Role.WRAPPER, NO_CURVE, 0)
 
 Record = Mapping[str, Any]
+Faults = list[tuple[int, str]]  # by the token's index
+
+
+@dataclass
+class _Knots:
+    places: Curves
+    lift: int = 0
+    spoiled: set[int] = field(default_factory=set)  # curves that may have lost a knot
+
+
+class Playhead:
+    """What a decoder carries from one window to the next."""
+
+    def __init__(self, body: Body, frames: int) -> None:
+        self.body, self.frames, self._words = body, frames, vocabulary_of(body)
+        self._layout = self._words.layout
+        self._no_step = self._layout.first_places[GROUND]
+        self._all_valid = (True,) * len(body.joints)
+        self._ends: Curves | None = None  # each curve's last place, if any; None until a keyframe
+        self._before: Curves | None = None
+        self._has_begun = self._travels = False
+        self.mode = Mode(self._layout.always_rotates, False)
+        self.mark: Role | None = None  # what follows the header of the window just read, if any
+        self._last_turn = self._hidden = 0
+        self._heading = self._x = self._floor = self._z = 0.0
+        self._restore: Restore | None = None
+        # Of the window that is being read.
+        self._tokens: list[str] = []
+        self._meanings: list[Meaning] = []
+        self._faults: Faults = []
+
+    def lose(self) -> None:
+        """Nothing decodes until the next keyframe, from which the path runs on."""
+        self._ends = None
+
+    def advance(
+        self, tokens: list[str], restore: Restore | None = None
+    ) -> tuple[Resolved | None, Sequence[bool], Faults]:
+        """A window's knots, which of its joints are valid, and its faults."""
+        self._tokens, self._faults, self.mark = tokens, [], None
+        by_token, faults = self._words.by_token, self._faults
+        self._meanings = meanings = [by_token.get(token, _FOREIGN) for token in tokens]
+        if meanings[-1].role != Role.TURN:
+            self.lose()
+            turn = f"<{self._words.mark}turn_"
+            why = f"the window is cut short: it has no {turn}N>"
+            why = f"{shown(tokens[-1])} is not a turn" if tokens[-1].startswith(turn) else why
+            return None, (), [(len(tokens), why)]
+        is_keyframe = meanings[0].role == Role.HEADER
+        sight, first = self._keyframe() if is_keyframe else self._sight(0)
+        if self._ends is None:
+            return None, (), faults or [(0, NO_KEYFRAME)]
+
+        knots = self._knots(first, len(tokens) - 1)
+        self._check_counts(knots, self._ends, sight, first)
+        loses_path = self._travels and knots.spoiled & {HEIGHT, GROUND}
+        if loses_path or len(knots.spoiled) == len(knots.places):
+            self.lose()
+            return None, (), faults
+        self._floor += knots.lift * c.LIFT_MM
+        self._ends[HEIGHT] = [self._ends[HEIGHT][0] - knots.lift * c.HEIGHTS_A_LIFT]
+        if restore:
+            scale = 1000 * restore.scale / self.body.size
+            self._x, self._floor, self._z = (scale * metres for metres in restore.place)
+            self._heading, self._restore = math.atan2(*restore.facing), restore
+
+        curves = [end + places for end, places in zip(self._ends, knots.places, strict=True)]
+        turn_steps, position = meanings[-1].value, (self._x, self._floor, self._z)
+        resolved = Resolved(
+            curves,
+            self._before,
+            turn_steps,
+            self._last_turn,
+            self._heading,
+            position,
+            self.mode,
+            self._travels,
+            sight,
+            self._restore,
+        )
+        valid = self._valid(curves)
+        if valid is not self._all_valid and not faults:
+            lost = self.body.joints[valid.index(False)]
+            faults.append((0, f"{lost} continues from a damaged window"))
+        self._walk(knots.places[GROUND])
+        self._heading += turn_steps * c.TURN_STEP
+        self._ends = [curve[-1:] for curve in curves]
+        self._ends[GROUND] = [self._no_step]
+        self._before, self._last_turn = curves, turn_steps
+        return resolved, valid, faults
+
+    def _sight(self, at: int) -> tuple[Sight, int]:
+        """What the tokens from here say is unseen, and where they end."""
+        absent = 0 if self.mode.fingers else self._layout.finger_bits
+        sight = [(0, self._hidden | absent)]
+        while Role.FRAME <= (meaning := self._meanings[at]).role <= Role.SEEN:
+            if meaning.role in SIGHT:
+                self._hidden = self._words.hidden_after(self._hidden, meaning)
+                sight[-1] = sight[-1][0], self._hidden | absent
+            elif sight[-1][0] < meaning.value < self.frames:
+                sight.append((meaning.value, sight[-1][1]))
+            else:
+                why = f"must name a later frame of the {self.frames} that the window has"
+                self._faults.append((at, f"{self._tokens[at]} {why}"))
+                self.lose()
+            at += 1
+        return tuple(sight), at
+
+    def _awake(self, sight: Sight) -> tuple[bool, ...]:
+        return self._layout.awake(self.mode, reduce(and_, (hidden for _, hidden in sight)))
+
+    def _keyframe(self) -> tuple[Sight, int]:
+        """Take up the pose that it states. Returns its sight, and where its window begins."""
+        self.lose()
+        meanings, faults, at, said = self._meanings, self._faults, 1, []
+        for roles in (
+            (Role.START, Role.RESUME),
+            (Role.ROTATIONS, Role.NO_ROTATIONS),
+            (Role.NO_FINGERS,),
+        ):
+            if meanings[at].role in roles:
+                said.append(meanings[at].role)
+                at += 1
+        self.mark = meanings[1].role
+        fingers = bool(self._layout.hands) and Role.NO_FINGERS not in said
+        self.mode = Mode(self._layout.always_rotates or Role.ROTATIONS in said, fingers)
+        self._hidden = 0
+        sight, at = self._sight(at)
+        ends = (i for i, m in enumerate(meanings) if m.curve == HEIGHT or m.role == Role.NO_TRAVEL)
+        if (stop := next(ends, None)) is None:
+            no_travel = f"<{self._words.mark}no_travel>"
+            faults.append((0, f"the keyframe ends with neither a height nor {no_travel}"))
+        if faults or stop is None:
+            return sight, 0
+        knots = self._knots(at, stop)
+        leap = knots.places[GROUND]
+        if len(leap) > (c.MAX_LEAP_STEPS if self.mark == Role.RESUME else 0):
+            faults.append((1, "the keyframe has steps that are no leap over a gap"))
+            return sight, 0
+
+        if self.mark == Role.START:
+            self._heading = self._x = self._floor = self._z = 0.0
+        elif self._has_begun:
+            self._heading += meanings[1].value * c.TURN_STEP if self.mark == Role.RESUME else 0
+            self._floor += knots.lift * c.LIFT_MM
+            self._walk(leap)
+        self._has_begun, self._before = True, None
+        self._travels = meanings[stop].role != Role.NO_TRAVEL
+        height = meanings[stop].value if self._travels else c.HEIGHTS_BELOW_FLOOR
+        self._ends = [[height], [self._no_step]]
+        for curve, is_awake in list(enumerate(self._awake(sight)))[PATH_CURVES:]:
+            places, rest = knots.places[curve], self._layout.rests[curve]
+            places = [rest] if is_awake and not places and rest != NO_PLACE else places
+            if len(places) != is_awake and curve not in knots.spoiled:
+                wanted = "not once" if is_awake else "though it has no use for it"
+                times = f"{len(places)} times, {wanted}"
+                faults.append((0, f"the keyframe states {self._name(curve)} {times}"))
+            is_sound = len(places) == 1 and curve not in knots.spoiled
+            self._ends.append([] if not is_awake else places if is_sound else [UNKNOWN])
+        return sight, stop + 1
+
+    def _name(self, curve: int) -> str:
+        role, joint, _ = self._layout.curves[curve]
+        part = {c.AIM: "the aim of ", c.TWIST: "the twist of ", c.SLIDE: "a slide of "}
+        return part.get(role, "") + self.body.joints[joint]
+
+    def _knots(self, first: int, stop: int) -> _Knots:
+        """These tokens should be the curves' knots in order, with lifts among the heights."""
+        meanings, tokens = self._meanings, self._tokens
+        count = self._layout.curve_count(self.mode.rotations)
+        knots = _Knots([[] for _ in range(count)])
+        curves = {
+            at: max(meaning.curve, HEIGHT)
+            for at, meaning in enumerate(meanings[first:stop], first)
+            if 0 <= meaning.curve < count or meaning.role == Role.LIFT
+        }
+        kept = longest_in_order(curves)
+        if len(kept) < stop - first:
+            self._blame(curves, [first - 1, *kept, stop], knots)
+
+        def spoil(curve: int, at: int, message: str) -> None:
+            if curve not in knots.spoiled:  # what follows a bad knot is noise
+                self._faults.append((at, message))
+            knots.spoiled.add(curve)
+
+        ring: Meaning | None = None
+        for at in kept:
+            role, curve, value = meanings[at]
+            if ring and role == Role.AROUND and curve == ring.curve:
+                place, ring = self._words.rare_places(curve, ring.value).get(value), None
+                if place is None:
+                    spoil(curve, at, f"{tokens[at]} lies beyond the ends of its ring")
+                else:
+                    knots.places[curve].append(place)
+                continue
+            if ring:
+                spoil(ring.curve, at, f"expected a place on the last ring, got {tokens[at]}")
+            ring = meanings[at] if role == Role.RING else None
+            if role == Role.KNOT:
+                knots.places[curve].append(value)
+            elif role == Role.LIFT:  # heights are counted from the last floor
+                knots.lift += value
+                knots.places[HEIGHT] = [h - value * c.HEIGHTS_A_LIFT for h in knots.places[HEIGHT]]
+            elif role == Role.AROUND:
+                spoil(curve, at, f"{tokens[at]} does not follow a ring")
+        if ring:
+            spoil(ring.curve, kept[-1], f"{tokens[kept[-1]]} lacks a place on its ring")
+        return knots
+
+    def _blame(self, curves: dict[int, int], kept: list[int], knots: _Knots) -> None:
+        """A fault for each token that was not kept, and the curves that it may have robbed."""
+        last, words = len(knots.places) - 1, self._words
+        if len(curves) - (len(kept) - 2) > MOST_OUT_OF_ORDER:
+            knots.spoiled.update(range(last + 1))
+        for rank, (before, after) in enumerate(pairwise(kept)):
+            low, high = curves.get(before, 0), curves.get(after, last)
+            for at in range(before + 1, after):
+                token, is_ours = self._tokens[at], self._meanings[at] is not _FOREIGN
+                why = "is out of place" if is_ours else "is not a token of this grammar"
+                self._faults.append((at, f"{shown(token)} {why}"))
+                if self._meanings[at].role >= Role.FRAME:  # what is seen is in doubt
+                    low, high = 0, last
+                named = [
+                    curve
+                    for curve in range(max(low, PATH_CURVES), high + 1)
+                    if not is_ours and words.is_spelled_like(token, curve)
+                ]
+                if named:  # only its numbers are wrong
+                    knots.spoiled.update(named)
+                    continue
+                # Of two tokens that disagree about the order, the one that was kept may be wrong.
+                earlier = curves.get(kept[max(rank - 1, 0)], 0)
+                later = curves.get(kept[min(rank + 2, len(kept) - 1)], last)
+                if at in curves and earlier <= curves[at] <= later:
+                    low, high = min(low, curves[at]), max(high, curves[at])
+                knots.spoiled.update(range(low, high + 1))
+
+    def _check_counts(self, knots: _Knots, ends: Curves, sight: Sight, first: int) -> None:
+        """A curve that gains a value needs a place to start from, and one without has no knots."""
+        places, awake = knots.places, self._awake(sight)
+
+        def spoil(curve: int, message: str) -> None:
+            if curve not in knots.spoiled:
+                self._faults.append((first, f"{self._name(curve)} {message}"))
+            knots.spoiled.add(curve)
+
+        if not self._travels and (knots.lift or places[HEIGHT] or places[GROUND]):
+            no_travel = f"<{self._words.mark}no_travel>"
+            why = f"the {self.body.joints[0]} moves, but the keyframe says {no_travel}"
+            self._faults.append((first, why))
+            knots.lift, places[HEIGHT], places[GROUND] = 0, [], []
+        if awake != tuple(map(bool, ends)) or not all(compress(awake, places)):
+            for curve, is_awake in enumerate(awake):
+                if is_awake and not ends[curve]:
+                    if not places[curve]:
+                        spoil(curve, "is seen again, but has no place to start from")
+                    ends[curve], places[curve] = places[curve][:1] or [UNKNOWN], places[curve][1:]
+                elif not is_awake:
+                    if places[curve]:
+                        spoil(curve, "has knots, though it is unseen or carried")
+                    ends[curve], places[curve] = [], []
+        if max(map(len, places)) > self.frames:
+            for curve, own in enumerate(places):
+                if len(own) > self.frames:
+                    spoil(curve, f"has more knots than {self.frames} frames")
+        for curve in knots.spoiled:
+            places[curve] = [UNKNOWN] if curve >= PATH_CURVES and awake[curve] else []
+
+    def _valid(self, curves: Curves) -> Sequence[bool]:
+        """A curve needs its start, its knots, and if it moves, the slope with which it arrived."""
+        before = self._before or curves
+        if not any(UNKNOWN in curve for each in (curves, before) for curve in each):
+            return self._all_valid
+        parents, valid = self.body.parents, list(self._all_valid)
+        for curve, last, (role, joint, _) in zip(curves, before, self._layout.curves, strict=False):
+            if UNKNOWN in curve + (last[-3:] if len(curve) > 1 else []):
+                leads = self.mode.rotations and self._layout.leads[parents[joint]] == joint
+                valid[parents[joint] if leads and role == c.BONE else joint] = False
+        for joint, parent in enumerate(parents):
+            valid[joint] &= valid[parent]
+        return self._all_valid if all(valid) else valid
+
+    def _walk(self, steps: list[int]) -> None:
+        sin, cos = math.sin(self._heading), math.cos(self._heading)
+        for step in steps:
+            x, _, z = self._layout.places[step].tolist()
+            self._x, self._z = self._x + x * cos + z * sin, self._z + z * cos - x * sin
 
 
 class MotionReader(TextReader):
@@ -134,9 +442,8 @@ class MotionReader(TextReader):
         placed = []
         if faults:
             self._keyframe = None
-            starts = [start] * len(lead) + [
-                start + tag.start() for tag in TAG_OR_WORD.finditer(text)
-            ]
+            starts = [start] * len(lead)
+            starts += (start + tag.start() for tag in TAG_OR_WORD.finditer(text))
             placed = [Fault(starts[min(at, len(tokens) - 1)], None, why) for at, why in faults]
         return Parsed(
             self.of(playhead.frames, playhead.body, playhead.mode.rotations),
@@ -155,7 +462,7 @@ class MotionReader(TextReader):
         """Take up a header's body and length, or say why not."""
         is_length = len(frames) < 4 and MIN_WINDOW_FRAMES <= int(frames) <= MAX_WINDOW_FRAMES
         bodies: dict[str, Body] = {header_name(b): b for b in (*BODIES.values(), *self.bodies)}
-        is_header = version == str(VERSION) and is_length and frames[0] != "0"
+        is_header = version == str(c.VERSION) and is_length and frames[0] != "0"
         if not is_header or (name not in bodies and "." not in name):
             return "is no header that this posetok knows, such as <motion1_h36m17_w8>"
         if name not in bodies:

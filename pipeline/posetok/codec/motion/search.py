@@ -42,19 +42,20 @@ class Fitter:
     def __init__(self, grammar: Grammar, mm: float, degrees: float, most_knots: int) -> None:
         body, frames, tuning = grammar.body, grammar.window_frames, TUNINGS[grammar.detail]
         self._words, self._grammar = vocabulary_of(body), grammar
-        self._layout, thinning = self._words.layout, LEVELS[grammar.detail].thinning
-        self._tables = tables(self._layout, thinning, grammar.rotations)
+        layout, thinning = self._words.layout, LEVELS[grammar.detail].thinning
+        self._tables = tables(layout, thinning, grammar.rotations)
         joints, self.curves, *_ = self._tables
         self.bounds = mm * (np.array(body.tolerances_mm) / (BODY_TOLERANCE_MM * body.size))
         joints["bound"] = self.bounds - _ROUNDING_MM
-        shaped = set(self._layout.finger_joints)
-        below = [len({*body.below(curve.joint)[1:]} - shaped) for curve in self._layout.curves]
-        weights = 1 + tuning.limb_weight * np.minimum(below, _MOST_BELOW)
+        limbs = [layout.limbs[curve.joint] & ~layout.finger_bits for curve in layout.curves]
+        below = np.clip([limb.bit_count() - 1 for limb in limbs], 0, _MOST_BELOW)
+        weights = 1 + tuning.limb_weight * below
         weights[: c.PATH_CURVES] = tuning.path_weight
         self.curves["price"] = tuning.price * mm * mm / weights[: len(self.curves)]
         radians = (degrees - _ROUNDING_DEGREES) * np.pi / 180
         # The built-in bodies' bound is on the pose about the root, and on the root's path.
-        in_world, stride = not body.is_built_in, 3 * frames // 32
+        in_world = not body.is_built_in
+        stride = 3 * frames // 32  # of eight samples, over three quarters of the next window
         self.goal = Goal.new(
             frames=frames,
             most_knots=min(most_knots, frames),
@@ -69,10 +70,7 @@ class Fitter:
             # The search bounds a chord, which is notably shorter than its arc only at wide angles.
             most_radians=radians * min(1.004 - radians * radians / 24, 1),
             first_child_limit=1 / (np.square(mm - _ROUNDING_MM) - _ROOM_MM * _ROOM_MM),
-            times=np.append(
-                np.arange(frames), frames + stride * np.arange(ROW - frames) + stride - 1
-            )
-            + 1,
+            times=np.cumsum([1] * frames + [stride] * (ROW - frames)),
         )
         self.course = Course.new(
             path_bound=max(_PATH_SHARE * mm, 13.5) if in_world else mm - _ROUNDING_MM,
@@ -83,7 +81,7 @@ class Fitter:
 
     def batch(self, windows: Array, poses: Array, turns: Array | None, seen: Mask | None) -> Batch:
         """`poses` and `turns` become NaN wherever the tokens will say nothing."""
-        layout, (count, frames, joints, _) = self._layout, poses.shape
+        layout, (count, frames, joints, _) = self._words.layout, poses.shape
         counts, weights = np.full((count, len(self.curves)), -1), np.ones((count, frames))
         needed = np.ones((count, 1, joints), np.bool_) if seen is None else layout.needed(seen)
         for mode, rows in _modes(windows):
@@ -123,20 +121,17 @@ class Fitter:
 
     def _openings(self, windows: Array, seen: Mask | None) -> list[list[int]]:
         """For each window, the ids of its header, its marks, and its changes of sight."""
-        id_of, layout, is_keyframe = self._words.id_of, self._layout, windows["kind"] != PLAIN
+        id_of, layout, is_keyframe = self._words.id_of, self._words.layout, windows["kind"] != PLAIN
         openings: list[list[int]] = [[] for _ in range(len(windows))]
         for row in np.flatnonzero(is_keyframe).tolist():
-            kind, turn, has_turns, has_fingers = windows[
-                ["kind", "leap_turn", "rotations", "fingers"]
-            ][row].tolist()
-            marks = {START: [(Role.START, 0)], RESUME: [(Role.RESUME, turn)]}.get(kind, [])
+            window = windows[row]
+            starts = {START: [(Role.START, 0)], RESUME: [(Role.RESUME, window["leap_turn"])]}
+            marks = [(Role.HEADER, self._grammar.window_frames), *starts.get(window["kind"], [])]
             if self._grammar.rotations and not layout.always_rotates:
-                marks.append((Role.ROTATIONS if has_turns else Role.NO_ROTATIONS, 0))
-            if layout.hands and not has_fingers:
+                marks.append((Role.ROTATIONS if window["rotations"] else Role.NO_ROTATIONS, 0))
+            if layout.hands and not window["fingers"]:
                 marks.append((Role.NO_FINGERS, 0))
-            openings[row] = [
-                id_of(*mark) for mark in [(Role.HEADER, self._grammar.window_frames), *marks]
-            ]
+            openings[row] = [id_of(*mark) for mark in marks]
         if seen is not None:
             hidden = np.packbits(~seen, axis=2, bitorder="little")
             before = np.roll(hidden.reshape(-1, hidden.shape[2]), 1, axis=0).reshape(hidden.shape)
@@ -151,7 +146,7 @@ class Fitter:
 
 def _modes(windows: Array) -> Iterator[tuple[Mode, Mask]]:
     codes = 2 * windows["rotations"] + windows["fingers"]
-    for code in np.unique(codes).tolist():
+    for code in sorted(set(codes.tolist())):
         yield Mode(code > 1, code % 2 > 0), codes == code
 
 
@@ -249,9 +244,8 @@ class MotionSearch(Search):
             misses[rows] |= is_over
             counts["windows.over_tolerance_deg"] = int(is_over.sum())
             counts["rotations.measured"] = int(np.isfinite(degrees).sum())
-            counts["rotations.error_millidegrees"] = int(
-                np.nansum(np.rint(1000 * degrees), dtype=float)
-            )
+            thousandths = np.nansum(np.rint(1000 * degrees), dtype=float)
+            counts["rotations.error_millidegrees"] = int(thousandths)
         restores, missed = self._restores(windows, batches, whole), int(misses.sum())
 
         def measure() -> Errors:

@@ -43,8 +43,8 @@ _FLOATS, _MASK = _Type(ir.FloatType(), float32), _Type(ir.IntType(1), boolean)
 extending.register_model(_Type)(lambda at, own: extending.models.PrimitiveModel(at, own, own.llvm))
 
 
-def _shuffled(builder: Any, first: Any, second: Any, order: Any) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, LANES)(list(order)))
+def _shuffled(builder: Any, pair: Any, order: Any) -> Any:
+    return builder.shuffle_vector(*pair, ir.VectorType(_INDEX, LANES)(list(order)))
 
 
 @extending.lower_cast(Boolean, _Type)
@@ -52,7 +52,7 @@ def _shuffled(builder: Any, first: Any, second: Any, order: Any) -> Any:
 def _spread(context: Any, builder: Any, own: Any, wanted: Any, value: Any) -> Any:
     value = context.cast(builder, value, own, wanted.plain)
     first = builder.insert_element(wanted.llvm(None), value, _INDEX(0))
-    return _shuffled(builder, first, first, [0] * LANES)
+    return _shuffled(builder, (first, first), [0] * LANES)
 
 
 def _add_operator(function: Any, result: _Type, instruction: str, *leading: str) -> None:
@@ -135,7 +135,7 @@ def total(_: Any, lanes: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         [sums] = values
         for half in 4, 2, 1:
-            others = _shuffled(builder, sums, sums, (lane ^ half for lane in range(LANES)))
+            others = _shuffled(builder, (sums, sums), (lane ^ half for lane in range(LANES)))
             sums = builder.fadd(sums, others)
         return builder.fpext(builder.extract_element(sums, _INDEX(0)), ir.DoubleType())
 
@@ -146,7 +146,7 @@ def total(_: Any, lanes: Any) -> Any:
 def delayed(_: Any, earlier: Any, lanes: Any) -> Any:
     """The value of the frame before each, given the frames before these."""
     order = range(LANES - 1, 2 * LANES - 1)
-    return _FLOATS(_FLOATS, _FLOATS), lambda _, builder, __, pair: _shuffled(builder, *pair, order)
+    return _FLOATS(_FLOATS, _FLOATS), lambda _, builder, __, pair: _shuffled(builder, pair, order)
 
 
 sin_cos = kernel(constants.sin_cos)

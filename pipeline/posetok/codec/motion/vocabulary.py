@@ -236,7 +236,7 @@ def _coordinates(chart: Chart) -> tuple[Ints, Ints]:
 
 def _part_names(chart: Chart) -> tuple[dict[int, str], dict[int, str]]:
     """How tokens spell each ring, and each position."""
-    rings, arounds = range(len(chart.sizes)), np.unique(_coordinates(chart)[1]).tolist()
+    rings, arounds = range(len(chart.sizes)), sorted(set(_coordinates(chart)[1].tolist()))
     if chart.shape != c.GRID:
         return {ring: f"r{ring}" for ring in rings}, {around: f"a{around}" for around in arounds}
     names = [
