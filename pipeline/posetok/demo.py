@@ -35,21 +35,20 @@ def write_demo(folder: Path) -> list[Path]:
 
 
 def demo_tracks() -> dict[str, NDArray[np.float32]]:
-    gaps = _filmed(12, seed=2)
+    def filmed(seconds: int, seed: int) -> NDArray[np.float32]:
+        poses = synthetic_motion(seconds * FPS, seed)
+        return (poses + np.random.default_rng(seed).normal(0, 0.003, poses.shape)).astype("f4")
+
+    gaps = filmed(12, seed=2)
     gaps[50:53] = np.nan  # short enough to fill
     gaps[130:160] = 0  # what many tools write when they see nobody
     gaps[230:234, H36M17.joints.index("l_wrist")] = np.nan
     gaps[290:305, H36M17.joints.index("r_ankle")] += (1.2, 0.3, 0)
 
-    switch = _filmed(12, seed=3)
-    switch[185:] = 0.9 * _filmed(12, seed=4)[185:]
+    switch = filmed(12, seed=3)
+    switch[185:] = 0.9 * filmed(12, seed=4)[185:]
     switch[185:] += (1.2, 0, 0)
-    return {"demo_clean": _filmed(20, seed=1), "demo_gaps": gaps, "demo_switch": switch}
-
-
-def _filmed(seconds: int, seed: int) -> NDArray[np.float32]:
-    poses = synthetic_motion(seconds * FPS, seed)
-    return (poses + np.random.default_rng(seed).normal(0, 0.003, poses.shape)).astype(np.float32)
+    return {"demo_clean": filmed(20, seed=1), "demo_gaps": gaps, "demo_switch": switch}
 
 
 def synthetic_motion(frames: int, seed: int, fps: float = 30) -> NDArray[np.float32]:

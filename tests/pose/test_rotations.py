@@ -9,7 +9,7 @@ from posetok.body.body import SMPL22, SMPLH52, Body
 from posetok.body.kinematics import hinge_values, joint_places, to_local, to_world
 from posetok.body.retarget import retargeted
 from posetok.body.rotations import UNTURNED, about, angle_between, from_rotvec, multiply
-from posetok.pose.geometry import is_kind, turned, with_bones
+from posetok.pose.geometry import turned, with_bones
 from walking import cleaned, prepared, track_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -99,7 +99,7 @@ def test_fingers_and_rotations_reach_the_codec_upright_and_in_agreement(unseen):
 @pytest.mark.parametrize("stray", ["fingers", "wrist"])
 def test_stray_fingers_cost_the_fingers_and_a_stray_wrist_the_wrist(stray):
     positions = danced(SMPLH52, np.arange(40) / 30)[0]
-    is_stray = is_kind(SMPLH52, "finger") if stray == "fingers" else np.arange(52) == 20
+    is_stray = SMPLH52.is_finger if stray == "fingers" else np.arange(52) == 20
     positions[10:30, is_stray, 1] += 0.6
     lost = np.isnan(cleaned(positions, {"body": SMPLH52})[0].poses[..., 0])
     assert_array_equal(lost, np.outer(np.isin(range(40), range(10, 30)), is_stray))
@@ -114,7 +114,7 @@ def test_a_finger_from_landmarks_is_put_on_the_bodys_palm():
 
 
 def test_fingers_that_a_source_lacks_are_not_unseen():
-    positions, lacks = danced(SMPLH52, np.arange(16) / 30)[0], is_kind(SMPLH52, "finger")
+    positions, lacks = danced(SMPLH52, np.arange(16) / 30)[0], SMPLH52.is_finger
     positions[:, lacks] = np.nan
     track = track_of(positions, body=SMPLH52, facts={"lacks": np.flatnonzero(lacks).tolist()})
     windows, counts = prepared([track], SMPLH52)

@@ -9,8 +9,8 @@ import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from operator import methodcaller
+from functools import reduce
+from operator import add, methodcaller
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -147,12 +147,14 @@ class Body:
                 raise UsageError(f"joint {name}: {problem}")
         self.parents = (0, *(self.joints.index(row.parent or "") for row in rows[1:]))
         self.kinds = tuple(row.kind for row in rows)
+        self.is_finger, self.is_slide = (np.equal(self.kinds, kind) for kind in ("finger", "slide"))
         # What files call each joint, and a node at its parent that aims its bone alone.
         self.source_names = tuple(row.source or name for name, row in named)
         self.pivot_names = tuple(row.pivot or f"{name}_pivot" for name, row in named)
         # Whether its parent's rotation alone places it: not so a shoulder without a collar.
         self.rides = tuple(row.rides for row in rows)
         self.lengths = tuple(row.length or float(norm(row.offset)) for row in rows)
+        self.is_rigid = np.greater(self.lengths, 0) & ~self.is_slide  # it has a length to keep
         self.rest_directions = _directions([row.offset for row in rows])
         self.offsets = self.rest_directions * np.array(self.lengths)[:, None]
         self.rig = Rig.from_offsets(self.joints, (-1, *self.parents[1:]), self.offsets)
@@ -163,21 +165,24 @@ class Body:
         self.usual = tuple(r.usual or (r.offset if any(r.offset) else (0, 1, 0)) for r in rows)
         self.spread = tuple(row.spread for row in rows)
         self.spacings_mm = tuple(r.spacing_mm or self._spacing_mm(j) for j, r in enumerate(rows))
-        self.tolerances_mm = tuple(
-            row.tolerance_mm
-            or self.size * (_FINGER_TOLERANCE_MM if row.kind == "finger" else BODY_TOLERANCE_MM)
-            for row in rows
-        )
+        most = self.size * np.where(self.is_finger, _FINGER_TOLERANCE_MM, BODY_TOLERANCE_MM)
+        self.tolerances_mm = tuple(row.tolerance_mm or float(most[j]) for j, row in enumerate(rows))
         # Zero for a joint without one. A ball that mostly flexes one way, as a knee does, bends.
         self.axes = _directions([row.axis or (0, 0, 0) for row in rows])
         self.bends = _directions([row.bend or (0, 0, 0) for row in rows])
         # A hinge's radians. A slide's metres: along its axis, or else in each coordinate.
         self.limits = tuple(row.limits or (-math.inf, math.inf) for row in rows)
+        self.hands = tuple(
+            Hand(joint, fingers)
+            for joint, children in enumerate(self.children)
+            if not self.is_finger[joint]
+            and (fingers := tuple(self.below(child) for child in children if self.is_finger[child]))
+        )
 
     def _spacing_mm(self, joint: int) -> float:
-        if self.kinds[joint] == "finger":
+        if self.is_finger[joint]:
             return self.size * _FINGER_MM
-        if all(self.kinds[child] == "finger" for child in self.children[joint]):
+        if all(self.is_finger[child] for child in self.children[joint]):
             return self.size * _LEAF_MM
         return self.size * (_LONG_MM if self.lengths[joint] > self.size * _LONG_BONE else _SHORT_MM)
 
@@ -202,6 +207,10 @@ class Body:
         self.leg_length = math.fsum(legs) / max(len(legs), 1)  # the mean; 0 without legs
         self.top = head.top or self.joints[0]  # the joint at the head's end
         self.trunk = self.line(*found("top", [self.top]))
+        self.trunk_joints = sorted({*self.trunk, *(j for pair in self.heading for j in pair)})
+        # A body length. A human's is the chain of bones from an ankle to the top, less the hip.
+        chain = reduce(add, (self.lengths[joint] for joint in self.trunk), self.leg_length)
+        self.length = chain if self.is_human else self.size * ADULT_METRES
         self.limbs = {limb: self.below(*found("limbs", [at])) for limb, at in head.limbs.items()}
         mirror, sides = list(range(len(self.joints))), [0] * len(self.joints)
         for left, right in (found("pairs", pair) for pair in head.pairs):
@@ -263,15 +272,6 @@ class Body:
         """This joint and all that hang from it."""
         return tuple(self.rig.below(joint))
 
-    @cached_property
-    def hands(self) -> tuple[Hand, ...]:
-        return tuple(
-            Hand(joint, fingers)
-            for joint, children in enumerate(self.children)
-            if self.kinds[joint] != "finger"
-            and (fingers := tuple(self.below(c) for c in children if self.kinds[c] == "finger"))
-        )
-
     @property
     def is_symmetric(self) -> bool:
         """Whether the mirror image of a pose is a pose of this body, on the same lattice."""
@@ -282,14 +282,6 @@ class Body:
             and self.mirror[self.parents[joint]] == self.parents[twin]
             for joint, twin in enumerate(self.mirror)
         )
-
-    @cached_property
-    def length(self) -> float:
-        """A body length. A human's is the chain of bones from an ankle to the top, less the hip."""
-        total = self.leg_length
-        for joint in self.trunk:
-            total += self.lengths[joint]
-        return total if self.is_human else self.size * ADULT_METRES
 
 
 def _checked(values: object, kind: type, where: str) -> Any:

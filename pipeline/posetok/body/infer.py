@@ -3,10 +3,11 @@
 import json
 import math
 import re
+import tomllib
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import compress, count
+from itertools import compress, count, starmap
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -19,7 +20,7 @@ from posetok.body.kinematics import joint_places, local_offsets, to_local, to_wo
 from posetok.body.names import hierarchy_points, rig_units, side_and_words
 from posetok.body.rig import METRES_PER_UNIT, Axis, Hinge, Rig, some_of
 from posetok.body.rotations import MIRROR, Array, Y, Z, cross, dot, median, norm, normalized
-from posetok.errors import DataError
+from posetok.errors import DataError, import_extra
 
 Pair = tuple[int, int]
 # As shares of the body's extent: a bone of no length, a joint on the mirror plane, a pair that is
@@ -88,7 +89,7 @@ def _extent(poses: Array) -> float:
 def _moving_part(rig: Rig, places: Array, rotations: Array) -> tuple[list[int], list[int]]:
     """The rig's joints that make the body, and each one's parent among them.
 
-    Left out are what only carries the body quat.about, what stays behind, and ends of no length.
+    Left out are what only carries the body about, what stays behind, and ends of no length.
     """
     roots = [node for node, parent in enumerate(rig.parents) if parent < 0]
     root = top = max(roots, key=lambda node: len(rig.below(node)))
@@ -321,21 +322,6 @@ def _safe_names(names: Sequence[str]) -> list[str]:
     return taken
 
 
-_COMMENTS = {
-    "name": "Tokens carry this name and a digest of the table, so correct it before a run.",
-    "size": "Against an adult human. Spacing and tolerance are multiplied by it.",
-    "top": "The joint at the head's end.",
-    "ahead": "It faces from the first of these joints to the second.",
-    "heading": "The pairs of joints, left then right, that tell which way it faces.",
-    "feet": "What it stands on.",
-    "legs": "The bones by whose length its steps are scaled, each named by the joint at its end.",
-    "pairs": "Each left joint and its mirror image.",
-    "limbs": "Each limb's name, and the joint at which it starts.",
-    "joints": "Parents come first. Offsets are in metres; +y is up, +z ahead and +x to the left.",
-    "source": "The file's own skeleton, which decoding writes back. It needs no correcting.",
-}
-
-
 def table_text(table: dict[str, Any]) -> str:
     """As TOML that is easy to correct: commented, and with an item on each line."""
 
@@ -347,16 +333,14 @@ def table_text(table: dict[str, Any]) -> str:
     def entry(key: str, value: Any) -> str:
         if isinstance(value, list) and value and isinstance(value[0], list | dict):
             return f"{key} = [\n" + "".join(f"    {text(item)},\n" for item in value) + "]\n"
+        if isinstance(value, dict):
+            return f"[{key}]\n" + "".join(starmap(entry, value.items()))
         return f"{key} = {text(value)}\n"
 
-    def part(path: str, value: Any) -> str:
-        if path == "joints":
-            return "\n".join(part(f"joints.{joint}", row) for joint, row in value.items())
-        if isinstance(value, dict):
-            return f"[{path}]\n" + "".join(entry(key, each) for key, each in value.items())
-        return entry(path, value)
-
-    return "\n".join(f"# {_COMMENTS[key]}\n{part(key, value)}" for key, value in table.items())
+    parts = {key: entry(key, value) for key, value in table.items()}
+    parts["joints"] = "\n".join(entry(f"joints.{n}", row) for n, row in table["joints"].items())
+    comments = tomllib.loads(Path(__file__).with_name("comments.toml").read_text("utf-8"))
+    return "\n".join(f"# {comments[key]}\n{part}" for key, part in parts.items())
 
 
 def described(body: Body) -> Iterator[str]:
@@ -387,6 +371,23 @@ def described(body: Body) -> Iterator[str]:
         rig, used = body.source.rig, {*body.source.joints, *body.source.rig.ends}
         if unused := [name for node, name in enumerate(rig.names) if node not in used]:
             yield f"left out, and written back at rest: {some_of(unused, _MOST_NAMED)}"
+
+
+def draw(body: Body, path: Path) -> None:
+    figure = import_extra("matplotlib.figure", "plot").Figure((18, 7), layout="constrained")
+    figure.suptitle(f"{body.name} at rest: left is blue, right is red, feet are squares")
+    views = {"from the front": (0, 1), "from its right": (2, 1), "from below": (0, 2)}
+    for axes, (title, view) in zip(figure.subplots(1, 3), views.items(), strict=True):
+        points = body.rest_pose[:, view]
+        for joint, parent in enumerate(body.parents):
+            colour = ("dimgray", "tab:blue", "tab:red")[body.sides[joint]]
+            axes.plot(*points[[parent, joint]].T, color=colour)
+            axes.plot(*points[joint], "s" if joint in body.feet else ".", color=colour)
+            if body.sides[joint] >= 0 and body.lengths[joint] and body.kinds[joint] != "fixed":
+                axes.annotate(body.joints[joint], points[joint], fontsize=6, rotation=25)
+        axes.set(title=title, xlabel=f"{'xyz'[view[0]]} (m)", ylabel=f"{'xyz'[view[1]]} (m)")
+        axes.set_aspect("equal", "datalim")
+    figure.savefig(path, dpi=110)
 
 
 def read_urdf(path: Path) -> Rig:

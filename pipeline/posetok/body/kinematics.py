@@ -79,8 +79,7 @@ def hinge_values(body: Body, poses: Array, rotations: Array) -> Array:
     angles = quat.twist_angle(quat.multiply(back, rotations[..., joints, :]), axes)
     middles = np.nan_to_num([sum(body.limits[joint]) / 2 for joint in joints])
     angles += 2 * np.pi * np.rint((middles - angles) / (2 * np.pi))
-    slides = [body.kinds[joint] == "slide" for joint in joints]
-    return np.where(slides, dot(bones - body.offsets[joints], axes), angles)
+    return np.where(body.is_slide[joints], dot(bones - body.offsets[joints], axes), angles)
 
 
 def from_qpos(body: Body, rows: Array) -> tuple[Array, Array]:
@@ -89,7 +88,7 @@ def from_qpos(body: Body, rows: Array) -> tuple[Array, Array]:
     local[:, 0] = quat.multiply(normalized(rows[:, 3:7]), source_of(body).turns[0])
     offsets = np.tile(body.offsets, (len(rows), 1, 1))
     for values, joint in zip(rows[:, 7:].T, body.columns.values(), strict=True):
-        if body.kinds[joint] == "slide":
+        if body.is_slide[joint]:
             offsets[:, joint] += values[:, None] * body.axes[joint]
         else:
             local[:, joint] = quat.about(body.axes[joint], values)
@@ -189,8 +188,7 @@ def estimate_rotations(
             seen = normalized(quat.rotate(quat.inverse(above), bones[:, bone]))
             return np.where(np.isfinite(seen), seen, rest[bone])
 
-        children = [child for child in body.children[joint] if body.lengths[child]]
-        children = [child for child in children if body.kinds[child] != "slide"]
+        children = [child for child in body.children[joint] if body.is_rigid[child]]
         if any(hand.wrist == joint for hand in body.hands):
             turn = hand_rotation(body, joint, poses)
         elif fork := trunk_forks(body).get(joint):

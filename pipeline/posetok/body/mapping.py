@@ -75,13 +75,13 @@ class JointMap:
         """Whether it is a toe, or the like, that a rig lacks and its parent's rotation places."""
         parent = self.body.parents[joint]
         is_end = not (self.body.children[joint] or self.weights[joint])
-        is_limb = self.body.bends[parent].any() and self.body.kinds[joint] != "finger"
+        is_limb = self.body.bends[parent].any() and not self.body.is_finger[joint]
         return bool(self.rig and is_end and self.weights[parent] and not is_limb)
 
     @property
     def lacks(self) -> list[int]:
         """The finger joints that the source does not have."""
-        return [joint for joint in self.absent if self.body.kinds[joint] == "finger"]
+        return [joint for joint in self.absent if self.body.is_finger[joint]]
 
     def positions(self, points: Array, rotations: Array | None = None) -> Array:
         """(T, points, 3) to (T, J, 3). A joint is NaN exactly when one of its sources is."""

@@ -152,7 +152,7 @@ def _require_same_rest(joint_map: JointMap, points: Array, rotations: Array) -> 
     """Rotations away from another rest pose would give a wrong pose."""
     body, turned = joint_map.body, joint_map.rotations(points, rotations)
     offsets = median(local_offsets(body.parents, joint_map.positions(points), turned))
-    misses = norm(normalized(offsets) - body.rest_directions) * np.not_equal(body.kinds, "slide")
+    misses = norm(normalized(offsets) - body.rest_directions) * ~body.is_slide
     differs = (misses > _NEAR_AXIS) & (1000 * misses * body.lengths > body.tolerances_mm)
     if names := list(compress(body.source_names, differs)):
         raise other_skeleton(body, f"it has another rest pose at {some_of(names)}")
@@ -229,7 +229,7 @@ def _upright(body: Body, pose: Array) -> Array | None:
     up, left = np.where(norm(lines - _axis(lines))[:, None] < _NEAR_AXIS, _axis(lines), lines)
     turn = quat.aligning(up, left, Y, X)
     bones = quat.rotate(turn, normalized(bones))
-    limbs = [joint for joint in _limb_bones(body) if body.kinds[joint] != "finger"]
+    limbs = [joint for joint in _limb_bones(body) if not body.is_finger[joint]]
     is_not = (
         (norm(bones[legs] + Y) > _STANDING).any()
         or (norm(bones[spine] - Y) > 1.5 * _STANDING).any()
@@ -276,7 +276,7 @@ def _guides(body: Body, poses: Array) -> Callable[[int, bool], tuple[Array, Arra
         if not body.sides[bone]:
             return Y, X, hips if body.parents[bone] == 0 else across
         target, outward, line = body.rest_directions[bone], X * body.sides[bone], body.line(bone)
-        if body.kinds[bone] == "finger":
+        if body.is_finger[bone]:
             target, axis = (target, body.bends[bone]) if bone in _limb_bones(body) else (outward, Z)
             return target, axis, quat.rotate(next(hands[j] for j in line if j in hands), axis)
         if (hinge := next((joint for joint in line if joint in hinges), None)) is None:
@@ -331,7 +331,7 @@ def _rest_from_places(joint_map: JointMap, poses: Array) -> Array | None:
     if is_own and not (np.abs(lengths - body.lengths) > 0.002).any():
         return None  # it is ours already
     # The bones that a pelvis or a chest carries, in its axes.
-    upper = [j for j in body.below(chest)[1:] if body.kinds[j] != "finger"]
+    upper = [j for j in body.below(chest)[1:] if not body.is_finger[j]]
     own = [*body.heading[0], *(joint for joint in upper if joint not in _limb_bones(body))]
     directions[list(body.trunk[1:])[body.trunk.index(chest) - 1 :]] = Y
     axes = _carrying_axes(body, poses, directions, own)

@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from posetok.errors import DataError, UsageError, import_extra
-
-if TYPE_CHECKING:
-    from posetok.body.body import Body
+from posetok.errors import DataError, UsageError
 
 _FRAMES = 600  # of each clip
 _AXES = ["+x", "-x", "+y", "-y", "+z", "-z"]
@@ -38,8 +35,8 @@ def body(
 
     Given a table, it checks, describes and draws that.
     """
+    from posetok.body import infer
     from posetok.body.body import BODIES, Body, find_body
-    from posetok.body.infer import described, safe_name, table_text
     from posetok.store.output import writing
 
     if output and output.suffix != ".toml":
@@ -51,16 +48,16 @@ def body(
             raise UsageError("give a table alone, and without --output, to check or draw it")
         made = find_body(files[0])
     else:
-        stem = safe_name((output or files[0]).stem)
+        stem = infer.safe_name((output or files[0]).stem)
         table = _table(files, name or (f"my_{stem}" if stem in BODIES else stem), units, up)
         made = Body.from_table(table)
         if output:
             with writing(output, "body", overwrite, files) as temporary:
-                temporary.write_text(table_text(table), "utf-8")
-    click.echo("\n".join(described(made)))
+                temporary.write_text(infer.table_text(table), "utf-8")
+    click.echo("\n".join(infer.described(made)))
     if picture:
         with writing(picture, "body", overwrite, files) as temporary:
-            _draw(made, temporary)
+            infer.draw(made, temporary)
     if output:
         click.echo(f"Wrote {output}. Correct it if need be, then give it to a run with --body")
 
@@ -102,20 +99,3 @@ def _table(files: Sequence[Path], name: str, units: Any, up: Any) -> dict[str, A
         return infer.inferred_table(name, first.rig, sample, turns, metres, first.up or "+y")
     except DataError as error:
         raise DataError(f"{path}: {error}") from error
-
-
-def _draw(made: "Body", path: Path) -> None:
-    figure = import_extra("matplotlib.figure", "plot").Figure((18, 7), layout="constrained")
-    figure.suptitle(f"{made.name} at rest: left is blue, right is red, feet are squares")
-    views = {"from the front": (0, 1), "from its right": (2, 1), "from below": (0, 2)}
-    for axes, (title, view) in zip(figure.subplots(1, 3), views.items(), strict=True):
-        points = made.rest_pose[:, view]
-        for joint, parent in enumerate(made.parents):
-            colour = ("dimgray", "tab:blue", "tab:red")[made.sides[joint]]
-            axes.plot(*points[[parent, joint]].T, color=colour)
-            axes.plot(*points[joint], "s" if joint in made.feet else ".", color=colour)
-            if made.sides[joint] >= 0 and made.lengths[joint] and made.kinds[joint] != "fixed":
-                axes.annotate(made.joints[joint], points[joint], fontsize=6, rotation=25)
-        axes.set(title=title, xlabel=f"{'xyz'[view[0]]} (m)", ylabel=f"{'xyz'[view[1]]} (m)")
-        axes.set_aspect("equal", "datalim")
-    figure.savefig(path, dpi=110)

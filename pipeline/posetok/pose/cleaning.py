@@ -37,7 +37,7 @@ def clean_frames(
     up, rows_a_frame = settings.up or track.up, track.fps / FPS if settings.resample else 1
     usual = 1 if track.facts.get("smooth") else SMOOTH_FRAMES
     passes = (usual if settings.smooth_frames is None else settings.smooth_frames) // 2
-    scale, travels = _travel(screened)
+    (scale, travels), reach = _travel(screened), screened.timing.reach
     facts = {**track.facts, "up": track.up, "units": track.units, "fps": float(track.fps)}
     facts |= {"metres": metres, "frames": timeline.stop}
     facts |= {"first_frame": timeline.start} if timeline.start else {}
@@ -54,16 +54,17 @@ def clean_frames(
     def frames(ids: Ids, is_covered: Flags) -> Frames:
         first, last = max(ids[0] - passes, timeline[0]), min(ids[-1] + passes, timeline[-1])
         padded, ids = np.arange(first, last + 1), ids[is_covered]
-        rows, span = ids - first, _span(screened, padded)
+        low, high = bracket(ticks, np.array([first - 1, last]))
+        span = slice(max(low[0] - reach, 0), high[1] + reach + 1)
+        rows = slice(ids[0] - first, ids[-1] - first + 1) if is_covered.all() else ids - first
         given, has = turned(track.positions[span], track.up, order="F"), screened.faults.is_present
         poses, is_filled = _resampled(screened, padded, span, given, has[span], _straight)
         totals["filled"] += int(is_filled[rows].sum())
         lacking[:] -= (~np.isnan(poses[rows, :, 0]) & is_expected).sum(axis=0)
 
-        source = _at(poses, rows) * metres
-        poses = _at(_smoothed(poses, passes), rows)
-        is_bridged = geometry.bridge(poses, body, screened.bones)
-        np.copyto(source, poses * metres, where=is_bridged[..., None])
+        source, poses = poses[rows] * np.float32(metres), _smoothed(poses, passes)[rows]
+        if (is_bridged := geometry.bridge(poses, body, screened.bones)).any():
+            source[is_bridged] = poses[is_bridged] * metres
         channels = {"source": _finished(source, up)}
         if settings.travel is not False:
             root = _finished(poses[:, 0] * metres, up)
@@ -126,7 +127,7 @@ def _travel(screened: Screened) -> tuple[np.float32, bool]:
         # The root was hardly seen. The tool may have pinned it at the origin, or another joint.
         joints = np.flatnonzero(has.sum(axis=0) > len(root))
         paths = (track.positions[has[:, joint], joint] * metres for joint in joints)
-        nearest = np.fmin.reduce(norm(sample[:, geometry.trunk_joints(body)]), axis=1)
+        nearest = np.fmin.reduce(norm(sample[:, body.trunk_joints]), axis=1)
         is_far = "origin" in track.facts or bool((nearest > TRUNK_METRES * body.size).any())
         travels = is_far and all(moves(path, body) for path in paths)
     return geometry.travel_scale(sample, body), track.travels and travels
@@ -136,17 +137,6 @@ def bracket(ticks: NDArray[np.float64], frame_ids: Ids) -> tuple[Rows, Rows]:
     """The rows on either side of each frame; the same row twice for a frame that falls on it."""
     times = frame_ids.astype(np.float64)
     return np.searchsorted(ticks, times, "right") - 1, np.searchsorted(ticks, times, "left")
-
-
-def _span(screened: Screened, frame_ids: Ids) -> slice:
-    """The rows that these consecutive frames may be made from."""
-    low, high = bracket(screened.ticks, frame_ids[[0, -1]] - (1, 0))
-    return slice(max(low[0] - screened.timing.reach, 0), high[1] + screened.timing.reach + 1)
-
-
-def _at(values: Any, rows: Rows) -> Any:
-    """`values[rows]` in Fortran order."""
-    return values.T.take(rows, axis=-1).T
 
 
 def _resampled(
@@ -159,7 +149,7 @@ def _resampled(
     timing, ticks = screened.timing.rows(span), screened.ticks[span]
     low, high = bracket(ticks, frame_ids)
     before, after = screening.nearest_sightings(is_present)
-    start, end = _at(before, low), _at(after, high)
+    start, end = before.T.take(low, axis=1).T, after.T.take(high, axis=1).T
     is_known = timing.are_joined(start, end)
     start, end = start * is_known, end * is_known
     if (is_cut := screened.is_cut[span]).any():
@@ -203,7 +193,7 @@ def _smoothed(values: Floats, passes: int) -> Floats:
 
 def _finished(points: Floats, up: Axis) -> Floats:
     """About the output's up axis. A point is finite or all NaN, and has no -0.0."""
-    result = turned(points, "+y", up)
-    result += 0
-    result[~is_finite(points)] = np.nan
+    result = turned(points, "+y", up) + 0
+    if not np.isfinite(result).all():
+        result[~is_finite(result)] = np.nan
     return result

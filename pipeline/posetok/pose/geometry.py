@@ -53,21 +53,9 @@ def bone_lengths(poses: Array, body: Body) -> Floats:
     return norm(poses - poses[..., body.parents, :])
 
 
-@cache
-def is_kind(body: Body, kind: str) -> Flags:
-    """(J,) which joints are of this kind."""
-    return np.array([each == kind for each in body.kinds])
-
-
-@cache
-def is_rigid(body: Body) -> Flags:
-    """(J,) which bones have a length, and keep it."""
-    return np.greater(body.lengths, 0) & ~is_kind(body, "slide")
-
-
 def body_sizes(lengths: Floats, usual: Floats, body: Body) -> Floats:
     """For each row of (n, J) lengths, how many times `usual` they are; NaN if no bone shows it."""
-    telling = is_rigid(body) & ~is_kind(body, "finger")
+    telling = body.is_rigid & ~body.is_finger
     return median((lengths[:, telling] / usual[telling]).T, lower=True)
 
 
@@ -76,7 +64,7 @@ def with_bones(poses: Floats, body: Body, lengths: Floats | None = None) -> Floa
     """With the body's own lengths, or these. Joints beyond a NaN become NaN, and slides stay."""
     bones = poses - poses[:, body.parents]
     stretches = (np.array(body.lengths, np.float32) if lengths is None else lengths) / norm(bones)
-    stretches[:, ~is_rigid(body)] = is_kind(body, "slide")[~is_rigid(body)]
+    stretches[:, ~body.is_rigid] = body.is_slide[~body.is_rigid]
     bones *= stretches[..., None]
     bones[:, 0] = poses[:, 0]
     for joint, parent in list(enumerate(body.parents))[1:]:
@@ -103,10 +91,6 @@ def moves(path: Floats, body: Body) -> bool:
     return bool(len(path)) and bool(np.ptp(path, axis=0).max() > _STILL_METRES * body.size)
 
 
-def trunk_joints(body: Body) -> list[int]:
-    return sorted({*body.trunk, *(joint for pair in body.heading for joint in pair)})
-
-
 def with_carriers(is_seen: Flags, body: Body) -> Flags:
     """(n, J) the seen joints, and all that they hang from."""
     is_needed = is_seen.copy()
@@ -125,7 +109,7 @@ def bridge(poses: Floats, body: Body, usual: Floats) -> Flags:
     is_seen = is_finite(poses)
     if is_seen.all():
         return np.zeros_like(is_seen)
-    has_trunk = is_seen[:, trunk_joints(body)].sum(axis=1) >= _FEWEST_TRUNK_JOINTS
+    has_trunk = is_seen[:, body.trunk_joints].sum(axis=1) >= _FEWEST_TRUNK_JOINTS
     for enough in body.heading if body.is_human else (*body.heading, (0,)):
         has_trunk |= is_seen[:, enough].all(axis=1)
     is_seen &= has_trunk[:, None]
@@ -217,7 +201,7 @@ def conformed(
         places[:, joint] = places[:, parent] + bones[:, joint]
         is_known = np.isfinite(world[:, joint])
         own = np.where(is_known, world[:, joint], above)
-        children = [child for child in body.children[joint] if is_rigid(body)[child]]
+        children = [child for child in body.children[joint] if body.is_rigid[child]]
         if kind == "hinge":
             own = quat.multiply(above, quat.about(axis, value))
             clipped += int((abs(found[:, joint] - value)[is_known[:, 0]] > _ROUNDING_RADIANS).sum())

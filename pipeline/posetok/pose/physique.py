@@ -107,16 +107,15 @@ def check_declarations(points: Array, joint_map: JointMap, units: Units, mirrore
     """Raise what cannot be right. `points` is (n, points, 3)."""
     if not (physique := Physique.of(points, joint_map)):
         return
-    check_not_in_image(points, joint_map, physique, has_unit=units != "relative")
     other = best_skeleton(points) if physique.misfit > _HUMAN_MISFIT else None
-    if other and other[1].misfit <= physique.misfit / 2:
-        check_three_dimensional(points, other[1])
+    other = other if other and other[1].misfit <= physique.misfit / 2 else None
+    check_kind(points, joint_map, other[1] if other else physique, has_unit=units != "relative")
+    if other:
         order = {"coco17": "COCO", "h36m17": "H36M"}.get(other[0], other[0])
         raise _refusal(
             f"the limbs have no human proportions as declared, but do in {order} joint order. "
             f"Give --skeleton {other[0]}"
         )
-    check_three_dimensional(points, physique)
     if not physique.fits(units):
         fits, height = physique.units(), 1.75 * physique.size * METRES_PER_UNIT[units]
         spelled = {"m": "metres", "cm": "centimetres", "mm": "millimetres"}
@@ -146,24 +145,20 @@ def check_declarations(points: Array, joint_map: JointMap, units: Units, mirrore
         )
 
 
-def check_not_in_image(
-    points: Array, joint_map: JointMap, physique: Physique, has_unit: bool
-) -> None:
-    """MediaPipe's world landmarks have the hips at 0. Its others have only their depth at 0."""
+def check_kind(points: Array, joint_map: JointMap, physique: Physique, has_unit: bool) -> None:
+    """Refuse what are no places in space: a picture's landmarks, and 2D keypoints."""
+    # MediaPipe's world landmarks have the hips at 0. Its others have only their depth at 0.
     is_mediapipe = "lfootindex" in map(plain_name, joint_map.names)
     may_be_a_part = has_unit and len(joint_map.weights[0]) == 2  # it has no pelvis of its own
-    if not (is_mediapipe or may_be_a_part) or physique.uprightness()["+y"] > 0.5:
-        return  # a picture's y points down
     pelvis = joint_map.positions(points)[:, 0]
     x, y, z = pelvis[is_finite(pelvis)].T
-    if ((x > 0.02) & (x < 1) & (y > 0.02) & (y < 3) & (abs(z) < 0.005)).mean() > 0.8:
+    is_in_image = (x > 0.02) & (x < 1) & (y > 0.02) & (y < 3) & (abs(z) < 0.005)
+    is_upright = physique.uprightness()["+y"] > 0.5  # a picture's y points down
+    if (is_mediapipe or may_be_a_part) and not is_upright and is_in_image.sum() > 0.8 * len(x):
         raise _refusal(
             "these are MediaPipe's image-normalised landmarks: x and y are shares of the picture's "
             "width and height, not metres. Save its world landmarks (pose_world_landmarks) instead"
         )
-
-
-def check_three_dimensional(points: Array, physique: Physique) -> None:
     third = points[..., 2][np.isfinite(points[..., 2])]
     is_flat = float(median(np.nanmax(abs(physique.segments[..., 2]), 1))) < 0.002 * physique.size
     if not is_flat and third.min() >= 0 and third.max() <= 1.05:

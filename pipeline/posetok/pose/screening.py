@@ -11,7 +11,7 @@ from posetok.body.body import FPS, Body
 from posetok.body.rig import METRES_PER_UNIT
 from posetok.body.rotations import Array, dot, is_finite, median, norm
 from posetok.errors import DataError
-from posetok.pose.geometry import Flags, Floats, body_sizes, bone_lengths, is_kind, is_rigid, turned
+from posetok.pose.geometry import Flags, Floats, body_sizes, bone_lengths, turned
 from posetok.pose.settings import CleanSettings, as_share, full_score
 from posetok.pose.track import Track
 
@@ -92,7 +92,7 @@ def nearest_sightings(is_present: Flags) -> tuple[Rows, Rows]:
 
 def at_rows(values: Array, rows: Rows) -> Array:
     """From (T, J, ...) values, each joint's at its own (n, J) rows."""
-    at = rows.T + np.arange(rows.shape[1])[:, None] * len(values)
+    at = rows.T + np.arange(values.shape[1])[:, None] * len(values)
     return values.T.reshape(*values.shape[2:], -1).take(at, axis=-1).T
 
 
@@ -159,12 +159,12 @@ def _find_faults(track: Track, settings: CleanSettings, block_frames: int) -> tu
     least = as_share(settings.min_confidence) * full_score(track.confidence)
     _, sample = _usable(track, slice(None, None, len(track) // SAMPLE_FRAMES + 1), settings, least)
     shares = _usual_shares(sample, body, settings.max_bone_error or np.inf)
-    leeway = settings.max_bone_error * np.where(is_kind(body, "finger"), FINGER_LEEWAY, 1)
+    leeway = settings.max_bone_error * np.where(body.is_finger, FINGER_LEEWAY, 1)
     for start in range(0, len(track), block_frames):
         block, lengths = _usable(track, slice(start, start + block_frames), settings, least)
         # Each frame has its own size, because a lifter's scale follows the camera's zoom.
         block.sizes[:] = body_sizes(lengths, shares, body)
-        measured, is_measured = lengths / block.sizes[:, None], ~np.isnan(lengths) & is_rigid(body)
+        measured, is_measured = lengths / block.sizes[:, None], ~np.isnan(lengths) & body.is_rigid
         is_wrong = ~(np.abs(measured - shares) <= leeway) & is_measured
         if settings.max_bone_error and body.is_human and is_wrong.any():
             block.mark("proportions", _blamed(is_wrong, is_measured, body))
@@ -221,7 +221,7 @@ def _usual_shares(lengths: Floats, body: Body, leeway: float) -> Floats:
 
 def _blamed(is_wrong: Flags, is_measured: Flags, body: Body) -> Flags:
     """A joint with two wrong bones is out of place. For a lone wrong bone, its outer end is."""
-    counts, is_finger = is_wrong.astype(np.int16), is_kind(body, "finger")
+    counts, is_finger = is_wrong.astype(np.int16), body.is_finger
     for joint, parent in list(enumerate(body.parents))[1:]:
         # Another model often finds the fingers, so they alone prove nothing against a wrist.
         counts[:, parent] += is_wrong[:, joint] & (is_wrong[:, parent] | ~is_finger[joint])
@@ -272,7 +272,7 @@ def _unswapped(track: Track, timing: Timing, faults: Faults) -> tuple[Floats, in
     is_swapped, mirror = np.zeros(len(track), bool), np.array(body.mirror)
     for limb in (j for j, up in enumerate(body.parents) if body.sides[j] > 0 == body.sides[up]):
         joints, since = np.array(body.below(limb)), None
-        telling = joints[~is_kind(body, "finger")[joints]]
+        telling = joints[~body.is_finger[joints]]
         found = (_crossings(given[:, j] - given[:, mirror[j]], faults.sizes) for j in telling)
         for row in sorted(set().union(*found)):
             frames = np.inf if since is None else timing.clock[row] - timing.clock[since]
@@ -410,9 +410,8 @@ def _jumps(
         is_jump = (excess > most) | (distance > (limits.max_speed or np.inf) * span)
         is_resized = np.abs(end_size - start_size) > (limits.max_resize or np.inf) * size
         # One wild joint does not speak for the body, and nor do thirty fingers.
-        counted = ~is_kind(body, "finger")
-        joints = np.maximum(is_step[:, counted].sum(axis=1), MIN_JOINTS_IN_MEAN)
-        total = sum(np.minimum(excess, most).T[counted])
+        joints = np.maximum(is_step[:, ~body.is_finger].sum(axis=1), MIN_JOINTS_IN_MEAN)
+        total = sum(np.minimum(excess, most).T[~body.is_finger])
         is_whole = (total > (limits.max_jump or np.inf) * joints) | is_resized.any(axis=1)
         return np.asarray(is_jump | is_whole[:, None])
 

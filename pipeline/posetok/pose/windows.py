@@ -158,14 +158,13 @@ def _prepared(
     body, holds, clean = preparation.body, preparation.holds, preparation.clean
     first = next(video)
     is_cleaned = "travel" in first.channels or "frames" in first.facts
-    is_still = holds.travel and (clean.travel is False or (is_stored and not preparation.travels))
     unwanted = {} if holds.rotations else {"rotations": None}
     video = (replace(each, facts=first.facts).changed(**unwanted) for each in chain([first], video))
     up = first.facts.get("clean_up", "+y") if is_cleaned else preparation.up
     if holds.travel and up != "+y":
         video = (_upright(batch, up) for batch in video)
     video = _with_bridges(video, body, tally) if holds.unseen else _only_whole(video, tally)
-    if is_still:
+    if holds.travel and (clean.travel is False or (is_stored and not preparation.travels)):
         video = (batch.changed(travel=None) for batch in video)
     elif holds.travel and not is_cleaned:
         video = _with_travel(video, preparation, tally)
@@ -321,7 +320,7 @@ def _canonical(batch: Windows, body: Body, settings: CleanSettings, tally: Tally
         poses = np.asfortranarray(batch.poses)
         misses = np.abs(bone_lengths(poses, body) - np.array(body.lengths, np.float32))
         misses[..., 0] = norm(poses[:, :, 0])
-    wrong = (misses > SLACK_MM * body.size / 1000).any(axis=1) & ~geometry.is_kind(body, "slide")
+    wrong = (misses > SLACK_MM * body.size / 1000).any(axis=1) & ~body.is_slide
     if not (rows := wrong.any(axis=1)).any():
         return batch
     needs = {"center": wrong[:, 0].any(), "canonical_bones": wrong[:, 1:].any()}

@@ -195,8 +195,7 @@ def _guess(
         # 2D keypoints have human proportions in no joint order, and any order shows them as flat.
         joint_map = map_joints(SKELETONS[skeleton or skeletons_of(points)[0]], body=body)
     if physique := physiques.Physique.of(sample, joint_map):
-        physiques.check_not_in_image(sample, joint_map, physique, has_unit=True)
-        physiques.check_three_dimensional(sample, physique)
+        physiques.check_kind(sample, joint_map, physique, has_unit=True)
     lines += _explanation(clip, joint_map) if is_told or skeleton else []
     if not (physique and (is_told or skeleton)):
         return Guess(tool, tuple((likely | dict.fromkeys(clip.lacks(settings))).items()))
