@@ -13,13 +13,14 @@ from pathlib import Path
 import click
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 import posetok
 from codebook import Codebook, trained
 from posetok.body.body import FPS, H36M17
-from posetok.view.evaluate import facing_ahead
 from tracks import Poses, clean_clips, load_groups, motion_texts, upright
 
+ANKLE_HEIGHT_M = 0.09
 Coder = Callable[[Poses], tuple[int, Poses]]  # from a clip to its tokens and what they decode to
 
 
@@ -37,14 +38,20 @@ def by_motion(detail: str, clip: Poses) -> tuple[int, Poses]:
     return text.count("<"), posetok.decode(text).poses.reshape(-1, 17, 3)[: len(clip)]
 
 
+def errors_mm(decoded: Poses, truth: Poses) -> NDArray[np.floating]:
+    """Each frame is centred and turned about +y to fit, so a path that drifts costs nothing."""
+    ours, theirs = decoded - decoded[:, :1], truth - truth[:, :1]
+    flat, wanted = (poses[..., 0] + 1j * poses[..., 2] for poses in (ours, theirs))
+    turn = np.exp(1j * np.angle((wanted * flat.conj()).sum(axis=1, keepdims=True)))
+    return 1000 * np.hypot(np.abs(flat * turn - wanted), ours[..., 1] - theirs[..., 1])
+
+
 def cell(coder: Coder, clips: list[Poses]) -> str:
-    """Each frame is centred and turned to face ahead, so a path that drifts costs nothing."""
     tokens, errors = 0, []
     for clip in clips:
         count, decoded = coder(clip)
-        misses = facing_ahead(decoded, H36M17) - facing_ahead(clip, H36M17)
         tokens += count
-        errors.append(1000 * np.linalg.norm(misses, axis=2))
+        errors.append(errors_mm(decoded, clip))
     mm = np.concatenate(errors)
     return f"{tokens * FPS / len(mm):.1f}, {mm.mean():.1f} / {mm.max():.0f}"
 
@@ -53,7 +60,12 @@ def other_clips(path: Path) -> list[Poses]:
     if path.is_file():
         return [clip for _, clip in clean_clips(path)]
     tracks = (track for group in load_groups(path).values() for track in group)
-    return [upright(track[: len(track) // 8 * 8]) for track in tracks]
+    clips = [upright(track[: len(track) // 8 * 8]) for track in tracks]
+    # The codebook reads the pelvis's height, so a centred track would be unfair to it.
+    lifts = [ANKLE_HEIGHT_M - np.median(clip[..., 1].min(axis=1)) for clip in clips]
+    return [
+        clip + np.array([0, lift, 0], np.float32) for clip, lift in zip(clips, lifts, strict=True)
+    ]
 
 
 @click.command(help=__doc__)
