@@ -14,7 +14,7 @@ BIN := $(VENV)/bin
 $(foreach name,CONFIG OUT FILE DATA,$(eval override $(name) := $$(value $(name))))
 export CONFIG OUT FILE DATA
 DEMO := configs/demo.toml
-RUN_DIR = "$${OUT:-$$($(BIN)/python -P -m posetok.cli.output_dir "$${CONFIG:-$(DEMO)}")}"
+RUN_DIR = "$${OUT:-$$($(BIN)/python -P -m posetok output-dir "$${CONFIG:-$(DEMO)}")}"
 
 .PHONY: tokenize status check retry cancel report debug bench example test test-manual test-slurm test-aarch64 lint
 .NOTPARALLEL:

@@ -22,7 +22,7 @@ from posetok.executors import local
 from posetok.run.audit import check
 from posetok.run.config import load_config
 from posetok.run.launch import start
-from posetok.run.stages import STAGES
+from posetok.run.plan import STAGES
 from posetok.store import parquet  # noqa: F401
 from posetok.store.jsonl import prepare_scanner
 from support import POSETOK, environment, motion, outputs, until, write_windows

@@ -58,11 +58,21 @@ def test_more_knots_are_not_advised_against_clipping(tmp_path):
 
 
 @pytest.mark.parametrize("shard_mb", ["32", "0.001"])
-def test_a_clash_of_output_names_is_named(tmp_path, shard_mb):
+def test_an_id_with_a_folder_named_like_an_output_fails_alone(tmp_path, shard_mb):
     write_tracks(write_tracks(tmp_path / "in", 1) / "v00_tokens.jsonl", 1)
-    result = run(tmp_path, "--shard-mb", shard_mb, "--workers", 1, expect=1)
-    assert "a file and a folder would both be" in result.stderr
-    assert "space" not in result.stderr
+    said = run(tmp_path, "--shard-mb", shard_mb, "--workers", 1, expect=1).stdout
+    assert "v00_tokens.jsonl/v00_tokens.jsonl mixes up a file and a folder" in said
+    assert "1 done, 0 empty, 1 failed, 0 pending" in said
+
+
+def test_a_file_or_folder_in_the_way_fails_only_its_video(tmp_path):
+    write_tracks(write_tracks(tmp_path / "in", 2) / "day", 1)
+    (tmp_path / "out" / "v00_tokens.jsonl").mkdir(parents=True)
+    (tmp_path / "out" / "day").touch()
+    assert "1 done, 0 empty, 2 failed, 0 pending" in run(tmp_path, expect=1).stdout
+    (tmp_path / "out" / "v00_tokens.jsonl").rmdir()
+    (tmp_path / "out" / "day").unlink()
+    assert "3 done" in run(tmp_path).stdout
 
 
 def test_an_accented_id_needs_no_locale(tmp_path):

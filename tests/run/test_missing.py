@@ -14,8 +14,8 @@ from posetok.run.audit import check
 from posetok.run.commit import JsonlSink
 from posetok.run.config import load_config
 from posetok.run.launch import start
+from posetok.run.plan import STAGES
 from posetok.run.receipt import input_entries
-from posetok.run.stages import STAGES
 from support import DECLARED, outputs, stamps, write_tracks
 
 OPTIONAL = ["--set", "source.require_presence=false"]
@@ -204,7 +204,7 @@ def test_a_read_that_fails_for_the_moment_costs_no_records(run_here, out, monkey
     def failing(*args, **options):
         raise error
 
-    monkeypatch.setattr("posetok.run.stages.read_tracks", failing)
+    monkeypatch.setattr("posetok.run.plan.read_tracks", failing)
     failures = run_here().failures
     assert outputs(out) == before
     assert len(failures) == 4

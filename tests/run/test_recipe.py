@@ -6,7 +6,7 @@ import pytest
 from in_process import as_json, posetok
 from posetok import Tokenizer
 from posetok.run.config import load_config
-from posetok.run.stages import STAGES, differences
+from posetok.run.plan import STAGES, differences
 from posetok.run.state import load_plan
 from released import archive
 from support import DECLARED, outputs, stamps, write_tracks

@@ -14,7 +14,7 @@ from posetok.executors import local
 from posetok.run.audit import check, open_run
 from posetok.run.config import load_config
 from posetok.run.launch import start
-from posetok.run.stages import STAGES
+from posetok.run.plan import STAGES
 from posetok.run.summary import summarize
 from support import DECLARED, motion, outputs, rewritten, stamps, write_tracks
 

@@ -9,9 +9,8 @@ from posetok.errors import DataError
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.records import read_clips
 from posetok.run.config import Config
-from posetok.run.plan import PlannedInput
+from posetok.run.plan import STAGES, PlannedInput
 from posetok.run.planning import next_shards
-from posetok.run.stages import STAGES
 from posetok.store.read import read_frames
 
 SOURCE = SourceSettings(units="m", up="+y", fps=30)

@@ -13,8 +13,8 @@ from in_process import as_json, posetok
 from posetok.executors import local
 from posetok.run.config import load_config
 from posetok.run.launch import start
-from posetok.run.quality import ErrorMeter
-from posetok.run.stages import STAGES
+from posetok.run.plan import STAGES
+from posetok.run.receipt import ErrorMeter
 from posetok.store.jsonl import token_line
 from posetok.store.read import read_tokens
 from support import DECLARED, motion, outputs, write_tracks, write_windows
@@ -153,7 +153,7 @@ def test_errors_add_up_across_shards():
     for index, part in enumerate(parts):
         part.add(errors[index::3], owners[index::3], 1)
         added.merge(msgspec.json.decode(part.stored(), type=ErrorMeter))
-    assert vars(added.summary(4)) == pytest.approx(vars(whole.summary(4)))
+    assert added.summary(4) == pytest.approx(whole.summary(4))
     assert added.worst_windows == whole.worst_windows
 
 

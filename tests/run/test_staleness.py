@@ -18,7 +18,7 @@ from posetok.run import receipt
 from posetok.run.audit import open_run, outdated
 from posetok.run.config import load_config
 from posetok.run.launch import start
-from posetok.run.stages import STAGES
+from posetok.run.plan import STAGES
 from posetok.store.read import read_tokens
 from support import DECLARED, motion, outputs, rewritten, stamps, write_tracks
 
@@ -112,7 +112,7 @@ def test_a_corrected_reader_rewrites_only_what_it_reads_differently(tracks, out,
     def corrected(path, *args, **options):
         return read_tracks(tracks / "v00.npy" if path.stem == "v01" else path, *args, **options)
 
-    monkeypatch.setattr("posetok.run.stages.read_tracks", corrected)
+    monkeypatch.setattr("posetok.run.plan.read_tracks", corrected)
     monkeypatch.setitem(READERS, "npy", replace(READERS["npy"], version=99))
     assert str(tracks / "v01.npy") in status(out)["misread"]
     assert run_here(tracks, out).whole

@@ -33,7 +33,7 @@ def inspect(file: Path | None, run: Path | None, output: Path | None, **options:
     """
     from posetok.decoding.sources import named
     from posetok.readers.suggest import folder_config
-    from posetok.run.listing import walk
+    from posetok.run.planning import walk
     from posetok.run.state import load_plan
     from posetok.view.inspect import input_with, inspect_file
 

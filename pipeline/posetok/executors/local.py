@@ -161,10 +161,8 @@ def progress(total: int) -> Iterator[Callable[[int, str], None]]:
         nonlocal logged, logged_at
         bar.update(done - bar.n)
         bar.set_postfix_str(note)
-        line, is_due = (
-            f"{done} of {total} shards; {note}",
-            time.monotonic() > logged_at + _LOG_EVERY_S,
-        )
+        line = f"{done} of {total} shards; {note}"
+        is_due = time.monotonic() > logged_at + _LOG_EVERY_S
         if bar.disable and line != logged and (is_due or done == total):
             log.info("%s", line)
             logged, logged_at = line, time.monotonic()

@@ -6,19 +6,19 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from posetok.errors import PosetokError, UsageError
 from posetok.pose.track import Axis
 from posetok.run import state
-from posetok.run.listing import list_again
-from posetok.run.plan import Mapper, Plan
-from posetok.run.planning import match
+from posetok.run.plan import Mapper, Plan, Recipe, Stage
+from posetok.run.planning import list_again, match
 from posetok.run.receipt import CHANGED, IN_THE_WAY, Finding
-from posetok.run.stages import Recipe, Stage
 from posetok.run.survey import UPSTREAM_FAILED, Failure, RunTrack, Survey
 from posetok.store.blocks import STATE_FOLDER
 from posetok.tokenizer import Tokenizer
@@ -39,8 +39,7 @@ class RunShard(NamedTuple):
     tracks: list[RunTrack]  # with those that gave no window. Records of any other are stale
 
 
-@dataclass(frozen=True)
-class FinishedRun:
+class FinishedRun(NamedTuple):
     out: Path
     stage: Stage
     recipe: Recipe
@@ -147,8 +146,8 @@ def source_files(path: Path) -> set[Path]:
     return {Path(member.path).resolve() for member in inputs}
 
 
-@dataclass(frozen=True)
-class Audit:
+class Audit(msgspec.Struct):
+    whole: bool
     inventory: dict[str, dict[str, int]]  # kind of file: how many, and their bytes
     findings: list[Finding]
     inputs: dict[str, int]
@@ -157,37 +156,36 @@ class Audit:
 def check(out: Path, deep: bool, mapper: Mapper = map) -> Audit:
     """A read-only audit of an output folder."""
     # Listed before the receipts are read, so that a live run's new files are all accounted for.
-    files = dict(_files(out))
+    files, findings, kinds = dict(_files(out)), list[Finding](), dict[str, str]()
     try:
         plan = state.load_plan(out)
     except (state.NoRunError, state.DamagedStateError) as error:
         kind = "missing_state" if isinstance(error, state.NoRunError) else "damaged_state"
-        findings = [Finding(kind, str(state.state_path(out)), str(error))]
-        return Audit(_inventory(files, {}), findings, {})
+        findings.append(Finding(kind, str(state.state_path(out)), str(error)))
+        return Audit(False, _inventory(files, kinds), findings, {})
 
     survey = Survey.take(out, plan, mapper=mapper if deep else map, checksums=deep, decode=deep)
-    findings = [Finding("damaged_state", str(path)) for path in state.damaged_copies(out, plan)]
-    findings += survey.faults + [replace(each, kind=CHANGED) for each in survey.missing]
+    findings += (Finding("damaged_state", str(path)) for path in state.damaged_copies(out, plan))
+    findings += survey.faults + [Finding(CHANGED, f.subject, f.detail) for f in survey.missing]
     findings += _new_inputs(survey)
     failures = (each for each in survey.failures if IN_THE_WAY not in each.error)
-    findings += [Finding("failed_input", each.member.path, each.message) for each in failures]
+    findings += (Finding("failed_input", each.member.path, each.message) for each in failures)
     if not survey.job.inputs_here:
         findings.append(Finding(CHANGED, "all", INPUTS_AWAY))
-    kinds = dict.fromkeys(plan.foreign, "unverified")
-    for shard_files in state.ShardFiles.all_in(out):
-        kinds |= dict.fromkeys(shard_files.claimed_outputs(), "output")
-        for folder in shard_files.attempts():
+    kinds |= dict.fromkeys(plan.foreign, "unverified")
+    for shard in state.ShardFiles.all_in(out):
+        kinds |= dict.fromkeys(shard.claimed_outputs(), "output")
+        for folder in shard.attempts():
             kind = "in_flight" if state.is_in_flight(folder) else "abandoned"
-            detail = f"temporary files of shard {shard_files.index}"
+            detail = f"temporary files of shard {shard.index}"
             findings += [Finding(kind, str(folder), detail)] if folder.exists() else []
-    strangers = {f"{out}/{name}": name for name in files if _kind(name, kinds) in _STRANGERS}
+    strangers = {f"{out}/{name}": k for name in files if (k := _kind(name, kinds)) in _STRANGERS}
     for member in plan.members():  # `tokenize` may write beside its inputs.
         strangers.pop(member.path, None)
-    for path, name in sorted(strangers.items()):
-        if not name.endswith(".DS_Store"):
-            kind, detail = _STRANGERS[_kind(name, kinds)]
-            findings.append(Finding(kind, path, detail))
-    return Audit(_inventory(files, kinds), findings, survey.inputs())
+    for path in sorted(path for path in strangers if not path.endswith(".DS_Store")):
+        kind, detail = _STRANGERS[strangers[path]]
+        findings.append(Finding(kind, path, detail))
+    return Audit(not findings, _inventory(files, kinds), findings, survey.inputs())
 
 
 def _new_inputs(survey: Survey) -> list[Finding]:
@@ -196,13 +194,11 @@ def _new_inputs(survey: Survey) -> list[Finding]:
     away = {path for path in plan.pruned if not os.access(path, os.R_OK)}
     try:
         listing = list_again(survey.job.out, plan, config).without(away)
-        _, new, _ = match(plan, listing, config)
+        new = [Finding("new_input", member.path) for member in match(plan, listing, config)[1]]
     except UsageError as error:
         return [Finding("new_input", "the inputs", str(error))]
-    gaps = (
-        Finding("incomplete_inputs", *gap) for gap in (survey.gaps | listing.unreadable).items()
-    )
-    return [*(Finding("new_input", member.path) for member in new), *gaps]
+    gaps = survey.gaps | listing.unreadable
+    return new + [Finding("incomplete_inputs", *gap) for gap in gaps.items()]
 
 
 def _files(out: Path) -> Iterator[tuple[str, int]]:

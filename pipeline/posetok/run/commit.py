@@ -86,11 +86,8 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
             blocked.error = f"{target} {IN_THE_WAY}. Delete it, or replace it with --overwrite"
             continue
         with suppress(OSError):  # A file that is right already is left as it is.
-            if (
-                os.path.getsize(target) == os.path.getsize(path)
-                and file_checksum(target) == checksum
-            ):
-                path = target
+            is_as_long = os.path.getsize(target) == os.path.getsize(path)
+            path = target if is_as_long and file_checksum(target) == checksum else path
         stat, paths[name] = os.stat(path), path
         receipt.outputs.append(Output(name, stat.st_size, stat.st_mtime_ns, checksum, records))
     # The draft is on disk before any rename, so the next attempt can find whatever this one placed.
@@ -109,16 +106,10 @@ def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Recei
         files.withdraw()
     state.remove_outputs(out, _stale_outputs(job, shard, receipt, files.claimed_outputs()))
     folders = {out} | {(out / name).parent for name in paths if "/" in name}
-    try:
-        for folder in (*folders, files.receipt.parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        for name, path in paths.items():
-            os.replace(path, f"{out}/{name}")  # Onto itself, this does nothing.
-    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
-        raise PosetokError(
-            f"a file and a folder would both be {error.filename2 or error.filename}. "
-            "Rename the video, or move what is in the way"
-        ) from error
+    for folder in (*folders, files.receipt.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, path in paths.items():
+        os.replace(path, f"{out}/{name}")  # Onto itself, this does nothing.
     for folder in folders:
         sync(folder)
 

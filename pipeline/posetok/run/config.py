@@ -25,17 +25,14 @@ from posetok.tokenizer import Tokenizer
 Tables = dict[str, Any]
 
 
-def _one_line(text: str) -> str:
-    if not text.isprintable():
+def _one_line(value: object) -> object:
+    if isinstance(value, str) and not value.isprintable():
         raise ValueError("a line break or control character cannot go in a batch script")
-    return text
+    return str(value) if type(value) is int else value
 
 
-SbatchValue = Annotated[
-    str,
-    BeforeValidator(lambda value: str(value) if type(value) is int else value),
-    AfterValidator(_one_line),
-]
+SbatchValue = Annotated[str, BeforeValidator(_one_line)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if type(v) is str else v)]
 
 
 class InputSettings(Section):
@@ -43,18 +40,12 @@ class InputSettings(Section):
     file_list: AbsolutePath | None = Field(None, description="text file with an input on each line")
     files: tuple[AbsolutePath, ...] = Field((), description="inputs, as when named as arguments")
     pattern: str = Field("*", description="take only the folder's files whose path matches this")
-    exclude: tuple[str, ...] = Field(
+    exclude: Patterns = Field(
         (), description="leave out the files and videos whose path or id matches one of these"
     )
     recursive: bool | None = Field(
-        None,
-        description="look in subfolders; on, but for `tokenize` only in posetok's own output",
+        None, description="look in subfolders; on, but for `tokenize` only in posetok's own output"
     )
-
-    @field_validator("exclude", mode="before")
-    @classmethod
-    def _one_or_many(cls, patterns: object) -> object:
-        return (patterns,) if isinstance(patterns, str) else patterns
 
     def excludes(self, *names: str) -> bool:
         return any(matches(name, pattern) for pattern in self.exclude for name in names)
@@ -141,15 +132,6 @@ class Source(NamedTuple):
     settings: SourceSettings
     table: Tables  # its [[sources]] table; empty for the inputs that none matches
 
-    @property
-    def name(self) -> str | None:
-        return self.table.get("name") or self.table.get("pattern") or self.settings.preset
-
-    @property
-    def side_paths(self) -> dict[str, Path]:
-        """The settings that name a side file or a folder of them."""
-        return {key: value for key, value in self.settings if isinstance(value, Path)}
-
 
 class Config(Section):
     input: InputSettings = Field(default_factory=InputSettings)
@@ -185,6 +167,12 @@ class Config(Section):
             keys = {key: value for key, value in table.items() if key not in ("pattern", "name")}
             sources.append(Source(matched_source(self.source, keys), table))
         return [*sources, Source(self.source, {})]
+
+    @property
+    def side_paths(self) -> list[Path]:
+        """The side files, and folders of them, that the settings name."""
+        values = (value for source in self.all_sources for _, value in source.settings)
+        return [value for value in values if isinstance(value, Path)]
 
     def source_for(self, *names: str) -> Source:
         """Of a file with these names: its path inside the input folder, and its whole path."""

@@ -16,12 +16,10 @@ from posetok.errors import DataError, PosetokError, UsageError
 from posetok.pose.track import Tally
 from posetok.readers.read import require_declarations
 from posetok.readers.side_files import check_side_names
-from posetok.run import listing
+from posetok.run import planning
 from posetok.run.config import Config, dotted
-from posetok.run.plan import Job, Plan, PlannedInput, Shard
-from posetok.run.planning import Request, stored_plan, update_plan
+from posetok.run.plan import Job, Plan, PlannedInput, Shard, Stage, differences
 from posetok.run.receipt import CHANGED
-from posetok.run.stages import Stage, differences
 from posetok.run.state import ShardFiles, discard_attempts, is_in_flight, load_plan
 from posetok.run.summary import under
 from posetok.run.survey import Survey, find_upstream
@@ -99,7 +97,7 @@ def start(
         share = share._replace(rank=None)  # Each task may have been given files of its own.
     elif share and overwrite and share.rank is None:
         raise UsageError("--overwrite needs an array with evenly spaced ids, such as 0-63")
-    plan = update_plan(replace(request, array_tasks=share.tasks if share else 0))
+    plan = planning.update_plan(request._replace(array_tasks=share.tasks if share else 0))
     shards = share.select(plan.shards) if share else plan.shards
     named = {member.path for member in found.members} if overwrite or not found.folders else ()
     ours = {s.index for s in shards if named and any(m.path in named for m in s.members)}
@@ -129,7 +127,7 @@ def retry_config(out: Path, given: Config) -> Config:
     if refused := differences(stage.recipe(stored), stage.recipe(config)) or unused:
         raise UsageError(
             f"retry cannot change {'; '.join(refused)}. Leave that out, or give it to "
-            f"`posetok {stage}`, with --overwrite if it changes the output"
+            f"`posetok {stage.name}`, with --overwrite if it changes the output"
         )
     if "slurm" in given.said and config.run.executor != "slurm":
         log.warning("warning: the slurm settings have no effect without --executor slurm")
@@ -141,8 +139,8 @@ def retry(out: Path, config: Config, executor: Executor, prune: bool = False) ->
     plan = load_plan(out)
     if config.all_sources != plan.config.all_sources:
         _check_sources(plan.stage, config, plan.inputs(), plan)
-    found = listing.list_again(out, plan, config)
-    plan = update_plan(Request(out, plan.stage, config, found, prune=prune))
+    found = planning.list_again(out, plan, config)
+    plan = planning.update_plan(planning.Request(out, plan.stage, config, found, prune=prune))
     before = Survey.of(Job.of(out, plan, prune), plan, checksums=True, remember=True)
     if before.unfinished():
         _check_sources(plan.stage, config, plan.inputs(), plan)
@@ -152,7 +150,7 @@ def retry(out: Path, config: Config, executor: Executor, prune: bool = False) ->
 
 def dry_run(stage: Stage, config: Config, executor: Executor, overwrite: bool, prune: bool) -> str:
     request = _request(stage, config, overwrite, prune)
-    job = Job.of(request.out, plan := update_plan(request, store=False), prune)
+    job = Job.of(request.out, plan := planning.update_plan(request, store=False), prune)
     shards = plan.shards if overwrite else Survey.of(job, plan).unfinished()
     members = [member for shard in shards for member in shard.members]
     inputs, size_mib = {member.id for member in members}, sum(m.size for m in members) / 2**20
@@ -192,13 +190,13 @@ def complete(stage: Stage, config: Config, named: list[str], stored: Plan | None
     return config.changed(filled)
 
 
-def _request(stage: Stage, said: Config, overwrite: bool, prune: bool) -> Request:
+def _request(stage: Stage, said: Config, overwrite: bool, prune: bool) -> planning.Request:
     if said.output.dir is None:
         raise UsageError("no output folder. Give --output-dir, or output.dir in the config")
     out = Path(os.path.realpath(said.output.dir))
     if os.path.lexists(out) and not out.is_dir():
         raise UsageError(f"{out} is a file. Give a folder as --output-dir")
-    named, stored = listing.named_paths(said.input), stored_plan(out, overwrite)
+    named, stored = planning.named_paths(said.input), planning.stored_plan(out, overwrite)
     # --overwrite starts from the defaults, unless it redoes some files with the run's recipe.
     resumed = stored if stored and stored.stage == stage and (named or not overwrite) else None
     config = complete(stage, said, named, resumed)
@@ -207,21 +205,20 @@ def _request(stage: Stage, said: Config, overwrite: bool, prune: bool) -> Reques
     for key in said.said.get("tokens", {}).keys() - config.tokens.in_effect().keys() - {"body"}:
         log.warning("tokens.%s has no effect with --method %s", key, config.tokens.method)
     try:
-        found = listing.list_inputs(stage, config, named)
-    except listing.NoInputsError as error:
+        found = planning.list_inputs(stage, config, named)
+    except planning.NoInputsError as error:
         # The run's own folder is then missing, as an unmounted one is, and not mistyped.
         folder = f"{os.path.realpath(config.input.dir or '')}/"
         paths = [m.path for m in stored.members() if m.path.startswith(folder)] if stored else []
         if overwrite or prune or not paths or any(map(os.path.exists, paths)):
             raise
         log.warning("%s", error)
-        found = listing.Listing(listing.Members(), (folder,), from_command=False)
+        found = planning.Listing(planning.Members(), (folder,), from_command=False)
     known = None if overwrite else stored
-    has_sides = any(source.side_paths for source in config.all_sources)
-    is_idle = known and known.config.all_sources == config.all_sources and not has_sides
+    is_idle = known and known.config.all_sources == config.all_sources and not config.side_paths
     if not (known and is_idle) or found.members.beside(known)[0]:
         _check_sources(stage, config, found.members, known)
-    return Request(out, stage, config, found, overwrite, prune)
+    return planning.Request(out, stage, config, found, overwrite, prune)
 
 
 def _check_sources(
@@ -291,7 +288,7 @@ def _execute(before: Survey, executor: Executor) -> Survey | str:
             log.warning("warning: %s: %s", place, reason)
     elif result.whole:
         # Downstream code reads every output file in the folder, whoever wrote it.
-        found = sum(map(result.plan.is_output_name, listing.walk(out)))
+        found = sum(map(result.plan.is_output_name, planning.walk(out)))
         if (others := found - result.counts["output.files"]) > 0:
             strangers = counted(others, "output file")
             log.warning("warning: `posetok check` names %s that this run did not write", strangers)

@@ -157,7 +157,7 @@ def run_tokenizer(out: Path) -> Tokenizer:
     plan = load_plan(out)
     if plan.stage.writes != "tokens":
         raise UsageError(
-            f"{out} holds the output of `posetok {plan.stage}`, not tokens. "
+            f"{out} holds the output of `posetok {plan.stage.name}`, not tokens. "
             "Give the folder of `posetok run` or `posetok tokenize`"
         )
     return plan.config.tokenizer

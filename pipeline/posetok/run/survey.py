@@ -21,13 +21,20 @@ from posetok.pose.track import Tally
 from posetok.readers.registry import take_of
 from posetok.run import migrate
 from posetok.run import receipt as receipts
-from posetok.run.plan import Job, Mapper, Plan, PlannedInput, Shard, id_key
-from posetok.run.quality import ErrorMeter
-from posetok.run.receipt import CHANGED, MISSING, UNSEEN, Finding, InputResult, Output, Receipt
-from posetok.run.stages import Stage
+from posetok.run.plan import STAGES, Job, Mapper, Plan, PlannedInput, Shard, Stage, id_key
+from posetok.run.receipt import (
+    CHANGED,
+    MISSING,
+    UNSEEN,
+    ErrorMeter,
+    Finding,
+    InputResult,
+    Output,
+    Receipt,
+)
 from posetok.run.state import ShardFiles, load_plan, read_sealed, run_holding
 from posetok.store.output import despite_stale, file_checksum
-from posetok.store.read import read_frames, read_tokens, read_windows
+from posetok.store.read import read_tokens
 
 log = logging.getLogger(__name__)
 
@@ -189,11 +196,10 @@ def _undecodable(job: Job, outputs: list[Output]) -> Iterator[Finding]:
                 # One stream, since a window may continue the one before it.
                 records = chain.from_iterable(read_tokens(path))
                 count = sum(map(len, Decoder(bodies=[config.body]).batches(records)))
-            elif kind == "frames":
-                count = sum(len(block.poses) for block in read_frames(path, "", config.body))
             else:
-                windows = read_windows(path, "", config.window, Tally(), config.body)
-                count = sum(len(block.poses) for block in windows)
+                reader = next(stage for stage in STAGES.values() if stage.reads == kind)
+                blocks: Iterator[Any] = reader.read(path, "", config, Tally())
+                count = sum(len(block.poses) for block in blocks)
             if count != output.records:
                 raise DataError(f"{count} records, not {output.records}")
         except (DataError, OSError) as error:
@@ -223,12 +229,7 @@ class Survey:
 
     @classmethod
     def of(
-        cls,
-        job: Job,
-        plan: Plan,
-        only: list[Shard] | None = None,
-        mapper: Mapper = map,
-        **how: Any,
+        cls, job: Job, plan: Plan, only: list[Shard] | None = None, mapper: Mapper = map, **how: Any
     ) -> "Survey":
         """`how` is as for `examine`."""
         states = list(mapper(partial(examine, job, **how), plan.shards if only is None else only))
@@ -239,11 +240,6 @@ class Survey:
     @property
     def faults(self) -> list[Finding]:
         return [fault for state in self.states for fault in state.faults]
-
-    @property
-    def is_current(self) -> bool:
-        """Every input is accounted for, though some may have failed or be out of reach by now."""
-        return not self.faults and set(self.gaps.values()) <= {UPSTREAM_FAILED}
 
     @property
     def whole(self) -> bool:
@@ -350,8 +346,8 @@ def survey_upstreams(stage: Stage, members: Iterable[PlannedInput]) -> list[Surv
 
 
 def upstream_gaps(upstreams: Iterable[Survey]) -> dict[str, str]:
-    return {
-        str(survey.job.out): UPSTREAM_FAILED if survey.is_current else UPSTREAM_UNFINISHED
-        for survey in upstreams
-        if survey.failures or survey.gaps or survey.faults
-    }
+    gaps = {}
+    for survey in (each for each in upstreams if each.failures or each.gaps or each.faults):
+        is_unfinished = survey.faults or set(survey.gaps.values()) - {UPSTREAM_FAILED}
+        gaps[str(survey.job.out)] = UPSTREAM_UNFINISHED if is_unfinished else UPSTREAM_FAILED
+    return gaps

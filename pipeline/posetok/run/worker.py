@@ -1,6 +1,7 @@
 """Processes one shard. Every stage, method and executor comes through here."""
 
 import errno
+import os
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -18,10 +19,8 @@ from posetok.pose.track import Frames, Tally, TrackId, Windows
 from posetok.run import receipt
 from posetok.run.commit import JsonlSink, ParquetSink, commit
 from posetok.run.config import Config
-from posetok.run.plan import Job, PlannedInput, id_key, stamp_of
-from posetok.run.quality import ErrorMeter, Standout
-from posetok.run.receipt import Dependency, InputResult, Receipt, Video
-from posetok.run.stages import Item
+from posetok.run.plan import Item, Job, PlannedInput, id_key, stamp_of
+from posetok.run.receipt import Dependency, ErrorMeter, InputResult, Receipt, Standout, Video
 from posetok.run.state import ShardFiles, state_path
 from posetok.run.survey import ShardState
 from posetok.store.blocks import Block, check_file_name
@@ -210,7 +209,17 @@ class _ShardWriter:
             result.warnings[_WARNINGS_KEPT:] = [f"and {more:,} more, which `posetok inspect` shows"]
 
     def _claim(self, member: PlannedInput, video_id: str) -> None:
-        check_file_name(video_id, self._job.stage.suffix)
+        out, suffix = self._job.out, self._job.stage.suffix
+        check_file_name(video_id, suffix)
+        if (
+            self._is_jsonl
+            and (
+                f"{suffix}/" in video_id  # Another video's file, of any shard, may need that name.
+                or os.path.isdir(f"{out}/{video_id}{suffix}")
+                or any(os.path.isfile(out / folder) for folder in Path(video_id).parents[:-1])
+            )
+        ):
+            raise DataError(f"{out}/{video_id}{suffix} mixes up a file and a folder. Rename one")
         if other := self._video_paths.get(key := id_key(video_id)):
             spelling = ", with its accents in another form" if other == member.path else ""
             raise DataError(f"the video id {video_id!r} is also in {other}{spelling}. Rename one")

@@ -27,8 +27,7 @@ from posetok.readers.read import require_declarations, track_stem
 from posetok.readers.suggest import describe, explain
 from posetok.run.config import Config
 from posetok.run.launch import complete
-from posetok.run.plan import Plan
-from posetok.run.stages import STAGES
+from posetok.run.plan import STAGES, Plan
 from posetok.run.summary import under
 from posetok.run.survey import Survey
 from posetok.store.blocks import JSONL_SUFFIXES, Kind, check_file_name, record_stem

@@ -5,7 +5,6 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from posetok.pose.geometry import Floats, turned
 from posetok.pose.track import Tally
 from posetok.run.audit import stated_up
 from posetok.run.plan import PlannedInput
-from posetok.run.quality import ErrorMeter, Standout, WorstWindow
+from posetok.run.receipt import Standout, WorstWindow
 from posetok.run.summary import summarize, under
 from posetok.run.survey import Survey
 from posetok.store.read import read_tokens
@@ -74,12 +73,12 @@ def report_figures(survey: Survey) -> dict[str, Any]:
         "windows_by_tokens": sizes,
         "measured_windows": meter.measured_windows,
         "end_to_end_error_mm": (whole := meter.end_to_end)
-        and (_error(whole) or {}) | {"measured_windows": whole.measured_windows},
+        and (whole.summary() or {}) | {"measured_windows": whole.measured_windows},
         "joints": {
             name: {
                 "knots": counts[f"knots.{name}"] / encoded if encoded else None,
-                "error_mm": _error(meter, joint),
-                "end_to_end_error_mm": _error(meter.end_to_end, joint),
+                "error_mm": meter.summary(joint),
+                "end_to_end_error_mm": meter.end_to_end and meter.end_to_end.summary(joint),
                 "missing_frames": counts[f"joint_missing.{name}"],
             }
             for joint, name in enumerate(config.body.joints)
@@ -97,11 +96,6 @@ def report_figures(survey: Survey) -> dict[str, Any]:
         "most_lost": {step: most_lost(step) for step in ("frames", "windows")},
         "costliest_videos": videos("tokens_per_window", "tokens_per_window", float),
     }
-
-
-def _error(meter: ErrorMeter | None, joint: int | None = None) -> dict[str, float] | None:
-    summary = meter.summary(joint) if meter else None
-    return asdict(summary) if summary else None
 
 
 def _preview(survey: Survey) -> dict[str, Any] | None:
@@ -181,7 +175,7 @@ def report_page(figures: Figures, survey: Survey) -> str:
 def _without_folders(survey: Survey, figures: Figures) -> Callable[[Any], Any]:
     """People share the page, so it tells where files lie only below the folder of the inputs."""
     config = survey.job.config
-    sides = (path for source in config.all_sources for path in source.side_paths.values())
+    sides = config.side_paths
     shown = (row["input"] for key in ("failures", "warnings") for row in figures[key][:MOST_ROWS])
     parents = {os.path.dirname(path) for path in (survey.job.out, *sides, *shown)} - {"/"}
     # Those that are known may have spaces in their names. The pattern finds any other.
