@@ -13,7 +13,7 @@ from posetok.body.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
 from posetok.codec.decoder import FRAMES_PER_BATCH, Decoded, decode_text
 from posetok.codec.registry import TokenSettings
 from posetok.codec.text import Sources
-from posetok.decoding.sources import token_sources
+from posetok.decoding.timeline import token_sources
 from posetok.errors import DataError, UsageError
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Axis, Tally, Track, Windows

@@ -1,6 +1,8 @@
 """The errors that posetok raises on purpose. Anything else is a bug and keeps its traceback."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -18,6 +20,17 @@ class UsageError(PosetokError, ValueError):
     """A flag or setting is wrong."""
 
     exit_code = 2
+
+
+@contextmanager
+def named(name: object) -> Iterator[None]:
+    """Say what a DataError is about, unless `name` is None."""
+    try:
+        yield
+    except DataError as error:
+        if name is None:
+            raise
+        raise DataError(f"{name}: {error}") from error
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -1,7 +1,12 @@
 import csv
+import errno
 import json
+import os
 import pickle
 import re
+import shutil
+import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -233,6 +238,54 @@ def test_parts_may_go_to_another_host_and_run_twice(out, pose_tokenizer, tmp_pat
         export_text(corpus, tmp_path / name)
         export_megatron(corpus, tmp_path / name / "p")
     assert outputs(tmp_path / "here") == outputs(tmp_path / "there")
+
+
+def exporting(kind, out, tokenizer, folder, mapper=map):
+    corpus = Corpus(Runs([out]), CorpusOptions(template="{motion}"), tokenizer, mapper)
+    export_text(corpus, folder) if kind == "text" else export_megatron(corpus, folder / "p")
+
+
+@pytest.mark.parametrize("kind", ["text", "megatron"])
+@pytest.mark.parametrize("fault", ["cut piece", "lost piece", "lost result", "full disk"])
+def test_a_failed_export_leaves_the_earlier_one(out, pose_tokenizer, tmp_path, kind, fault):
+    def faulty(function, parts):
+        results, piece = list(map(function, parts)), Path(f"{parts[-1].prefix}.train")
+        if fault == "full disk":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        if fault == "cut piece":
+            piece.write_bytes(piece.read_bytes()[:-2])
+        if fault == "lost piece":
+            piece.unlink()
+        return results[:-1] if fault == "lost result" else results
+
+    exporting(kind, out, pose_tokenizer(), tmp_path)
+    before = outputs(tmp_path)
+    with pytest.raises((api.PosetokError, OSError, ValueError)):
+        exporting(kind, out, pose_tokenizer(), tmp_path, faulty)
+    assert outputs(tmp_path) == before and len(list(tmp_path.iterdir())) == len(before)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("kind", ["text", "megatron"])
+def test_an_export_killed_amid_a_file_publishes_nothing(out, pose_tokenizer, tmp_path, kind):
+    def dying(piece, whole, size):
+        whole.write(piece.read(100))
+        whole.flush()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    tokenizer = pose_tokenizer()
+    if not (child := os.fork()):
+        try:
+            shutil.copyfileobj = dying
+            exporting(kind, out, tokenizer, tmp_path / "a")
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+    assert not list(tmp_path.glob("a/[!.]*"))
+    for name in "a", "b":
+        exporting(kind, out, tokenizer, tmp_path / name)
+    assert outputs(tmp_path / "a") == outputs(tmp_path / "b")
+    assert not list(tmp_path.glob("a/.posetok-partial*"))
 
 
 def test_a_range_in_frames_is_counted(export, out):

@@ -102,3 +102,13 @@ def test_several_real_runs_must_agree(run, tmp_path):
     assert result["real"]["clips"] == 7
     refused = support.posetok("evaluate", run, "--real", run, tmp_path / "other", expect=2)
     assert "disagree" in refused.stderr
+
+
+@pytest.mark.parametrize("key", ["text", "token_str"])
+@pytest.mark.parametrize("broken", [0, 1, 2])
+def test_a_broken_row_is_never_passed_over(run, tmp_path, key, broken):
+    record = json.loads((run / "0_tokens.jsonl").read_text().splitlines()[0])
+    rows = [json.dumps({key: record["token_str"]})] * 3
+    rows[broken] = rows[broken][:-20]
+    (path := tmp_path / "samples.jsonl").write_text("\n".join(rows))
+    assert f"line {broken + 1}" in support.posetok("evaluate", path, "--real", run, expect=1).stderr

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from posetok.cli import body, decode, export, view
+from posetok.cli import body, export, view
 from posetok.cli.options import (
     config_from,
     executor_for,
@@ -145,7 +145,7 @@ def output_dir(**options: Any) -> None:
     click.echo(config_from(options).output.dir or sys.exit("no output.dir; give OUT="))
 
 
-for command in (view.inspect, decode.decode, view.report, view.evaluate, export.export, body.body):
+for command in (view.inspect, view.decode, view.report, view.evaluate, export.export, body.body):
     cli.add_command(command)
 cli.add_command(view.demo)
 

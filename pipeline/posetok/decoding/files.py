@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, get_args
+from typing import BinaryIO, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,8 +19,14 @@ from posetok.body.rotations import Array, normalized
 from posetok.codec.decoder import Decoded
 from posetok.decoding.pictures import MAX_FRAMES, trunk_axis, write_gif, write_video
 from posetok.decoding.rigs import Character, write_bvh, write_figure, write_qpos, write_smpl
-from posetok.decoding.sources import STANDARD_INPUT, token_sources
-from posetok.decoding.timeline import Decoding, FilePath, Motion, motions
+from posetok.decoding.timeline import (
+    STANDARD_INPUT,
+    Decoding,
+    FilePath,
+    Motion,
+    motions,
+    token_sources,
+)
 from posetok.errors import DataError, UsageError
 from posetok.pose.geometry import turned
 from posetok.pose.track import Axis
@@ -299,17 +305,6 @@ def save_motion(
     """
     if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
         raise UsageError(f"the name must end in {', '.join(SUFFIXES)}, got {path}")
-    with naming_arguments():
-        rig = None if onto is None else Path(onto)
-        to = Destination(Path(path), suffix, False, gaps, units, rig, quaternion)
-        motion = _motion(poses, rotations, float(Decoding(fps=fps).fps), body)
-        with to.output(overwrite, {rig.resolve()} if rig else ()) as output:
-            notes = list(to.add(output, "", motion))
-    warn(path, notes)
-    return list(to.paths)
-
-
-def _motion(poses: ArrayLike, rotations: ArrayLike | None, fps: float, body: Any) -> Motion:
     try:
         places = np.asarray(poses, np.float64)
         turns = None if rotations is None else np.asarray(rotations, np.float64)
@@ -326,4 +321,12 @@ def _motion(poses: ArrayLike, rotations: ArrayLike | None, fps: float, body: Any
         raise DataError("no frame has a pose")
     if not np.nanmax(np.abs(places)) > _FAR_METRES:
         places = places.astype(np.float32)
-    return Motion.of(body, fps, places, None if turns is None else normalized(turns))
+    with naming_arguments():
+        rig = None if onto is None else Path(onto)
+        to = Destination(Path(path), suffix, False, gaps, units, rig, quaternion)
+        turns = None if turns is None else normalized(turns)
+        motion = Motion.of(body, float(Decoding(fps=fps).fps), places, turns)
+        with to.output(overwrite, {rig.resolve()} if rig else ()) as output:
+            notes = list(to.add(output, "", motion))
+    warn(path, notes)
+    return list(to.paths)

@@ -1,11 +1,10 @@
 """Motion to watch: a skeleton on a chequered floor, as an MP4 or from two sides as a GIF."""
 
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any, get_args
 
 import numpy as np
@@ -77,17 +76,13 @@ def write_video(path: Path, motion: Motion) -> None:
         *("-threads", "2", "-pix_fmt", "yuv420p", "-movflags", "+faststart", f"file:{path}"),
     ]
     # imageio_ffmpeg's own writer ignores the exit code, and so would pass a cut-off file.
-    with tempfile.TemporaryFile() as log:
-        with (
-            suppress(BrokenPipeError),
-            subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as ffmpeg,
-        ):
-            assert ffmpeg.stdin
+    with Popen(command, stdin=PIPE, stderr=PIPE) as ffmpeg:
+        assert ffmpeg.stdin
+        with suppress(BrokenPipeError):
             ffmpeg.stdin.writelines(picture.tobytes() for picture in pictures)
-        if ffmpeg.returncode:
-            log.seek(0)
-            said = log.read().decode(errors="replace").strip()[-300:]
-            raise PosetokError(f"ffmpeg could not write the video: {said or ffmpeg.returncode}")
+        said = ffmpeg.communicate()[1].decode(errors="replace").strip()[-300:]
+    if ffmpeg.returncode:
+        raise PosetokError(f"ffmpeg could not write the video: {said or ffmpeg.returncode}")
 
 
 def _pictures(

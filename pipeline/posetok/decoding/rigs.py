@@ -12,37 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from posetok.body import kinematics
+from posetok.body import rotations as quat
 from posetok.body.body import Body
-from posetok.body.kinematics import (
-    joint_places,
-    local_offsets,
-    on_source_rig,
-    source_of,
-    to_local,
-    to_qpos,
-)
 from posetok.body.mapping import map_joints
 from posetok.body.retarget import calibrated, retargeted, unretargeted
 from posetok.body.rig import Rig
-from posetok.body.rotations import (
-    UNTURNED,
-    UP_TO_Y,
-    Array,
-    continuous,
-    from_matrix,
-    inverse,
-    multiply,
-    norm,
-    normalized,
-    rotate,
-    swing_between,
-    to_matrix,
-    to_rotvec,
-)
+from posetok.body.rotations import UNTURNED, UP_TO_Y, Array, inverse, multiply, norm, rotate
 from posetok.body.smpl import BODY_JOINTS, smpl_rig
-from posetok.decoding.sources import named
 from posetok.decoding.timeline import Motion, completed
-from posetok.errors import DataError, UsageError
+from posetok.errors import DataError, UsageError, named
 from posetok.readers.scenes import load_gltf
 
 _END_SITE_SHARE = 0.25  # of the last bone; importers draw a bone only if it has a length
@@ -83,8 +62,7 @@ def on_own_rig(motion: Motion, as_source: bool = False) -> Animation:
             offsets[joint] = np.median(rotate(inverse(turn), bone), axis=0)
         elif siblings and body.kinds[joint] != "slide":
             # Aiming from where the parent has come to lie keeps wrong lengths from adding up.
-            aim = swing_between(rotate(turn, offsets[joint]), bone)
-            aim = multiply(np.where(np.isnan(aim), UNTURNED, aim), turn)
+            aim = quat.aimed(turn, offsets[joint], bone)
             places[:, joint] = places[:, parent] + rotate(aim, offsets[joint])
             if len(siblings) > 1:
                 nodes.append((body.pivot_names[joint], above, np.zeros(3), parent))
@@ -97,7 +75,7 @@ def on_own_rig(motion: Motion, as_source: bool = False) -> Animation:
     names, parents, node_offsets, joints = zip(*nodes, strict=True)
     if as_source and motion.rotations is not None and "turns" in motion.facts:
         # These take the T-pose back to the rest pose that the source's own file has.
-        turns = normalized(motion.facts["turns"])[list(joints)]
+        turns = quat.normalized(motion.facts["turns"])[list(joints)]
         rotations = list(map(multiply, rotations, inverse(turns)))
         node_offsets = tuple(rotate(turns[list(parents)], np.array(node_offsets)))
     rig, places = Rig.from_offsets(names, parents, node_offsets), places.astype(motion.places.dtype)
@@ -135,7 +113,7 @@ def driven(motion: Motion, rig: Rig, fits_steps: bool = True) -> Animation:
     for node in moving:
         joint, parent = joint_at.get(node), rig.parents[node]
         rotations[:, node] = rotations[:, parent] if joint is None else turned[:, joint]
-    nodes = joint_places(rig.parents, rig.offsets, rotations, rig.rest[0])
+    nodes = kinematics.joint_places(rig.parents, rig.offsets, rotations, rig.rest[0])
     for joint in (j for j, kind in enumerate(body.kinds) if kind == "slide" and j not in missing):
         parent, node = body.parents[joint], carriers[joint]
         goal = nodes[:, carriers[parent]] + (places[:, joint] - places[:, parent]) * scale
@@ -167,7 +145,7 @@ def write_smpl(path: Path, motion: Motion) -> None:
     rig = smpl_rig(model, bool(body.hands))
     _, places, world, _ = driven(motion, rig, fits_steps=not facts)
     back = inverse(UP_TO_Y[facts.get("up", "+z")])
-    angles = to_rotvec(to_local(rig.parents, multiply(back, world)))
+    angles = quat.to_rotvec(kinematics.to_local(rig.parents, multiply(back, world)))
     poses = np.zeros((len(angles), _POSE_JOINTS[model], 3))
     poses[:, :BODY_JOINTS] = angles[:, :BODY_JOINTS]
     poses[:, poses.shape[1] + BODY_JOINTS - len(rig.names) :] = angles[:, BODY_JOINTS:]
@@ -195,10 +173,10 @@ def write_qpos(path: Path, motion: Motion, quaternion: str | None) -> None:
             "or --set source.quaternion=xyzw or wxyz"
         )
     places, world, _ = completed(motion)
-    back = inverse(UP_TO_Y[facts["up"] if "source" in facts else source_of(body).up])
-    rows = to_qpos(body, rotate(back, places), multiply(back, world))
+    back = inverse(UP_TO_Y[facts["up"] if "source" in facts else kinematics.source_of(body).up])
+    rows = kinematics.to_qpos(body, rotate(back, places), multiply(back, world))
     rows[:, :3] /= facts.get("metres", 1)
-    turns = continuous(rows[:, 3:7]) * (-1 if rows[0, 6] < 0 else 1)
+    turns = quat.continuous(rows[:, 3:7]) * (-1 if rows[0, 6] < 0 else 1)
     rows[:, 3:7] = turns[:, ["xyzw".index(part) for part in quaternion]]
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for ids in motion.blocks():
@@ -219,16 +197,15 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
             if usual and rig.parents[node] == nodes[body.parents[joint]]:
                 offsets[node] *= length / usual if abs(length - usual) > 0.02 * usual + 1e-4 else 1
         rig = Rig.from_offsets(rig.names, rig.parents, offsets, rig.ends)
-        places, world = on_source_rig(body, *completed(motion)[:2])
+        places, world = kinematics.on_source_rig(body, *completed(motion)[:2])
     else:
         rig, places, world, _ = on_own_rig(motion, as_source=facts.get("source") == "bvh")
     up = facts["up"] if facts.get("source") == "bvh" else "+y"
     root, *above = rig.line(rig.names.index(body.source_names[0]))
     # Many readers take position channels on the root alone or on every joint, but no mixture.
-    all_move, order = "slide" in body.kinds or bool(above), list[int]()
-    lines = list(_lines(rig, root, rig.offsets / metres, all_move, order))
-    columns = []
-    for node in order:
+    all_move, order = "slide" in body.kinds or bool(above), sorted(rig.below(root), key=rig.line)
+    lines, columns = _hierarchy(rig, order, rig.offsets / metres, all_move), []
+    for node in (node for node in order if node not in rig.ends):
         parent, move = rig.parents[node], places[:, node]
         back = inverse(world[:, parent]) if node != root else inverse(UP_TO_Y[up])
         if all_move or node == root:
@@ -242,29 +219,20 @@ def write_bvh(path: Path, motion: Motion, metres: float | None) -> None:
             np.savetxt(file, values.round(5) + 0, "%.5f")  # Adding 0 turns -0.0 into 0.0.
 
 
-def _lines(rig: Rig, top: int, offsets: Array, all_move: bool, order: list[int]) -> Iterator[str]:
-    """The hierarchy from a joint down. Adds those that have channels to `order`."""
-    waiting = [(top, 0, False)]
-    while waiting:
-        node, depth, is_done = waiting.pop()
-        children, name = rig.children(node), re.sub(r"[\s{}]", "_", rig.names[node])
-        lines = ["}"]
-        if node in rig.ends:
-            lines = ["End Site", "{", f"\t{_offset(offsets[node])}", "}"]
-        elif not is_done:
-            moves = "6 Xposition Yposition Zposition" if all_move or node == top else "3"
-            lines = [f"{'JOINT' if depth else 'ROOT'} {name}", "{", f"\t{_offset(offsets[node])}"]
+def _hierarchy(rig: Rig, order: list[int], offsets: Array, all_move: bool) -> Iterator[str]:
+    """`order` is depth first."""
+    offset = "OFFSET {:z.6f} {:z.6f} {:z.6f}".format
+    depths = [len(rig.line(node)) - 1 for node in order]
+    for node, depth, next_depth in zip(order, depths, [*depths[1:], 0], strict=True):
+        lines = ["End Site", "{", "\t" + offset(*offsets[node])]
+        if node not in rig.ends:
+            moves = "3" if depth and not all_move else "6 Xposition Yposition Zposition"
+            lines[0] = ("JOINT " if depth else "ROOT ") + re.sub(r"[\s{}]", "_", rig.names[node])
             lines.append(f"\tCHANNELS {moves} Zrotation Xrotation Yrotation")
-            if not children:
-                tip = _offset(offsets[node] * _END_SITE_SHARE)
-                lines += ["\tEnd Site", "\t{", f"\t\t{tip}", "\t}"]
-            order.append(node)
-            waiting += [(node, depth, True), *((c, depth + 1, False) for c in reversed(children))]
+            tip = ["\tEnd Site", "\t{", "\t\t" + offset(*offsets[node] * _END_SITE_SHARE), "\t}"]
+            lines += tip if next_depth <= depth else []
         yield from ("\t" * depth + line for line in lines)
-
-
-def _offset(offset: Array) -> str:
-    return "OFFSET {:z.6f} {:z.6f} {:z.6f}".format(*offset)
+        yield from ("\t" * each + "}" for each in range(depth, next_depth - 1, -1))
 
 
 def euler_degrees(rotations: Array) -> Array:
@@ -317,7 +285,7 @@ class _Glb:
         clock, ends = self.accessor(seconds), self.accessor(np.unique(seconds[[0, -1]]))
         clip: dict[str, list[Any]] = {"samplers": [], "channels": []}
         for index, ((node, path), values) in enumerate(curves.items()):
-            values = continuous(normalized(values)) if path == "rotation" else values
+            values = quat.continuous(quat.normalized(values)) if path == "rotation" else values
             is_still = np.ptp(values, axis=0).max() < _STILL
             output = self.accessor(values[rows[:2] if is_still else rows])
             clip["channels"].append({"sampler": index, "target": {"node": node, "path": path}})
@@ -358,7 +326,10 @@ def write_figure(path: Path, motion: Motion) -> None:
         if (parts := list(_parts(body, replace(rig, rest=rest), side)))
     ]
     glb.add("meshes", {"name": "figure", "primitives": primitives})
-    turns, moves = to_local(rig.parents, world), local_offsets(rig.parents, places, world)
+    turns, moves = (
+        kinematics.to_local(rig.parents, world),
+        kinematics.local_offsets(rig.parents, places, world),
+    )
     curves = {(node, "rotation"): turns[:, node] for node in range(count)}
     for node, offset in enumerate(rig.offsets):
         if not node or np.abs(moves[:, node] - offset).max() > 1e-4 * body.size:
@@ -403,10 +374,10 @@ def _primitive(glb: _Glb, parts: list[_Part], colour: Sequence[float]) -> dict[s
     triangles = np.stack([corner, below, beside, beside, below, beside + _SIDES], -1)
 
     joints, starts, ends, radii = map(np.array, zip(*parts, strict=True))
-    turns = swing_between((0, 1, 0), ends - starts)[:, None]
+    turns = quat.swing_between((0, 1, 0), ends - starts)[:, None]
     axes = np.stack([radii, norm(ends - starts) / 2, radii], axis=-1)[:, None]
     points = rotate(turns, ball * axes) + (starts + ends)[:, None] / 2
-    normals = normalized(rotate(turns, ball / axes))
+    normals = quat.normalized(rotate(turns, ball / axes))
     first = np.repeat(joints, len(ball))[:, None] * (1, 0, 0, 0)
     attributes = {
         "POSITION": glb.accessor(points.reshape(-1, 3), target=_VERTICES),
@@ -454,7 +425,9 @@ class Character:
         still, worlds = np.vstack([gltf.pose({}), [np.eye(4)]]), dict[int, Array]()
         for index, node in enumerate(self._nodes):
             worlds[index] = world = np.tile(np.eye(4), (len(animation.places), 1, 1))
-            world[:, :3, :3] = to_matrix(animation.rotations[:, index]) @ gltf.rest[node, :3, :3]
+            world[:, :3, :3] = (
+                quat.to_matrix(animation.rotations[:, index]) @ gltf.rest[node, :3, :3]
+            )
             world[:, :3, 3] = animation.places[:, index]
             above, parent = still[gltf.parents[node]], self._rig.parents[index]
             if parent >= 0:  # Plain nodes may lie between two joints.
@@ -462,7 +435,7 @@ class Character:
             local = np.linalg.pinv(above) @ world
             move, _, scale = gltf.trs(node)
             scales = np.copysign(np.linalg.norm(local[:, :3, :3], axis=1), scale)
-            curves[node, "rotation"] = from_matrix(local[:, :3, :3] / scales[:, None])
+            curves[node, "rotation"] = quat.from_matrix(local[:, :3, :3] / scales[:, None])
             if not np.allclose(local[:, :3, 3], move, 1e-4, 1e-5):
                 curves[node, "translation"] = local[:, :3, 3]
             if not np.allclose(scales, scale, 1e-3):

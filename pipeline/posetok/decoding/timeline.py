@@ -1,13 +1,15 @@
-"""One body's motion on a timeline, and how decoded windows become one."""
+"""From the tokens at a path or in memory to one body's motion on a timeline."""
 
 import io
+import logging
 import os
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing, nullcontext, suppress
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import count, groupby, islice, pairwise
+from itertools import chain, count, groupby, islice, pairwise
 from math import ceil, floor
 from numbers import Integral, Real
 from pathlib import Path
@@ -15,25 +17,14 @@ from typing import Any, get_args
 
 import numpy as np
 
+from posetok.body import rotations as quat
 from posetok.body.body import FPS, Body
 from posetok.body.kinematics import estimate_rotations, leftward, to_local
-from posetok.body.rotations import (
-    UNTURNED,
-    Array,
-    about,
-    inverse,
-    multiply,
-    norm,
-    normalized,
-    rotate,
-    slerp,
-    swing_between,
-)
+from posetok.body.rotations import UNTURNED, Array, inverse, multiply, normalized, rotate
 from posetok.codec.decoder import Decoded, Decoder, Problem, Sources
-from posetok.decoding.sources import named, token_sources
-from posetok.errors import DataError, PosetokError, UsageError
+from posetok.errors import DataError, PosetokError, UsageError, named
 from posetok.pose.cleaning import clean_track
-from posetok.pose.geometry import turned, turned_rotations
+from posetok.pose.geometry import bone_lengths, turned, turned_rotations, with_bones
 from posetok.pose.settings import CleanSettings
 from posetok.pose.track import (
     MAX_SOURCE_FPS,
@@ -46,11 +37,17 @@ from posetok.pose.track import (
 )
 from posetok.readers.read import read_tracks
 from posetok.readers.registry import reader_for
-from posetok.run.audit import stated_up
+from posetok.run.audit import outdated, stated_up
 from posetok.run.config import load_config
-from posetok.store.read import record_kind
+from posetok.store.blocks import STATE_FOLDER, record_stem
+from posetok.store.jsonl import json_lines, line_error, parse_record
+from posetok.store.read import read_tokens, record_kind
 from posetok.tokenizer import Tokenizer, naming_arguments
 
+log = logging.getLogger(__name__)
+
+STANDARD_INPUT = Path("-")
+_ADVICE = ". Decoding with --lenient or strict=False keeps the rest"
 BLOCK_FRAMES = 4096
 _SLACK = 1e-6  # in seconds: a time this near to a frame falls on it
 Tokens = Sources | os.PathLike[str]
@@ -142,7 +139,7 @@ class Motion:
     def lengths(self) -> Array:
         """Each bone's median, or the body's where it is never seen."""
         places = self.places[:: len(self.places) // BLOCK_FRAMES + 1].astype(np.float64)
-        found = np.ma.masked_invalid(norm(places - places[:, self.body.parents]))
+        found = np.ma.masked_invalid(bone_lengths(places, self.body))
         return np.asarray(np.ma.median(found, axis=0).filled(self.body.lengths))
 
     def grounded(self, rows: Any = slice(None)) -> "Motion":
@@ -182,21 +179,20 @@ def resampled(motion: Motion, fps: float) -> Motion:
     for start in range(0, len(ids), BLOCK_FRAMES):
         rows = slice(start, start + BLOCK_FRAMES)
         ends = motion.places[low[rows]], motion.places[high[rows]]
-        places[rows] = _between(motion.body, *ends, shares[rows, None])
-    turns = None if turns is None else slerp(turns[low], turns[high], shares).astype(turns.dtype)
+        places[rows] = _between(motion.body, *ends, shares[rows])
+    turns = (
+        None if turns is None else quat.slerp(turns[low], turns[high], shares).astype(turns.dtype)
+    )
     motion = replace(motion, fps=fps, frames=frames, frame_ids=ids, places=places, seen=seen)
     return replace(motion, rotations=turns).only(seen.any(axis=1))
 
 
 def _between(body: Body, low: Array, high: Array, share: Array) -> Array:
     """The root moves in a straight line, and bones turn without getting shorter on the way."""
-    straight = low + (high - low) * share
-    bones, first, last = (poses - poses[:, body.parents] for poses in (straight, low, high))
-    length = norm(first)[..., None] * (1 - share) + norm(last)[..., None] * share
-    shifts = np.nan_to_num(normalized(bones) * length - bones)
-    for joint, parent in enumerate(body.parents):
-        shifts[:, joint] += shifts[:, parent]
-    return np.where(share > 0, straight + shifts, low)
+    straight = low + (high - low) * share[..., None]
+    lengths = bone_lengths(low, body) * (1 - share) + bone_lengths(high, body) * share
+    kept = with_bones(straight, body, lengths)
+    return np.where((share[..., None] > 0) & np.isfinite(kept), kept, straight)
 
 
 def completed(motion: Motion) -> tuple[Array, Array, Array]:
@@ -220,7 +216,7 @@ def completed(motion: Motion) -> tuple[Array, Array, Array]:
     if given is not None:
         is_known |= np.isfinite(given[..., 0])
     # Damage can cost the root, or the joints that say how it is turned.
-    facing = swing_between((1, 0, 0), leftward(body, places) * (1, 0, 1))
+    facing = quat.swing_between((1, 0, 0), leftward(body, places) * (1, 0, 1))
     has_sides = is_there[:, body.children[0]].sum(axis=1) >= min(len(body.children[0]), 2)
     if given is None and not has_sides.all():
         world[~has_sides, 0] = _held(facing, np.isfinite(facing[:, 0]), UNTURNED)[~has_sides]
@@ -245,11 +241,86 @@ def _held(values: Array, is_known: Array, otherwise: Array) -> Array:
     return np.asarray(values[np.maximum.accumulate(rows)])
 
 
+@contextmanager
+def token_sources(path: Path, strict: bool = True) -> Iterator[Any]:
+    """What the decoder takes. A DataError in the block gets the path's name.
+
+    Unless `strict`, an unfinished, damaged or outdated run gives the records that can be read.
+    """
+    is_piped = path == STANDARD_INPUT
+    with named("standard input" if is_piped else path):
+        with _survived(path, strict):
+            if not is_piped and (fault := outdated(path)):
+                raise DataError(fault)
+        if path.is_dir():
+            yield _folder_records(path, strict)
+        elif record_kind(path) or path.suffix == ".parquet" or _has_key(path, "token_str"):
+            yield _records(path, strict)
+        elif _has_key(path, "text"):  # as the rows of `export text` do
+            yield ({"token_str": row["text"], "text": True} for row in _rows(path, "text", strict))
+        else:
+            with nullcontext(sys.stdin.buffer) if is_piped else path.open("rb") as file:
+                # Tags are ASCII, so a bad byte in the prose around them does no harm.
+                yield io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
+
+
+@contextmanager
+def _survived(path: Path, strict: bool) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        if strict:
+            raise DataError(str(error).removesuffix(_ADVICE) + _ADVICE) from error
+        log.warning("warning: %s: %s", path, error)
+
+
+def _has_key(path: Path, key: str) -> bool:
+    """Whether it is JSONL whose first row has this key, even if that row is broken."""
+    with suppress(DataError):
+        for number, line in json_lines(path) if ".jsonl" in path.suffixes else ():
+            with suppress(DataError):
+                return key in parse_record(line, number)
+            return f'"{key}":'.encode() in line
+    return False
+
+
+def _rows(file: Path, key: str, strict: bool) -> Iterator[dict[str, Any]]:
+    with _survived(file, strict):
+        for number, line in json_lines(file):
+            with _survived(file, strict):
+                if not isinstance((row := parse_record(line, number, key))[key], str):
+                    raise line_error(number, f"`{key}` is {row[key]!r:.40}, not text")
+                yield row
+
+
+def _records(file: Path, strict: bool) -> Iterator[dict[str, Any]]:
+    if (kind := record_kind(file)) not in ("tokens", None):
+        raise DataError(f"it holds {kind}, not tokens")
+    if file.suffix == ".parquet":
+        return chain.from_iterable(read_tokens(file))
+    return _rows(file, "token_str", strict)
+
+
+def _folder_records(folder: Path, strict: bool) -> Iterator[dict[str, Any]]:
+    names = []
+    for path in sorted(path.relative_to(folder) for path in folder.rglob("*")):
+        if path.name == STATE_FOLDER and path.parts[1:]:
+            raise DataError(f"it holds a run in {path.parent}. Give one run's own folder")
+        is_hidden = any(name.startswith(STATE_FOLDER) for name in path.parts[:-1])
+        if not is_hidden and record_stem(path.name, "tokens") is not None:
+            names.append(path.as_posix())
+    if not names:
+        raise DataError("it has no token files. Give the output of `posetok run` or `tokenize`")
+    for name in names:
+        with nullcontext() if strict else _survived(folder, strict), named(name):
+            for record in _records(folder / name, strict):
+                record.setdefault("video_id", record_stem(name, "tokens") or name)
+                yield record
+
+
 def timeline(tokens: Tokens, **options: Any) -> Array:
     """The one video of `timelines`, as float32 (T, J, 3): metres, +y up, NaN where not seen."""
-    with closing(timelines(tokens, **options)) as videos:
-        found = list(islice(videos, 2))
-    if len(found) != 1:
+    if len(found := list(islice(timelines(tokens, **options), 2))) != 1:
         what = "several videos or documents. Use posetok.timelines" if found else "no motion"
         raise DataError(f"the tokens hold {what}")
     return found[0][1]
@@ -265,7 +336,7 @@ def timelines(
     window_frames: int | None = None,
     up: Axis | None = None,
     tokenizer: Tokenizer | FilePath | None = None,
-) -> Generator[tuple[str | None, Array], None, None]:
+) -> Iterator[tuple[str | None, Array]]:
     """Each video's id or document's number, or None if there is but one, and its `timeline`.
 
     `tokens` is whatever `decode` takes. The options work as the flags of `posetok decode` do.
@@ -382,7 +453,7 @@ def _documents(sources: Any, video_id: str | None, how: Decoding, note: Note) ->
     yield f"{prefix}{number:04d}" if number else video_id, _placed(held, 0, starts, length, how)
 
 
-def _places(batch: Decoded, rows: slice = slice(None)) -> Array:
+def carried(batch: Decoded, rows: slice = slice(None)) -> Array:
     """The poses, with the unseen joints that carry seen ones."""
     poses = batch.poses[rows]
     return np.where(np.isnan(poses), batch.channels.get("bridged", batch.poses)[rows], poses)
@@ -399,7 +470,7 @@ def _placed(
     seen = np.isfinite(whole.poses[rows, ..., 0]) & whole.valid[rows, None]
     windows, offsets = np.nonzero(seen.any(axis=2))
     ids, firsts, slots = np.unique(np.take(starts, windows) + offsets, True, True)
-    all_places = turned(_places(whole, rows), how.decoded_up)
+    all_places = turned(carried(whole, rows), how.decoded_up)
     kept = windows[firsts], offsets[firsts]  # for each frame, the first window that has it
     places, seen, weights = all_places[kept], seen[kept], seen[windows, offsets]
     if len(ids) < len(slots):  # A window counts most in its middle, and fades into the next.
@@ -426,7 +497,7 @@ def _put_on(batches: Iterable[Decoded], person: Any, up: Axis) -> Iterator[Decod
     """The batches, changed in place so that each document starts where the person does."""
     movers: dict[int, tuple[Callable[[Array], Array], Array]] = {}
     for batch in batches:
-        given, places = turned(_places(batch), up), np.full_like(batch.poses, np.nan)
+        given, places = turned(carried(batch), up), np.full_like(batch.poses, np.nan)
         for document in np.unique(batch.documents).tolist():
             rows = batch.documents == document
             if document not in movers and len(opening := _fullest(given[rows])):
@@ -444,22 +515,17 @@ def _put_on(batches: Iterable[Decoded], person: Any, up: Axis) -> Iterator[Decod
 
 def _mover(opening: Array, theirs: Array, body: Body) -> tuple[Callable[[Array], Array], Array]:
     """What gives poses their bones and brings `opening` to where they start, and its turn."""
-    ours, lengths = (np.median(norm(p - p[:, body.parents]), axis=0) for p in (opening, theirs))
+    ours, lengths = (np.median(bone_lengths(p, body), axis=0) for p in (opening, theirs))
     ours = np.where(np.isnan(ours), body.lengths, ours)
     lengths = np.where(np.isnan(lengths), ours, lengths)
     legs = body.leg_joints or slice(None)
     stride = lengths[legs].sum() / ours[legs].sum()
     (x, _, z), (to_x, _, to_z) = (leftward(body, poses[0]) for poses in (opening, theirs))
-    turn = about((0, 1, 0), np.arctan2(z, x) - np.arctan2(to_z, to_x))
+    turn = quat.about((0, 1, 0), np.arctan2(z, x) - np.arctan2(to_z, to_x))
 
     def fitted(poses: Array) -> Array:
-        joints = poses.astype(float) * stride
-        for joint, parent in enumerate(body.parents[1:], 1):
-            bones = poses[..., joint, :].astype(float) - poses[..., parent, :]
-            if body.kinds[joint] != "slide":
-                bones *= lengths[joint] / norm(bones)[..., None].clip(1e-9)
-            joints[..., joint, :] = joints[..., parent, :] + bones
-        return rotate(turn, joints)
+        flat = poses.reshape(-1, *poses.shape[-2:]).astype(float) * stride
+        return rotate(turn, with_bones(flat, body, lengths)).reshape(poses.shape)
 
     start, goal = fitted(opening[:_FLOOR_FRAMES]), theirs[:_FLOOR_FRAMES]
     shared = np.isfinite(start[0, :, 0] + goal[0, :, 0])

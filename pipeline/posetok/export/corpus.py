@@ -23,8 +23,7 @@ from numpy.typing import NDArray
 from posetok.body.body import FPS
 from posetok.codec.decoder import decode_text
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN
-from posetok.decoding.sources import named
-from posetok.errors import DataError, UsageError
+from posetok.errors import DataError, UsageError, named
 from posetok.export.describe import describe
 from posetok.export.runs import Listed, Record, Runs, Shard, Splits, leftovers, original_of, some
 from posetok.export.vocabulary import TokenizerIds
@@ -144,10 +143,11 @@ class Document(NamedTuple):
     part: int = 1
     parts: int = 1
 
-    def columns(self) -> dict[str, Any]:
+    def line(self) -> bytes:
+        """Its row of the text export."""
         asked, answer = self.before + self.motion * bool(self.after), self.after or self.motion
         turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
-        return {
+        row = {
             "video_id": self.track.listed.name,
             "start": int(self.track.frames[self.rows[0], 0]) / FPS,
             "end": int(self.track.frames[self.rows[-1], 1]) / FPS,
@@ -156,6 +156,7 @@ class Document(NamedTuple):
             "source": self.track.listed.source,
             **{name: getattr(self, name) for name in ("captioned_by", "mirrored", "part", "parts")},
         }
+        return msgspec.json.encode(row) + b"\n"
 
 
 Form = Callable[[Document], bytes]  # It is pickled for the workers.
@@ -197,14 +198,12 @@ class Cuts:
     def documents(self, captions: list[tuple[Any, NDArray[np.intp]]]) -> Iterator[Document]:
         """Of these captions with their windows, and then any that the whole track gives."""
         everything = np.arange(len(self._texts))
-        for text, rows in captions + [(None, everything)] * self._options.describe:
-            yield from self._numbered(rows, partial(self._captioned, text))
-        yield from self._numbered(everything, self._continued) if self._options.chat else ()
-
-    def _numbered(self, rows: NDArray[np.intp], make: Maker) -> Iterator[Document]:
-        parts = [each for a, b in self._unbroken(rows) for each in self._evenly(a, b, make) if each]
-        for number, part in enumerate(parts, 1):
-            yield from (each._replace(part=number, parts=len(parts)) for each in part)
+        captions = captions + [(None, everything)] * self._options.describe
+        tasks: list[Any] = [(rows, partial(self._captioned, text)) for text, rows in captions]
+        for rows, make in tasks + [(everything, self._continued)] * self._options.chat:
+            parts = [p for a, b in self._unbroken(rows) for p in self._evenly(a, b, make) if p]
+            for number, part in enumerate(parts, 1):
+                yield from (each._replace(part=number, parts=len(parts)) for each in part)
 
     def _unbroken(self, rows: NDArray[np.intp]) -> list[tuple[int, int]]:
         pieces = np.split(rows, np.flatnonzero(np.diff(self._stretches[rows])) + 1)
@@ -442,10 +441,6 @@ def _join(pieces: list[Path], target: Path, size: int) -> None:
         raise ValidationFailed("the workers' files are not as long as what was written to them")
 
 
-def _row(document: Document) -> bytes:
-    return msgspec.json.encode(document.columns()) + b"\n"
-
-
 def export_text(corpus: Corpus, output_dir: Path, overwrite: bool = False) -> Published:
     def place(file: Path, folder: Path, split: str, sizes: list[int], counts: Figures) -> Figures:
         if sizes:
@@ -455,7 +450,7 @@ def export_text(corpus: Corpus, output_dir: Path, overwrite: bool = False) -> Pu
         return {f"{split}_{name}": count for name, count in counts.items()}
 
     about = {"export": "text", "tokenizer": corpus.ids and str(corpus.ids.folder)}
-    return corpus.publish(output_dir / "posetok_text.json", about, _row, place, overwrite)
+    return corpus.publish(output_dir / "posetok_text.json", about, Document.line, place, overwrite)
 
 
 def _ids(tokenizer: TokenizerIds, dtype: Any, end: int, document: Document) -> bytes:

@@ -15,8 +15,7 @@ from unicodedata import normalize
 
 import msgspec
 
-from posetok.decoding.sources import named
-from posetok.errors import DataError, PosetokError, UsageError
+from posetok.errors import DataError, PosetokError, UsageError, named
 from posetok.export.vocabulary import publish
 from posetok.readers.side_files import FileNames
 from posetok.readers.text import text_lines

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from posetok.body.body import FPS, Body
 from posetok.codec.decoder import decode_text
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Grammar
-from posetok.decoding.sources import named
-from posetok.errors import DataError, UsageError, import_extra
+from posetok.errors import DataError, UsageError, import_extra, named
 from posetok.store.jsonl import parse_json
 from posetok.store.output import Figures, Published, ValidationFailed, publish_export
 from posetok.tokenizer import Tokenizer

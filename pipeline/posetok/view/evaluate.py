@@ -15,8 +15,8 @@ from posetok.body.body import FPS, Body
 from posetok.body.kinematics import leftward
 from posetok.body.rotations import Array, about, angle_between, norm, rotate
 from posetok.codec.decoder import decode_text
-from posetok.decoding.sources import named, token_sources
-from posetok.errors import DataError
+from posetok.decoding.timeline import carried, token_sources
+from posetok.errors import DataError, named
 from posetok.export.runs import Runs
 from posetok.tokenizer import Tokenizer
 
@@ -50,10 +50,9 @@ def comparison(generated_path: Path, real_paths: Sequence[Path]) -> dict[str, di
         Runs(real_paths, skip_failed=True)  # It refuses tokenizers that disagree.
     tokenizers = filter(None, map(Tokenizer.near, (generated_path, real_paths[0])))
     bodies, real_path = [each.body for each in tokenizers], " and ".join(map(str, real_paths))
-    samples = _clips(generated_path, bodies, strict=False)
-    ours, generated, our_bodies = _judged(samples, bodies, generated_path)
+    ours, generated, our_bodies = _judged(_clips(generated_path, bodies), bodies, generated_path)
     drawn: list[Tokens] = []  # so that only these are decoded
-    each = (islice(_clips(path, bodies, True), MOST_REAL_CLIPS) for path in real_paths)
+    each = (islice(_clips(path, bodies), MOST_REAL_CLIPS) for path in real_paths)
     for count, clip in enumerate(chain.from_iterable(each), 1):
         _draw(drawn, clip[: SECONDS * FPS // 2], count)
     theirs, real, their_bodies = _judged(drawn, bodies, real_path)
@@ -94,8 +93,7 @@ def _judged(
         # A source that has no fingers does not hide them.
         counted = np.not_equal(decoded.body.kinds, "finger")
         seen.append(channels["seen"][:, counted].mean() if "seen" in channels else 1)
-        if "bridged" in channels:  # Every score is measured from the root.
-            clip[:, 0] = np.where(np.isnan(clip[:, 0]), channels["bridged"][:, 0], clip[:, 0])
+        clip[:, 0] = carried(decoded)[is_real][: len(clip), 0]  # Scores are measured from the root.
         if (turns := channels.get("rotations")) is not None:
             turning.append(_mean([np.degrees(angle_between(turns[1:], turns[:-1])) * FPS]))
         _draw(poses, clip, count)
@@ -106,9 +104,10 @@ def _judged(
     return figures | means | {"faults": dict(faults.most_common())}, poses, found
 
 
-def _clips(path: Path, bodies: Sequence[Body], strict: bool) -> Iterator[Tokens]:
+def _clips(path: Path, bodies: Sequence[Body]) -> Iterator[Tokens]:
     """A clip is a line of text, a JSONL row's `text`, or a video's unbroken token records."""
-    with token_sources(path, strict) as sources:
+    # Strictly, as a row that was skipped would raise the valid share.
+    with token_sources(path) as sources:
         if isinstance(sources, io.TextIOBase):
             yield from ([line] for line in sources if not line.isspace())
         else:
@@ -175,8 +174,10 @@ def scores(clips: Sequence[Poses], body: Body) -> dict[str, Any]:
     jerks = (norm(np.diff(clip, 3, axis=0)) * FPS**3 for clip in centred)
     shown = [poses for clip in centred if len(poses := _shown(clip)) > 1]
     sways = [_mean([norm(clip - np.ma.masked_invalid(clip).mean(axis=0).data)]) for clip in shown]
+    feet = (clip[:, list(body.feet)] for clip in clips if body.feet)
+    slips = (norm(np.diff(f[..., ::2], axis=0))[is_planted(f[..., 1] / body.size)] for f in feet)
     return {
-        "foot_skating_m_s": _mean(planted_speeds(clip, body) for clip in clips),
+        "foot_skating_m_s": _mean(metres * FPS for metres in slips),
         "jerk_m_s3": _mean(jerks),
         "diversity_mm": _diversity_mm(shown, body),
         "frozen_share": _mean([np.array(sways, float) < FROZEN_M * body.size]),
@@ -188,17 +189,8 @@ def known_poses(clips: Sequence[Poses], body: Body) -> Poses:
     return facing_ahead(_shown(np.concatenate([clip[::step] for clip in clips])), body)
 
 
-def planted_speeds(clip: Poses, body: Body) -> Array:
-    """Over the ground, in m/s, of the lowest foot in each step in which it is on the floor."""
-    if not body.feet:
-        return np.empty(0)
-    feet = clip[:, list(body.feet)]
-    speeds = norm(np.diff(feet[..., ::2], axis=0)) * FPS
-    return speeds[is_planted(feet[..., 1] / body.size)]
-
-
 def is_planted(heights: Array) -> Array:
-    """From the feet's (T, F) heights to a (T - 1, F) mask of steps."""
+    """From the feet's (T, F) heights to a (T - 1, F) mask of the lowest one's planted steps."""
     lowest = heights.min(axis=1)
     around = np.lib.stride_tricks.sliding_window_view(np.pad(lowest, FPS // 2, "edge"), FPS + 1)
     is_near_floor = lowest < np.fmin.reduce(around, axis=1) + PLANTED_M

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
@@ -16,8 +17,8 @@ from posetok.body.rig import some_of
 from posetok.body.rotations import Array
 from posetok.codec.decoder import Decoded, decode_text
 from posetok.decoding.pictures import trunk_axis, write_gif
-from posetok.decoding.timeline import Motion
-from posetok.errors import DataError, UsageError, import_extra
+from posetok.decoding.timeline import Motion, carried
+from posetok.errors import DataError, UsageError, import_extra, named
 from posetok.pose.cleaning import bracket, clean_frames
 from posetok.pose.geometry import turned
 from posetok.pose.screening import REASONS, screen
@@ -69,17 +70,6 @@ class Kept(NamedTuple):
     # A token file holds neither what was encoded nor, therefore, the (N, W, J) errors.
     given: Array | None = None
     errors_mm: Array | None = None
-
-    def unseen(self) -> Array:
-        """(N, W, J), in the frames in which anything is seen."""
-        is_unseen = np.isnan(self.decoded.poses[..., 0])
-        return is_unseen & ~is_unseen.all(axis=2, keepdims=True)
-
-    def errors(self, joints: int | slice) -> list[float]:
-        """The mean, the 99th percentile and the worst; empty if they are not known."""
-        errors = np.empty(0) if self.errors_mm is None else self.errors_mm[..., joints]
-        errors = errors[~np.isnan(errors)]
-        return [errors.mean(dtype=float), *np.percentile(errors, [99, 100])] if len(errors) else []
 
 
 @dataclass
@@ -152,9 +142,7 @@ def follow_windows(windows: Iterable[Windows], config: Config, found: Findings) 
     decoded = decode_text(({"token_str": text} for text in texts), bodies=[config.body])
     poses, given = decoded.poses, np.concatenate(list(map(seen_poses, batches)))
     if decoded.grammar.continues:  # These tokens have a place and a heading of their own.
-        root = poses[:, :, :1]
-        root = np.where(np.isnan(root), decoded.channels.get("bridged", root)[:, :, :1], root)
-        x, y, z = np.moveaxis(poses - root, 3, 0)
+        x, y, z = np.moveaxis(poses - carried(decoded)[:, :, :1], 3, 0)
         flat, wanted = x + 1j * z, given[..., 0] + 1j * given[..., 2]
         flat *= np.exp(1j * np.angle(np.nansum(wanted * flat.conj(), axis=(1, 2), keepdims=True)))
         poses, found.up = np.stack([flat.real, y, flat.imag], axis=3), "+y"
@@ -187,7 +175,14 @@ def examine(
     own_id, tally = folders + slash + stem if name.startswith(stem) else stem, Tally()
     faults, held = dict[str, DataError | None](), dict[str, list[Any]]()
     body = ((Tokenizer.near(path) if kind == "tokens" else None) or config).body
-    for video_id, group in _videos(path, kind, own_id, config, tally, faults):
+    if kind == "tokens":
+        records = chain.from_iterable(read_tokens(path))
+        videos: Any = groupby(records, lambda record: str(record.get("video_id", own_id)))
+    else:
+        stage = STAGES["run" if kind is None else "window" if kind == "frames" else "tokenize"]
+        read = partial(stage.read, failed=lambda track, error: faults.update({track.name: error}))
+        videos = groupby(read(path, own_id, config, tally), attrgetter("video_id"))
+    for video_id, group in videos:
         faults[video_id], items = None, list(group)
         if video_id == video or video_id in held or not held:
             held.setdefault(video_id, []).extend(items)
@@ -208,33 +203,17 @@ def examine(
         (follow_frames if kind == "frames" else follow_windows)(items, config, found)
     elif items:
         follow_track(items[0], config, found)
-    kept = (
-        spans(np.sort(found.kept.ids), found.kept.poses.shape[1])
-        if found.kept
-        else np.empty((0, 2))
-    )
-    found.timelines.setdefault(WINDOWS, {"kept": kept})
+    if WINDOWS not in found.timelines:
+        starts = np.sort(kept.ids) if (kept := found.kept) else np.empty(0)
+        found.timelines[WINDOWS] = {"kept": spans(starts, kept.poses.shape[1] if kept else 0)}
     return found, faults
-
-
-def _videos(
-    path: Path, kind: Kind | None, own_id: str, config: Config, tally: Tally, faults: dict[str, Any]
-) -> Iterator[tuple[str, Any]]:
-    if kind == "tokens":
-        records = chain.from_iterable(read_tokens(path))
-        return groupby(records, lambda record: str(record.get("video_id", own_id)))
-    stage = STAGES["run" if kind is None else "window" if kind == "frames" else "tokenize"]
-    items = stage.read(
-        path, own_id, config, tally, failed=lambda track, error: faults.update({track.name: error})
-    )
-    return groupby(items, attrgetter("video_id"))
 
 
 def input_with(video: str, out: Path, plan: Plan) -> Path:
     """The run's input that holds a video, or that has this id itself."""
-    named = (member for member in plan.members() if member.id == video)
+    own = (member for member in plan.members() if member.id == video)
     holders = (each for each, result in Survey.take(out, plan).results() if video in result.videos)
-    if (member := next(chain(named, holders), None)) is None:
+    if (member := next(chain(own, holders), None)) is None:
         raise UsageError(f"the run in {out} has no video {video!r}. Give its input as FILE")
     return Path(member.path)
 
@@ -250,7 +229,7 @@ def inspect_file(
     overwrite: bool,
 ) -> Iterator[str]:
     """Lines to print. They come as they are known, so an error follows what led up to it."""
-    try:
+    with named(path):
         kind, planned_id = _kind_and_id(path, plan)
         yield f"{path}: {_HOLDS.get(kind or '', 'pose tracks')}"
         if kind is None:
@@ -270,10 +249,6 @@ def inspect_file(
         found, faults = examine(path, kind, config, video or planned_id)
         for video_id in (video_ids := list(faults)):
             check_file_name(video_id, JSONL_SUFFIXES["tokens"])
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from error
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror or error})") from error
 
     if len(video_ids) > 1:
         yield f"{len(video_ids):,} videos, for --video: {some_of([*map(repr, video_ids)], 8)}"
@@ -310,8 +285,8 @@ def _kind_and_id(path: Path, plan: Plan | None) -> tuple[Kind | None, str | None
 def _step_lines(found: Findings, joints: Sequence[str]) -> Iterator[str]:
     counts, timelines = +found.tally.counts, found.timelines
 
-    def outcomes(step: str, title: str, named: dict[str, int]) -> Iterator[str]:
-        for name, count in named.items():
+    def outcomes(step: str, title: str, amounts: dict[str, int]) -> Iterator[str]:
+        for name, count in amounts.items():
             line = f"  {title + name:<26}{format(count, ',') if count else '':>9}"
             where = timelines.get(step, {}).get(name, ())
             shown = ", ".join(f"{start:.2f}-{end:.2f}" for start, end in where[:LISTED_SPANS])
@@ -357,10 +332,13 @@ def _token_lines(kept: Kept, counts: Counter[str]) -> Iterator[str]:
     width, knots = max(map(len, joints)) + 1, kept.decoded.is_knot.sum(axis=2)
     titles = "" if kept.errors_mm is None else "   mean    p99  worst  (error, mm)"
     yield f"\n{'joint':<{width}} knots{titles}"
-    unseen = [*kept.unseen().sum(axis=(0, 1)).tolist(), 0]
+    is_unseen = np.isnan(kept.decoded.poses[..., 0])  # counted where anything is seen
+    unseen = [*is_unseen[~is_unseen.all(axis=2)].sum(axis=0).tolist(), 0]
     for joint, name in enumerate([*joints, "all"]):
-        own = slice(None) if joint == len(joints) else joint
-        errors = "".join(f" {error:6.1f}" for error in kept.errors(own))
+        own, errors = slice(None) if joint == len(joints) else joint, ""
+        mm = np.empty(0) if kept.errors_mm is None else kept.errors_mm[..., own]
+        if len(mm := mm[~np.isnan(mm)]):
+            errors = (" {:6.1f}" * 3).format(mm.mean(dtype=float), *np.percentile(mm, [99, 100]))
         note = f"  unseen in {counted(unseen[joint], 'frame')}" if unseen[joint] else ""
         yield f"{name:<{width}}{knots[:, own].mean():6.2f}{errors}{note}"
 
@@ -388,8 +366,6 @@ def _window_lines(kept: Kept, row: int) -> Iterator[str]:
 
 def _animate(path: Path, found: Findings, window: int | None) -> None:
     """From the start, or from a second before the window."""
-    if path.suffix.lower() != ".gif":
-        raise UsageError("--animate writes a GIF, so its path must end in .gif")
     if not (kept := found.kept):
         raise DataError(f"{found.video_id!r} has no window to animate")
     ids, body = np.add.outer(kept.ids, np.arange(kept.poses.shape[1])), kept.decoded.body
@@ -406,23 +382,18 @@ def _plot(path: Path, found: Findings, window: int | None) -> None:
     matplotlib, kept = import_extra("matplotlib", "plot"), found.kept
     from matplotlib.figure import Figure
 
-    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
-        raise UsageError(f"--plot writes .png, .svg, .pdf or .jpg, not {path.suffix}")
-    rows = [(["timeline"] * 3, 0.4 + 0.3 * len(found.timelines))]
+    heights = {"timeline": 0.4 + 0.3 * len(found.timelines)}
     if kept:
-        height = max(1.3, kept.poses.shape[2] / 18)  # room for every joint's name
-        rows += [(["errors"] * 3, 1.0)] if np.isfinite(kept.worst_mm).any() else []
-        rows += [([f"curve {row}"] * 2 + ["joints"], height) for row in range(SHOWN_JOINTS)]
-    layout, heights = zip(*rows, strict=True)
+        heights |= {"errors": 1.0} if np.isfinite(kept.worst_mm).any() else {}
+        heights |= {f"curve {row}": 1.3 for row in range(SHOWN_JOINTS)}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # an id in a script that the font lacks
-        figure = Figure(figsize=(11, sum(heights) + 0.45 * len(rows) + 0.5), layout="constrained")
-        panels = figure.subplot_mosaic(list(layout), height_ratios=heights)
+        figure = Figure((11, sum(h + 0.45 for h in heights.values()) + 0.5), layout="constrained")
+        panels = figure.subplot_mosaic([[n] for n in heights], height_ratios=[*heights.values()])
         _draw_timeline(panels["timeline"], found)
         if kept:
             scores = np.nan_to_num(kept.worst_mm) if window is None else kept.ids == window
             _draw_windows(panels, kept, int(scores.argmax()))
-            _draw_joints(panels["joints"], kept)
         figure.savefig(path, dpi=110)
 
 
@@ -464,28 +435,15 @@ def _draw_windows(panels: dict[str, Any], kept: Kept, focus: int) -> None:
             given = kept.given[near, :, joint].reshape(-1, 3)
             axes.plot(times.ravel(), given, ".", ms=2.5, color="k", label="input")
         axes.set_ylabel(f"{kept.decoded.body.joints[joint]} (m)")
-    for name in panels.keys() - {"timeline", "joints"}:
+    for name in panels.keys() - {"timeline"}:
         panels[name].axvspan(*seconds[focus, [0, -1]], color=FAINT, zorder=0)
         panels[name].xaxis.set_major_formatter("{x:g} s")
     _title(panels["curve 0"], f"Around window {kept.ids[focus]}")
 
 
-def _draw_joints(axes: Any, kept: Kept) -> None:
-    joints, knots = kept.decoded.body.joints, kept.decoded.is_knot.sum(axis=2).mean(axis=0)
-    if kept.errors_mm is None:
-        axes.barh(joints, knots, color=PALE)
-    else:
-        mean, _, worst = np.transpose([kept.errors(j) or [0] * 3 for j in range(len(joints))])
-        names = [f"{name}, {count:.1f} knots" for name, count in zip(joints, knots, strict=True)]
-        axes.barh(names, worst, color=PALE, label="worst")
-        axes.barh(names, mean, color=INK, label="mean")
-    axes.set_ylim(len(joints) - 0.4, -0.6)
-    _title(axes, "Knots a window" if kept.errors_mm is None else "Error, mm")
-
-
 def _title(axes: Any, title: str) -> None:
     """With a legend beside it that has each label once."""
     axes.set_title(title, loc="left")
-    if named := dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True)):
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(named)}
-        axes.legend(named.values(), named, handlelength=1, columnspacing=1, borderpad=0, **place)
+    if labels := dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True)):
+        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(labels)}
+        axes.legend(labels.values(), labels, handlelength=1, columnspacing=1, borderpad=0, **place)

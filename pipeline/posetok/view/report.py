@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import jinja2
 import numpy as np
 
 from posetok.body.body import FPS, Body
-from posetok.decoding.pictures import leftward_angle, trunk_axis
+from posetok.body.rotations import Y, about, rotate
+from posetok.decoding.pictures import TURN, leftward_angle, trunk_axis
 from posetok.decoding.timeline import Decoding, motions
 from posetok.errors import DataError, PosetokError
 from posetok.pose.geometry import Floats, turned
@@ -27,17 +28,10 @@ from posetok.view.inspect import seen_poses
 
 Figures = Mapping[str, Any]
 
-ERROR_COLUMNS = {
-    "mean error, mm": ("error_mm", "mean_mm"),
-    "p99 error, mm": ("error_mm", "p99_mm"),
-    "worst error, mm": ("error_mm", "worst_mm"),
-    "mean end to end, mm": ("end_to_end_error_mm", "mean_mm"),
-}
 MOST_BARS, MOST_ROWS = 9, 100
 FRAMES = 4 * FPS  # of the preview
 RADIUS = 250  # a drawing's coordinates lie within this of the root
 _CANDIDATES = 5  # the longest of the first few is shown, so that little has to be read
-_TURN = 0.6  # radians from the front
 
 
 def report_figures(survey: Survey) -> dict[str, Any]:
@@ -139,9 +133,7 @@ def _input(survey: Survey, member: PlannedInput, video_id: str | None, ids: list
 
 def _drawings(poses: Floats, body: Body) -> list[str]:
     """Turned by the body's own heading, since tokens need not keep the source's."""
-    angle = leftward_angle(poses, body) - _TURN
-    x, y, z = np.moveaxis(poses, 2, 0)
-    flat = np.stack([x * np.cos(angle) + z * np.sin(angle), -y], axis=2)
+    flat = rotate(about(Y, leftward_angle(poses, body) - TURN), poses)[..., :2] * (1, -1)
     reach = np.fmax.reduce(np.linalg.norm(poses, axis=2), axis=None, initial=1e-9)
     points = np.rint(flat * (0.95 * RADIUS / reach)) + 0
     bones = np.concatenate([points[:, body.parents[1:]], points[:, 1:]], axis=2)
@@ -149,27 +141,24 @@ def _drawings(poses: Floats, body: Body) -> list[str]:
     return ["".join("M{:g} {:g}L{:g} {:g}".format(*b) for b in frame) or "M0 0" for frame in seen]
 
 
-def report_page(figures: Figures, survey: Survey) -> str:
+def _templates(finalize: Callable[[Any], Any] | None = None) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("posetok.view"),
-        autoescape=True,
-        finalize=_without_folders(survey, figures),
+        autoescape=jinja2.select_autoescape(),
+        extensions=["jinja2.ext.do"],
+        finalize=finalize,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=_number, binned=_binned, settings=_settings, quoted=shlex.quote)
-    return templates.get_template("report.html").render(
-        figures,
-        notices=notices(figures),
-        funnel=_funnel(figures),
-        joint_columns=_joint_columns(figures),
-        preview=_preview(survey),
-        failures=survey.failures,
-        name=survey.job.out.name,
-        radius=RADIUS,
-        most_rows=MOST_ROWS,
-    )
+    templates.filters.update(number=_number, binned=_binned, quoted=shlex.quote)
+    templates.globals.update(radius=RADIUS, most_rows=MOST_ROWS)
+    return templates
+
+
+def report_page(figures: Figures, survey: Survey) -> str:
+    page = _templates(_without_folders(survey, figures)).get_template("report.html")
+    return page.render(figures, notices=notices(figures), preview=_preview(survey), survey=survey)
 
 
 def _without_folders(survey: Survey, figures: Figures) -> Callable[[Any], Any]:
@@ -186,52 +175,9 @@ def _without_folders(survey: Survey, figures: Figures) -> Callable[[Any], Any]:
     return lambda value: folders.sub("…/", value) if type(value) is str else value
 
 
-def notices(figures: Figures) -> Iterator[str]:
-    inputs, error, clipped = figures["inputs"], figures["error_mm"], figures["clipped"]
-    if inputs["pending"]:
-        yield (
-            f"The run is unfinished: {inputs['pending']:,} of {inputs['total']:,} inputs are "
-            "pending, and these figures leave them out."
-        )
-    if inputs["failed"]:
-        yield f"{inputs['failed']:,} of {inputs['total']:,} inputs failed."
-    if misses := figures["windows"]["over_tolerance"]:
-        yield f"{misses:,} windows miss the tolerance: {figures['tolerance_advice']}."
-    if misses := figures["windows"]["over_tolerance_deg"]:
-        yield f"{misses:,} windows miss the tolerance of rotations."
-    if clipped["windows"]:
-        yield (
-            f"{clipped['coordinates']:,} coordinates in {clipped['windows']:,} windows lie beyond "
-            f"±{figures['clipped_beyond_m']:g} m and were clipped, which no more knots can mend. "
-            "Check that the poses are in metres, with the root at 0."
-        )
-    if joints := figures["always_missing_joints"]:
-        yield f"No frame has {', '.join(joints)}."
-    if error and error["sampled"]:
-        yield (
-            f"Errors come from a sample of {figures['measured_windows']:,} windows, so the true "
-            "worst may be higher. --set run.error_sample=1 measures them all in a new run."
-        )
-
-
-def _funnel(figures: Figures) -> dict[str, dict[str, int]]:
-    """What became of the items of each step that had any."""
-    inputs, frames, windows = figures["inputs"], figures["frames"], figures["windows"]
-    lost = {f"joints lost: {why}": count for why, count in frames["dropped"].items()}
-    dropped = {f"dropped: {why}": count for why, count in windows["dropped"].items()}
-    shares = {
-        "with every joint": frames["clean"],
-        "half seen, and kept": frames["kept"] - frames["clean"],
-        "missing": frames["timeline"] - max(frames["clean"], frames["kept"]),
-    }
-    funnel = {
-        "inputs": {name: inputs[name] for name in ("done", "empty", "failed", "pending")},
-        "source frames": {"kept": frames["read"] - sum(lost.values())} | lost,
-        "frames at 30 fps": shares if frames["timeline"] else {},
-        "joints in those frames": figures["joint_frames"],
-        "windows": {"kept": windows["kept"]} | dropped,
-    }
-    return {step: kept for step, outcomes in funnel.items() if (kept := +Counter(outcomes))}
+def notices(figures: Figures) -> list[str]:
+    """Those at the top of the page."""
+    return _templates().get_template("notices.txt").render(figures).splitlines()
 
 
 def _binned(counts: Mapping[str, int]) -> dict[str, int]:
@@ -242,21 +188,6 @@ def _binned(counts: Mapping[str, int]) -> dict[str, int]:
         start = value - (value - low) % width
         bins[str(start) + f" to {start + width - 1}" * (width > 1)] += histogram[value]
     return bins if width > 1 else +bins
-
-
-def _joint_columns(figures: Figures) -> dict[str, list[float]]:
-    joints = figures["joints"].values()
-    columns = {"knots a window": [joint["knots"] for joint in joints]}
-    for title, (kind, key) in ERROR_COLUMNS.items():
-        columns[title] = [joint[kind][key] if joint[kind] else 0.0 for joint in joints]
-    columns["frames missing"] = [joint["missing_frames"] for joint in joints]
-    return {title: column for title, column in columns.items() if any(column)}
-
-
-def _settings(table: object) -> object:
-    if not isinstance(table, dict):
-        return table
-    return ", ".join(f"{key} = {value}" for key, value in table.items() if value not in (None, {}))
 
 
 def _number(value: float) -> str:
