@@ -141,7 +141,7 @@ def knot_frames(counts: Array, layout: Layout, frames: int) -> Mask:
     by_count = np.diff(np.arange(frames + 1) * np.arange(frames + 1)[:, None] // frames) > 0
     is_knot = np.zeros((len(counts), len(layout.leads), frames), np.bool_)
     for curve, own in zip(layout.curves, counts.clip(0).T, strict=False):
-        is_knot[:, curve.joint] |= by_count[own]
+        is_knot[:, curve.joint] |= by_count.take(own, axis=0)
     return is_knot
 
 

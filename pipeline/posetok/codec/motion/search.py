@@ -100,9 +100,8 @@ class Fitter:
         turns = np.zeros((count, 0, joints, 4)) if turns is None else turns
         kept = np.zeros((*counts.shape, (frames + 1) * self.goal["keeps"][0]), np.int64)
         errors = np.empty((2, count, frames, joints), np.float32)
-        ids = np.empty(
-            2 * count * (len(self.curves) * (frames + 1) + c.MAX_LEAP_STEPS + 2), np.int32
-        )
+        most_places = len(self.curves) * (frames + 1) + c.MAX_LEAP_STEPS + 2
+        ids = np.empty(2 * most_places * count, np.int32)
         return Batch(windows, poses, turns, weights, counts, kept, errors, ids)
 
     def fit(self, batch: Batch) -> None:
@@ -271,24 +270,23 @@ class MotionSearch(Search):
         source = whole.channels.get("source", whole.poses)
         if not (is_finite := np.isfinite(source)).all():
             source = np.where(is_finite, source, whole.poses)
-        planes = np.ascontiguousarray(source.T).T  # so that numpy's inner loops are long
+        # (3, J, frames), so that numpy's inner loops are long.
+        planes = np.ascontiguousarray(source.reshape(-1, *source.shape[2:]).T)
 
         def means(values: Array, otherwise: Any) -> Array:
-            is_known = np.isfinite(values)
-            totals, counts = (
-                np.add.reduceat(each.sum(axis=1, dtype=values.dtype), keys, dtype=np.float64)
-                for each in (np.where(is_known, values, 0), is_known)
-            )
+            is_known, starts = np.isfinite(values), keys * self.grammar.window_frames
+            totals = np.add.reduceat(np.where(is_known, values, 0), starts, 1, np.float64).T
+            counts = np.add.reduceat(is_known, starts, 1, np.int32).T
             return np.where(counts > 0, totals / np.maximum(counts, 1), otherwise)
 
         scales = np.ones(len(keys))
         if "scale" in whole.channels:
             scales = np.fmax.reduce(whole.channels["scale"][keys].astype(np.float64), axis=1)
             scales = np.nan_to_num(scales, nan=1)
-        bones = norm((planes.T[:, 1:] - planes.T.take(body.parents[1:], axis=1)).T)
+        bones = norm((planes[:, 1:] - planes.take(body.parents[1:], axis=1)).T).T
         bones = means(bones, body.lengths[1:] / scales[:, None])
         places = windows["position"][keys] / (1000 / body.size) / scales[:, None]
-        places = np.where(windows["travels"][keys, None], places, means(planes[:, :, 0], 0))
+        places = np.where(windows["travels"][keys, None], places, means(planes[:, 0], 0))
         owners = np.repeat(np.arange(len(batches)), [len(batch.poses) for batch in batches])[keys]
         facts = [dict(batches[owner].facts) for owner in owners]
         places += [own.pop("origin", (0, 0, 0)) for own in facts]
@@ -331,8 +329,10 @@ def _given(
                 lost = int(seen[is_lost][:, own := list(chain(*fingers))].sum())
                 counts.update({"joint_frames.seen": -lost, "joint_frames.unseen": lost})
                 seen[..., own] &= ~is_lost[..., None]
-    path = (1000 / body.size) * batch.channels.get("travel", poses[:, :, 0]).astype(np.float64)
-    poses[:, :, 0] = np.where(windows["travels"][:, None, None], _filled(path), 0)
+    poses[:, :, 0] = 0
+    if (rows := windows["travels"]).any():
+        path = _filled(batch.channels["travel"][rows])
+        poses[rows, :, 0] = (1000 / body.size) * path.astype(np.float64)
     return poses, turns, seen
 
 
@@ -395,10 +395,10 @@ def _source_errors(body: Body, batch: Batch, restores: list[Restore], source: Ar
 
 def refitted(resolved: Sequence[Resolved], grammar: Grammar) -> list[str]:
     """An unbroken run's knots after a new keyframe, wherever they still give the same motion."""
-    frames, first = grammar.window_frames, resolved[0]
+    frames, first, layout = grammar.window_frames, resolved[0], layout_of(grammar.body)
     slack = LEVELS[grammar.detail].thinning ** 2
     fitter = Fitter(grammar, slack * _EXCERPT_MM, slack * _EXCERPT_DEGREES, frames)
-    fitter.goal[["keeps", "in_world", "foresight"]], layout = (1, 0, 0), layout_of(grammar.body)
+    fitter.goal["keeps"], fitter.goal["in_world"], fitter.goal["foresight"] = True, False, 0
     path, poses, turns, _ = decoding.trace(resolved, layout, frames)
     poses[:, :, 0], seen = path, decoding.seen_joints(resolved, layout, frames)
     windows = records(Window, len(resolved))
@@ -412,7 +412,8 @@ def refitted(resolved: Sequence[Resolved], grammar: Grammar) -> list[str]:
             places[curve, : len(own)], counts[curve] = own, len(own) - 1
     numbers = layout.thinned(LEVELS[grammar.detail].thinning)[1]
     batch.kept[:, c.GROUND :] = numbers[:-1].searchsorted(batch.kept[:, c.GROUND :])
-    fitter.curves["last"][1:] = np.where(batch.counts[0] < 0, -1, batch.kept[0, :, 0])[1:]
+    starts = np.where(batch.counts[0] < 0, -1, batch.kept[0, :, 0])
+    fitter.curves["last"][c.GROUND :] = starts[c.GROUND :]
 
     # In a fall, the first height is far above the window's last floor.
     course, (x, floor, z), height = fitter.course, first.position, first.curves[c.HEIGHT][0]
