@@ -100,7 +100,7 @@ def test_unknown_body_model_parameters_are_listed(tmp_path, shape):
         ((40, 22, 3), "--skeleton smpl22"),
         ((40, 27, 3), r"\[source.joints\]"),
         ((2, 22, 3, 40), "--source mdm"),
-        ((40, 251), "new_joints"),
+        ((40, 251), "source.axes"),
         ((), "expected the axes"),
     ],
 )

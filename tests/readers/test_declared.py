@@ -67,6 +67,18 @@ def test_a_sources_table_wins_over_the_file(tmp_path):
         assert (own.fps, corrected.fps, corrected.times, tally.warnings) == (120, 30, None, [])
 
 
+@pytest.mark.parametrize(("stated", "stamped"), [(120, 120), (None, 120), (120, 30), (None, 30)])
+def test_a_corrected_rate_moves_only_the_times_that_came_from_the_wrong_one(
+    tmp_path, stated, stamped
+):
+    frames = np.r_[:20, 50:70]
+    beside = {"time": (frames / stamped).round(3)} | ({"fps": stated} if stated else {})
+    np.savez(tmp_path / "a.npz", joints=MOTION, **beside)
+    table = matched_source(SourceSettings(units="m", up="+y"), {"fps": 30})
+    (track,) = read_tracks(tmp_path / "a.npz", "a", table, Tally())
+    np.testing.assert_allclose(track.times * 30, frames)
+
+
 def test_a_tables_preset_replaces_the_common_one():
     common = SourceSettings(fps=25).for_tool("mmpose")
     matched = matched_source(common, {"preset": "amass", "up": "y"})

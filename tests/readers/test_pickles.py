@@ -118,12 +118,12 @@ def test_small_pickles_cannot_ask_for_much(tmp_path):
         b"Np2147483647\n.",
         b"\x96" + bytes(4) + b"\x01" + bytes(3),
     ):
-        with pytest.raises(DataError, match="damaged"):
+        with pytest.raises(DataError, match=r"damaged|no numbers"):
             read_one(pickled_npy(tmp_path, b"\x80\x05" + huge))
 
 
 def test_a_length_that_no_array_has(tmp_path):
-    with pytest.raises(DataError, match="bytes in one array"):
+    with pytest.raises(DataError, match="damaged"):
         read_one(pickled_npy(tmp_path, b"\x80\x05\x96" + bytes(7) + b"\x01"))
 
 
@@ -205,7 +205,7 @@ def test_torch_files_past_the_limits_or_of_other_kinds(torch, save):
 
 def test_a_pickle_sets_no_attributes(tmp_path):
     named = b"cjoblib.numpy_pickle\nNumpyArrayWrapper\n"
-    with pytest.raises(DataError, match="damaged"):
+    with pytest.raises(DataError, match="no numbers"):
         read_one(pickled_npy(tmp_path, named + b"(N}Vplanted\nI1\nstb."))
     for name in (b"multiarray\nscalar", b"multiarray\n_reconstruct", b"numeric\n_frombuffer"):
         path = pickled_npy(tmp_path, b"cnumpy.core." + name + b"\n(N}Vplanted\nI1\nstb.")

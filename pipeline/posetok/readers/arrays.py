@@ -18,7 +18,6 @@ from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.containers import Arrays, open_arrays
 from posetok.readers.settings import SourceSettings
 from posetok.readers.smpl import Person, find_people, parameter_clips
-from posetok.readers.timing import marked
 
 _POSE_AXES = ["time", "joint", "xyz"]
 _FEATURES, _FEATURE_FPS = 263, 20  # HumanML3D's
@@ -119,7 +118,7 @@ def _position_clips(
         own = "".join(f"_{i}" for i, count in zip(index, counts, strict=True) if count > 1)
         length = shape[0] if lengths is None else int(lengths[index[0]])
         clip = Clip((length, *shape[1:]), blocks(index, length), suffix=suffix + own)
-        yield marked(clip, beside, index, settings)
+        yield keys.marked(clip, beside, index, settings)
 
 
 def _axes(shape: tuple[int, ...], settings: SourceSettings) -> list[str]:
@@ -132,16 +131,10 @@ def _axes(shape: tuple[int, ...], settings: SourceSettings) -> list[str]:
         return ["batch", *_POSE_AXES][-len(shape) :]
     if settings.axes and len(axes := settings.axes.split(",")) == len(shape):
         return axes
-    if shape[1:] == (251,):
-        raise DataError(
-            f"shape {shape} is that of KIT-ML's feature vectors, whose skeleton is not SMPL's. "
-            "Give the files in new_joints, and map their joints under [source.joints]"
-        )
     is_motion = len(shape) > 2 or keys.pose_like(shape) or shape[1:] >= (3 * keys.FEWEST_POINTS,)
     raise (DataError if is_motion else NoMotionError)(
         f"expected the axes ({settings.axes or 'time,joint,xyz'}), got shape {shape}. "
-        "Name its axes with --set source.axes=…, or choose another array with --key"
-        + keys.rotation_advice(shape)
+        f"Name its axes with --set source.axes=…. {keys.OTHER_FORMS}"
     )
 
 

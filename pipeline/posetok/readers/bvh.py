@@ -21,7 +21,7 @@ from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.settings import SourceSettings
-from posetok.readers.text import is_missing, parse_numbers, text_lines
+from posetok.readers.text import Lines, is_missing, parse_numbers, text_lines
 from posetok.store.blocks import damaged
 
 # A joint up to its children, or the brace that closes one.
@@ -43,7 +43,6 @@ _SAMPLE_FRAMES = 64
 _CACHED_VALUES = 1 << 14  # that are worked on at once, to stay in the CPU's cache
 _SINE_SERIES = [(-1) ** (power // 2) / math.factorial(power) for power in range(14)]
 
-Lines = Iterator[tuple[int, str]]
 Values = dict[int, NDArray]  # by column, each (frames,)
 
 

@@ -37,11 +37,8 @@ def parsing() -> Iterator[None]:
     try:
         yield
     except _MALFORMED as error:
-        # Any other errno is the disk's fault, and not the file's.
-        if isinstance(error, DataError) or getattr(error, "errno", None) not in (
-            None,
-            errno.EINVAL,
-        ):
+        is_the_disks = getattr(error, "errno", None) not in (None, errno.EINVAL)
+        if is_the_disks or isinstance(error, DataError):
             raise
         raise damaged(f"{type(error).__name__}: {str(error)[:200]}") from error
 

@@ -10,13 +10,13 @@ import re
 import tempfile
 import warnings
 import zipfile
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -208,68 +208,25 @@ def _pickled(file: IO[bytes], data: Bytes, key: str, allowed: Mapping = {}) -> d
     return _found(content, key, file.tell())
 
 
+@dataclass
 class _Pending:
     """An array or dtype, which is only complete once the pickle has given its state."""
 
+    finish: Callable[[Any], object] | None = None  # None for one of joblib's arrays
     value: Any = None
 
-    def __init__(self, finish: Callable[[Any], object]) -> None:
-        self.finish = finish
 
-    def __setstate__(self, state: object) -> None:
-        self.value = self.finish(state)
+class _Unpickler(pickle._Unpickler):
+    """A name in the file is only a key into a table of our own functions.
 
+    The unpickler in C reads past joblib's notes, and one wrong byte can make it clear 64 GB.
+    """
 
-class _Feed:
-    """Hands a file to the unpickler one opcode or argument at a time, so nothing is read ahead."""
-
-    def __init__(self, file: Any) -> None:
-        self.file, self.readinto, self.last = file, file.readinto, b""
-
-    def read(self, size: int) -> bytes:
-        opcode, self.last = self.last, self.file.read(size)
-        if (opcode, size) == (pickle.LONG_BINPUT, 4):
-            self._check_memo(int.from_bytes(self.last, "little"))
-        elif (opcode, size) == (pickle.BYTEARRAY8, 8):
-            length = int.from_bytes(self.last, "little")
-            limits.check_limit(length, limits.MAX_ARRAY_BYTES, "bytes in one array")
-        return bytes(8) if (opcode, size) == (pickle.FRAME, 8) else self.last
-
-    def readline(self) -> bytes:
-        opcode, self.last = self.last, self.file.readline()
-        if opcode == pickle.PUT:
-            self._check_memo(int(self.last))
-        return self.last
-
-    def _check_memo(self, index: int) -> None:
-        """The unpickler clears memory up to any index, so one wrong byte could cost 64 GB."""
-        if index > self.file.tell():
-            raise damaged("its pickle is malformed")
-
-
-class _Unpickler(pickle.Unpickler):
-    """A name in the file is only a key into a table of our own functions."""
+    stack: list
 
     def __init__(self, file: IO[bytes], data: Bytes, allowed: Mapping[str, object]) -> None:
-        super().__init__(_Feed(file), encoding="latin-1")
-        # A pickle can set attributes on these, so none of them outlives it.
-        joblib_array = staticmethod(partial(_joblib_array, file, data))
-        self.allowed = {
-            **allowed,
-            "numpy.core.multiarray._reconstruct": lambda *_: _Pending(lambda s: _array(*s[1:])),
-            "numpy.core.multiarray.scalar": lambda dtype, data: _scalar(dtype, data),
-            "numpy.core.numeric._frombuffer": lambda *arguments: _from_buffer(*arguments),
-            "numpy.dtype": lambda code, *_: _Pending(partial(_dtype, code)),
-            "joblib.numpy_pickle.NumpyArrayWrapper": type(
-                "", (_Pending,), {"finish": joblib_array}
-            ),
-            "collections.OrderedDict": lambda pairs=(): OrderedDict(pairs),
-            "collections.defaultdict": lambda *_: {},
-            **dict.fromkeys(("numpy.ndarray", "builtins.dict", "builtins.list")),
-            # Older protocols spell bytes and sets as calls.
-            "_codecs.encode": lambda text, _: text,
-            **dict.fromkeys(("builtins.bytes", "builtins.set"), lambda *_: b""),
-        }
+        super().__init__(file, encoding="latin-1")
+        self.file, self.data, self.allowed = file, data, {**allowed, **_ALLOWED}
 
     def find_class(self, module: str, name: str) -> object:
         path = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
@@ -282,6 +239,25 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, storage: object) -> object:
         return storage
+
+    def load_build(self) -> None:
+        """Any other object's state is dropped, so a pickle sets no attributes."""
+        state = self.stack.pop()
+        if isinstance(pending := self.stack[-1], _Pending):
+            pending.value = (pending.finish or self._joblib_array)(state)
+
+    def _joblib_array(self, note: dict) -> object:
+        """joblib pickles a note of an array's shape and type, which its bytes follow."""
+        if (dtype := note["dtype"].value).hasobject:  # as a pickle of its own
+            return _Unpickler(self.file, self.data, {}).load()
+        if note.get("numpy_array_alignment_bytes") is not None:
+            self.file.read(self.file.read(1)[0])
+        array = _placed(self.data, self.file.tell(), note["shape"], dtype, note["order"])
+        self.file.seek(math.prod(array.shape) * dtype.itemsize, os.SEEK_CUR)
+        return array
+
+    dispatch: ClassVar[dict] = pickle._Unpickler.dispatch | {pickle.BUILD[0]: load_build}
+    dispatch[pickle.BYTEARRAY8[0]] = dispatch[pickle.BINBYTES8[0]]  # which clears no memory first
 
 
 def _dtype(code: str, state: tuple) -> np.dtype:
@@ -310,15 +286,19 @@ def _from_buffer(data: Any, dtype: _Pending, shape: tuple, order: str, axes: Any
     return Stored.of(array.view().transpose(axes)) if order == "K" else array
 
 
-def _joblib_array(file: IO[bytes], data: Bytes, note: dict) -> object:
-    """joblib pickles a note of an array's shape and type, which its bytes follow."""
-    if (dtype := note["dtype"].value).hasobject:  # as a pickle of its own
-        return _Unpickler(file, data, {}).load()
-    if note.get("numpy_array_alignment_bytes") is not None:
-        file.read(file.read(1)[0])
-    array = _placed(data, file.tell(), note["shape"], dtype, note["order"])
-    file.seek(math.prod(array.shape) * dtype.itemsize, os.SEEK_CUR)
-    return array
+_ALLOWED: dict[str, object] = {
+    "numpy.core.multiarray._reconstruct": lambda *_: _Pending(lambda state: _array(*state[1:])),
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "numpy.dtype": lambda code, *_: _Pending(partial(_dtype, code)),
+    "joblib.numpy_pickle.NumpyArrayWrapper": _Pending,
+    "collections.OrderedDict": dict,
+    "collections.defaultdict": lambda *_: {},
+    **dict.fromkeys(("numpy.ndarray", "builtins.dict", "builtins.list")),
+    # Older protocols spell bytes and sets as calls.
+    "_codecs.encode": lambda text, _: text,
+    **dict.fromkeys(("builtins.bytes", "builtins.set"), lambda *_: b""),
+}
 
 
 def _found(content: object, key: str, file_bytes: int) -> dict[str, Stored]:

@@ -12,12 +12,11 @@ from posetok.body.rotations import Array, norm
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
-from posetok.readers.containers import open_arrays
-from posetok.readers.keys import column_choices, ticks_per_second
+from posetok.readers.containers import Stored, open_arrays
+from posetok.readers.keys import marked, marks_frames, values_beside
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables.csv import INDEX, csv_numbers, numeric_header
 from posetok.readers.text import simple_name
-from posetok.readers.timing import with_marks
 
 _ROOT = 7  # columns
 _QUATERNION = slice(3, _ROOT)
@@ -35,10 +34,9 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
             "--set source.quaternion=wxyz (MuJoCo, Isaac Lab) or xyzw (Pinocchio, PyBullet)"
         )
     columns = _columns(path)
-    frame, time = (
-        next(iter(column_choices(columns, role, settings)), None) for role in ("frame", "time")
-    )
-    rows = _rows({n: v for n, v in columns.items() if n not in (frame, time, INDEX)}, body)
+    others = (INDEX, settings.frame_key, settings.time_key)
+    near = {n: Stored.of(columns.pop(n)) for n in list(columns) if marks_frames(n) or n in others}
+    rows = _rows(columns, body)
     rows[:, _QUATERNION] = rows[:, _QUATERNION][:, [settings.quaternion.index(p) for p in "xyzw"]]
     scale = METRES_PER_UNIT.get(settings.units or "m", 1)
     rows[:, :3] *= scale
@@ -51,11 +49,7 @@ def read_clips(path: Path, settings: SourceSettings, body: Body | None) -> Itera
         names=tuple(body.joints),
         facts={"smooth": True, "animation": True, "quaternion": settings.quaternion},
     )
-    marks = {"frame": (frame, columns[frame] - settings.first_frame)} if frame else {}
-    marks |= {"time": (time, columns[time] / ticks_per_second(time, settings))} if time else {}
-    if INDEX in columns and settings.frame_key is None:
-        marks["hint"] = INDEX, columns[INDEX]
-    yield with_marks(clip, marks, settings)
+    yield marked(clip, values_beside(near, [], [len(rows)], settings), (), settings)
 
 
 def _columns(path: Path) -> dict[str, Array]:

@@ -22,24 +22,21 @@ from posetok.pose.physique import Physique, check_declarations, check_up
 from posetok.pose.track import Axis, Tally, Track, TrackId, Units
 from posetok.readers import limits
 from posetok.readers.clip import WITH_CONFIDENCE, WITH_ROTATION, Clip
-from posetok.readers.keys import check_pose_shape
+from posetok.readers.keys import NO_RATE, check_pose_shape, clip_timing
 from posetok.readers.registry import kind_of, open_clips, reader_for, settings_for, track_suffix
 from posetok.readers.scores import track_confidence, track_presence
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import rate_table, side_folders
-from posetok.readers.timing import NO_RATE, clip_timing
 
 _UNDECLARED = {
     "units": "the units are not declared. Give --units m, cm, mm or relative",
     "up": "the up axis is not declared. Give --up +y, -y, +z, -z, +x or -x",
     "fps": NO_RATE,
 }
-_FOLDER_FLAGS = {"presence": "--presence-dir", "confidence": "source.confidence_dir"}
 _FILES_ASKED = 5  # of each kind, about what they state
 _SAMPLE_FRAMES = 48
 _PROBES = 6  # points that tell whether somebody is in a frame
 _COARSEST_GRID = 0.01  # of the body's size
-_SAME_RATE = 0.05  # by which timestamps may miss a rate and still be those of that rate
 
 
 class RigMotion(NamedTuple):
@@ -167,7 +164,7 @@ def require_declarations(settings: SourceSettings, paths: Iterable[Path]) -> Non
         rate_table(settings.fps_json)
     for folder in side_folders(settings):
         if not folder.path.is_dir():
-            raise UsageError(f"{_FOLDER_FLAGS[folder.kind]} {folder.path} is not a folder")
+            raise UsageError(f"source.{folder.kind}_dir is {folder.path}, which is not a folder")
 
 
 def _undeclared(files: list[Path], settings: SourceSettings) -> list[str]:
@@ -249,16 +246,6 @@ def _overruled(clip: Clip, settings: SourceSettings) -> Clip:
         clip = replace(clip, travels=True)
     if settings.overrules("skeleton") and settings.skeleton and not clip.rig:
         clip = replace(clip, names=None, skeleton=None)
-    if settings.overrules("fps") and settings.fps:
-        times, stated = clip.times, clip.fps
-        if times is not None and not stated and len(steps := np.diff(np.unique(times))):
-            usual = 1 / float(np.nanmedian(steps))
-            stated = usual if abs(usual / settings.fps - 1) > _SAME_RATE else None
-        if times is not None and stated:  # they were worked out from the wrong rate
-            exact = np.round(times * stated)
-            is_regular = len(np.unique(exact)) == len(exact)
-            times = (exact if is_regular else times * stated) / settings.fps
-        clip = replace(clip, fps=None, times=times)
     return clip
 
 

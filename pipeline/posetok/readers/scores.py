@@ -15,11 +15,10 @@ from posetok.pose.track import Tally, TrackId
 from posetok.readers import keys, limits
 from posetok.readers.clip import Clip
 from posetok.readers.containers import open_arrays
-from posetok.readers.keys import FEWEST_POINTS
+from posetok.readers.keys import FEWEST_POINTS, Timing
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import SideFolder
 from posetok.readers.text import numbered_lines, parse_numbers, read_json, text_lines
-from posetok.readers.timing import Timing
 
 _SLACK_FRAMES = 2  # decoders disagree about a video's last frames
 _COCO = SKELETONS["coco17"]

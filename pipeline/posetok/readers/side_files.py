@@ -71,7 +71,7 @@ def side_sources(track: TrackId, settings: SourceSettings) -> dict[str, Path | s
     sources: dict[str, Path | str | None] = {}
     if settings.fps_json is not None:
         entry = rate_entry(settings.fps_json, track)
-        sources["fps"] = "" if entry is None else str(_parsed(rate_table(settings.fps_json)[entry]))
+        sources["fps"] = str(entry[1]) if entry else ""
     return sources | {folder.kind: folder.file(track) for folder in side_folders(settings)}
 
 
@@ -85,7 +85,7 @@ def check_side_names(video_ids: Iterable[str], settings: SourceSettings) -> None
         entries: list[Path | str] = []
         with suppress(DataError):  # it fails that video alone, once it is read
             if settings.fps_json and (entry := rate_entry(settings.fps_json, TrackId(video))):
-                entries.append(f"{entry!r} in {settings.fps_json}")
+                entries.append(f"{entry[0]!r} in {settings.fps_json}")
             entries += filter(None, (each.file(TrackId(video)) for each in side_folders(settings)))
         for each in entries:
             if (first := served.setdefault(each, video)) != video:
@@ -95,14 +95,9 @@ def check_side_names(video_ids: Iterable[str], settings: SourceSettings) -> None
                 )
 
 
-def rate_table(path: Path) -> dict[str, object]:
-    """The table as written. A bad rate fails its own video only, so entries are parsed on use."""
-    return _rates(path)[0]
-
-
-def rate_entry(path: Path, track: TrackId) -> str | None:
-    """The key under which the table lists the track, if it does."""
-    table, keys = _rates(path)
+def rate_entry(path: Path, track: TrackId) -> tuple[str, float | str] | None:
+    """The key under which the table lists the track, and its rate: as text, if that is no rate."""
+    table, keys = rate_table(path)
     exact = [name for name in _spellings(track) if name in table]
     found = exact[:1] or keys.closest(track.name) or keys.closest(track.video)
     if len({str(table[key]) for key in found}) > 1:
@@ -110,7 +105,7 @@ def rate_entry(path: Path, track: TrackId) -> str | None:
             f"{found[0]!r} and {found[1]!r} in {path} could both be its rate. "
             f"List it as {track.video!r}"
         )
-    return next(iter(found), None)
+    return (found[0], _parsed(table[found[0]])) if found else None
 
 
 def _parsed(rate: object) -> float | str:
@@ -120,7 +115,8 @@ def _parsed(rate: object) -> float | str:
         return str(rate)
 
 
-def _rates(path: Path) -> tuple[dict[str, object], FileNames]:
+def rate_table(path: Path) -> tuple[dict[str, object], FileNames]:
+    """The table as written. A bad rate fails its own video only, so entries are parsed on use."""
     try:
         status = path.stat()
         return _load_rates(path, status.st_mtime_ns, status.st_size)

@@ -21,9 +21,8 @@ from posetok.pose.track import Axis
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
 from posetok.readers.containers import Arrays, Stored
-from posetok.readers.keys import entry_lengths, values_beside
+from posetok.readers.keys import entry_lengths, marked, values_beside
 from posetok.readers.settings import TOOLS, SourceSettings, stated_rate
-from posetok.readers.timing import marked
 
 _NAMES = TOOLS["smpl"]
 # People also give these names to joint positions, so it takes one of the signs to make rotations.

@@ -151,7 +151,7 @@ def test_time_before_people_is_not_read_as_many_short_videos(tmp_path):
 
 
 def test_a_list_of_frames_names_the_cure(tmp_path):
-    with pytest.raises(DataError, match="stack them"):
+    with pytest.raises(DataError, match="stack a list of frames"):
         read_one(npy(tmp_path, {"poses": list(MOTION)}))
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from posetok.errors import DataError
 from posetok.readers import limits
-from posetok.readers.clip import Clip
+from posetok.readers.clip import Clip, parsing
 from posetok.readers.keys import column_choices, marks_frames, named
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import check_side_names
@@ -109,18 +109,16 @@ def _parquet_tables(path: Path, rows: range | None, wanted: Callable | None) -> 
                 yield Table(columns, places, "row")
 
 
+@parsing()
 def _named_ranges(file: Any) -> dict[str, range]:
     """Each evenly spaced index, which pandas saves as metadata and not as a column."""
-    try:
-        ranges = {
-            str(index["name"]): range(index["start"], index["stop"], index["step"])
-            for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
-            if isinstance(index, dict) and index["name"] is not None
-        }
-        # Arrow keeps the metadata of a table that is later cut or joined to others.
-        return {name: own for name, own in ranges.items() if len(own) == file.metadata.num_rows}
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
-        raise damaged("its pandas metadata is malformed") from error
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and index["name"] is not None
+    }
+    # Arrow keeps the metadata of a table that is later cut or joined to others.
+    return {name: own for name, own in ranges.items() if len(own) == file.metadata.num_rows}
 
 
 def _records(document: Any) -> list:

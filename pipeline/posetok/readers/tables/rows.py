@@ -21,14 +21,13 @@ from posetok.body.names import SKELETONS, skeletons_of
 from posetok.errors import DataError
 from posetok.readers import keys, limits
 from posetok.readers.clip import Clip, NoMotionError
-from posetok.readers.keys import Marks
+from posetok.readers.keys import Marks, with_marks
 from posetok.readers.settings import SourceSettings, stated_rate
 from posetok.readers.side_files import check_side_names
 from posetok.readers.tables import points
 from posetok.readers.tables.points import FEWEST_NAMED, HAND_POINTS, HANDS, Layout, Points
 from posetok.readers.tables.table import Names, Table
 from posetok.readers.text import simple_name
-from posetok.readers.timing import with_marks
 from posetok.store.blocks import unused_text_notes
 
 _POSE_NAME = re.compile("joint|keypoint|landmark|pose|position", re.IGNORECASE)

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import Clip
-from posetok.readers.keys import Marks
+from posetok.readers.keys import Marks, with_marks
 from posetok.readers.settings import SourceSettings, parse_rate, stated_rate
 from posetok.readers.tables.csv import HEADER_WITHIN_LINES, Header, csv_tables
 from posetok.readers.tables.points import by_subject
 from posetok.readers.tables.rows import narrowed
 from posetok.readers.text import Lines, length_unit, numbered_lines, simple_name
-from posetok.readers.timing import with_marks
 from posetok.store.blocks import damaged
 
 _FRAME_AND_TIME = re.compile(r'[\s"]*frame\W*?[\s"]+time(?: ?\(s\))?(?=[\s"]|$)', re.IGNORECASE)
