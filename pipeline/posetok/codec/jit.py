@@ -94,9 +94,10 @@ class _Entry(Kernel):
         from numba.core.compiler import CompileResult
 
         target = context.codegen().magic_tuple()
-        own = self._files(signature, target)
+        own, generic = self._files(signature, target), (target[0], "generic", "")
+        files = own if target == generic else own + self._files(signature, generic)
         while True:
-            for file in own + self._files(signature, (target[0], "generic", "")):
+            for file in files:
                 with suppress(OSError, EOFError, pickle.UnpicklingError):
                     return CompileResult._rebuild(context, *pickle.loads(file.read_bytes()))
             if "SLURM_ARRAY_TASK_ID" not in os.environ or not _is_being_built(own):
