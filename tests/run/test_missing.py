@@ -11,11 +11,11 @@ from in_process import as_json, posetok
 from posetok.errors import PosetokError
 from posetok.executors import local
 from posetok.run.audit import check
-from posetok.run.commit import JsonlSink
 from posetok.run.config import load_config
 from posetok.run.launch import start
 from posetok.run.plan import STAGES
 from posetok.run.receipt import input_entries
+from posetok.run.worker import JsonlSink
 from support import DECLARED, outputs, stamps, write_tracks
 
 OPTIONAL = ["--set", "source.require_presence=false"]

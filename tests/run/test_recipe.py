@@ -6,7 +6,7 @@ import pytest
 from in_process import as_json, posetok
 from posetok import Tokenizer
 from posetok.run.config import load_config
-from posetok.run.plan import STAGES, differences
+from posetok.run.plan import STAGES
 from posetok.run.state import load_plan
 from released import archive
 from support import DECLARED, outputs, stamps, write_tracks
@@ -27,7 +27,8 @@ def command(tmp_path):
 @pytest.mark.parametrize("stage", STAGES)
 def test_the_body_is_part_of_every_recipe(stage):
     one, other = (recipe(stage, {"tokens.method": "motion", "tokens.body": b}) for b in BODIES)
-    assert differences(one, other) == ["tokens.body: h36m17 -> smpl22"]
+    assert [each["tokens"].pop("body") for each in (one, other)] == ["h36m17", "smpl22"]
+    assert one == other
 
 
 def test_a_rerun_keeps_the_side_files_and_settings_that_it_does_not_repeat(command, tmp_path):

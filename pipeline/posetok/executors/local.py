@@ -35,10 +35,6 @@ FORK = multiprocessing.get_context("fork")
 _LOG_EVERY_S = 10
 
 
-class WorkerDied(PosetokError):
-    """It was killed, or crashed outside Python."""
-
-
 def prepare(config: Config, out: Path, overwrite: bool = False) -> None:
     if overwrite:
         refuse_live_jobs(out)  # An earlier command may have submitted some.
@@ -194,7 +190,12 @@ def as_completed(
     on_pause: Callable[[], None] = lambda: None,
 ) -> Generator[tuple[int, Any], None, None]:
     """Each place up to `count`, with its result or error. Closing it kills the busy workers."""
-    _prepare_to_fork(workers)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (needed := 3 * workers + 256):
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+    bytes(30 * 2**20)  # After freeing a block this large, glibc keeps each batch's memory.
+    gc.freeze()
     waiting, busy = deque(range(count)), list[_Worker]()
     try:
         while waiting or busy:
@@ -205,8 +206,8 @@ def as_completed(
                 on_pause()
                 ready = [worker.connection for worker in busy if not worker.process.is_alive()]
             for worker in [worker for worker in busy if worker.connection in ready]:
-                yield worker.place, (result := worker.result())
-                if waiting and not isinstance(result, WorkerDied):
+                yield worker.place, worker.result()
+                if waiting and worker.process.is_alive():
                     worker.take(waiting.popleft())
                 else:
                     busy.remove(worker)
@@ -215,16 +216,6 @@ def as_completed(
         for worker in busy:
             worker.stop()
             on_stop(worker.place, worker.process.pid)
-
-
-def _prepare_to_fork(workers: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < (needed := 3 * workers + 256):
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
-    # After freeing a block this large, glibc keeps each batch's memory for the next.
-    bytes(30 * 2**20)
-    gc.freeze()
 
 
 class _Worker:
@@ -247,7 +238,7 @@ class _Worker:
         self.process.join()
         code = self.process.exitcode or 0
         cause = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
-        return WorkerDied(f"the worker died ({cause}). Give it more memory, or fewer --workers")
+        return PosetokError(f"the worker died ({cause}). Give it more memory, or fewer --workers")
 
     def stop(self) -> None:
         self.process.kill()

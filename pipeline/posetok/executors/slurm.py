@@ -9,6 +9,7 @@ import shlex
 import shutil
 import sys
 import time
+import tomllib
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -43,27 +44,7 @@ _LONGEST_POLL_S = 15
 _SILENT_SCHEDULER_POLLS = 40
 # Together they outlast the 60 s for which an NFS client caches a folder by default (acdirmax).
 _SHORT_PAUSES_S, _LONG_PAUSES_S = (0, 1, 2), (4, 8, 16, 16, 16)
-
-_ANOTHER = "set another slurm.partition, slurm.account or slurm.qos"
-# Reasons that stay until someone changes the job, and what to change. Limits on a user's or a
-# group's total, such as QOSMaxCpuPerUserLimit and AssocGrpCpuLimit, clear as other jobs end.
-# The names are those of https://slurm.schedmd.com/job_reason_codes.html.
-_REMEDIES = {
-    r"Partition(Config|TimeLimit)|MaxMemPerLimit|\w+Per(Job|Node)(Limit)?": (
-        "ask for less time, memory or CPUs"
-    ),
-    r"QOSMin\w+": "ask for at least what the QOS requires, or set another slurm.qos",
-    r"(Account|QOS)NotAllowed|Invalid(QOS|Account)|PartitionNodeLimit": _ANOTHER,
-    # Some versions give the first two in words, with the partition's list after them.
-    r"(Job's|uid).*(not.permitted|not.known|not.in.group).*": _ANOTHER,
-    r"BadConstraints|ReservationDeleted": "ask for nodes that the partition has",
-    r"DependencyNeverSatisfied": "drop the dependency, whose job has failed",
-    r"JobHoldMaxRequeue|launch.failed.requeued.held": "ask the site why the job's launch fails",
-}
-# These also show on healthy jobs: the first on SLURM 23.11 until the backfill scheduler has seen
-# the job, the second while nodes are down.
-_PATIENCE_S = {"InvalidAccount": 900, "PartitionNodeLimit": 900}
-_ORDINARY = r"None|Priority|Resources|BeginTime|JobArrayTaskLimit|Cleaning|Prolog"
+_REASONS = tomllib.loads(Path(__file__).with_name("reasons.toml").read_text("utf-8"))
 
 # Shards or other work, each by its number, with a digest of what it holds.
 Pieces = dict[int, str]
@@ -347,7 +328,7 @@ def follow(out: Path, done: Path, total: int) -> None:
         while tasks := _live_tasks(out, min(1 + (time.monotonic() - start) / 10, _LONGEST_POLL_S)):
             queued = {task.reason: task for task in tasks if task.queued}
             for reason in sorted(queued.keys() - seen):
-                if not re.fullmatch(_ORDINARY, reason):
+                if not re.fullmatch(_REASONS["ordinary"], reason):
                     log.warning("SLURM is holding tasks back: %s", reason)
             if (running := sum(not task.queued for task in tasks)) or queued.keys() != reasons:
                 unchanged_since = time.monotonic()
@@ -375,13 +356,14 @@ def _live_tasks(out: Path, pause_s: float) -> list[LiveTask]:
 
 def _remedy(task: LiveTask, lasted_s: float) -> str:
     """What the user must do, or "" if waiting may be enough."""
-    if lasted_s < _PATIENCE_S.get(task.reason, 0):
+    if lasted_s < _REASONS["patience_s"].get(task.reason, 0):
         return ""
     # Where accounts are not enforced, none is invalid, however long SLURM says so.
     enforced = r"AccountingStorageEnforce\s*= .*associations"
     if task.reason == "InvalidAccount" and not re.search(enforced, _site_config(task.clusters)):
         return ""
-    return next((cure for why, cure in _REMEDIES.items() if re.fullmatch(why, task.reason)), "")
+    cures = (cure for why, cure in _REASONS["remedies"] if re.fullmatch(why, task.reason))
+    return next(cures, "")
 
 
 def _look_again(jobs: Queue, owing: Callable[[], Pieces]) -> Pieces:

@@ -18,7 +18,7 @@ from posetok.readers.read import require_declarations
 from posetok.readers.side_files import check_side_names
 from posetok.run import planning
 from posetok.run.config import Config, dotted
-from posetok.run.plan import Job, Plan, PlannedInput, Shard, Stage, differences
+from posetok.run.plan import Job, Plan, PlannedInput, Shard, Stage
 from posetok.run.receipt import CHANGED
 from posetok.run.state import ShardFiles, discard_attempts, is_in_flight, load_plan
 from posetok.run.summary import under
@@ -124,7 +124,7 @@ def retry_config(out: Path, given: Config) -> Config:
     used += ("source.",) if stage.reads == "tracks" else ()
     before, after = dotted(stored.model_dump()), dotted(config.model_dump())
     unused = [k for k in dotted(given.said) if before[k] != after[k] and not k.startswith(used)]
-    if refused := differences(stage.recipe(stored), stage.recipe(config)) or unused:
+    if refused := plan.differences(stage, config) or unused:
         raise UsageError(
             f"retry cannot change {'; '.join(refused)}. Leave that out, or give it to "
             f"`posetok {stage.name}`, with --overwrite if it changes the output"
@@ -200,7 +200,7 @@ def _request(stage: Stage, said: Config, overwrite: bool, prune: bool) -> planni
     # --overwrite starts from the defaults, unless it redoes some files with the run's recipe.
     resumed = stored if stored and stored.stage == stage and (named or not overwrite) else None
     config = complete(stage, said, named, resumed)
-    if resumed and overwrite and differences(stage.recipe(resumed.config), stage.recipe(config)):
+    if resumed and overwrite and resumed.differences(stage, config):
         config = complete(stage, said, named)
     for key in said.said.get("tokens", {}).keys() - config.tokens.in_effect().keys() - {"body"}:
         log.warning("tokens.%s has no effect with --method %s", key, config.tokens.method)

@@ -85,14 +85,6 @@ class Stage(NamedTuple):
         return recipe
 
 
-def differences(stored: Recipe, asked: Recipe) -> list[str]:
-    if stored["stage"] != asked["stage"]:
-        return [f"command: {stored['stage']} -> {asked['stage']}"]
-    old, new = ({"output.format": each["format"], **dotted(each)} for each in (stored, asked))
-    changed = (key for key in old | new if old.get(key) != new.get(key))
-    return [f"{key}: {old.get(key, 'unused')} -> {new.get(key, 'unused')}" for key in changed]
-
-
 def _cleaned(tracks: Iterable[Track], config: Config, tally: Tally) -> Iterator[Frames]:
     return stage_frames(tracks, config.clean, tally)
 
@@ -208,6 +200,15 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def config(self) -> Config:
         return Config.model_validate(self.settings)
+
+    def differences(self, stage: Stage, config: Config) -> list[str]:
+        """How a command's recipe differs from the run's."""
+        if stage != self.stage:
+            return [f"command: {self.stage.name} -> {stage.name}"]
+        recipes = stage.recipe(self.config), stage.recipe(config)
+        old, new = ({"output.format": each["format"], **dotted(each)} for each in recipes)
+        changed = (key for key in old | new if old.get(key) != new.get(key))
+        return [f"{key}: {old.get(key, 'unused')} -> {new.get(key, 'unused')}" for key in changed]
 
     def is_output_name(self, name: str) -> bool:
         if self.recipe["format"] == "parquet":

@@ -23,16 +23,7 @@ from posetok.readers.read import track_stem
 from posetok.readers.registry import choose_tracks, take_of
 from posetok.run import state
 from posetok.run.config import Config, InputSettings, OutputSettings, Tables
-from posetok.run.plan import (
-    Plan,
-    PlannedInput,
-    Portion,
-    Shard,
-    Stage,
-    differences,
-    id_key,
-    stamp_of,
-)
+from posetok.run.plan import Plan, PlannedInput, Portion, Shard, Stage, id_key, stamp_of
 from posetok.run.survey import survey_upstreams, upstream_gaps
 from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME, part_name, record_stem
 from posetok.wording import counted
@@ -298,7 +289,7 @@ def update_plan(request: Request, store: bool = True) -> Plan:
     while True:
         blank = Plan(state.newest_generation(out), recipe, _settings(request.config), [], [], [])
         stored = stored_plan(out, request.overwrite)
-        changes = differences(stored.stage.recipe(stored.config), recipe) if stored else []
+        changes = stored.differences(request.stage, request.config) if stored else []
         if stored and changes:
             _refuse_change(request, stored, changes)
         # --overwrite leaves the other inputs alone if it names its own and keeps the recipe.

@@ -22,16 +22,7 @@ from posetok.readers.registry import take_of
 from posetok.run import migrate
 from posetok.run import receipt as receipts
 from posetok.run.plan import STAGES, Job, Mapper, Plan, PlannedInput, Shard, Stage, id_key
-from posetok.run.receipt import (
-    CHANGED,
-    MISSING,
-    UNSEEN,
-    ErrorMeter,
-    Finding,
-    InputResult,
-    Output,
-    Receipt,
-)
+from posetok.run.receipt import CHANGED, ErrorMeter, Finding, InputResult, Output, Receipt
 from posetok.run.state import ShardFiles, load_plan, read_sealed, run_holding
 from posetok.store.output import despite_stale, file_checksum
 from posetok.store.read import read_tokens
@@ -136,8 +127,8 @@ def examine(
             if result.rows == member.rows and all(each.kind != CHANGED for each in own):
                 state.add(member, result, task_log)
                 state.outcomes[place] = _outcome(job, result, damage)
-    state.missing = [each for each in found if each.kind == MISSING]
-    state.unseen = next((each.detail for each in found if each.kind == UNSEEN), "")
+    state.missing = [each for each in found if each.kind == receipts.MISSING]
+    state.unseen = next((each.detail for each in found if each.kind == receipts.UNSEEN), "")
     changed = (each for each in found if each.kind == CHANGED)
     state.faults = state.faults or [*changed, *filter(None, damage.values())]
     if not state.faults:

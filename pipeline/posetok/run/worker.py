@@ -1,10 +1,12 @@
-"""Processes one shard. Every stage, method and executor comes through here."""
+"""Processes and commits one shard. Every stage, method and executor comes through here."""
 
 import errno
 import os
 import pickle
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
@@ -16,15 +18,15 @@ import numpy as np
 from posetok.codec.registry import Encoded, prepare
 from posetok.errors import DataError, PosetokError
 from posetok.pose.track import Frames, Tally, TrackId, Windows
-from posetok.run import receipt
-from posetok.run.commit import JsonlSink, ParquetSink, commit
+from posetok.run import receipt as receipts
+from posetok.run import state
 from posetok.run.config import Config
-from posetok.run.plan import Item, Job, PlannedInput, id_key, stamp_of
+from posetok.run.plan import Item, Job, PlannedInput, Shard, digest, id_key, stamp_of
 from posetok.run.receipt import Dependency, ErrorMeter, InputResult, Receipt, Standout, Video
-from posetok.run.state import ShardFiles, state_path
 from posetok.run.survey import ShardState
-from posetok.store.blocks import Block, check_file_name
-from posetok.store.jsonl import prepare_scanner
+from posetok.store.blocks import Block, check_file_name, part_name
+from posetok.store.jsonl import block_lines, prepare_scanner
+from posetok.store.output import file_checksum, sync
 
 Results = dict[PlannedInput, InputResult]
 Errors = dict[PlannedInput, dict[str, str]]  # of each, as in its result
@@ -37,12 +39,15 @@ _BY_SOURCE = ("frames.read", "frames.clean", "windows.kept", "videos.without_tra
 _WARNINGS_KEPT = 10
 _BATCH_FRAMES = 2048
 _HELD_BYTES = 48 * 2**20
+# By the name that each is to have: a temporary file, and its number of records.
+Staged = dict[str, tuple[str, int]]
+_SYNC_THREADS = 16
 
 
 def warm_up(job: Job) -> None:
     """Compile or load what the job needs once, for all the workers or tasks that come after."""
     if job.stage.writes == "tokens":
-        prepare(job.config.tokenizer.encoder(), state_path(job.out, "kernels"))
+        prepare(job.config.tokenizer.encoder(), state.state_path(job.out, "kernels"))
     if job.stage.reads == "windows":
         prepare_scanner()
     if job.config.output.format == "parquet":
@@ -52,12 +57,12 @@ def warm_up(job: Job) -> None:
 
 
 def write_shard(
-    job: Job, state: ShardState, earlier: Results, errors: Errors, on_video: Callable[[], None]
+    job: Job, found: ShardState, earlier: Results, errors: Errors, on_video: Callable[[], None]
 ) -> None:
     """`earlier` is from the last receipt. Inputs known to have an error as a whole are not read."""
-    with ShardFiles(job.out, state.shard.index).new_attempt() as attempt:
+    with state.ShardFiles(job.out, found.shard.index).new_attempt() as attempt:
         try:
-            _ShardWriter(job, state, attempt, earlier).run(errors, on_video)
+            _ShardWriter(job, found, attempt, earlier).run(errors, on_video)
         except MemoryError:
             raise PosetokError(f"it {_NO_MEMORY}, or lower --workers") from None
         except OSError:
@@ -93,15 +98,15 @@ class Reading:
         job, member, portion = self._job, self._member, self._member.portion
         try:
             stamp = stamp_of(member.path)
-            file = Dependency("input", "", receipt.checksum_of(member.path, portion), stamp)
+            file = Dependency("input", "", receipts.checksum_of(member.path, portion), stamp)
             if portion and portion.cut_from[:2] != stamp[:2]:
                 raise PosetokError(f"{member.path} changed after it was cut into shards. Run again")
-            self.result.needs += [file, *receipt.recorded(receipt.input_entries(job, member))]
+            self.result.needs += [file, *receipts.recorded(receipts.input_entries(job, member))]
             place = Path(member.path), member.id, job.config, self.tallies[""], member.rows
             yield from map(self._labelled, job.stage.read(*place, self._wanted, self.fail))
             if not self.result.videos and not portion:
                 self._wanted(TrackId(member.id))
-            if not receipt.is_same_file(file, member.path, portion):
+            if not receipts.is_same_file(file, member.path, portion):
                 raise DataError("it changed while it was being read. Run again once it is complete")
         except (DataError, MemoryError, OSError) as error:
             self.result.error = _cause(error)
@@ -113,7 +118,7 @@ class Reading:
             video = Video("excluded" if is_out else "empty", job.source_name(member), track.suffix)
             result.videos[track.name] = video
             try:
-                result.needs += receipt.recorded(receipt.track_entries(job, member, track))
+                result.needs += receipts.recorded(receipts.track_entries(job, member, track))
             except (DataError, OSError) as error:
                 self.fail(track, error)
         return result.videos[track.name].outcome == "empty"
@@ -136,10 +141,10 @@ def _cause(error: Exception) -> str:
 
 
 class _ShardWriter:
-    def __init__(self, job: Job, state: ShardState, attempt: Path, earlier: Results) -> None:
-        self._job, self._state, self._attempt, self._earlier = job, state, attempt, earlier
+    def __init__(self, job: Job, found: ShardState, attempt: Path, earlier: Results) -> None:
+        self._job, self._found, self._attempt, self._earlier = job, found, attempt, earlier
         self._is_jsonl = job.config.output.format == "jsonl"
-        self._sink = (JsonlSink if self._is_jsonl else ParquetSink)(job, state.shard, attempt)
+        self._sink = (JsonlSink if self._is_jsonl else ParquetSink)(job, found.shard, attempt)
         self._results: Results = {}
         self._counts, self._meter = Counter[str](), ErrorMeter()
         self._video_paths: dict[str, str] = {}
@@ -156,10 +161,10 @@ class _ShardWriter:
         self._keep_earlier_records()
         results, counts = list(self._results.values()), dict(+self._counts)
         draft = Receipt(job.recipe, results, [], counts, self._meter.stored(), job.log)
-        commit(job, self._state.shard, self._attempt, self._sink.close(), draft)
+        commit(job, self._found.shard, self._attempt, self._sink.close(), draft)
 
     def _sound_blocks(self, errors: Errors, on_video: Callable[[], None]) -> Iterator[Owned]:
-        for member, outcome in zip(self._state.shard.members, self._state.outcomes, strict=True):
+        for member, outcome in zip(self._found.shard.members, self._found.outcomes, strict=True):
             reading, names = Reading(self._job, member, errors.get(member, {}).get("", "")), []
             result = self._results[member] = reading.result
             # An input's blocks wait until all of it has proved sound. The file has no name, so
@@ -307,3 +312,137 @@ def _count(counts: Counter[str], encoded: Encoded, joints: Iterable[str]) -> Non
     for name, values in (("knot_tier", knots), ("window_tokens", encoded.token_counts)):
         tallies = np.bincount(values.ravel())
         counts.update({f"{name}.{value}": int(tallies[value]) for value in np.flatnonzero(tallies)})
+
+
+class JsonlSink:
+    """Writes a temporary file for each video, in the attempt's folder."""
+
+    def __init__(self, job: Job, shard: Shard, folder: Path) -> None:
+        self._folder, self._out, self._suffix = folder, job.out, job.stage.suffix
+        self._paths, self._records = dict[str, str](), Counter[str]()
+
+    def write(self, block: Block) -> None:
+        lines = block_lines(block, is_first=block.video_id not in self._paths)
+        count = len(block.frame_ids if isinstance(block, Frames) else block.window_ids)
+        self._append(block.video_id, lines, count)
+
+    def keep(self, videos: Collection[str]) -> set[str]:
+        """Carry over these videos' earlier records. Returns those that have any."""
+        for video in videos:
+            if os.path.isfile(path := f"{self._out}/{video}{self._suffix}"):
+                with open(path, "rb") as file:
+                    while chunk := file.read(2**20):
+                        self._append(video, chunk, chunk.count(b"\n"))
+        return self._paths.keys() & videos
+
+    def _append(self, video: str, lines: bytes, count: int) -> None:
+        path = self._paths.setdefault(video, f"{self._folder}/{len(self._paths)}.tmp")
+        with open(path, "ab") as file:
+            file.write(lines)
+        self._records[video] += count
+
+    def close(self) -> Staged:
+        return {v + self._suffix: (self._paths[v], self._records[v]) for v in sorted(self._paths)}
+
+
+class ParquetSink:
+    """Writes one temporary file for the shard."""
+
+    def __init__(self, job: Job, shard: Shard, folder: Path) -> None:
+        from posetok.store.parquet import ParquetWriter
+
+        self._path, self._target = folder / "part.tmp", job.out / part_name(shard.index)
+        self._writer = ParquetWriter(self._path)
+        self.write = self._writer.write
+
+    def keep(self, videos: Collection[str]) -> set[str]:
+        if videos and self._target.is_file():
+            with suppress(DataError):  # A damaged part has nothing left to keep.
+                return self._writer.copy(self._target, videos)
+        return set()
+
+    def close(self) -> Staged:
+        self._writer.close()
+        return {self._target.name: (str(self._path), rows)} if (rows := self._writer.rows) else {}
+
+
+def commit(job: Job, shard: Shard, attempt: Path, staged: Staged, receipt: Receipt) -> None:
+    """The one way that output and its receipt get into place. It may be cut short at any line."""
+    out, files, draft = job.out, state.ShardFiles(job.out, shard.index), attempt / state.DRAFT
+    foreign, paths = job.foreign and job.foreign - files.claimed_outputs(), {}
+    for name, (path, records) in staged.items():
+        target, checksum = f"{out}/{name}", file_checksum(path)
+        if name in foreign and not _is_start_of(target, path):
+            video = name.removesuffix(job.stage.suffix)
+            blocked = next(each.videos[video] for each in receipt.inputs if video in each.videos)
+            blocked.outcome = "failed"
+            blocked.error = f"{target} {receipts.IN_THE_WAY}. Delete it, or give --overwrite"
+            continue
+        with suppress(OSError):  # A file that is right already is left as it is.
+            is_as_long = os.path.getsize(target) == os.path.getsize(path)
+            path = target if is_as_long and file_checksum(target) == checksum else path
+        stat, paths[name] = os.stat(path), path
+        output = receipts.Output(name, stat.st_size, stat.st_mtime_ns, checksum, records)
+        receipt.outputs.append(output)
+    # The draft is on disk before any rename, so the next attempt can find whatever this one placed.
+    draft.write_bytes(state.seal(receipt))
+    with ThreadPoolExecutor(_SYNC_THREADS) as pool:  # A file system serves flushes together.
+        list(pool.map(sync, [*paths.values(), draft, attempt]))
+    if not _still_wanted(job, shard, receipt):
+        state.discard_attempts([attempt])
+        raise PosetokError("its inputs or settings changed while it ran. Run the command again")
+
+    # An overlapping attempt with the same bytes leaves the shard complete all through its commit.
+    old, checksums = files.last_receipt(), {o.name: o.checksum for o in receipt.outputs}
+    if old is None or {output.name: output.checksum for output in old.outputs} != checksums:
+        files.withdraw()
+    state.remove_outputs(out, _stale_outputs(job, shard, receipt, files.claimed_outputs()))
+    folders = {out} | {(out / name).parent for name in paths if "/" in name}
+    for folder in (*folders, files.receipt.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, path in paths.items():
+        os.replace(path, f"{out}/{name}")  # Onto itself, this does nothing.
+    for folder in folders:
+        sync(folder)
+
+    os.replace(draft, files.receipt)
+    sync(files.receipt.parent)
+    files.withdrawn.unlink(missing_ok=True)
+    state.discard_attempts(files.attempts())
+
+
+def _is_start_of(found: str, ours: str) -> bool:
+    """A file from before the run is taken over only if it is what we wrote, or a cut copy."""
+    if not os.path.isfile(found):
+        return True
+    return file_checksum(found) == file_checksum(ours, 0, os.path.getsize(found))
+
+
+def _stale_outputs(job: Job, shard: Shard, receipt: Receipt, stale: set[str]) -> set[str]:
+    if job.config.output.format == "jsonl":
+        # A video with no record has no file, even if --overwrite found one that has no receipt.
+        videos = (name for result in receipt.inputs for name in result.named("empty", "excluded"))
+        stale |= {video + job.stage.suffix for video in videos} - job.foreign
+    stale -= {output.name for output in receipt.outputs}
+    stale = {name for name in stale if os.path.isfile(job.out / name)}
+    if stale - {part_name(shard.index), *(m.id + job.stage.suffix for m in shard.members)}:
+        # A video may have moved from one file of many videos to another shard's.
+        for other in state.ShardFiles.all_in(job.out):
+            stale -= other.claimed_outputs() if other.index != shard.index else set()
+    return stale
+
+
+def _still_wanted(job: Job, shard: Shard, receipt: Receipt) -> bool:
+    """An attempt on a lost node can wake up after the user has moved on."""
+    if state.newest_generation(job.out) != job.generation:
+        plan = state.load_plan(job.out)
+        if digest(plan.recipe) != job.recipe or shard not in plan.shards[shard.index :][:1]:
+            return False
+    with suppress(OSError):
+        return all(
+            receipts.is_same_file(need, member.path, member.portion)
+            for member, result in zip(shard.members, receipt.inputs, strict=True)
+            for need in result.needs
+            if need.kind == "input"
+        )
+    return False
