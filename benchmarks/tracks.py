@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import posetok
 from posetok.body.body import H36M17
-from posetok.decoding.pictures import trunk_axis
+from posetok.decoding.files import trunk_axis
 from posetok.demo import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.cleaning import clean_track

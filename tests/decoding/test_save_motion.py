@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from posetok import DataError, PosetokError, UsageError, save_motion
 from posetok.body.body import H36M17
-from posetok.decoding import pictures as video
+from posetok.decoding import files
 from posetok.pose.track import Tally
 from posetok.readers.read import read_tracks
 from posetok.readers.settings import SourceSettings
@@ -57,7 +57,7 @@ def test_the_camera_follows_the_person_over_a_floor_that_stays(tmp_path):
 
 
 def test_a_failure_of_ffmpeg_leaves_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(video, "VIDEO_PIXELS", (641, 480))  # H.264 takes no odd width
+    monkeypatch.setattr(files, "VIDEO_PIXELS", (641, 480))  # H.264 takes no odd width
     with pytest.raises(PosetokError, match="ffmpeg could not write"):
         save_motion(tmp_path / "x.mp4", POSES)
     assert not list(tmp_path.iterdir())

@@ -94,7 +94,7 @@ def test_resampling_keeps_times_gaps_and_bone_lengths(run_of, fps):
     whole = poses[np.isfinite(poses).all(axis=(1, 2))]
     lengths = np.linalg.norm(whole - whole[:, H36M17.parents], axis=2)
     assert np.abs(lengths - H36M17.lengths).max() < 1e-5
-    with pytest.raises(UsageError, match="fps must be"):
+    with pytest.raises(UsageError, match="not a frame rate"):
         timeline(out, fps=0)
 
 

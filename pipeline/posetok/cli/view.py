@@ -62,7 +62,6 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
     from posetok.body.body import FPS, find_body
     from posetok.decoding.files import Destination, write_stack, write_timelines
     from posetok.decoding.timeline import Decoding, known_bodies
-    from posetok.readers.settings import parse_rate
     from posetok.run.audit import source_files, stated_up
 
     person, onto, body = flags["restore_from"], flags["onto"], flags["body"]
@@ -80,13 +79,9 @@ def decode(file: Path, output: Path | None, animate: Path | None, **flags: Any) 
     is_timed = any(to.is_folder or to.suffix not in _WITHOUT_TIMELINE for to in destinations)
     if not (timeline := flags["timeline"] or is_timed) and (flags["fps"] or flags["gaps"]):
         raise click.UsageError("--fps and --gaps need --timeline")
-    try:
-        fps = FPS if flags["fps"] is None else parse_rate(flags["fps"])
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--fps") from error
 
     bodies = (find_body(body),) if body else known_bodies(file, flags["tokenizer"])
-    is_turned = timeline or animate or person
+    fps, is_turned = flags["fps"] or FPS, timeline or animate or person
     stated = stated_up(file) if is_turned else None
     strict, frames, up = not flags["lenient"], flags["window_frames"], flags["up"] or stated or "+y"
     how = Decoding(strict, frames, flags["restore"], up, fps, bodies, person, settings)

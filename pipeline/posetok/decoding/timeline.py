@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain, count, groupby, islice, pairwise
 from math import ceil, floor
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import Any, get_args
 
@@ -26,17 +26,10 @@ from posetok.errors import DataError, PosetokError, UsageError, named
 from posetok.pose.cleaning import clean_track
 from posetok.pose.geometry import bone_lengths, turned, turned_rotations, with_bones
 from posetok.pose.settings import CleanSettings
-from posetok.pose.track import (
-    MAX_SOURCE_FPS,
-    MAX_TRACK_FRAMES,
-    MIN_SOURCE_FPS,
-    Axis,
-    Facts,
-    Tally,
-    Track,
-)
+from posetok.pose.track import MAX_TRACK_FRAMES, Axis, Facts, Tally, Track
 from posetok.readers.read import read_tracks
 from posetok.readers.registry import reader_for
+from posetok.readers.settings import parse_rate
 from posetok.run.audit import outdated, stated_up
 from posetok.run.config import load_config
 from posetok.store.blocks import STATE_FOLDER, record_stem
@@ -378,8 +371,10 @@ class Decoding:
     settings: Mapping[str, object] = field(default_factory=dict)  # that read that person's file
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.fps, Real) and MIN_SOURCE_FPS <= float(self.fps) <= MAX_SOURCE_FPS):
-            raise UsageError(f"fps must be {MIN_SOURCE_FPS} to {MAX_SOURCE_FPS}, got {self.fps!r}")
+        try:
+            self.fps = parse_rate(self.fps)
+        except ValueError as error:
+            raise UsageError(f"fps: {error}") from error
         if self.up not in get_args(Axis):
             raise UsageError(f"up must be one of {', '.join(get_args(Axis))}, got {self.up!r}")
         self.decoded_up: Axis = self.up if self.person is None else "+y"  # of the batches
@@ -490,7 +485,7 @@ def _placed(
         motion = motion.grounded(is_pinned)
     else:
         motion = replace(motion, has_floor=whole.grammar.continues)
-    return resampled(motion, float(how.fps))
+    return resampled(motion, how.fps)
 
 
 def _put_on(batches: Iterable[Decoded], person: Any, up: Axis) -> Iterator[Decoded]:

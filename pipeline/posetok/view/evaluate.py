@@ -110,8 +110,19 @@ def _clips(path: Path, bodies: Sequence[Body]) -> Iterator[Tokens]:
     with token_sources(path) as sources:
         if isinstance(sources, io.TextIOBase):
             yield from ([line] for line in sources if not line.isspace())
-        else:
-            yield from _unbroken(sources, bodies)
+            return
+        frames = 0
+        for _, video in groupby(sources, lambda record: record.get("video_id")):
+            clip: Tokens = []
+            for record in video:
+                if clip and type(record.get("window_id")) is type(clip[-1].get("window_id")) is int:
+                    frames = frames or decode_text(clip[0], strict=False, bodies=bodies).shape[1]
+                    if 0 < (step := record["window_id"] - clip[-1]["window_id"]) <= frames:
+                        clip += [record] if step == frames else []  # One that overlaps is left out.
+                        continue
+                yield from [clip] if clip else ()
+                clip = [record]
+            yield clip
 
 
 def _draw(drawn: list[Any], item: Any, count: int) -> None:
@@ -120,25 +131,6 @@ def _draw(drawn: list[Any], item: Any, count: int) -> None:
         drawn.append(item)
     elif (slot := random.Random(count).randrange(count)) < MOST_CLIPS:
         drawn[slot] = item
-
-
-def _unbroken(records: Any, bodies: Sequence[Body]) -> Iterator[Tokens]:
-    """Records without a window_id are a clip each. Windows that overlap the last are left out."""
-    frames = 0
-    for _, video in groupby(records, lambda record: record.get("video_id")):
-        clip: Tokens = []
-        for record in video:
-            if clip and type(record.get("window_id")) is type(clip[-1].get("window_id")) is int:
-                frames = frames or decode_text(clip[0], strict=False, bodies=bodies).shape[1]
-                step = record["window_id"] - clip[-1]["window_id"]
-                if step == frames:
-                    clip.append(record)
-                if 0 < step <= frames:
-                    continue
-            if clip:
-                yield clip
-            clip = [record]
-        yield clip
 
 
 def _kind(message: str) -> str:

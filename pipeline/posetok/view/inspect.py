@@ -16,7 +16,7 @@ from posetok.body.body import FPS
 from posetok.body.rig import some_of
 from posetok.body.rotations import Array
 from posetok.codec.decoder import Decoded, decode_text
-from posetok.decoding.pictures import trunk_axis, write_gif
+from posetok.decoding.files import trunk_axis, write_gif
 from posetok.decoding.timeline import Motion, carried
 from posetok.errors import DataError, UsageError, import_extra, named
 from posetok.pose.cleaning import bracket, clean_frames

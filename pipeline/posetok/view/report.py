@@ -13,7 +13,7 @@ import numpy as np
 
 from posetok.body.body import FPS, Body
 from posetok.body.rotations import Y, about, rotate
-from posetok.decoding.pictures import TURN, leftward_angle, trunk_axis
+from posetok.decoding.files import TURN, leftward_angle, trunk_axis
 from posetok.decoding.timeline import Decoding, motions
 from posetok.errors import DataError, PosetokError
 from posetok.pose.geometry import Floats, turned
