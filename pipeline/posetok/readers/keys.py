@@ -67,6 +67,7 @@ OTHER_FORMS = (
     "their path with --set source.translation_key=NAME, or leave NAME out if there is none"
 )
 FEWEST_POINTS = 12  # the limbs' joints; the rest can be derived
+FEWEST_NAMED = 6  # points, if their names tell which part of a body they are
 NO_RATE = "the frame rate is not declared. Give --fps, or --fps-json with a rate for each video"
 _ROUNDING_SECONDS = 0.00101  # timestamps are often cut to milliseconds
 _TIMECODE = re.compile(r"(\d\d?):(\d\d):(\d\d(?:\.\d{1,9})?)(?:([:;])(\d{1,3}))?")

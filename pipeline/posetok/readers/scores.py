@@ -185,7 +185,7 @@ def _read_joint_scores(path: Path, settings: SourceSettings) -> JointScores:
             return _of_arrays(shapes, lambda name: (arrays[name].read("f8"), None), settings)
     if path.suffix != ".json":
         return _of_csv(path, settings)
-    from posetok.readers.tables.table import Table
+    from posetok.readers.tables.columns import Table
 
     # A record for each frame, or else a nested list or an object of such lists.
     if isinstance(document := read_json(path), list) and dict in map(type, document[:1]):
@@ -205,12 +205,8 @@ def _of_arrays(shapes: keys.Shapes, read: Callable, settings: SourceSettings) ->
     if not (scores or points or len(grids) == 1):
         raise DataError(f"expected one array, or scores or keypoints, got {keys.listing(shapes)}")
     values, names = read(scores or points or grids[0])
-    if values.ndim == 4 or (values.ndim == 3 and values.shape[2] >= FEWEST_POINTS):
-        if 1 not in values.shape[:2]:
-            raise DataError(
-                f"shape {values.shape} seems to hold several people. Save a file for each, named "
-                "as their tracks are"
-            )
+    has_people = values.ndim == 4 or (values.ndim == 3 and values.shape[2] >= FEWEST_POINTS)
+    if has_people and 1 in values.shape[:2]:
         values = values[0] if len(values) == 1 else values[:, 0]
     if points and not scores and values.ndim == 2 and values.shape[1] % 3 == 0:  # as in AlphaPose
         values = values.reshape(len(values), values.shape[1] // 3, 3)
@@ -220,7 +216,7 @@ def _of_arrays(shapes: keys.Shapes, read: Callable, settings: SourceSettings) ->
     if values.ndim != 2:
         raise DataError(
             "expected scores of shape (time, joint), or (time, joint, 3) with x, y and score, "
-            f"got {values.shape}"
+            f"got {values.shape}. For several people, save a file each, named as their tracks are"
         )
     if scores and points and (xy := read(points)[0]).shape[-1] in (2, 3):
         fits = xy.size == values.size * xy.shape[-1]
@@ -234,8 +230,8 @@ def _of_arrays(shapes: keys.Shapes, read: Callable, settings: SourceSettings) ->
 
 def _of_csv(path: Path, settings: SourceSettings) -> JointScores:
     """A column for each joint: under its name, beside its x and y, or under no header."""
+    from posetok.readers.tables.columns import arranged, point_and_part
     from posetok.readers.tables.csv import INDEX, csv_numbers, numeric_header
-    from posetok.readers.tables.points import arranged, point_and_part
 
     header = numeric_header(path, FEWEST_POINTS)
     spelled = {name: own for name in header.names if (own := point_and_part(name))}

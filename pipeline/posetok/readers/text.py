@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -59,50 +58,44 @@ def parse_numbers(cells: Sequence, where: Callable[[int], str]) -> NDArray[np.fl
         return np.array(cells, np.float64).reshape(len(cells))
     except (ValueError, TypeError, OverflowError):
         texts = [str(cell).strip() for cell in cells]
-    decimal_comma = not any("." in text for text in texts)
-    numbers = np.full(len(texts), np.nan)
-    for index, text in enumerate(texts):
-        if not is_missing(text):
-            plain = text.translate(_TYPED_MINUS)
-            try:
-                numbers[index] = float(plain.replace(",", ".") if decimal_comma else plain)
-            except ValueError:
-                raise DataError(
-                    f"{where(index)}: {text[:40]!r} is not a plain number. Write it without "
-                    "units or thousands separators, or leave it empty if it is missing"
-                ) from None
-    return numbers
+    marks = _TYPED_MINUS | ({} if any("." in text for text in texts) else {ord(","): "."})
+    advice = (
+        "a plain number. Write it without units or thousands separators, or leave it empty if it "
+        "is missing"
+    )
+    return _each(texts, lambda text: float(text.translate(marks)), where, advice)
 
 
 def parse_times(cells: Sequence, ticks: float, where: Callable[[int], str]) -> NDArray[np.float64]:
     """Seconds, from numbers of ticks or from text. A date gives seconds since 1970."""
     if not any(isinstance(cell, str) and _WRITTEN_OUT.search(cell) for cell in cells):
         return parse_numbers(cells, where) / ticks
-    seconds = np.full(len(cells), np.nan)
-    for index, text in enumerate(str(cell).strip() for cell in cells):
-        if is_missing(text):
-            continue
-        if (value := _seconds(text)) is None:
-            raise DataError(
-                f"{where(index)}: {text[:40]!r} is not a time such as 0:00:01.2 or "
-                "2024-01-31 12:00:01.2. Save seconds since the video's start, or ignore the "
-                "column with --set source.time_key="
-            )
-        seconds[index] = value
-    return seconds
+    advice = (
+        "a time such as 0:00:01.2 or 2024-01-31 12:00:01.2. Save seconds since the video's start, "
+        "or ignore the column with --set source.time_key="
+    )
+    return _each([str(cell).strip() for cell in cells], _seconds, where, advice)
 
 
-def _seconds(text: str) -> float | None:
+def _each(texts: list[str], parse: Callable, where: Callable, expected: str) -> NDArray[np.float64]:
+    numbers = np.empty(len(texts))
+    for index, text in enumerate(texts):
+        try:
+            numbers[index] = np.nan if is_missing(text) else parse(text)
+        except (ValueError, OverflowError):
+            raise DataError(f"{where(index)}: {text[:40]!r} is not {expected}") from None
+    return numbers
+
+
+def _seconds(text: str) -> float:
     for pattern in _DURATIONS:
         if match := pattern.fullmatch(text):
             days, hours, minutes, seconds = (
                 float(part.replace(",", ".")) if part else 0 for part in match.groups()
             )
             return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(text.replace("/", "-"))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return None
+    moment = datetime.fromisoformat(text.replace("/", "-"))
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def is_missing(cell: str) -> bool:

@@ -16,7 +16,7 @@ from posetok.readers.read import read_tracks
 from posetok.readers.registry import open_clips
 from posetok.readers.settings import SourceSettings
 from posetok.readers.tables import records as json_reader
-from posetok.readers.tables.points import HANDS
+from posetok.readers.tables.columns import HANDS
 from posetok.readers.tables.records import video_rows
 from track_files import (
     MOTION,

@@ -19,13 +19,12 @@ from posetok.body.mapping import map_joints
 from posetok.body.names import SKELETONS, Skeleton
 from posetok.errors import DataError
 from posetok.pose.track import Units
-from posetok.readers import limits
+from posetok.readers import keys, limits
 from posetok.readers.clip import Clip, NoMotionError
-from posetok.readers.keys import FEWEST_POINTS, NAMES, column_choices, marks_frames, named
+from posetok.readers.keys import FEWEST_NAMED, FEWEST_POINTS, NAMES, marks_frames, named
 from posetok.readers.settings import SourceSettings, parse_rate
-from posetok.readers.tables.points import FEWEST_NAMED, find_layout, point_and_part
+from posetok.readers.tables.columns import Table, find_layout, point_and_part
 from posetok.readers.tables.rows import describe_table, table_clips
-from posetok.readers.tables.table import Table
 from posetok.readers.text import (
     Lines,
     is_missing,
@@ -133,7 +132,7 @@ def _tables(path: Path, header: Header, settings: SourceSettings) -> Iterator[Ta
     @cache
     def is_used(name: str) -> bool:
         roles = ("video", "person", "frame", "time", "presence", "fps")
-        if any(name in column_choices(header.names, role, settings) for role in roles):
+        if any(name in keys.column_choices(header.names, role, settings) for role in roles):
             return True
         points = {index for index, columns in enumerate(layout.columns) if name in columns}
         if points and layout.names:
@@ -258,7 +257,7 @@ def _read_preamble(header: Header, lines: Sequence[Line]) -> None:
     """Vicon's title and rate, and the pairs of a name and a value that others write."""
     pairs = {simple_name(key): value for line in lines for key, value in pairwise(line.cells)}
     found = (named(pairs, f"header_{kind}") for kind in ("rate", "count", "units"))
-    rate, count, units = (pairs[keys[0]] if keys else "" for keys in found)
+    rate, count, units = (pairs[names[0]] if names else "" for names in found)
     title, own_rate = _vicon_section(lines)
     with suppress(ValueError):
         rate = (own_rate or rate).lower().removesuffix("hz").replace(",", ".")

@@ -15,8 +15,8 @@ from posetok.readers.clip import Clip, parsing
 from posetok.readers.keys import column_choices, marks_frames, named
 from posetok.readers.settings import SourceSettings
 from posetok.readers.side_files import check_side_names
+from posetok.readers.tables.columns import Table
 from posetok.readers.tables.rows import describe_table, table_clips
-from posetok.readers.tables.table import Table
 from posetok.readers.text import read_json
 from posetok.store.blocks import damaged
 from posetok.store.jsonl import CODECS, line_batches, parse_json

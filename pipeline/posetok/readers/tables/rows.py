@@ -24,9 +24,8 @@ from posetok.readers.clip import Clip, NoMotionError
 from posetok.readers.keys import Marks, with_marks
 from posetok.readers.settings import SourceSettings, stated_rate
 from posetok.readers.side_files import check_side_names
-from posetok.readers.tables import points
-from posetok.readers.tables.points import FEWEST_NAMED, HAND_POINTS, HANDS, Layout, Points
-from posetok.readers.tables.table import Names, Table
+from posetok.readers.tables import columns
+from posetok.readers.tables.columns import HAND_POINTS, HANDS, Layout, Names, Points, Table
 from posetok.readers.text import simple_name
 from posetok.store.blocks import unused_text_notes
 
@@ -58,7 +57,7 @@ def describe_table(tables: Iterable[Table]) -> list[str]:
         return ["no rows"]
     shapes = {name: table.shape(name) for name in table.columns}
     lines = [f"{table.place_name}s of {keys.listing(shapes)}"]
-    if (layout := points.find_layout(tuple(shapes), SourceSettings())) and layout.names:
+    if (layout := columns.find_layout(tuple(shapes), SourceSettings())) and layout.names:
         lines.append(f"{len(layout.names)} points in columns: {', '.join(layout.names)}")
     return lines
 
@@ -149,7 +148,7 @@ def _pose_source(shapes: dict[str, tuple[int, ...]], settings: SourceSettings) -
         return settings.key if shape else None
     if shapes.keys() >= {"window_id", "states"}:
         raise DataError("it holds windows, not tracks. Give it to `posetok tokenize`")
-    layout = points.find_layout(tuple(shapes), settings)
+    layout = columns.find_layout(tuple(shapes), settings)
     shapes = {name: shape for name, shape in shapes.items() if not _hand_side(name, shape)}
     grids = {name: shape for name, shape in shapes.items() if shape[1:]}
     is_planar = any(shape[-1] == 2 and shape[-2] >= keys.FEWEST_POINTS for shape in grids.values())
@@ -158,11 +157,13 @@ def _pose_source(shapes: dict[str, tuple[int, ...]], settings: SourceSettings) -
     flat = [name for name, shape in shapes.items() if shape == (keys.flat_width(settings),)]
     if len(flat) == 1 and "betas" not in shapes:
         return flat[0]
-    few = [name for name, shape in grids.items() if shape[-2] >= FEWEST_NAMED and shape[-1] > 2]
+    few = [
+        name for name, shape in grids.items() if shape[-2] >= keys.FEWEST_NAMED and shape[-1] > 2
+    ]
     if len(few) == 1 and _POSE_NAME.search(few[0]) and not layout:
         return few[0]
     single = tuple(name for name, shape in shapes.items() if shape in ((3,), (4,)))
-    return layout or (single if len(single) >= FEWEST_NAMED else None)
+    return layout or (single if len(single) >= keys.FEWEST_NAMED else None)
 
 
 def _hand_side(name: str, shape: tuple[int, ...]) -> str | None:
@@ -271,7 +272,7 @@ def _nested(table: Table, key: str, settings: SourceSettings) -> tuple[NDArray, 
     rules = (rule if isinstance(rule, list | dict) else [rule] for rule in settings.joints.values())
     called = {simple_name(str(point)) for rule in rules for point in rule}
     is_free = names and called.isdisjoint(map(simple_name, names))
-    if names and is_free and (order := points.numbered_order(names)):
+    if names and is_free and (order := columns.numbered_order(names)):
         poses, names = poses[:, [names.index(name) for name in order]], None
     count = poses.shape[1]
     for name in table.columns:
@@ -345,7 +346,7 @@ def table_clips(
             raise DataError("some rows have a video id and others none. Give each row its id")
         check_side_names((video for video, _ in videos if video), settings)
         people = Counter(video for video, person in videos if person is not None)
-        long = points.long_points(list(labels), settings) if labels else None
+        long = columns.long_points(list(labels), settings) if labels else None
         for (video, person), pieces in (videos or {(None, None): {}}).items():
             suffix = f"_{person}" if person is not None and people[video] > 1 else ""
             try:
@@ -359,7 +360,7 @@ def table_clips(
             except DataError as error:
                 clip = Clip.failed(error)
             clip = replace(clip, video_id=video, suffix=suffix)
-            yield from [clip] if settings.joints else points.by_subject(clip)
+            yield from [clip] if settings.joints else columns.by_subject(clip)
             stated.pop("warnings", None)  # once for the file
 
 

@@ -15,8 +15,8 @@ from posetok.readers import limits
 from posetok.readers.clip import Clip
 from posetok.readers.keys import Marks, with_marks
 from posetok.readers.settings import SourceSettings, parse_rate, stated_rate
+from posetok.readers.tables.columns import by_subject
 from posetok.readers.tables.csv import HEADER_WITHIN_LINES, Header, csv_tables
-from posetok.readers.tables.points import by_subject
 from posetok.readers.tables.rows import narrowed
 from posetok.readers.text import Lines, length_unit, numbered_lines, simple_name
 from posetok.store.blocks import damaged
