@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from posetok.body.body import H36M17
 from posetok.body.mapping import JointMap, map_joints
 from posetok.body.names import SKELETONS
-from posetok.errors import DataError
+from posetok.errors import DataError, named
 from posetok.pose.track import Tally, TrackId
 from posetok.readers import keys, limits
 from posetok.readers.clip import Clip
@@ -42,7 +42,7 @@ def track_presence(
     if not len(frames):
         return None
     if folder and (path := folder.file(track)):
-        try:
+        with named(f"presence file {path}"):
             span = int(frames[-1]) + 1
             numbers, scores = _read_presence(path, span, timing.fps, settings)
             if numbers is None:
@@ -50,8 +50,6 @@ def track_presence(
                 # The frames that one decoder has over another are as the last before them.
                 scores = np.append(scores, np.repeat(scores[-1:], max(0, span - len(scores))))
             return _by_frame(np.arange(len(scores)) if numbers is None else numbers, scores, span)
-        except DataError as error:
-            raise DataError(f"presence file {path}: {error}") from error
     if clip.presence is not None:
         return _by_frame(frames if timing.places is None else frames[timing.places], clip.presence)
     if folder and settings.require_presence:
@@ -70,8 +68,8 @@ def _read_presence(
 ) -> tuple[NDArray | None, NDArray]:
     """Frame numbers, if the file has them, and scores."""
     if path.suffix == ".npy":
-        with open_arrays(path) as named:
-            arrays = list(named.values())
+        with open_arrays(path) as found:
+            arrays = list(found.values())
             if len(arrays) != 1 or arrays[0].shape[1:] not in ((), (1,)) or not arrays[0].shape:
                 raise DataError(f"expected one score a frame, got {', '.join(map(str, arrays))}")
             return None, arrays[0].read(np.float32).ravel()
@@ -157,7 +155,7 @@ def track_confidence(
         tally.counts["videos.without_confidence"] += 1
         tally.warnings.append(f"{folder.lacks(track)}, so none of its joints is masked by one")
         return own
-    try:
+    with named(f"confidence file {path}"):
         found = _read_joint_scores(path, settings)
         if ((found.scores < -0.05) & (found.scores != -1)).any():  # -1 is a usual "not found"
             raise DataError(
@@ -173,8 +171,6 @@ def track_confidence(
             scores = np.stack([known.get(joint, sure) for joint in joint_map.body.joints], axis=1)
         with np.errstate(over="ignore"):
             scores = _aligned(scores.astype(np.float32), found.frames, clip.shape[0], timing)
-    except DataError as error:
-        raise DataError(f"confidence file {path}: {error}") from error
     return scores if own is None else np.minimum(own, scores)
 
 
