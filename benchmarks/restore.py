@@ -10,11 +10,11 @@ import numpy as np
 
 from posetok import timeline
 from posetok.body.rig import METRES_PER_UNIT
+from posetok.errors import counted
 from posetok.pose.geometry import turned
 from posetok.pose.track import Tally, Track
 from posetok.run.state import load_plan
 from posetok.store.read import read_tokens
-from posetok.wording import counted
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

@@ -8,7 +8,7 @@ SOURCE = Path(__file__).parents[1] / "pipeline"
 ORDER = [
     *("__main__", "__init__", "cli", "demo", "view", "sampling", "export", "api", "decoding"),
     *("executors", "run", "tokenizer", "readers", "store", "codec", "pose", "body"),
-    *("section", "wording", "errors"),
+    *("section", "errors"),
 ]
 FILES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path

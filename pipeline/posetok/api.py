@@ -14,7 +14,7 @@ from posetok.codec.decoder import FRAMES_PER_BATCH, Decoded, decode_text
 from posetok.codec.registry import TokenSettings
 from posetok.codec.text import Sources
 from posetok.decoding.timeline import token_sources
-from posetok.errors import DataError, UsageError
+from posetok.errors import DataError, UsageError, reading
 from posetok.pose.settings import CleanSettings, WindowSettings
 from posetok.pose.track import Axis, Tally, Track, Windows
 from posetok.readers.read import read_tracks, require_declarations, track_stem
@@ -55,12 +55,8 @@ def read(
         inside = os.path.relpath(file, config.input.dir or ".")
         source = config.source_for(inside, file.name, str(file.absolute())).settings
         require_declarations(source, [file])
-        try:
+        with reading(file):
             tracks = list(read_tracks(file, video_id, source, tally, body, videos=videos))
-        except DataError as error:
-            raise DataError(f"{file}: {error}") from error
-        except OSError as error:
-            raise DataError(f"{file}: cannot be read ({error.strerror or error})") from error
     warn(file, tally.warnings)
     return [ReadTrack(**vars(track), settings=given) for track in tracks]
 

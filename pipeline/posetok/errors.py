@@ -1,4 +1,4 @@
-"""The errors that posetok raises on purpose. Anything else is a bug and keeps its traceback."""
+"""The errors that posetok raises on purpose, and their wording. Anything else is a bug."""
 
 import importlib
 from collections.abc import Iterator
@@ -31,6 +31,20 @@ def named(name: object) -> Iterator[None]:
         if name is None:
             raise
         raise DataError(f"{name}: {error}") from error
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """As `named`, for a file, which may also be missing or out of reach."""
+    with named(path):
+        try:
+            yield
+        except OSError as error:
+            raise DataError(f"cannot be read ({error.strerror or error})") from error
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -235,13 +235,10 @@ class Tokenizer:
                 return cls.of(tokens, window, clean, own)
         raise DataError("it is no posetok tokenizer. Give a run's folder, or what `save` wrote")
 
-    def to_json(self) -> str:
-        return json.dumps(self.table(), indent=1) + "\n"
-
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one small JSON file, which holds the body too."""
         with writing(Path(path), "tokenizer", overwrite) as temporary:
-            temporary.write_text(self.to_json(), encoding="utf-8")
+            temporary.write_text(json.dumps(self.table(), indent=1) + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Tokenizer":

@@ -28,13 +28,12 @@ from posetok.decoding.timeline import (
     motions,
     token_sources,
 )
-from posetok.errors import DataError, PosetokError, UsageError, import_extra
+from posetok.errors import DataError, PosetokError, UsageError, counted, import_extra
 from posetok.pose.geometry import turned
 from posetok.pose.track import Axis
 from posetok.store.blocks import check_file_name, record_stem
 from posetok.store.output import Output, writing
 from posetok.tokenizer import naming_arguments, warn
-from posetok.wording import counted
 
 Colour = tuple[int, ...]
 Gaps = Literal["hold", "split"]

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-from posetok.errors import PosetokError
+from posetok.errors import PosetokError, counted
 from posetok.executors.queue import refuse_live_jobs
 from posetok.run.config import Config
 from posetok.run.plan import Job, PlannedInput, Shard
@@ -26,7 +26,6 @@ from posetok.run.state import ShardFiles
 from posetok.run.survey import Survey, earlier_results, examine
 from posetok.run.worker import Errors, Reading, warm_up, write_shard
 from posetok.store.output import despite_stale
-from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 

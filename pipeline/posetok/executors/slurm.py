@@ -22,7 +22,7 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError
 
-from posetok.errors import PosetokError, UsageError
+from posetok.errors import PosetokError, UsageError, counted
 from posetok.executors import local, queue
 from posetok.executors.queue import LiveTask, Queue, SchedulerError, Submission
 from posetok.run.config import Config, SlurmSettings
@@ -32,7 +32,6 @@ from posetok.run.survey import Survey, examine
 from posetok.run.worker import warm_up
 from posetok.store.blocks import STATE_FOLDER
 from posetok.store.output import despite_stale, refresh, replacing
-from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Collection, Container, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from posetok.errors import DataError
+from posetok.errors import DataError, reading
 from posetok.readers.keys import named
 from posetok.readers.tables.csv import Line, csv_tables, first_lines
 from posetok.readers.tables.records import record_tables
@@ -39,7 +39,7 @@ def read_captions(path: Path, videos: Container[str] = ()) -> list[Caption]:
         path /= "texts"
     captions: list[Caption] = []
     for file, name in _caption_files(path) if path.is_dir() else [(path, path.stem)]:
-        with naming(file):
+        with reading(file):
             # A spreadsheet saves tab-separated text as .txt too.
             lines = filter(str.strip, text_lines(file))
             if file.suffix.lower() == ".txt" and (file != path or next(lines, "").count("#") >= 3):
@@ -54,19 +54,9 @@ def own_captions(inputs: Iterable[tuple[Path, str]]) -> list[Caption]:
     captions: list[Caption] = []
     for path, video_id in inputs:
         if path.suffix.lower() in _TABLES:
-            with naming(path), suppress(_NoCaptionsError):
+            with reading(path), suppress(_NoCaptionsError):
                 captions += _table_captions(path, video_id, of_tracks=True)
     return captions
-
-
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from error
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror or error}") from error
 
 
 def _caption_files(folder: Path) -> list[tuple[Path, str]]:

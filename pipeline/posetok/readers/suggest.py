@@ -17,13 +17,12 @@ import numpy as np
 from posetok.body.body import H36M17, Body
 from posetok.body.mapping import JointMap, map_joints
 from posetok.body.names import SKELETONS, plain_name, skeletons_of
-from posetok.errors import DataError, PosetokError
+from posetok.errors import DataError, PosetokError, counted
 from posetok.pose import physique as physiques
 from posetok.readers.clip import Clip
 from posetok.readers.read import clip_sample, mapped
 from posetok.readers.registry import choose_tracks, kind_of, open_clips, reader_for, track_suffix
 from posetok.readers.settings import PRESETS, SourceSettings, preset_keys
-from posetok.wording import counted
 
 _USUAL_RATE = 30
 _CLEAR_TRAVEL = 1.0  # metres, for a body of an adult's size

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from posetok.errors import PosetokError, UsageError
+from posetok.errors import PosetokError, UsageError, counted
 from posetok.pose.track import Axis
 from posetok.run import state
 from posetok.run.plan import Mapper, Plan, Recipe, Stage
@@ -22,7 +22,6 @@ from posetok.run.receipt import CHANGED, IN_THE_WAY, Finding
 from posetok.run.survey import UPSTREAM_FAILED, Failure, RunTrack, Survey
 from posetok.store.blocks import STATE_FOLDER
 from posetok.tokenizer import Tokenizer
-from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from posetok.codec.jit import share_between_hosts
-from posetok.errors import DataError, PosetokError, UsageError
+from posetok.errors import DataError, PosetokError, UsageError, counted
 from posetok.pose.track import Tally
 from posetok.readers.read import require_declarations
 from posetok.readers.side_files import check_side_names
@@ -23,7 +23,6 @@ from posetok.run.receipt import CHANGED
 from posetok.run.state import ShardFiles, discard_attempts, is_in_flight, load_plan
 from posetok.run.summary import under
 from posetok.run.survey import Survey, find_upstream
-from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 

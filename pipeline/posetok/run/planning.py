@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from posetok.errors import DataError, PosetokError, UsageError
+from posetok.errors import DataError, PosetokError, UsageError, counted
 from posetok.readers.read import track_stem
 from posetok.readers.registry import choose_tracks, take_of
 from posetok.run import state
@@ -26,7 +26,6 @@ from posetok.run.config import Config, InputSettings, OutputSettings, Tables
 from posetok.run.plan import Plan, PlannedInput, Portion, Shard, Stage, id_key, stamp_of
 from posetok.run.survey import survey_upstreams, upstream_gaps
 from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME, part_name, record_stem
-from posetok.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from posetok.errors import counted
 from posetok.run.config import Config
 from posetok.run.receipt import CORRECTED
 from posetok.run.survey import Failure, Survey
-from posetok.wording import counted
 
 _WORDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 _SHOWN = 20

@@ -18,7 +18,7 @@ from posetok.body.rotations import Array
 from posetok.codec.decoder import Decoded, decode_text
 from posetok.decoding.files import trunk_axis, write_gif
 from posetok.decoding.timeline import Motion, carried
-from posetok.errors import DataError, UsageError, import_extra, named
+from posetok.errors import DataError, UsageError, counted, import_extra, named
 from posetok.pose.cleaning import bracket, clean_frames
 from posetok.pose.geometry import turned
 from posetok.pose.screening import REASONS, screen
@@ -35,7 +35,6 @@ from posetok.store.blocks import JSONL_SUFFIXES, Kind, check_file_name, record_s
 from posetok.store.output import writing
 from posetok.store.read import read_tokens, record_kind
 from posetok.tokenizer import Tokenizer
-from posetok.wording import counted
 
 SOURCE_FRAMES, CLEAN_FRAMES, WINDOWS = "source frames", "30 fps frames", "windows"
 LISTED_SPANS, SHOWN_JOINTS, CLOSE_UP_FRAMES = 6, 3, 72
