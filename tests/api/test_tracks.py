@@ -54,3 +54,17 @@ def test_what_is_wrong_or_lost_is_said(tmp_path):
         posetok.tokenize(
             np.where(np.arange(100)[:, None, None] // 20 == 2, np.nan, TRACK), **DECLARED
         )
+
+
+def test_motion_makes_up_no_head(tmp_path):
+    named = dict(zip(posetok.JOINTS, TRACK[:16].transpose(1, 2, 0), strict=True))
+    columns = {f"{j}_{a}": v for j in named for a, v in zip("xyz", named[j], strict=True)}
+    columns = {k: v for k, v in columns.items() if not k.startswith(("nose", "head"))}
+    rows = np.transpose(list(columns.values()))
+    np.savetxt(path := tmp_path / "v.csv", rows, "%.4f", ",", header=",".join(columns), comments="")
+    with pytest.warns(UserWarning, match="never has nose, head_top"):
+        (track,) = posetok.read(path, units="m", up="+y", fps=30)
+    poses = posetok.decode(posetok.tokenize(track, method="motion"))
+    assert np.isnan(poses[..., 0]).all(axis=(0, 1)).nonzero()[0].tolist() == [9, 10]
+    assert np.isfinite(np.delete(poses, [9, 10], axis=2)).all()
+    assert np.isfinite(posetok.decode(posetok.tokenize(track)).poses).all()

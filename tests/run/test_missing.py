@@ -274,3 +274,11 @@ def test_a_moved_fps_table_stops_no_reader_of_the_tokens(run, out, tmp_path):
     posetok("report", out, "--json")
     posetok("export", "jsonl", out, "--output-dir", tmp_path / "export")
     posetok("retry", out)
+
+
+def test_status_and_check_say_why_a_changed_input_waits(run, tracks, out):
+    run()
+    (tracks / "v00.npy").unlink()
+    np.save(tracks / "v01.npy", np.load(tracks / "v01.npy")[:8])
+    assert f"to redo: {tracks / 'v01.npy'}" in posetok("status", out, expect=1).stdout
+    assert "--prune" in posetok("check", out, expect=1).stdout.splitlines()[-1]

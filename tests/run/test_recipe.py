@@ -87,3 +87,15 @@ def test_an_idle_rerun_leaves_a_released_plan_as_it_is(tmp_path):
     before = list(plans.iterdir())
     posetok("run", "--input-dir", "tracks", "--output-dir", "side-files", cwd=tmp_path)
     assert list(plans.iterdir()) == before
+
+
+def test_a_refusal_names_what_overwriting_would_reset(command):
+    posetok(
+        *command,
+        *DECLARED,
+        "--method",
+        "motion",
+    )
+    refusal = posetok(*command, *DECLARED, "--tolerance-mm", 30, expect=2).stderr
+    assert "tokens.method: motion -> curvature" in refusal.partition("also changes:")[2]
+    assert "source." not in refusal

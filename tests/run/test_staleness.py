@@ -114,7 +114,7 @@ def test_a_corrected_reader_rewrites_only_what_it_reads_differently(tracks, out,
 
     monkeypatch.setattr("posetok.run.plan.read_tracks", corrected)
     monkeypatch.setitem(READERS, "npy", replace(READERS["npy"], version=99))
-    assert str(tracks / "v01.npy") in status(out)["misread"]
+    assert str(tracks / "v01.npy") in [each["path"] for each in status(out)["to_redo"]]
     assert run_here(tracks, out).whole
     assert rewritten(out, before) == {"v01_tokens.jsonl"}
 

@@ -11,6 +11,7 @@ from posetok import encode
 from posetok.cli.main import cli
 from posetok.demo import DEMO_FLAGS, synthetic_motion, write_demo
 from posetok.errors import DataError
+from track_files import csv_text
 
 FLAGS = DEMO_FLAGS.split()
 
@@ -160,3 +161,10 @@ def test_a_folder_gives_a_config_that_runs_once_it_is_answered(demo, tmp_path):
     posetok("run", "--config", config, "--output-dir", tmp_path / "out", "--workers", 1)
     assert len(list(tmp_path.glob("out/*_tokens.jsonl"))) == 3
     assert "--overwrite" in posetok("inspect", demo, "--output", config, code=2)
+
+
+def test_a_table_is_explained_under_given_flags(tmp_path):
+    (path := tmp_path / "walk.csv").write_text(csv_text(synthetic_motion(40, 0)))
+    result = CliRunner().invoke(cli, ["inspect", str(path), *DEMO_FLAGS.split()])
+    assert result.exit_code == 0, result.output
+    assert "video 'walk'" in result.output

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import compress
 from operator import methodcaller
 from typing import Any
 
@@ -24,6 +25,7 @@ _LIMB_PARTS = ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
 _LIMBS = {f"{side}_{part}" for part in _LIMB_PARTS for side in "lr"}
 _FEWEST_LIMB_JOINTS = 4  # of a part of a person
 _NEARLY_AS_OFTEN = 0.9
+_HEAD = ("nose", "head", "head_top")
 _BELOW_PELVIS = -1  # the index of the one point that is no weighted sum
 
 
@@ -82,6 +84,13 @@ class JointMap:
     def lacks(self) -> list[int]:
         """The finger joints that the source does not have."""
         return [joint for joint in self.absent if self.body.is_finger[joint]]
+
+    @property
+    def guessed(self) -> list[int]:
+        """The joints of a head that has no point of its own, and only continues the trunk."""
+        is_head = np.isin(self.body.joints, _HEAD) & self.body.has_standard_joints
+        trunk = set().union(*compress(self.weights, ~is_head))
+        return [j for j, own in enumerate(self.weights) if is_head[j] and own and {*own} <= trunk]
 
     def positions(self, points: Array, rotations: Array | None = None) -> Array:
         """(T, points, 3) to (T, J, 3). A joint is NaN exactly when one of its sources is."""

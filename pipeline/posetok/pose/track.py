@@ -37,6 +37,7 @@ Channels = Mapping[str, NDArray[np.float32]]
 #   origin     what was subtracted from every position, in the units and axes of the positions
 #   rest       (J, 3) the source's rest pose, in the file's own units and axes
 #   lacks      the indices of the joints that this kind of source never has, such as fingers
+#   guessed    those that only continue the trunk; a codec that can say "unseen" does so
 # Cleaning adds:
 #   up, units, fps  the source's
 #   metres     in one of the source's units

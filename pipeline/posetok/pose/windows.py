@@ -209,6 +209,7 @@ def _with_bridges(video: Iterable[Windows], body: Body, tally: Tally) -> Iterato
     """For a codec that can say "unseen": bridged joints are in the poses, and `seen` tells."""
     for batch in video:
         is_seen = is_finite(batch.poses)
+        is_seen[..., batch.facts.get("guessed", [])] = False
         if not is_seen.all():
             poses = np.where(is_seen[..., None], batch.poses, batch.channels.get("bridges", np.nan))
             if "bridges" not in batch.channels:

@@ -206,9 +206,9 @@ def _assembled(
         tally.warnings.append(
             f"its header states {clip.stated_frames} frames, but it holds {clip.shape[0]}"
         )
-    absent = [body.joints[j] for j in joint_map.absent if j not in joint_map.lacks]
-    if absent and (clip.names or clip.rig):  # a name may not have been understood
-        tally.warnings.append(f"it never has {', '.join(absent)}")
+    never = sorted({*joint_map.absent, *joint_map.guessed}.difference(joint_map.lacks))
+    if never and (clip.names or clip.rig):  # a name may not have been understood
+        tally.warnings.append(f"it never has {', '.join(body.joints[j] for j in never)}")
     tally.warnings += clip.warnings
 
     timing = clip_timing(clip, video_id, settings, tally)
@@ -370,6 +370,7 @@ def _joints(
     if rotations and not is_calibrated and len(sample):
         joint_map = calibrated(joint_map, sample)
     facts: dict[str, Any] = {"lacks": joint_map.lacks or None, "rigged": is_turned or None}
+    facts["guessed"] = joint_map.guessed or None
     turns = joint_map.turns if rotations and joint_map.body.is_built_in else None
     if turns is not None and abs(turns[:, :3]).max() >= 1e-4:
         facts["turns"] = turns.round(5).tolist()

@@ -92,7 +92,8 @@ def _listing(path: Path, settings: SourceSettings, body: Body) -> Iterator[str]:
 
 def explain(path: Path, settings: SourceSettings, body: Body = H36M17) -> list[str]:
     """How the file's first track is understood under these settings."""
-    clip = next((clip for clip in open_clips(path, settings, body) if not clip.error), None)
+    clips = open_clips(path, settings, body)  # held, as its clips can be read only while it lives
+    clip = next((clip for clip in clips if not clip.error), None)
     return _explanation(*mapped(clip, settings, body)) if clip else []
 
 

@@ -280,7 +280,7 @@ def _execute(before: Survey, executor: Executor) -> Survey | str:
         cause = f"{changed[0].subject}: {changed[0].detail or 'it changed'}"
         log.info("%s out of date, such as %s", counted(len(changed), "input"), cause)
     if not (shards := before.unfinished()):
-        log.info("nothing to do")
+        log.info("nothing to do" + " while an input is missing" * bool(before.missing))
     result = executor.run(before, shards) if shards else before
     if isinstance(result, str) or result.is_partial:
         for place, reason in before.plan.gaps.items():

@@ -22,7 +22,7 @@ from posetok.errors import DataError, PosetokError, UsageError, counted
 from posetok.readers.read import track_stem
 from posetok.readers.registry import choose_tracks, take_of
 from posetok.run import state
-from posetok.run.config import Config, InputSettings, OutputSettings, Tables
+from posetok.run.config import Config, InputSettings, OutputSettings, Tables, dotted
 from posetok.run.plan import Plan, PlannedInput, Portion, Shard, Stage, id_key, stamp_of
 from posetok.run.survey import survey_upstreams, upstream_gaps
 from posetok.store.blocks import JSONL_SUFFIXES, PART_NAME, part_name, record_stem
@@ -321,9 +321,14 @@ def _refuse_change(request: Request, stored: Plan, changes: list[str]) -> None:
         )
     if not request.overwrite:
         lines = "".join(f"\n  {change}" for change in changes)
+        said = tuple(f"{key}:" for key in (*dotted(request.config.said), "window.stride"))
+        unsaid = (c for c in stored.differences(stored.stage, Config()) if not c.startswith(said))
+        resets = "".join(f"\n  {c}" for c in unsaid if "unused ->" not in c and c not in changes)
         raise UsageError(
             f"{out} was made with other settings:{lines}\n"
             "Add --overwrite to redo it, or use a new --output-dir"
+            + f". Both start from the defaults, which also changes:{resets}"
+            * bool(resets)
         )
 
 

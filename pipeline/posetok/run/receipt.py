@@ -34,7 +34,7 @@ _CHANGES = {
     "exclude": "input.exclude changed for one of its videos",
     "fps": "its entry in the fps table changed",
 }
-_KEPT = "the records are kept until it is restored, or --prune is given"
+KEPT = "the records are kept until it is restored, or --prune is given"
 _FOOTER_BYTES = 2**16
 WORST_WINDOWS = 20
 LISTED_VIDEOS = 10
@@ -195,9 +195,9 @@ def changes(
             except OSError as error:
                 is_gone = isinstance(error, FileNotFoundError)
                 cause = "it is gone" if is_gone else f"it cannot be read: {error.strerror}"
-                yield Finding(MISSING, path, f"{cause}; {_KEPT}")
+                yield Finding(MISSING, path, f"{cause}; {KEPT}")
         elif old and old.path and new is not None and not job.prune:
-            yield Finding(MISSING, old.path, f"its {kind} file is gone; {_KEPT}")
+            yield Finding(MISSING, old.path, f"its {kind} file is gone; {KEPT}")
         elif not old or old.path or old.value != new:
             differing.append(kind)
     for kind in differing[:1]:

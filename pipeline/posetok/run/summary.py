@@ -10,7 +10,7 @@ from typing import Any
 
 from posetok.errors import counted
 from posetok.run.config import Config
-from posetok.run.receipt import CORRECTED
+from posetok.run.receipt import KEPT
 from posetok.run.survey import Failure, Survey
 
 _WORDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
@@ -62,7 +62,11 @@ def summarize(survey: Survey) -> dict[str, Any]:
         "tolerance_advice": tolerance_advice(counts, config),
         "missing": [{"path": each.subject, "detail": each.detail} for each in survey.missing],
         "incomplete_inputs": [{"path": path, "detail": why} for path, why in survey.gaps.items()],
-        "misread": [fault.subject for fault in survey.faults if fault.detail == CORRECTED],
+        "to_redo": [
+            {"path": each.subject, "detail": each.detail or each.kind.replace("_", " ")}
+            for each in survey.faults
+            if each.kind != "uncommitted"
+        ],
     }
 
 
@@ -110,7 +114,8 @@ def low_yield(counts: Counter[str]) -> str | None:
     kept, windows = counts["windows.kept"], counts["windows.kept"] + sum(dropped.values())
     clean = max(clean, counts["frames.kept"])  # which may be half seen
     if 2 * clean < frames:
-        return f"only {_share(clean, frames, 'frame')} are clean. {_frame_cause(counts)}"
+        cure = "; or give --method motion" * (2 * counts["frames.motion_would_keep"] >= frames)
+        return f"only {_share(clean, frames, 'frame')} are clean. {_frame_cause(counts)}{cure}"
     if 2 * kept >= windows:
         return None
     reason = next(iter(dropped))
@@ -134,7 +139,7 @@ def _frame_cause(counts: Counter[str]) -> str:
     cause, check = _WORDS["frames"].get(reason, (reason, "`posetok inspect`"))
     lacking = list(under(counts, "joint_missing").items())
     worst = [joint for joint, count in lacking if count >= 0.9 * lacking[0][1]]
-    where = f", most often at {', '.join(worst)}" if 0 < len(worst) <= 6 else ", all over the body"
+    where = f", most often at {', '.join(worst)}" if 0 < len(worst) <= 8 else ", all over the body"
     return f"The main reason is {cause} ({reason}){where}. Check {check}"
 
 
@@ -162,6 +167,8 @@ def audit_lines(audit: dict[str, Any], out: Path) -> Iterator[str]:
     elif audit["inputs"] and kinds - _RETRY_LEAVES:
         mend = "Mend what failed, or list it in input.exclude. Then"
         first = mend if "failed_input" in kinds else "Once no job is running"
+        if any(KEPT in finding["detail"] for finding in audit["findings"]):
+            first = "A missing file holds its shard. Restore it, or add --prune to this"
         yield f"Not whole. {first}: posetok retry {shlex.quote(str(out))}"
 
 
@@ -176,10 +183,12 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
         list(map(_failure_text, summary["failures"])),
         [f"missing: {each['path']}: {each['detail']}" for each in summary["missing"]],
         [f"incomplete: {each['path']}: {each['detail']}" for each in summary["incomplete_inputs"]],
-        [f"to redo: {path}: its reader was corrected" for path in summary["misread"]],
+        [f"to redo: {each['path']}: {each['detail']}" for each in summary["to_redo"]],
         [f"lost: shard {s['shard']}, log {s['log'] or 'none'}" for s in summary.get("lost", ())],
     ):
         yield from _capped(lines, "status")
+    if summary["to_redo"]:
+        yield "The counts of windows and files leave out the shards that are to be redone."
     if not summary["inputs_here"]:
         yield "warning: no input is here to compare with its receipt"
     if summary.get("scheduler_error"):
