@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from posetok import timeline
-from posetok.body.rig import METRES_PER_UNIT
+from posetok.body.body import METRES_PER_UNIT
 from posetok.errors import counted
 from posetok.pose.geometry import turned
 from posetok.pose.track import Tally, Track

@@ -20,8 +20,7 @@ from numpy.typing import NDArray
 import posetok
 from measure import DECLARED, POSETOK, Cost, mean, measure, window_states, write_windows
 from posetok.demo import synthetic_motion
-from posetok.pose.settings import WindowSettings
-from posetok.pose.track import Tally, Windows
+from posetok.pose.track import Tally, Windows, WindowSettings
 from posetok.store.parquet import ParquetWriter
 from posetok.store.read import read_windows
 from tracks import clean_synthetic, upright

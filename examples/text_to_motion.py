@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -64,7 +65,9 @@ command("run", *inputs, "--output-dir", out / "tokens", *run_flags)
 pose_tokenizer = posetok.Tokenizer.load(out / "tokens")
 flags = ["--describe", "--chat", "--max-tokens", ROW_TOKENS, "--overwrite"]
 flags += ["--captions", options.captions] if options.captions else []
-flags += ["--mirror"] if pose_tokenizer.body.is_symmetric else []
+with suppress(posetok.UsageError):  # the two sides of some bodies differ
+    pose_tokenizer.require_mirror()
+    flags.append("--mirror")
 command("export", "text", out / "tokens", *flags, "--output-dir", out / "text")
 with open(out / "text/train.jsonl", encoding="utf-8") as file:
     rows = [row for row in map(json.loads, file) if row["task"] == "text_to_motion"]

@@ -92,3 +92,13 @@ def qpos(frames=40):
     values = np.array(limits)[:, 0] + shares * np.ptp(limits, axis=1)
     root = Rotation.from_rotvec(seconds * (0.1, 0.1, 1)).as_quat()
     return np.hstack([seconds * (0.5, 0.1, 0) + (0, 0, 0.8), root, values])
+
+
+def is_symmetric(body):
+    traits = list(zip(body.lengths, body.spread, body.spacings_mm, body.kinds, strict=True))
+    return all(
+        traits[joint] == traits[twin]
+        and np.array_equal(body.usual[joint], np.multiply(body.usual[twin], (-1, 1, 1)))
+        and body.mirror[body.parents[joint]] == body.parents[twin]
+        for joint, twin in enumerate(body.mirror)
+    )

@@ -15,8 +15,7 @@ from posetok.codec.registry import TokenSettings
 from posetok.codec.text import Sources
 from posetok.decoding.timeline import token_sources
 from posetok.errors import DataError, UsageError, reading
-from posetok.pose.settings import CleanSettings, WindowSettings
-from posetok.pose.track import Axis, Tally, Track, Windows
+from posetok.pose.track import Axis, CleanSettings, Tally, Track, Windows, WindowSettings
 from posetok.readers.read import read_tracks, require_declarations, track_stem
 from posetok.run.config import SETTINGS, Config, load_config
 from posetok.store.blocks import as_floats

@@ -21,8 +21,7 @@ from posetok.codec.decoder import Decoded, Sources
 from posetok.codec.grammar import LEVELS
 from posetok.codec.registry import Encoded, Encoder, TokenSettings, grammar
 from posetok.errors import DataError, PosetokError, UsageError
-from posetok.pose.settings import CleanSettings, WindowSettings
-from posetok.pose.track import Axis, Frames, Tally, Track, Windows
+from posetok.pose.track import Axis, CleanSettings, Frames, Tally, Track, Windows, WindowSettings
 from posetok.pose.windows import Holds, Preparation, codec_windows
 from posetok.readers.read import array_track
 from posetok.readers.settings import SourceSettings, preset_keys

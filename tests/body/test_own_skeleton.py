@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import posetok
-from creatures import ROBOT, bvh, lizard, qpos, urdf
+from creatures import ROBOT, bvh, is_symmetric, lizard, qpos, urdf
 from posetok.body.body import MAX_JOINTS, find_body
 from posetok.body.infer import safe_name
 from posetok.body.kinematics import from_qpos, on_source_rig, to_qpos
@@ -60,7 +60,7 @@ def test_what_is_inferred_of_a_lizard(tmp_path):
         "fixed",
         "ball",
     ]
-    assert body.lengths[body.joints.index("neck")] == 0 and body.is_symmetric
+    assert body.lengths[body.joints.index("neck")] == 0 and is_symmetric(body)
     assert_allclose(body.rest_pose[body.joints.index("head")], (0, 0.03, 0.32), atol=1e-3)
     assert 0.1 < body.size < 0.3
 

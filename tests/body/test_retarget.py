@@ -6,12 +6,11 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import posetok
-from posetok.body.body import BODIES, H36M17, SMPL22, SMPLH52, Body
+from posetok.body.body import BODIES, H36M17, SMPL22, SMPLH52, Body, Rig
 from posetok.body.kinematics import estimate_rotations, joint_places, to_world
 from posetok.body.mapping import map_joints
 from posetok.body.names import SKELETONS
 from posetok.body.retarget import calibrated, retargeted, unretargeted
-from posetok.body.rig import Rig
 from posetok.body.rotations import (
     UNTURNED,
     aligning,

@@ -28,7 +28,7 @@ def test_the_algebra_is_scipys():
 def test_the_trigonometry_is_the_systems():
     y, x = np.append(V[:, :2], [[0, 0], [0, -1], [1, 0], [-1e-9, -1]], axis=0).T
     assert_allclose(r.arc_tangent(y, x), np.arctan2(y, x), atol=1e-14)
-    assert_allclose(r.sine_cosine(9 * y), [np.sin(9 * y), np.cos(9 * y)], atol=1e-13)
+    assert_allclose(r.about(r.X, 18 * y).T[[0, 3]], [np.sin(9 * y), np.cos(9 * y)], atol=1e-13)
 
 
 def test_swings_and_alignments():

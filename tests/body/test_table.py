@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from creatures import is_symmetric
 from posetok.body.body import BODIES, H36M17, MAX_JOINTS, SMPL22, SMPLH52, Body, find_body
 from posetok.errors import UsageError
 
@@ -26,7 +27,7 @@ def loaded(tmp_path, text):
 
 @pytest.mark.parametrize("body", BODIES.values(), ids=repr)
 def test_a_built_in_body_is_whole_and_symmetric(body):
-    assert body.is_symmetric and body.is_human and body.size == 1
+    assert is_symmetric(body) and body.is_human and body.size == 1
     assert np.allclose(body.rest_pose[list(body.mirror)], body.rest_pose * [-1, 1, 1])
     assert all(body.rest_pose[left, 0] > 0 for left, _ in body.heading)
     assert pickle.loads(pickle.dumps(body)) is find_body(body.name) is body

@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 from posetok.body.body import H36M17
 from posetok.demo import synthetic_motion
 from posetok.errors import DataError
-from posetok.pose.cleaning import clean_track
-from posetok.pose.settings import CleanSettings, WindowSettings
-from posetok.pose.track import Tally, Track, TrackId
-from posetok.pose.windows import Holds, Preparation, codec_windows
+from posetok.pose.track import CleanSettings, Tally, Track, TrackId, WindowSettings
+from posetok.pose.windows import Holds, Preparation, clean_track, codec_windows
 from twins import cleaning as twin
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -27,9 +25,9 @@ def clean(positions, fps=30, settings=None, block=1024, units="m", up="+y", **ex
     """Poses indexed by frame id, with NaN for frames that are absent, and the counts."""
     tally, track = Tally(), Track(TrackId("v"), positions, units, up, fps, **extras)
     blocks = list(clean_track(track, CleanSettings(**settings or {}), tally, block))
-    poses = np.full((blocks[-1].frame_ids[-1] + 1 if blocks else 0, 17, 3), np.nan, np.float32)
+    poses = np.full((blocks[-1].ids[-1] + 1 if blocks else 0, 17, 3), np.nan, np.float32)
     for frames in blocks:
-        poses[frames.frame_ids] = frames.poses
+        poses[frames.ids] = frames.poses
     return poses, tally.counts
 
 

@@ -62,7 +62,7 @@ def test_rotations_are_filled_and_resampled_as_scipy_does_it():
     known = np.r_[:24, 27:50]
     for joint in range(22):
         between = Slerp(seconds[known], Rotation.from_quat(rotations[known, joint]))
-        expected = between(frames.frame_ids / 30).as_quat()
+        expected = between(frames.ids / 30).as_quat()
         assert degrees(frames.channels["rotations"][:, joint], expected).max() < 0.01
     parts, whole = (cleaned(positions, track, block)[0] for block in (3, 1024))
     assert_array_equal(parts.channels["rotations"], whole.channels["rotations"])

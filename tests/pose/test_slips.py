@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from posetok.body.body import H36M17, SMPL22
 from posetok.demo import synthetic_motion
 from posetok.pose.screening import REASONS, screen
-from posetok.pose.settings import CleanSettings
+from posetok.pose.track import CleanSettings
 from walking import cleaned, track_of, walk
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -10,8 +10,7 @@ from posetok.body.body import H36M17, SMPL22
 from posetok.demo import synthetic_motion
 from posetok.errors import DataError
 from posetok.pose.geometry import turned
-from posetok.pose.settings import CleanSettings, WindowSettings
-from posetok.pose.track import Frames, Tally, Windows
+from posetok.pose.track import CleanSettings, Frames, Tally, Windows, WindowSettings
 from posetok.pose.windows import Holds, stage_frames, stage_windows
 from twins import cleaning as twin
 from walking import HOLDS_ALL, prepared, track_of, walk
@@ -45,7 +44,7 @@ def test_windows_equal_the_twin_for_any_block_size(seed, length, stride, block):
     blocks = [Frames("v", ids[part], poses[part], {"presence": scores[part]}) for part in parts]
 
     tally, settings = Tally(), WindowSettings(frames=length, stride=stride)
-    batches = list(stage_windows(blocks, H36M17, settings, tally))
+    batches = list(stage_windows(blocks, settings, tally))
     by_id, nobody = dict(zip(ids, poses, strict=True)), np.full((17, 3), np.nan)
     kept, missing, absent = twin.windows(by_id, dict(zip(ids, scores, strict=True)), length, stride)
     assert [start for batch in batches for start in batch.window_ids] == kept
@@ -158,7 +157,7 @@ def test_one_frame_does_not_show_that_a_root_is_pinned():
 def test_the_stages_give_what_a_run_gives(holds):
     track, tally = track_of(hidden(walk(75, fps=25), "l_elbow", slice(20, 45)), fps=25), Tally()
     frames = list(stage_frames([track], CleanSettings(), tally))
-    stored = list(stage_windows(frames, H36M17, WindowSettings(), tally))
+    stored = list(stage_windows(frames, WindowSettings(), tally))
     single = [batch.rows([row]) for batch in stored for row in range(len(batch.poses))]
     expected, _ = prepared([track], holds=holds)
     for items in (frames, stored, single):

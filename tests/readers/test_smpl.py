@@ -10,8 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-from posetok.body.body import H36M17, SMPL22, SMPLH52
-from posetok.body.smpl import RELAXED_HANDS, smpl_rig
+from posetok.body.body import H36M17, RELAXED_HANDS, SMPL22, SMPLH52, smpl_rig
 from posetok.errors import DataError
 from posetok.pose.track import Tally
 from posetok.readers import limits

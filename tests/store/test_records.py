@@ -9,8 +9,7 @@ import pytest
 
 from posetok.body.body import H36M17, SMPL22
 from posetok.errors import DataError
-from posetok.pose.settings import WindowSettings
-from posetok.pose.track import Frames, Tally, Windows
+from posetok.pose.track import Frames, Tally, Windows, WindowSettings
 from posetok.store import parquet
 from posetok.store.blocks import Tokens
 from posetok.store.jsonl import block_lines, token_line

@@ -1,4 +1,4 @@
-"""The skeletons that tracks are mapped to, each loaded from a TOML table.
+"""Skeletons: a file's own rig, and the bodies that tracks are mapped to, each from a TOML table.
 
 At rest a body faces +z, with +y up and +x to its left. Lengths are in metres.
 """
@@ -8,8 +8,9 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, reduce
 from operator import add, methodcaller
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -17,10 +18,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from posetok.body.rig import Axis, Rig
-from posetok.body.rotations import MIRROR, Array, norm, normalized
+from posetok.body.rotations import Array, norm, normalized
 from posetok.errors import UsageError
 
+Units = Literal["m", "cm", "mm", "relative"]
+Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
+
+METRES_PER_UNIT: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 FPS = 30
 MIN_WINDOW_FRAMES = 2
 MAX_WINDOW_FRAMES = 256
@@ -44,6 +48,92 @@ _Number = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 _Degrees = Annotated[float, msgspec.Meta(gt=0, le=180)]
 _Vector = tuple[_Number, _Number, _Number]
+
+
+class Hinge(NamedTuple):
+    """A robot's joint with one degree of freedom."""
+
+    joint: int
+    name: str  # of its column among the joint angles
+    axis: tuple[float, float, float]  # in the world, at rest
+    limits: tuple[float, float] = (-math.inf, math.inf)  # radians, or metres if it slides
+    slides: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Rig:
+    """A file's own skeleton, in its own axes and units. Sequences are by joint, parents first."""
+
+    names: Sequence[str]
+    parents: Sequence[int]  # -1 for a root
+    rest: Array  # (K, 3): where each joint is when none is turned
+    ends: frozenset[int] = frozenset()  # BVH's End Sites, which are points and not joints
+    hinges: Sequence[Hinge] = ()  # a robot's, in the order of its columns. Other joints are fixed
+
+    @classmethod
+    def from_offsets(
+        cls,
+        names: Sequence[str],
+        parents: Sequence[int],
+        offsets: Sequence[Sequence[float]] | Array,
+        ends: frozenset[int] = frozenset(),
+    ) -> "Rig":
+        rest = np.array(offsets, np.float64).reshape(-1, 3)
+        for joint, parent in enumerate(parents):
+            if parent >= 0:
+                rest[joint] += rest[parent]
+        return cls(tuple(names), tuple(parents), rest, ends)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """From each joint's parent, or from the origin."""
+        return np.asarray(self.rest - np.vstack([self.rest, np.zeros(3)])[list(self.parents)])
+
+    @cached_property
+    def lengths(self) -> list[float]:
+        return list(norm(self.offsets).tolist())
+
+    def line(self, joint: int) -> list[int]:
+        """From the root down to this joint."""
+        line = [joint]
+        while self.parents[line[-1]] >= 0:
+            line.append(self.parents[line[-1]])
+        return line[::-1]
+
+    def shared_line(self, joints: Iterable[int]) -> list[int]:
+        """From the root down to where the lines to these joints part."""
+        steps = zip(*map(self.line, joints), strict=False)
+        return [step[0] for step in steps if len(set(step)) == 1]
+
+    def children(self, joint: int) -> list[int]:
+        return [child for child, parent in enumerate(self.parents) if parent == joint]
+
+    def below(self, joint: int) -> list[int]:
+        """This joint and all that hang from it."""
+        found = {joint}
+        for child in range(joint + 1, len(self.parents)):
+            if self.parents[child] in found:
+                found.add(child)
+        return sorted(found)
+
+    @cached_property
+    def _hierarchy(self) -> dict[str, str | None]:
+        names, joints = [*self.names, None], enumerate(self.parents)
+        return {self.names[j]: names[parent] for j, parent in joints if j not in self.ends}
+
+    def differences(self, other: "Rig") -> str:
+        """In words, how its hierarchy is not the other's; empty if it is."""
+        ours, theirs = self._hierarchy, other._hierarchy
+        ways = {
+            "lacks": [name for name in theirs if name not in ours],
+            "also has": [name for name in ours if name not in theirs],
+            "gives another parent to": [n for n, at in ours.items() if theirs.get(n, at) != at],
+        }
+        return "; ".join(f"it {way} {some_of(names)}" for way, names in ways.items() if names)
+
+
+def some_of(names: Sequence[str], most: int = 30) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 class _Strict(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -158,6 +248,7 @@ class Body:
         self.rest_directions = _directions([row.offset for row in rows])
         self.offsets = self.rest_directions * np.array(self.lengths)[:, None]
         self.rig = Rig.from_offsets(self.joints, (-1, *self.parents[1:]), self.offsets)
+        self.line, self.below = self.rig.line, self.rig.below
         self.rest_pose = self.rig.rest  # (J, 3) from the root. A human stands in a T-pose
         self.children = tuple(tuple(self.rig.children(joint)) for joint in range(len(rows)))
         # A bone's direction in everyday motion, at any length, and the degrees by which it often
@@ -172,11 +263,11 @@ class Body:
         self.bends = _directions([row.bend or (0, 0, 0) for row in rows])
         # A hinge's radians. A slide's metres: along its axis, or else in each coordinate.
         self.limits = tuple(row.limits or (-math.inf, math.inf) for row in rows)
+        knuckles = [[child for child in own if self.is_finger[child]] for own in self.children]
         self.hands = tuple(
-            Hand(joint, fingers)
-            for joint, children in enumerate(self.children)
-            if not self.is_finger[joint]
-            and (fingers := tuple(self.below(child) for child in children if self.is_finger[child]))
+            Hand(wrist, tuple(tuple(self.below(knuckle)) for knuckle in own))
+            for wrist, own in enumerate(knuckles)
+            if own and not self.is_finger[wrist]
         )
 
     def _spacing_mm(self, joint: int) -> float:
@@ -206,7 +297,7 @@ class Body:
         legs = [math.fsum(self.lengths[joint] for joint in leg) for leg in self.legs]
         self.leg_length = math.fsum(legs) / max(len(legs), 1)  # the mean; 0 without legs
         self.top = head.top or self.joints[0]  # the joint at the head's end
-        self.trunk = self.line(*found("top", [self.top]))
+        self.trunk = tuple(self.line(*found("top", [self.top])))
         self.trunk_joints = sorted({*self.trunk, *(j for pair in self.heading for j in pair)})
         # A body length. A human's is the chain of bones from an ankle to the top, less the hip.
         chain = reduce(add, (self.lengths[joint] for joint in self.trunk), self.leg_length)
@@ -264,25 +355,6 @@ class Body:
         """Whether any human source maps to it, as to a built-in body or an edited copy of one."""
         return self.is_human and any(self.joints == body.joints for body in BODIES.values())
 
-    def line(self, joint: int) -> tuple[int, ...]:
-        """From the root down to this joint."""
-        return tuple(self.rig.line(joint))
-
-    def below(self, joint: int) -> tuple[int, ...]:
-        """This joint and all that hang from it."""
-        return tuple(self.rig.below(joint))
-
-    @property
-    def is_symmetric(self) -> bool:
-        """Whether the mirror image of a pose is a pose of this body, on the same lattice."""
-        traits = list(zip(self.lengths, self.spread, self.spacings_mm, self.kinds, strict=True))
-        return all(
-            traits[joint] == traits[twin]
-            and np.array_equal(self.usual[joint], self.usual[twin] * MIRROR)
-            and self.mirror[self.parents[joint]] == self.parents[twin]
-            for joint, twin in enumerate(self.mirror)
-        )
-
 
 def _checked(values: object, kind: type, where: str) -> Any:
     try:
@@ -337,3 +409,19 @@ BODIES = {
     for name in _BUILT_IN
 }
 H36M17, SMPL22, SMPLH52 = BODIES.values()
+
+# What the parameters of SMPL, SMPL-H and SMPL-X move, without the models' files.
+BODY_JOINTS = len(SMPL22.joints)
+_MEASURES = tomllib.loads(Path(__file__).with_name("smpl_measures.toml").read_text("utf-8"))
+_RELAXED = np.concatenate(list(_MEASURES["relaxed"].values()))
+RELAXED_HANDS = np.concatenate([_RELAXED, _RELAXED * (1, -1, -1)])
+
+
+@cache
+def smpl_rig(model: str, with_fingers: bool) -> Rig:
+    """The neutral body in SMPL-H's order. Its root rests where it does for a translation of 0."""
+    body = SMPLH52 if with_fingers else SMPL22
+    offsets = np.array([*_MEASURES["offsets"].values(), *body.offsets[BODY_JOINTS:]])
+    if model == "smplx":
+        offsets[0] = _MEASURES["smplx_pelvis"]
+    return Rig.from_offsets(body.joints, body.rig.parents, offsets)

@@ -6,6 +6,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import compress, count, starmap
 from pathlib import Path
@@ -14,11 +15,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from posetok.body import body as bodies
 from posetok.body import rotations as quat
-from posetok.body.body import ADULT_METRES, BODY_TOLERANCE_MM, MAX_JOINTS, Body
+from posetok.body.body import ADULT_METRES, METRES_PER_UNIT, Axis, Body, Hinge, Rig, some_of
 from posetok.body.kinematics import joint_places, local_offsets, to_local, to_world
 from posetok.body.names import hierarchy_points, rig_units, side_and_words
-from posetok.body.rig import METRES_PER_UNIT, Axis, Hinge, Rig, some_of
 from posetok.body.rotations import MIRROR, Array, Y, Z, cross, dot, median, norm, normalized
 from posetok.errors import DataError, import_extra
 
@@ -26,7 +27,7 @@ Pair = tuple[int, int]
 # As shares of the body's extent: a bone of no length, a joint on the mirror plane, a pair that is
 # far enough apart to give the heading, and a foot's height.
 _NO_LENGTH, _ON_PLANE, _APART, _ON_GROUND = 1e-4, 0.02, 0.05, 0.08
-_SLIDING = BODY_TOLERANCE_MM / 1000 / ADULT_METRES / 4  # a joint that strays further slides
+_SLIDING = bodies.BODY_TOLERANCE_MM / 1000 / ADULT_METRES / 4  # a joint that strays further slides
 _FARTHEST_SLIDE = 1.0
 _ADULTS = (0.7, 1.2)  # people of these sizes count as 1 on the built-in bodies, and so do others
 _REAL_POSE = 0.75  # the mean distance between a bone's rest direction and its usual one
@@ -51,8 +52,8 @@ def inferred_table(
     name: str, rig: Rig, places: Array, rotations: Array, metres: float, up: Axis
 ) -> dict[str, Any]:
     """From any number of frames: (n, K, 3) and (n, K, 4), in the file's axes and units."""
-    if (joints := len(rig.names) - len(rig.ends)) > MAX_JOINTS:
-        raise DataError(f"it has {joints:,} joints. The limit is {MAX_JOINTS}")
+    if (joints := len(rig.names) - len(rig.ends)) > bodies.MAX_JOINTS:
+        raise DataError(f"it has {joints:,} joints. The limit is {bodies.MAX_JOINTS}")
     if twice := sorted({name for name in rig.names if rig.names.count(name) > 1}):
         raise DataError(f"several joints are named {', '.join(twice)}. Give each a name of its own")
     is_whole = np.isfinite(places).all(axis=(1, 2)) & np.isfinite(rotations).all(axis=(1, 2))
@@ -448,13 +449,11 @@ def _link(joint: ElementTree.Element, tag: str) -> str:
 def _numbers(joint: ElementTree.Element, tag: str, key: str, default: str) -> list[float]:
     element = joint.find(tag)
     text = default if element is None else element.get(key, default)
-    try:
+    with suppress(ValueError):
         numbers = [float(word) for word in text.split()]
-    except ValueError:
-        numbers = []
-    if len(numbers) != len(default.split()) or not all(map(math.isfinite, numbers)):
-        raise DataError(
-            f"the joint {joint.get('name')} has {key}={text!r} in its <{tag}>, where numbers like "
-            f"{default!r} belong. Expand any xacro macros"
-        )
-    return numbers
+        if len(numbers) == len(default.split()) and all(map(math.isfinite, numbers)):
+            return numbers
+    raise DataError(
+        f"the joint {joint.get('name')} has {key}={text!r} in its <{tag}>, where numbers like "
+        f"{default!r} belong. Expand any xacro macros"
+    )

@@ -22,18 +22,15 @@ _STRAIGHT, _BENT, _OVERSTRETCHED = np.sin(np.radians([5, 15, 30]))
 _MEMORY_SECONDS = 0.25  # for how long a straight limb keeps the twist that it had when bent
 
 
-def _above(parents: Sequence[int]) -> tuple[list[int], Array]:
-    """Each joint's parent, or itself for a root, and (J, 1) which are roots."""
-    above = [parent if parent >= 0 else joint for joint, parent in enumerate(parents)]
-    return above, np.equal(above, range(len(parents)))[:, None]
+def _roots(parents: Sequence[int]) -> Array:
+    return np.array([[not 0 <= parent < joint] for joint, parent in enumerate(parents)])
 
 
 def joint_places(
     parents: Sequence[int], offsets: Array, rotations: Array, root: ArrayLike = 0.0
 ) -> Array:
     """Forward kinematics. `offsets` is (J, 3) or (..., J, 3), and `root` is (..., 3)."""
-    above, _ = _above(parents)
-    places = quat.rotate(rotations[..., above, :], offsets).astype(np.float64, copy=False)
+    places = quat.rotate(rotations[..., parents, :], offsets).astype(np.float64, copy=False)
     for joint, parent in enumerate(parents):
         is_root = not 0 <= parent < joint
         places[..., joint, :] = root if is_root else places[..., joint, :] + places[..., parent, :]
@@ -50,15 +47,14 @@ def to_world(parents: Sequence[int], local: Array) -> Array:
 
 def to_local(parents: Sequence[int], world: Array) -> Array:
     """Each joint's rotation against its parent's."""
-    above, is_root = _above(parents)
-    return np.where(is_root, world, quat.multiply(quat.inverse(world[..., above, :]), world))
+    local = quat.multiply(quat.inverse(world[..., parents, :]), world)
+    return np.where(_roots(parents), world, local)
 
 
 def local_offsets(parents: Sequence[int], places: Array, rotations: Array) -> Array:
     """Each joint's place in its parent's axes. A root's is its place in the world."""
-    (above, is_root), places = _above(parents), places.astype(np.float64)
-    offsets = quat.rotate(quat.inverse(rotations[..., above, :]), places - places[..., above, :])
-    return np.where(is_root, places, offsets)
+    places, back = places.astype(np.float64), quat.inverse(rotations[..., parents, :])
+    return np.where(_roots(parents), places, quat.rotate(back, places - places[..., parents, :]))
 
 
 def leftward(body: Body, poses: Array) -> Array:

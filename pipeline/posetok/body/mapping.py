@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from posetok.body import names as naming
-from posetok.body.body import H36M17, Body
+from posetok.body.body import H36M17, Body, Rig, some_of
 from posetok.body.names import Points, Weights, blend, named_points, plain_name, weighted_sum
-from posetok.body.rig import Rig, some_of
 from posetok.body.rotations import Array, aimed, cross, multiply, norm, normalized, rotate
 from posetok.errors import DataError
 
@@ -326,17 +325,14 @@ _RULES = {kind: _parsed(rules) for kind, rules in naming.NAMES["rules"].items()}
 
 
 def _own_weights(rule: JointRule, names: Sequence[str]) -> Weights:
-    def point_of(name: int | str) -> Weights:
-        named = named_points(dict(enumerate(names))).get(plain_name(str(name)), [-1])
-        index = int(name) if re.fullmatch(r"-?\d+", str(name)) else min(named)
+    points, terms = named_points(dict(enumerate(names))), []
+    for name in (listed := rule if isinstance(rule, list | dict) else [rule]):
+        is_index = re.fullmatch(r"-?\d+", str(name))
+        index = int(name) if is_index else min(points.get(plain_name(str(name)), [-1]))
         if not 0 <= index < len(names):
             raise DataError(
                 f"source.joints uses '{name}', but the file's {len(names)} points, "
                 f"counted from 0, are {', '.join(names[:70])}"
             )
-        return {index: 1.0}
-
-    if isinstance(rule, dict):
-        return blend((point_of(name), weight) for name, weight in rule.items())
-    listed = rule if isinstance(rule, list) else [rule]
-    return blend((point_of(name), 1 / len(listed)) for name in listed)
+        terms.append(({index: 1.0}, rule[str(name)] if isinstance(rule, dict) else 1 / len(listed)))
+    return blend(terms)

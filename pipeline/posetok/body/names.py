@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from posetok.body.rig import METRES_PER_UNIT, Axis, Rig, Units
+from posetok.body.body import METRES_PER_UNIT, Axis, Rig, Units
 from posetok.body.rotations import Array, norm
 
 Weights = dict[int, float]  # by the index of a source point; they add up to 1

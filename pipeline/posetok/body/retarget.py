@@ -21,11 +21,10 @@ from numpy.typing import ArrayLike
 
 from posetok.body import kinematics
 from posetok.body import rotations as quat
-from posetok.body.body import SMPL22, Body
+from posetok.body.body import SMPL22, Body, Rig, some_of
 from posetok.body.kinematics import hand_rotation, leftward, local_offsets, trunk_forks
 from posetok.body.mapping import JointMap, other_skeleton
 from posetok.body.names import plain_name
-from posetok.body.rig import Rig, some_of
 from posetok.body.rotations import MIRROR, Array, X, Y, Z, cross, dot, median, norm, normalized
 
 # Distances between unit vectors, which are nearly radians.

@@ -66,18 +66,6 @@ def median(values: Array, lower: bool = False) -> Array:
     return np.asarray(np.take_along_axis(np.sort(values, axis=0), middle, 0)[0])
 
 
-def sine_cosine(angle: ArrayLike) -> tuple[Array, Array]:
-    turn = np.asarray(angle, np.float64)
-    turn = turn - math.tau * np.rint(turn / math.tau)
-    square = turn * turn
-    sin, cos = np.zeros_like(turn), np.zeros_like(turn)
-    for total, terms in ((sin, _SINE_SERIES[1::2]), (cos, _SINE_SERIES[::2])):
-        for term in reversed(terms):
-            total *= square
-            total += term
-    return sin * turn, cos
-
-
 def arc_tangent(y: ArrayLike, x: ArrayLike) -> Array:
     """atan2. The angle is halved three times, so that a short series is exact."""
     rise, run = np.abs(y, dtype=np.float64), np.abs(x, dtype=np.float64)
@@ -119,7 +107,14 @@ def reflected(rotations: ArrayLike, axis: int = 0) -> Array:
 
 def about(axes: ArrayLike, angles: ArrayLike) -> Array:
     """Turns about unit vectors, in radians."""
-    sin, cos = sine_cosine(np.divide(angles, 2))
+    half = np.asarray(np.divide(angles, 2), np.float64)
+    half = half - math.tau * np.rint(half / math.tau)
+    square, sin, cos = half * half, np.zeros_like(half), np.zeros_like(half)
+    for total, terms in ((sin, _SINE_SERIES[1::2]), (cos, _SINE_SERIES[::2])):
+        for term in reversed(terms):
+            total *= square
+            total += term
+    sin *= half
     return _joined(*(part * sin for part in _parts(axes)), cos)
 
 

@@ -66,8 +66,8 @@ def _table(files: Sequence[Path], name: str, units: Any, up: Any) -> dict[str, A
     import numpy as np
 
     from posetok.body import infer
+    from posetok.body.body import METRES_PER_UNIT
     from posetok.body.kinematics import joint_places, local_offsets
-    from posetok.body.rig import METRES_PER_UNIT
     from posetok.readers.read import read_rigs
     from posetok.readers.settings import SourceSettings
 

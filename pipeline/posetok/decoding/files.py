@@ -14,9 +14,8 @@ from typing import Any, BinaryIO, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posetok.body.body import ADULT_METRES, BODIES, FPS, Body, find_body
+from posetok.body.body import ADULT_METRES, BODIES, FPS, METRES_PER_UNIT, Body, Units, find_body
 from posetok.body.kinematics import leftward
-from posetok.body.rig import METRES_PER_UNIT, Units
 from posetok.body.rotations import Array, about, multiply, normalized, to_matrix
 from posetok.codec.decoder import Decoded
 from posetok.decoding.rigs import Character, write_bvh, write_figure, write_qpos, write_smpl

@@ -14,12 +14,10 @@ import numpy as np
 
 from posetok.body import kinematics
 from posetok.body import rotations as quat
-from posetok.body.body import Body
+from posetok.body.body import BODY_JOINTS, Body, Rig, smpl_rig
 from posetok.body.mapping import map_joints
 from posetok.body.retarget import calibrated, retargeted, unretargeted
-from posetok.body.rig import Rig
 from posetok.body.rotations import UNTURNED, UP_TO_Y, Array, inverse, multiply, norm, rotate
-from posetok.body.smpl import BODY_JOINTS, smpl_rig
 from posetok.decoding.timeline import Motion, completed
 from posetok.errors import DataError, UsageError, named
 from posetok.readers.scenes import load_gltf

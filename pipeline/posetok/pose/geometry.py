@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body import rotations as quat
-from posetok.body.body import Body
+from posetok.body.body import Axis, Body
 from posetok.body.kinematics import hand_rotation, hinge_values, leftward, rigid_rotation
-from posetok.body.rig import Axis
 from posetok.body.rotations import Array, X, Y, cross, dot, is_finite, median, norm, normalized
 
 Floats = NDArray[np.float32]

@@ -7,12 +7,12 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from posetok.body.body import BODY_JOINTS, METRES_PER_UNIT, SMPL22, Axis, Units, smpl_rig
 from posetok.body.mapping import JointMap, map_joints
 from posetok.body.names import SKELETONS, Skeleton, plain_name, skeletons_of
-from posetok.body.rig import METRES_PER_UNIT, Axis, Units
-from posetok.body.rotations import Array, cross, dot, is_finite, median, norm, normalized
+from posetok.body.rotations import Array, cross, dot, is_finite, median, norm, normalized, to_rotvec
 from posetok.errors import DataError
-from posetok.pose.geometry import turned
+from posetok.pose.geometry import bone_lengths, turned
 from posetok.pose.track import Tally, Track
 
 # Segments that every skeleton has, and an adult's lengths in metres. Left and right alternate.
@@ -21,6 +21,7 @@ _SEGMENTS = [(f"{side}_{start}", f"{side}_{end}") for start, end in _LIMBS for s
 _SEGMENTS += [("pelvis", "neck"), ("r_hip", "l_hip"), ("r_shoulder", "l_shoulder")]
 _ADULT = np.array([0.43, 0.43, 0.42, 0.42, 0.29, 0.29, 0.25, 0.25, 0.50, 0.22, 0.35])
 _THIGHS, _SHINS, _TRUNK, _HIPS = slice(0, 2), slice(2, 4), 8, 9
+_SMPL = {name: joint for joint, name in enumerate(SMPL22.joints)}
 
 _HUMAN_SIZES = (0.15, 4)  # times an adult: room for infants, and for a lifter's loose scale
 _HUMAN_MISFIT = 0.2
@@ -224,3 +225,30 @@ def check_up(track: Track, tally: Tally) -> None:
         f"the up axis is declared as {track.up}, but the trunk points along {axis}, and {proof}. "
         f"Give --up {axis}"
     )
+
+
+@np.errstate(all="ignore")
+def are_joint_positions(values: Array) -> bool | None:
+    """Whether (n, 22, 3) numbers have a human's limbs; None if they are all empty."""
+    values = values[np.isfinite(values).all(axis=(1, 2)) & values.any(axis=(1, 2))]
+    if not len(values):
+        return None
+    limbs = [*SMPL22.limbs["l_leg"], *SMPL22.limbs["r_leg"], *range(_SMPL["l_elbow"], BODY_JOINTS)]
+    lengths = bone_lengths(values[:, :BODY_JOINTS], SMPL22)[:, limbs]
+    scales = lengths / np.take(smpl_rig("smpl", False).lengths, limbs)
+    return bool(np.mean(scales.max(axis=1) < 2 * scales.min(axis=1)) > 0.25)
+
+
+def flexion(local: Array) -> float:
+    """The mean bend of knees and elbows in radians, from (n, joints, 4). Backwards is negative."""
+    hinges = (("l_knee", 0, 1), ("r_knee", 0, 1), ("l_elbow", 1, -1), ("r_elbow", 1, 1))
+    bends = [sign * to_rotvec(local[:, _SMPL[name]])[:, axis] for name, axis, sign in hinges]
+    return float(np.nansum(bends)) / max(1, len(hinges) * len(local))
+
+
+def stands_on_floor(poses: Array, axis: int) -> bool:
+    """Whether most (n, joints, 3) poses have a foot near 0 on this axis, and the trunk along it."""
+    heights = poses[..., axis]
+    foot = np.minimum(heights[:, _SMPL["l_foot"]], heights[:, _SMPL["r_foot"]])
+    trunk = heights[:, _SMPL["neck"]] - heights[:, 0]
+    return bool(np.mean((np.abs(foot) < 0.25) & (trunk > 0.35)) > 0.5)

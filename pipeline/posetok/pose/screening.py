@@ -7,13 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body.body import FPS, Body
-from posetok.body.rig import METRES_PER_UNIT
+from posetok.body.body import FPS, METRES_PER_UNIT, Body
 from posetok.body.rotations import Array, dot, is_finite, median, norm
 from posetok.errors import DataError
 from posetok.pose.geometry import Flags, Floats, body_sizes, bone_lengths, turned
-from posetok.pose.settings import CleanSettings, as_share, full_score
-from posetok.pose.track import Track
+from posetok.pose.track import CleanSettings, Track
 
 Rows = NDArray[np.intp]
 
@@ -29,6 +27,7 @@ RATE_SLACK = 1.005
 # In body lengths. A shorter bone has no direction but that of rounding noise.
 MIN_BONE = 1e-5
 JUNK_RATIO = 6  # a bone that is longer still leads to a placeholder, such as -999
+_PERCENT_ABOVE = 20  # some detectors' scores pass 1, but not by this much
 FINGER_LEEWAY = 0.3  # of the error that other bones may have
 
 # A shorter repeat is more likely a video whose frames were doubled.
@@ -151,6 +150,17 @@ def _timed(track: Track, settings: CleanSettings) -> tuple[Timing, NDArray[np.fl
         ticks = np.cumsum(np.append(whole[0], np.maximum(np.rint(np.diff(clock)), 1)))
     reach = int(settings.max_gap_frames * track.fps / FPS * RATE_SLACK) + 1
     return Timing(clock, track.fps, reach), ticks
+
+
+def full_score(scores: NDArray[np.float32] | None) -> int:
+    """100 if a tool's scores are percentages, and otherwise 1."""
+    is_percent = scores is not None and ((scores > _PERCENT_ABOVE) & (scores <= 100)).any()
+    return 100 if is_percent else 1
+
+
+def as_share(limit: float) -> float:
+    """A limit on scores, which may be given in percent too."""
+    return limit / 100 if limit >= _PERCENT_ABOVE else limit
 
 
 def _find_faults(track: Track, settings: CleanSettings, block_frames: int) -> tuple[Faults, Floats]:

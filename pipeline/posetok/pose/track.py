@@ -1,16 +1,17 @@
-"""What passes between the stages: a track, clean frames, windows, and the tally of losses."""
+"""What passes between the stages: a track, clean frames, windows, settings, and a tally."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, field_validator
 
-from posetok.body.body import H36M17, Body
-from posetok.body.rig import Axis, Units
+from posetok.body.body import H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Axis, Body, Units
 from posetok.errors import DataError
+from posetok.section import Section
 
 MIN_SOURCE_FPS, MAX_SOURCE_FPS = 1, 2000
 MAX_TRACK_FRAMES = 10_000_000
@@ -179,10 +180,6 @@ class _Block:
 class Frames(_Block):
     """A block of one video's clean track, (n, J, 3). Blocks follow in time; absent ids are gaps."""
 
-    @property
-    def frame_ids(self) -> NDArray[np.int64]:
-        return self.ids
-
 
 class Windows(_Block):
     """A batch of one video's windows. Poses are (N, W, J, 3), and channels (N, W, ...)."""
@@ -205,3 +202,74 @@ class Tally:
         if count:
             self.counts[name] += count
             self.losses[video_id, name] += count
+
+
+class CleanSettings(Section):
+    up: Axis | Literal[False] = Field(
+        "+y", description="up axis of the output; false keeps the input's axes"
+    )
+    drop_zero_frames: bool = Field(
+        True, description="an all-zero frame is missing, as is a lone zero joint but the root"
+    )
+    min_confidence: float = Field(
+        0.3, ge=0, description="a joint with less confidence is missing; 0 is off"
+    )
+    max_bone_error: float = Field(
+        0.18,
+        ge=0,
+        description="body lengths by which a bone may differ from its usual length; 0 is off",
+    )
+    max_jump: float = Field(
+        0.04,
+        ge=0,
+        description="body lengths that the joints may move on average between two frames, beyond "
+        "what the motion before and after explains; 0 is off",
+    )
+    max_joint_jump: float = Field(0.15, ge=0, description="the same for any one joint; 0 is off")
+    max_resize: float = Field(
+        0.15, ge=0, description="share by which the body may change size between frames; 0 is off"
+    )
+    max_speed: float = Field(
+        20.0, ge=0, description="body lengths a second that a joint may move; 0 is off"
+    )
+    max_gap_frames: int = Field(
+        5, ge=0, le=300, description="longest gap to fill, in frames at 30 fps; 0 is off"
+    )
+    resample: bool = Field(
+        True, description="resample to 30 fps; false takes each source frame as 1/30 s"
+    )
+    smooth_frames: int | None = Field(
+        None,
+        ge=0,
+        le=61,
+        description="frames at 30 fps to smooth over, an odd number; 5, or 1 (off) for a source "
+        "that is smooth already",
+    )
+    center: bool = Field(True, description="put the root at the origin")
+    canonical_bones: bool = Field(True, description="give every bone its canonical length")
+    travel: bool | None = Field(None, description="keep the root's path beside the pose; on")
+
+    @field_validator("smooth_frames")
+    @classmethod
+    def _centred(cls, frames: int | None) -> int | None:
+        if frames and frames % 2 == 0:
+            raise ValueError(f"an even span would lag; use {frames - 1} or {frames + 1}")
+        return frames
+
+
+class WindowSettings(Section):
+    frames: int = Field(
+        8, ge=MIN_WINDOW_FRAMES, le=MAX_WINDOW_FRAMES, description="frames in a window"
+    )
+    stride: int | None = Field(
+        None,
+        ge=1,
+        le=2**31,
+        description="windows start at multiples of this; the window length, or 8 for `tokenize`",
+    )
+    min_presence: float = Field(
+        0.75, ge=0, description="detector score under which the person is absent; 0 is off"
+    )
+    absent_share: float = Field(
+        0.5, gt=0, le=1, description="a window goes when this share of its frames or more is absent"
+    )

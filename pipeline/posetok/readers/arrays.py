@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from posetok.body import rotations, smpl
+from posetok.body import rotations
+from posetok.body.body import BODY_JOINTS, METRES_PER_UNIT, RELAXED_HANDS, Rig, smpl_rig
 from posetok.body.kinematics import joint_places, to_world
 from posetok.body.names import SKELETONS
-from posetok.body.rig import METRES_PER_UNIT, Rig
-from posetok.body.smpl import BODY_JOINTS, HAND_JOINTS, smpl_rig
 from posetok.errors import DataError
+from posetok.pose import physique
 from posetok.pose.track import Axis
 from posetok.readers import keys, limits
 from posetok.readers.clip import WITH_ROTATION, Clip, NoMotionError
@@ -37,6 +37,7 @@ _WHOLE_POSE_JOINTS = (22, 24, 52, 55)  # the body alone, SMPL, SMPL-H and SMPL-X
 _BODY_POSE_JOINTS = (21, 23)
 # A joint's rotation as a matrix, an axis-angle, or 6D, which is two thirds of a matrix.
 _SPELLINGS = ((3, 3), (3,), (6,), (3, 2), (2, 3), (9,))
+HAND_JOINTS = 15
 _WIDTHS = (3, 6, 9)
 _TRACKED = ("global_orient", "body_pose", "betas")  # by 4D-Humans
 _MOST_BETAS = 300
@@ -172,7 +173,7 @@ def _feature_clip(features: NDArray, settings: SourceSettings) -> Clip:
     limits.check_frames(len(features))
     joints = features[:, 1 : 1 + 3 * BODY_JOINTS].reshape(-1, BODY_JOINTS, 3).astype(float)
     joints[:, 0] = features[:, 3:4] * (0, 1, 0)
-    if settings.checks and smpl.are_joint_positions(joints[:1024]) is False:
+    if settings.checks and physique.are_joint_positions(joints[:1024]) is False:
         raise DataError(
             "it has the shape of HumanML3D's features, but their joints make no body. If they "
             "are normalised, as a model's output is, multiply by Std.npy and add Mean.npy"
@@ -340,7 +341,7 @@ class Person:
         if (points := self.pose[:, :BODY_JOINTS]).shape[2] != 3:
             return True
         seen = np.flatnonzero(np.nan_to_num(points[..., 1]).any(axis=1))[:1024]
-        verdict = smpl.are_joint_positions(points[seen].astype(float))
+        verdict = physique.are_joint_positions(points[seen].astype(float))
         return settings.skeleton is None if verdict is None else not verdict
 
     def is_named(self, key: str) -> bool:
@@ -363,7 +364,7 @@ class Person:
         up, fps = layout.up, None if settings.fps or settings.fps_json else layout.fps
         if not (up or settings.up) and layout.tool == "AMASS" and self.frames:
             # Other data sets borrow AMASS's keys with y up, so the body must bear +z out.
-            up = "+z" if smpl.stands_on_floor(next(self.blocks([]))[..., :3], axis=2) else None
+            up = "+z" if physique.stands_on_floor(next(self.blocks([]))[..., :3], axis=2) else None
         if rates := [name for name in _NAMES["rates"] if self._setting(name) is not None]:
             fps = stated_rate(self._setting(rates[0]), f"its {rates[0]}", settings)
         shape, facts = (self.frames, len(self.rig.names), WITH_ROTATION), self._facts()
@@ -428,7 +429,7 @@ class Person:
             if np.sum(values[..., 3]) > np.sum(values[..., 4]):
                 return "interleaved"
             root = np.tile(rotations.UNTURNED, (len(values), len(self.layout.rotations) - 1, 1))
-            bend = smpl.flexion(np.concatenate([root, _from_6d(values, "columns")], axis=1))
+            bend = physique.flexion(np.concatenate([root, _from_6d(values, "columns")], axis=1))
             if abs(bend) > _CLEAR_FLEXION:
                 return "columns" if bend > 0 else "rows"
         raise DataError(
@@ -463,7 +464,7 @@ class Person:
                 "--set source.flat_hand_mean=true, or false if the smplx package's default was used"
             )
         is_relaxed = fingers.shape[2] == 3 and is_flat is False
-        return fingers + smpl.RELAXED_HANDS if is_relaxed else fingers
+        return fingers + RELAXED_HANDS if is_relaxed else fingers
 
     @cached_property
     def model(self) -> str:

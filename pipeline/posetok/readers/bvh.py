@@ -14,9 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from posetok.body.body import Body
+from posetok.body.body import METRES_PER_UNIT, Body, Rig
 from posetok.body.names import rig_people, rig_units, rig_up
-from posetok.body.rig import METRES_PER_UNIT, Rig
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip

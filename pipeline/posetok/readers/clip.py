@@ -14,8 +14,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from posetok.body.body import Rig
 from posetok.body.names import Skeleton
-from posetok.body.rig import Rig
 from posetok.errors import DataError
 from posetok.pose.track import Axis, Units
 from posetok.readers.settings import SourceSettings

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from posetok.body.body import Body
+from posetok.body.body import METRES_PER_UNIT, Body
 from posetok.body.kinematics import from_qpos
-from posetok.body.rig import METRES_PER_UNIT
 from posetok.body.rotations import Array, norm
 from posetok.errors import DataError
 from posetok.readers import limits

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from posetok.body.body import H36M17, Body
+from posetok.body.body import H36M17, Body, Rig
 from posetok.body.mapping import IDENTITY, JointMap, map_joints
 from posetok.body.names import SKELETONS, skeleton_names, skeletons_of
 from posetok.body.retarget import calibrated
-from posetok.body.rig import Rig
 from posetok.body.rotations import reflected
 from posetok.errors import DataError, UsageError
 from posetok.pose.physique import Physique, check_declarations, check_up

@@ -19,9 +19,8 @@ from urllib.parse import unquote
 import numpy as np
 
 from posetok.body import rotations
-from posetok.body.body import Body
+from posetok.body.body import METRES_PER_UNIT, Axis, Body, Rig, Units
 from posetok.body.names import rig_units
-from posetok.body.rig import METRES_PER_UNIT, Axis, Rig, Units
 from posetok.body.rotations import UNTURNED, Array, cross, dot, norm, normalized
 from posetok.errors import DataError, import_extra
 from posetok.readers import limits

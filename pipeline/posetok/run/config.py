@@ -17,7 +17,7 @@ from posetok.body.body import BODIES, Body, find_body
 from posetok.codec.grammar import LEVELS
 from posetok.codec.registry import TokenSettings
 from posetok.errors import UsageError
-from posetok.pose.settings import CleanSettings, WindowSettings
+from posetok.pose.track import CleanSettings, WindowSettings
 from posetok.readers.settings import SourceSettings, matched_source, preset_keys
 from posetok.section import AbsolutePath, Section
 from posetok.tokenizer import Tokenizer

@@ -90,7 +90,7 @@ def _cleaned(tracks: Iterable[Track], config: Config, tally: Tally) -> Iterator[
 
 
 def _windowed(frames: Iterable[Frames], config: Config, tally: Tally) -> Iterator[Windows]:
-    return _counted(stage_windows(frames, config.body, config.window, tally), tally)
+    return _counted(stage_windows(frames, config.window, tally), tally)
 
 
 def _prepared(items: Iterable[Item], config: Config, tally: Tally) -> Iterator[Windows]:

@@ -323,7 +323,7 @@ class JsonlSink:
 
     def write(self, block: Block) -> None:
         lines = block_lines(block, is_first=block.video_id not in self._paths)
-        count = len(block.frame_ids if isinstance(block, Frames) else block.window_ids)
+        count = len(block.ids if isinstance(block, Frames) else block.window_ids)
         self._append(block.video_id, lines, count)
 
     def keep(self, videos: Collection[str]) -> set[str]:

@@ -72,7 +72,7 @@ def columns_of(block: Block, is_first: bool = True) -> dict[str, Any]:
         }
     channels = {name: np.asarray(values, np.float32) for name, values in block.channels.items()}
     if isinstance(block, Frames):
-        columns |= {"frame": block.frame_ids, "joints": block.poses}
+        columns |= {"frame": block.ids, "joints": block.poses}
         columns["presence"] = channels.pop("presence", [None] * count)
     else:
         columns |= {"window_id": block.window_ids, "states": block.poses}

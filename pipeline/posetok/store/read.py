@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from posetok.body.body import BODIES, H36M17, Body
 from posetok.errors import DataError
-from posetok.pose.settings import WindowSettings
-from posetok.pose.track import Frames, Tally, Windows
+from posetok.pose.track import Frames, Tally, Windows, WindowSettings
 from posetok.store import jsonl
 from posetok.store.blocks import (
     JSONL_SUFFIXES,

@@ -12,18 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posetok.body.body import FPS
-from posetok.body.rig import some_of
+from posetok.body.body import FPS, some_of
 from posetok.body.rotations import Array
 from posetok.codec.decoder import Decoded, decode_text
 from posetok.decoding.files import trunk_axis, write_gif
 from posetok.decoding.timeline import Motion, carried
 from posetok.errors import DataError, UsageError, counted, import_extra, named
-from posetok.pose.cleaning import bracket, clean_frames
 from posetok.pose.geometry import turned
 from posetok.pose.screening import REASONS, screen
 from posetok.pose.track import Axis, Frames, Tally, Track, Windows
-from posetok.pose.windows import stage_windows, window_starts
+from posetok.pose.windows import bracket, clean_frames, stage_windows, window_starts
 from posetok.readers.read import require_declarations, track_stem
 from posetok.readers.suggest import describe, explain
 from posetok.run.config import Config
@@ -103,7 +101,7 @@ def follow_track(track: Track, config: Config, found: Findings) -> None:
 
 def follow_frames(blocks: list[Frames], config: Config, found: Findings) -> Array:
     """Returns the ids of the frames that have every joint."""
-    ids = np.concatenate([np.empty(0, np.int64), *(block.frame_ids for block in blocks)])
+    ids = np.concatenate([np.empty(0, np.int64), *(block.ids for block in blocks)])
     if not len(ids):
         return ids
     has = (np.delete(np.isfinite(b.poses[..., 0]), b.facts.get("lacks", []), 1) for b in blocks)
@@ -117,7 +115,7 @@ def follow_frames(blocks: list[Frames], config: Config, found: Findings) -> Arra
         "half seen": spans(partial, 1),
         "missing": holes[holes[:, 0] < holes[:, 1]],
     }
-    follow_windows(stage_windows(blocks, config.body, config.window, found.tally), config, found)
+    follow_windows(stage_windows(blocks, config.window, found.tally), config, found)
     kept, length = found.kept.ids if found.kept else ids[:0], config.window.frames
     lost = np.setdiff1d(window_starts(int(first), int(last), config.window), kept, True)
     is_absent = np.searchsorted(whole, lost + length) - np.searchsorted(whole, lost) == length

@@ -296,7 +296,7 @@ def test_a_bad_twist_harms_its_limb_alone():
         "<l_shoulder_t", "<l_shoulder_t99"
     )
     lost = np.flatnonzero(~tokenizer.decode(texts, strict=False).valid[row])
-    assert tuple(lost) == SMPL22.below(SMPL22.joints.index("l_shoulder"))
+    assert list(lost) == SMPL22.below(SMPL22.joints.index("l_shoulder"))
 
 
 def test_the_mirror_image_of_a_robot_leaves_its_camera_where_it_is():
