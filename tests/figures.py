@@ -7,6 +7,7 @@ import posetok
 from posetok.body.body import Body
 from posetok.body.kinematics import joint_places, to_world
 from posetok.body.rotations import about, from_rotvec
+from posetok.codec.motion.layout import Role, vocabulary_of
 from posetok.pose.track import Windows
 
 
@@ -130,6 +131,24 @@ def frames_of(decoded):
     turns, joints = decoded.channels.get("rotations"), decoded.shape[2]
     poses = decoded.poses.reshape(-1, joints, 3).astype(float)
     return poses, None if turns is None else turns.reshape(-1, joints, 4)
+
+
+def random_windows(grammar, count, unseen=False):
+    """Ids of `motion` windows that are rich in knots, marks and changes of sight."""
+    random, state = np.random.default_rng(0), grammar.start(unseen)
+    roles, curves, _ = vocabulary_of(grammar.body).columns
+    windows = [[] for _ in range(count)]
+    while (row := state.windows) < count:
+        # The next few curves are the likeliest, or else windows would end at once.
+        ids = np.flatnonzero(state.allowed())
+        own = curves[ids]
+        near = (own >= 0) & (own <= own[own >= 0].min(initial=len(curves)) + 2)
+        if (roles[ids] >= Role.FRAME).any() and random.random() < 0.7:
+            near = roles[ids] == random.choice(np.unique(roles[ids][roles[ids] >= Role.FRAME]))
+        ids = ids[near] if near.any() and random.random() < 0.97 else ids
+        windows[row].append(int(random.choice(ids)))
+        state.push(windows[row][-1])
+    return windows
 
 
 def assert_sampling_allows(grammar, records):

@@ -157,7 +157,8 @@ class Grammar(ABC):
 
     def excerpt(self, texts: Sequence[str], start: int, stop: int) -> list[str]:
         """Some of the windows of an unbroken run, as a document that decodes alone."""
-        return list(texts[start:stop])
+        records = self.cropped([{"token_str": text} for text in texts], start, stop)
+        return [record["token_str"] for record in records]
 
     def cropped(
         self, records: Sequence[Mapping[str, Any]], start: int, stop: int

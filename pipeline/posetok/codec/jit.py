@@ -44,17 +44,17 @@ class Record:
     """
 
     @classmethod
-    def new(cls, **values: Any) -> NDArray[np.void]:
-        """An array of one record, for an entry to take."""
+    def new(cls, length: int = 1, /, **values: Any) -> NDArray[Any]:
+        """An array of records, for an entry to take."""
         fields = cls.__annotations__.items()
         layout = [(name, *getattr(cls, name, [kind])) for name, kind in fields]
-        record = np.zeros(1, np.dtype(layout, align=True))
+        record = np.zeros(length, np.dtype(layout, align=True))
         for name, value in values.items():
             record[name] = value
         return record
 
 
-def array_field(dtype: str, *shape: int) -> Any:
+def array_field(dtype: Any, *shape: int) -> Any:
     return dtype, shape
 
 

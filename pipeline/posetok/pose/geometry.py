@@ -91,10 +91,10 @@ def moves(path: Floats, body: Body) -> bool:
 
 
 def with_carriers(is_seen: Flags, body: Body) -> Flags:
-    """(n, J) the seen joints, and all that they hang from."""
+    """(..., J) the seen joints, and all that they hang from."""
     is_needed = is_seen.copy()
     for joint in range(len(body.joints) - 1, 0, -1):
-        is_needed[:, body.parents[joint]] |= is_needed[:, joint]
+        is_needed[..., body.parents[joint]] |= is_needed[..., joint]
     return is_needed
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import posetok
-from figures import assert_sampling_allows, beast, coded, frames_of, moving, robot
+from figures import assert_sampling_allows, beast, coded, frames_of, moving, random_windows, robot
 from motion import errors_mm
 from posetok import UsageError
 from posetok.body.body import H36M17, SMPL22, SMPLH52
 from posetok.body.rotations import angle_between
 from posetok.codec.grammar import LEVELS
 from posetok.codec.motion.job import TUNINGS
-from posetok.codec.motion.vocabulary import vocabulary_of
+from posetok.codec.motion.layout import vocabulary_of
 from posetok.pose.track import Tally
 from posetok.view.evaluate import is_planted
 
@@ -69,7 +69,7 @@ def test_sampling_offers_the_subset_alone():
     words = vocabulary_of(H36M17)
     subset = set(map(tuple, words.spellings[words.layout.thinned(LEVELS["coarse"].thinning)[1]]))
     assert len(subset) < 0.9 * len(words.spellings)
-    firsts, ids = set(words.spellings[:, 0]), chain(*COARSE.grammar.sample_windows(6))
+    firsts, ids = set(words.spellings[:, 0]), chain(*random_windows(COARSE.grammar, 6))
     knots = [pair for pair in pairwise(ids) if pair[0] in firsts]
     assert knots and all(pair in subset or (pair[0], -1) in subset for pair in knots)
 

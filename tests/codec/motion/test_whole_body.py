@@ -4,13 +4,22 @@ import numpy as np
 import pytest
 
 import posetok
-from figures import assert_sampling_allows, beast, coded, frames_of, moving, robot, snake
+from figures import (
+    assert_sampling_allows,
+    beast,
+    coded,
+    frames_of,
+    moving,
+    random_windows,
+    robot,
+    snake,
+)
 from motion import errors_mm
 from posetok import DataError, UsageError
 from posetok.body.body import H36M17, SMPL22, SMPLH52, Body
 from posetok.body.kinematics import hand_rotation, hinge_values, joint_places
 from posetok.body.rotations import about, angle_between, inverse, multiply, reflected, rotate
-from posetok.codec.motion.vocabulary import vocabulary_of
+from posetok.codec.motion.layout import vocabulary_of
 from twins import motion as twin
 
 BEAST, ROBOT = beast(), robot()
@@ -68,7 +77,7 @@ def test_every_kind_keeps_its_bounds(body, rotations, hidden):
 @every_case
 def test_random_texts_equal_the_twin_and_their_mirror_image(body, rotations):
     tokenizer = posetok.Tokenizer("motion", body=body, rotations=rotations, window_frames=3)
-    texts = list(map(tokenizer.grammar.text, tokenizer.grammar.sample_windows(12, unseen=True)))
+    texts = list(map(tokenizer.grammar.text, random_windows(tokenizer.grammar, 12, unseen=True)))
     decoded, (poses, turns) = tokenizer.decode(texts), twin.decode(" ".join(texts), body)
     np.testing.assert_allclose(decoded, poses, atol=3e-5)
     image = tokenizer.decode(tokenizer.grammar.mirrored(texts))
@@ -78,8 +87,8 @@ def test_random_texts_equal_the_twin_and_their_mirror_image(body, rotations):
         assert np.nanmax(degrees(decoded.channels["rotations"], turns)) < 0.01
         mirrored = reflected(turns[:, :, body.mirror])
         assert np.nanmax(degrees(image.channels["rotations"], mirrored)) < 0.01
-    ids = np.array(vocabulary_of(body).mirror_ids(rotations))
-    assert (ids[ids] == np.arange(len(ids))).all()
+    images = vocabulary_of(body).mirror_images(rotations)
+    assert all(images[image] == token for token, image in images.items())
 
 
 @every_case
@@ -231,7 +240,7 @@ def test_hinges_keep_their_angles_and_any_text_is_a_legal_pose():
     errors = hinge_values(ROBOT, *frames_of(tokenizer.decode(records)))
     errors = np.abs(np.angle(np.exp(1j * (errors - hinge_values(ROBOT, poses, turns)))))[:, hinges]
     assert np.degrees(errors.max()) <= 6 and np.degrees(errors.mean()) <= 2
-    texts = list(map(tokenizer.grammar.text, tokenizer.grammar.sample_windows(30)))
+    texts = list(map(tokenizer.grammar.text, random_windows(tokenizer.grammar, 30)))
     values = hinge_values(ROBOT, *frames_of(tokenizer.decode(texts)))
     lower, upper = np.array([ROBOT.limits[joint] for joint in ROBOT.columns.values()]).T
     assert (values >= lower - 1e-4).all() and (values <= upper + 1e-4).all()

@@ -174,11 +174,12 @@ def _draw(goal: Goal, at: int) -> Vector:
 def _emphasis(goal: Goal, at: int) -> Lanes:
     """The last knot also starts the next window, for longer if knots are few."""
     later, reach = read(goal.times, at) - goal.frames, goal.span * (1 + (goal.count == 0))
-    beyond = 0.0
+    tuning, beyond = goal.tuning, 0.0
     if goal.extent > goal.frames:
         stride = goal.times[goal.frames] - goal.frames
-        beyond = stride * most(1 - later / (goal.foresight * reach), 0.0)
-    return where(later < 0, 1.0, where(later > 0, beyond, goal.end_weight + goal.end_share * reach))
+        beyond = stride * most(1 - later / (tuning.foresight * reach), 0.0)
+    last = tuning.end_weight + tuning.end_share * reach
+    return where(later < 0, 1.0, where(later > 0, beyond, last))
 
 
 @inlined
@@ -229,10 +230,8 @@ def _trace(goal: Goal, joints: Any, first: int, last: int, enough: float) -> flo
                 bone = v.minus(read_vector(below.given, at), read_vector(end.given, at))
                 along = v.dot(error, bone) * (1 / below.length)
                 along = most(along * along, 0.0)
-                cost, share = (
-                    cost + goal.child_weight * along,
-                    most(along * goal.child_limit, share),
-                )
+                cost += goal.tuning.child_weight * along
+                share = most(along * goal.child_limit, share)
             child = below.sibling
         is_bound = (weight > 0) & is_real(goal, at)
         own, share = where(is_bound, own, 0.0), where(is_bound, share, 0.0)
@@ -243,10 +242,8 @@ def _trace(goal: Goal, joints: Any, first: int, last: int, enough: float) -> flo
             cost += goal.miss * misses
         if goal.is_placed and goal.is_planted:
             x, price, z = read_vector(goal.strides, at)
-            x, z = (
-                x + error[0] - v.delayed(last_x, error[0]),
-                z + error[2] - v.delayed(last_z, error[2]),
-            )
+            x = x + error[0] - v.delayed(last_x, error[0])
+            z = z + error[2] - v.delayed(last_z, error[2])
             cost += most(price * sqrt(x * x + z * z), 0.0)
             last_x, _, last_z = error
         spent += v.total(cost)
@@ -281,9 +278,8 @@ def _score(job: Job, enough: float) -> float:
     beyond = math.inf if first <= count else goal.miss * OWN_MISS
     cost = _trace(goal, job.joints, ZERO, count, beyond)
     if goal.curve >= c.PATH_CURVES:
-        is_promising = cost < PROMISING * (enough + goal.slip) and (
-            goal.polishes or goal.is_planted
-        )
+        is_near = cost < PROMISING * (enough + goal.slip)
+        is_promising = is_near and (goal.polishes or goal.is_planted)
         if first <= count and (cost >= goal.miss or is_promising):
             cost = _descend(job, cost)
     elif goal.kind == c.START and count < goal.most_knots:
@@ -327,9 +323,8 @@ def _relax(goal: Goal) -> None:
             pull, stiffness = v.plus(pull, miss, weight), stiffness + weight * share
         if v.total(stiffness) < 0.1:
             continue
-        move = v.times(
-            (v.total(pull[0]), v.total(pull[1]), v.total(pull[2])), 1 / v.total(stiffness)
-        )
+        pulled = v.total(pull[0]), v.total(pull[1]), v.total(pull[2])
+        move = v.times(pulled, 1 / v.total(stiffness))
         _move(goal, knot, v.plus(v.of(goal.knots[knot]), move, 1.0))
         for at in frames if knot < goal.count else range(0):
             share = most(1 - v.size(_after(goal, at, knot)), 0.0)
@@ -408,9 +403,8 @@ def nearest(job: Job, curve: Curve, value: Vector) -> int:
     """The place that lies nearest to a value, or to a direction."""
     (x, y, z), starts = value, job.ring_starts[curve.first_ring :]
     if curve.shape == c.LINE:
-        return int(
-            starts[0] + _steps((x - job.places[starts[0]].value[0]) / curve.step, curve.rings)
-        )
+        steps = (x - job.places[starts[0]].value[0]) / curve.step
+        return int(starts[0] + _steps(steps, curve.rings))
     if curve.shape == c.GRID:
         bend = _steps(x / c.FINGER_MM - c.LEAST_BEND, ZERO + c.BENDS)
         spread = _steps(y / c.FINGER_MM - c.LEAST_SPREAD, ZERO + c.SPREADS)

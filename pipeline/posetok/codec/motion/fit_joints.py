@@ -37,7 +37,7 @@ def fit_joints(job: Job) -> None:
         for joint in job.joints:
             if _is_awake(job, joint.finger):
                 _fit_finger(job, joint)
-            if not (joint.is_root or joint.is_shaped):
+            if joint.number and not joint.is_shaped:
                 is_met &= _place(job, joint)
             if joint.turns:
                 _turn(job, joint)
@@ -91,9 +91,8 @@ def _measure(job: Job, joint: Joint) -> None:
         error, radians = _error(joint, at), math.nan
         shifted = v.plus(error, read_vector(job.goal.root_errors, at), 1.0)
         if joint.is_shaped or job.window.rotations:
-            amiss = v.multiply(
-                read_turn(wrist.turn, at), v.inverse(read_turn(wrist.given_turn, at))
-            )
+            turn, given = read_turn(wrist.turn, at), read_turn(wrist.given_turn, at)
+            amiss = v.multiply(turn, v.inverse(given))
             if joint.is_shaped:
                 bone = v.minus(read_vector(joint.decoded, at), read_vector(wrist.decoded, at))
                 error = shifted = v.minus(bone, v.rotate(amiss, _given_bone(wrist, joint, at)))
@@ -152,10 +151,8 @@ def _fit_bone(job: Job, joint: Joint, finest: float) -> bool:
         if goal.ball_count:
             _ball(goal, at, goal.ball_count - 1, target, bound)
         if goal.in_world:
-            root_error, wider = (
-                read_vector(goal.root_errors, at),
-                _world_bound(goal, joint, at, bound),
-            )
+            root_error = read_vector(goal.root_errors, at)
+            wider = _world_bound(goal, joint, at, bound)
             _ball(goal, at, goal.ball_count - 2, v.minus(target, root_error), wider)
             target = v.plus(target, root_error, -0.5)
         if finest:
@@ -181,8 +178,8 @@ def _plant(goal: Goal, foot: Joint) -> None:
         x, _, z = v.of(foot.strides[:, max(frame, 1)])  # the first holds the last window's error
         speed, (x, _, z) = math.sqrt(x * x + z * z), v.of(foot.strides[:, frame])
         is_slow = speed < PLANTED_MM and (frame > 0 or goal.kind <= c.KEY) and not math.isnan(x)
-        v.store(goal.strides[:, frame], (x, goal.slip_price * is_slow, z))
-        goal.slip += KEPT_SLIP * goal.slip_price * speed if is_slow else 0.0
+        v.store(goal.strides[:, frame], (x, goal.tuning.slip_price * is_slow, z))
+        goal.slip += KEPT_SLIP * goal.tuning.slip_price * speed if is_slow else 0.0
         goal.is_planted |= is_slow
 
 
@@ -190,10 +187,10 @@ def _plant(goal: Goal, foot: Joint) -> None:
 def _cone(job: Job, joint: Joint, at: int, finest: float) -> Lanes:
     """The radians by which a joint may point amiss."""
     cone, error = SWING_SHARE * job.goal.most_radians, _error(joint, at)
-    for row in job.held[joint.first_held :][: joint.held]:
-        if row.joint != joint.lead:
-            held = job.joints[row.joint]
-            bound = SWING_SHARE * held.bound * held.share * v.sqrt(1 - HINGE_ROOM * row.hinges)
+    for row in range(joint.first_held, joint.first_held + joint.held):
+        held, hinges = job.joints[job.held[row, 0]], job.held[row, 1]
+        if held.number != joint.lead:
+            bound = SWING_SHARE * held.bound * held.share * v.sqrt(1 - HINGE_ROOM * hinges)
             room = most(0.0, bound * bound - v.square(error))
             cone = least(v.sqrt(room / v.square(_given_bone(joint, held, at))), cone)
     return most(cone, finest * joint.share)
@@ -203,7 +200,7 @@ def _cone(job: Job, joint: Joint, at: int, finest: float) -> Lanes:
 def _above(job: Job, joint: Joint, at: int) -> v.Turn:
     """The rotation from which a joint's own starts."""
     parent = job.joints[joint.parent]
-    if job.window.rotations and not joint.is_root:
+    if job.window.rotations and joint.number:
         return read_turn(parent.turn, at)
     if not _is_awake(job, joint.bone):
         return 0.0, 0.0, 0.0, 1.0
@@ -312,13 +309,13 @@ def _held_arc(
     goal, axis = job.goal, v.rotate(turn, v.of(joint.axis))
     amiss = v.multiply(turn, v.inverse(read_turn(joint.given_turn, at)))
     pull, weight, share = 0.0, TURN_WEIGHT * c.ARM_MM * c.ARM_MM, HELD_WEIGHT / max(joint.held, 1)
-    for row in job.held[joint.first_held :][: joint.held][::-1]:  # the farthest have the first say
-        held = job.joints[row.joint]
+    for row in range(joint.first_held + joint.held - 1, joint.first_held - 1, -1):  # farthest first
+        held, hinges = job.joints[job.held[row, 0]], job.held[row, 1]
         given = _given_bone(joint, held, at)
         arm = v.rotate(amiss, given)
         off, tangent = v.plus(_error(joint, at), v.minus(arm, given), 1.0), v.cross(axis, arm)
         radial, moves = v.cross(tangent, axis), v.square(tangent) > 1
-        own = 0.98 * held.bound * held.share * v.sqrt(1 - HINGE_ROOM * row.hinges)
+        own = 0.98 * held.bound * held.share * v.sqrt(1 - HINGE_ROOM * hinges)
         for side in range(1 + goal.in_world):
             bound = _world_bound(goal, held, at, own) if side else own
             pull -= where(moves, share / (1 + goal.in_world) * v.dot(off, tangent), 0.0)
@@ -328,10 +325,8 @@ def _held_arc(
             root = v.sqrt(b * b - a * beyond)
             start, end = 2 * v.angle_of(b - root, a), 2 * v.angle_of(b + root, a)
             narrows = moves & (a > 0) & (root > 0) & (start < high) & (end > low)
-            low, high = (
-                where(narrows, most(low, start), low),
-                where(narrows, least(high, end), high),
-            )
+            low = where(narrows, most(low, start), low)
+            high = where(narrows, least(high, end), high)
             off = v.plus(off, read_vector(goal.root_errors, at), 1.0)
         weight += where(moves, share * v.square(tangent), 0.0)
     return low, high, pull / weight, weight / (c.ARM_MM * c.ARM_MM)

@@ -39,7 +39,7 @@ def fit_windows(goals: Any, courses: Any, tables: tuple[Any, ...], batch: Batch)
             _fit_ground(job, course, poses, batch.path_weights[index])
             _fit_height(job, course, poses)
         for later in batch.windows[index + 1 : index + 2]:
-            if goal.foresight and later.kind == c.PLAIN:
+            if goal.tuning.foresight and later.kind == c.PLAIN:
                 goal.extent += LANES
                 next_turn = (_turn_to(course, later.last_facing, 0.0) or window.turn) - window.turn
         _headings(goal, course, window, next_turn)
@@ -80,7 +80,7 @@ def _take_joints(job: Job, poses: Floats, turns: Floats) -> None:
         if joint.is_foot:
             _turn_rows(goal, joint.strides, YES)
         if turns.shape[1]:
-            _turn_rotations(goal, joint.given_turn, YES)
+            _turn_rows(goal, joint.given_turn, YES)
     _turn_rows(goal, goal.root_errors, YES)
 
 
@@ -91,8 +91,8 @@ def _give_joints(job: Job, poses: Floats, turns: Floats, errors: Any) -> None:
     for joint in job.joints:
         _turn_rows(goal, joint.decoded, NO)
         if len(turns):
-            _turn_rotations(goal, joint.turn, NO)
-        for frame in range(0 if joint.is_root else goal.frames):
+            _turn_rows(goal, joint.turn, NO)
+        for frame in range(goal.frames if joint.number else 0):
             v.store(poses[frame, joint.number], v.of(joint.decoded[:, frame]))
         for frame in range(goal.frames):
             errors[0, frame, joint.number] = joint.errors[0, frame]
@@ -107,16 +107,13 @@ def _give_joints(job: Job, poses: Floats, turns: Floats, errors: Any) -> None:
 
 @inlined
 def _turn_rows(goal: Goal, rows: Any, inward: bool) -> None:
+    """Vectors or rotations, into the frame of the heading or out of it."""
     for at in blocks(goal):
         sin, cos = (1 - 2 * inward) * v.read(goal.headings[0], at), v.read(goal.headings[1], at)
-        v.write(rows, at, v.turned(v.read_vector(rows, at), sin, cos))
-
-
-@kernel
-def _turn_rotations(goal: Goal, rows: Any, inward: bool) -> None:
-    for at in blocks(goal):
-        sin, cos = (1 - 2 * inward) * v.read(goal.headings[0], at), v.read(goal.headings[1], at)
-        v.write(rows, at, v.multiply(v.about((0.0, 1.0, 0.0), sin, cos), v.read_turn(rows, at)))
+        if len(rows) == 3:
+            v.write(rows, at, v.turned(v.read_vector(rows, at), sin, cos))
+        else:
+            v.write(rows, at, v.multiply(v.about((0.0, 1.0, 0.0), sin, cos), v.read_turn(rows, at)))
 
 
 @kernel
@@ -228,9 +225,8 @@ def _fit_ground(job: Job, course: Course, poses: Floats, weights: Floats) -> Non
     fit_curve(job)
 
     for position, knot in (job.window.position, 0), (course.position, goal.count):
-        position[0], _, position[2] = v.plus(
-            origin, v.turned(v.of(goal.knots[knot]), sin, cos), 1.0
-        )
+        move = v.turned(v.of(goal.knots[knot]), sin, cos)
+        position[0], _, position[2] = v.plus(origin, move, 1.0)
     for frame in range(goal.frames):
         decoded = v.plus(origin, v.turned(v.of(goal.path[:, frame]), sin, cos), 1.0)
         x, _, z = v.times(v.minus(decoded, v.of(poses[frame, 0])), weights[frame])

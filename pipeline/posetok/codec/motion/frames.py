@@ -2,27 +2,20 @@
 
 from collections.abc import Sequence
 from itertools import chain, groupby
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
 from posetok.body.body import Body
 from posetok.body.retarget import unretargeted
-from posetok.body.rotations import (
-    UNTURNED,
-    Array,
-    cross,
-    inverse,
-    multiply,
-    rotate,
-    swing_between,
-)
+from posetok.body.rotations import UNTURNED, Array, cross, inverse, multiply, rotate, swing_between
 from posetok.codec.grammar import Evaluated, Grammar
 from posetok.codec.motion import constants as c
 from posetok.codec.motion.constants import GROUND, HEIGHT, NO_CURVE, NO_JOINT, TURN_STEP
 from posetok.codec.motion.layout import Ints, Layout, Mask, Mode, layout_of
 from posetok.errors import DataError
+from posetok.pose.geometry import with_carriers
 
 # For each curve, the place that it starts from and then its knots; nothing if it has no value.
 Curves = list[list[int]]
@@ -65,28 +58,19 @@ def _rest(restore: Restore) -> Any:
     return (restore.facts or {}).get("rest")
 
 
-class Resolved(NamedTuple):
+class Resolved(msgspec.Struct):
     """A window, with all that it takes from those before it."""
 
-    curves: Curves
-    before: Curves | None  # the last window's, which give the slopes; None after a keyframe
-    turn: int
-    last_turn: int
-    heading: float  # at its start, in radians
-    position: tuple[float, float, float]  # likewise, in mm, with the floor's height in the middle
     mode: Mode
-    travels: bool
-    sight: Sight
-    restore: Restore | None
-
-
-class Traced(NamedTuple):
-    """Windows of one mode, in mm on a body of size 1. Unseen joints lie anywhere."""
-
-    path: Array  # (N, W, 3)
-    joints: Array  # (N, W, J, 3) from the root
-    turns: Array | None  # (N, W, J, 4); NaN for a joint whose curves give none
-    counts: Ints  # (N, curves) of knots
+    curves: Curves = []
+    before: Curves | None = None  # the last window's, which give the slopes; None after a keyframe
+    turn: int = 0
+    last_turn: int = 0
+    heading: float = 0.0  # at its start, in radians
+    position: tuple[float, ...] = (0.0, 0.0, 0.0)  # likewise, in mm; its height is the floor's
+    travels: bool = False
+    sight: Sight = ALL_SEEN
+    restore: Restore | None = None
 
 
 def evaluate(windows: list[Resolved], grammar: Grammar) -> Evaluated:
@@ -97,19 +81,19 @@ def evaluate(windows: list[Resolved], grammar: Grammar) -> Evaluated:
     for mode in sorted({window.mode for window in windows}):
         rows = [row for row, window in enumerate(windows) if window.mode == mode]
         own = [windows[row] for row in rows]
-        path, joints, turns, counts = trace(own, layout, frames)
+        placed, turns, counts = trace(own, layout, frames)
         turns, seen = turns if mode.rotations else None, seen_joints(own, layout, frames)
         if seen is not None:
-            needed = layout.needed(seen)
-            joints[~needed] = np.nan
+            needed = with_carriers(seen, body)
+            placed[~needed] = np.nan
             if turns is not None:
                 turns[needed @ layout.wakers(mode)[1] == 0] = np.nan
-        path, joints = path * (body.size / 1000), joints * (body.size / 1000)
+        placed *= body.size / 1000
         if len(restores := [window.restore for window in own if window.restore]) == len(own):
             travels = np.array([window.travels for window in own])
-            placed, turns = restored(body, path, joints, turns, restores, travels)
+            placed, turns = restored(body, placed, turns, restores, travels)
         else:
-            placed = joints + path[:, :, None]
+            placed[:, :, 1:] += placed[:, :, :1].copy()
         if turns is not None:
             channels.setdefault("rotations", np.full((*shape, 4), np.nan, np.float32))[rows] = turns
         if seen is not None:
@@ -145,7 +129,8 @@ def knot_frames(counts: Array, layout: Layout, frames: int) -> Mask:
     return is_knot
 
 
-def trace(windows: Sequence[Resolved], layout: Layout, frames: int) -> Traced:
+def trace(windows: list[Resolved], layout: Layout, frames: int) -> tuple[Array, Array | None, Ints]:
+    """The poses, rotations and counts of knots, as a `Batch` has them, of windows of one mode."""
     values, counts = _knots([window.curves for window in windows], layout)
     forgotten: Curves = [[]] * counts.shape[1]
     last_values, last_counts = _knots([window.before or forgotten for window in windows], layout)
@@ -164,9 +149,9 @@ def trace(windows: Sequence[Resolved], layout: Layout, frames: int) -> Traced:
     joints, turns = _posed(paths, layout, windows[0].mode)
     if turns is not None:
         turns = multiply(_about(np.array([0, 1, 0]), headings[..., None]), turns)
-    path = _turned(paths[:, GROUND], heading[:, None]) + paths[:, HEIGHT]
-    path += np.array([window.position for window in windows])[:, None]
-    return Traced(path, _turned(joints, headings[..., None]), turns, counts)
+    poses, starts = _turned(joints, headings[..., None]), np.array([[w.position] for w in windows])
+    poses[:, :, 0] = _turned(paths[:, GROUND], heading[:, None]) + paths[:, HEIGHT] + starts
+    return poses, turns, counts
 
 
 def _posed(paths: Array, layout: Layout, mode: Mode) -> tuple[Array, Array | None]:
@@ -237,22 +222,17 @@ def _add_fingers(layout: Layout, shapes: Array, joints: Array, turns: Array) -> 
 
 
 def restored(
-    body: Body,
-    path: Array,
-    joints: Array,
-    turns: Array | None,
-    restores: Sequence[Restore],
-    travels: Mask,
+    body: Body, poses: Array, turns: Array | None, restores: Sequence[Restore], travels: Mask
 ) -> tuple[Array, Array | None]:
-    """Windows in metres, put on the source's bones and rest pose, with its path."""
+    """Traced windows in metres, put on the source's bones and rest pose, with its path."""
     lengths = np.array(body.lengths[1:])
     stretches = np.array([restore.bones for restore in restores]) / np.where(lengths, lengths, 1)
     stretches[:, [kind == "slide" for kind in body.kinds[1:]]] = 1
-    scales = np.array([restore.scale for restore in restores])
-    planes = np.ascontiguousarray(joints.T)  # so that numpy's inner loops are long
+    planes = poses.T.copy()  # so that numpy's inner loops are long
+    path, planes[:, 0] = planes[:, 0] / np.array([restore.scale for restore in restores]), 0
     bones = planes[:, 1:] - planes.take(body.parents[1:], axis=1)
     bones *= stretches.T[:, None].astype(bones.dtype, "C")
-    planes[:, 0] += path.T / scales
+    planes[:, 0] = path
     for joint, parent in enumerate(body.parents[1:], 1):
         np.add(planes[:, parent], bones[:, joint - 1], out=planes[:, joint])
     placed = np.ascontiguousarray(planes.T)

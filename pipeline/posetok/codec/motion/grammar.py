@@ -3,21 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
-from itertools import groupby
+from functools import lru_cache
+from itertools import groupby, zip_longest
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from posetok.body.body import MAX_WINDOW_FRAMES, Body
+from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.grammar import LEVELS, Grammar, KnotTokens, Meanings, Method, State
 from posetok.codec.motion import constants as c
 from posetok.codec.motion.constants import GROUND, HEIGHT, NO_PLACE, NO_TOKEN, PATH_CURVES
-from posetok.codec.motion.frames import Resolved, Restore, read_restore
-from posetok.codec.motion.layout import Mask, Mode
+from posetok.codec.motion.frames import Resolved, Restore, read_restore, seen_joints
+from posetok.codec.motion.layout import FOREIGN, SIGHT, Mask, Role, Vocabulary, vocabulary_of
 from posetok.codec.motion.reader import NO_KEYFRAME, MotionReader, Playhead
-from posetok.codec.motion.vocabulary import SIGHT, Meaning, Role, Vocabulary, vocabulary_of
 from posetok.codec.text import TAG_OR_WORD
 from posetok.errors import DataError
 
@@ -56,34 +55,15 @@ class MotionGrammar(Grammar):
 
     def quantisation(self) -> dict[str, Any]:
         curves = self._words.layout.curves[: self._words.layout.curve_count(self.rotations)]
-        sizes = {
-            "bone_lengths_m": self.body.lengths,
-            "rings": [len(each.chart.sizes) for each in curves],
-        }
+        sizes = {"bone_lengths_m": self.body.lengths, "rings": [len(k.chart.sizes) for k in curves]}
         return {"version": c.VERSION, "body": self.body.name, **sizes}
 
     def start(self, unseen: bool = False) -> State:
         return MotionState(self, unseen)
 
-    def sample_windows(self, count: int, unseen: bool = False) -> list[list[int]]:
-        random, state = np.random.default_rng(0), self.start(unseen)
-        roles, curves, _ = np.array(self._words.meanings).T
-        windows: list[list[int]] = [[] for _ in range(count)]
-        while (row := state.windows) < count:
-            # The next few curves are the likeliest, or else windows would end at once.
-            ids = np.flatnonzero(state.allowed())
-            own = curves[ids]
-            near = (own >= 0) & (own <= own[own >= 0].min(initial=len(curves)) + 2)
-            if (roles[ids] >= Role.FRAME).any() and random.random() < 0.7:
-                near = roles[ids] == random.choice(np.unique(roles[ids][roles[ids] >= Role.FRAME]))
-            ids = ids[near] if near.any() and random.random() < 0.97 else ids
-            windows[row].append(int(random.choice(ids)))
-            state.push(windows[row][-1])
-        return windows
-
     def meanings(self) -> Meanings:
         words, size = self._words, len(self._words.tokens)
-        roles, curves, values = np.array(words.meanings).T
+        roles, curves, values = words.columns
         # A ring or a position around it stands where the places that it helps to name are.
         is_named = words.spellings != NO_TOKEN
         ids, named = words.spellings[is_named], words.layout.places[np.nonzero(is_named)[0]]
@@ -105,13 +85,11 @@ class MotionGrammar(Grammar):
 
     def unseen_ends(self, texts: Sequence[str]) -> tuple[int, int]:
         keys = (row for row in reversed(range(len(texts))) if self._is_keyframe(texts[row]))
-        ends, everything = [], self._words.layout.limbs[0]
+        ends, layout = [], self._words.layout
         for run, step in (texts[:1], 1), (texts[next(keys, 0) :], -1):
-            shows = np.ones(self.window_frames, np.bool_)
-            if any("unseen>" in text for text in run):
-                for frame, hidden in self._resolved(run)[-1].sight:
-                    shows[frame:] = hidden != everything
-            ends.append(int(shows[::step].argmax()))
+            last = self._resolved(run)[-1:] if any("unseen>" in text for text in run) else []
+            seen = seen_joints(last, layout, self.window_frames)
+            ends.append(0 if seen is None else int(seen[0, ::step].any(axis=1).argmax()))
         return ends[0], ends[1]
 
     def _is_keyframe(self, text: str) -> bool:
@@ -119,16 +97,20 @@ class MotionGrammar(Grammar):
 
     def mirrored(self, texts: Sequence[str]) -> list[str]:
         """Every token is swapped for its image, and each stretch of joints is put back in order."""
-        images = self._words.mirror_images(self.rotations)
-        mirrored = []
-        for text in texts:
-            try:
-                swapped = [images[token] for token in TAG_OR_WORD.findall(text)]
-            except KeyError as error:
-                raise DataError(f"{error} is not a token of this tokenizer") from None
-            runs = (sorted(run, key=_order) for _, run in groupby(swapped, lambda x: _order(x)[0]))
-            mirrored.append(" ".join(token for run in runs for token, _ in run))
-        return mirrored
+        images, by_token = self._words.mirror_images(self.rotations), self._words.by_token
+
+        def order(token: str) -> tuple[int, int]:
+            """Which kind of stretch it belongs to, and its place in that."""
+            if (meaning := by_token.get(token, FOREIGN)).curve >= PATH_CURVES:
+                return 1, meaning.curve
+            return (2, meaning.rank) if meaning.role in SIGHT else (0, 0)
+
+        try:
+            swapped = [[images[token] for token in TAG_OR_WORD.findall(text)] for text in texts]
+        except KeyError as error:
+            raise DataError(f"{error} is not a token of this tokenizer") from None
+        runs = (groupby(tokens, lambda token: order(token)[0]) for tokens in swapped)
+        return [" ".join(t for _, run in own for t in sorted(run, key=order)) for own in runs]
 
     def mirrored_records(self, records: Sequence[Record]) -> list[dict[str, Any]]:
         """The records of the source's mirror image, in which x is negated."""
@@ -143,10 +125,6 @@ class MotionGrammar(Grammar):
                     own.facts = {**own.facts, "rest": [[-rest[j][0], *rest[j][1:]] for j in twins]}
                 record["restore"] = msgspec.to_builtins(own)
         return mirrored
-
-    def excerpt(self, texts: Sequence[str], start: int, stop: int) -> list[str]:
-        records = self.cropped([{"token_str": text} for text in texts], start, stop)
-        return [record["token_str"] for record in records]
 
     def cropped(self, records: Sequence[Record], start: int, stop: int) -> list[dict[str, Any]]:
         """`records[start:stop]` of one track, which then begin with a keyframe."""
@@ -198,9 +176,7 @@ class MotionGrammar(Grammar):
         """A keyframe that starts a text has no leap, and no floor to move."""
         by_token, (header, *tokens) = self._words.by_token, TAG_OR_WORD.findall(text)
         meanings = enumerate(map(by_token.__getitem__, tokens))
-        pose = next(
-            i for i, m in meanings if m.curve not in (-1, GROUND) or m.role == Role.NO_TRAVEL
-        )
+        pose = next(i for i, m in meanings if m.curve > GROUND or m.ends_keyframe)
         said = [token for token in tokens[:pose] if by_token[token].role >= Role.FRAME]
         return " ".join([header, f"<{self._words.mark}start>", *said, *tokens[pose:]])
 
@@ -219,11 +195,11 @@ class MotionGrammar(Grammar):
         knots: dict[int, list[list[str]]] = {}
         in_keyframe = self._is_keyframe(text)
         for token in TAG_OR_WORD.findall(text):
-            role, curve, _ = words.by_token.get(token, (Role.WRAPPER, -1, 0))
+            role, curve, _ = meaning = words.by_token.get(token, FOREIGN)
             held.append(token)
             if in_keyframe or curve < 0:
                 groups.append(KnotTokens(None, None, held))
-                in_keyframe &= role != Role.NO_TRAVEL and curve != HEIGHT
+                in_keyframe &= not meaning.ends_keyframe
             elif role == Role.RING:
                 continue
             else:
@@ -236,47 +212,28 @@ class MotionGrammar(Grammar):
         return groups
 
 
-def _order(image: tuple[str, Meaning]) -> tuple[int, int]:
-    """Which kind of stretch a token belongs to, and its place in that."""
-    meaning = image[1]
-    if meaning.curve >= PATH_CURVES:
-        return 1, meaning.curve
-    return (2, meaning.rank) if meaning.role in SIGHT else (0, 0)
+@lru_cache(4096)
+def _in_level(words: Vocabulary, thinning: int, ring: int) -> Mask:
+    """The tokens that name a level's places, at a knot's start or after this ring."""
+    roles, spellings = words.columns[0], words.spellings[words.layout.thinned(thinning)[1]]
+    mask = (roles != Role.KNOT) & (roles != Role.RING) & (ring == NO_TOKEN)
+    mask[spellings[:, 0] if ring == NO_TOKEN else spellings[spellings[:, 0] == ring, 1]] = True
+    return np.asarray(mask)
 
 
-class _Masks:
-    def __init__(self, body: Body) -> None:
-        self.words = words = vocabulary_of(body)
-        roles, self._curves, _ = np.array(words.meanings).T
-        self.spans = {role: slice(0) for role in Role}
-        for role, first in words.first_ids.items():
-            self.spans[role] = slice(first, first + int((roles == role).sum()))
-        self._begins_knot = (roles == Role.KNOT) | (roles == Role.RING)
-        self.after_ring = cache(lambda ring: words.spellings[words.spellings[:, 0] == ring, 1])
-        self.knots = lru_cache(64)(self._knots)
-        self.in_level = lru_cache(4096)(self._in_level)
-
-    def _in_level(self, thinning: int, ring: int) -> Mask:
-        """The tokens that name a level's places, at a knot's start or after this ring."""
-        spellings = self.words.spellings[self.words.layout.thinned(thinning)[1]]
-        mask = ~self._begins_knot & (ring == NO_TOKEN)
-        mask[spellings[:, 0] if ring == NO_TOKEN else spellings[spellings[:, 0] == ring, 1]] = True
-        return np.asarray(mask)
-
-    def _knots(self, awake: tuple[bool, ...]) -> Mask:
-        is_awake = np.array([*awake, False]).take(self._curves, mode="clip")
-        return np.asarray(self._begins_knot & is_awake)
-
-
-_masks = cache(_Masks)
+@lru_cache(64)
+def _knot_starts(words: Vocabulary, awake: tuple[bool, ...]) -> Mask:
+    roles, curves, _ = words.columns
+    is_awake = np.array([*awake, False]).take(curves, mode="clip")
+    return np.asarray(is_awake & ((roles == Role.KNOT) | (roles == Role.RING)))
 
 
 class MotionState(State):
     """A keyframe that neither starts nor resumes must restate the pose, so the body cannot jump."""
 
     def __init__(self, grammar: Grammar, unseen: bool) -> None:
-        self._grammar, self._masks, self._offers_unseen = grammar, _masks(grammar.body), unseen
-        self._words, self._layout = self._masks.words, self._masks.words.layout
+        self._grammar, self._words = grammar, vocabulary_of(grammar.body)
+        self._layout, self._offers_unseen = self._words.layout, unseen
         self._header = self._words.id_of(Role.HEADER, grammar.window_frames)
         self._last: tuple[int, ...] = ()  # each curve's last place, once a keyframe has begun
         self._no_places = (0, 0, *[NO_PLACE] * (len(self._layout.curves) - PATH_CURVES))
@@ -292,12 +249,11 @@ class MotionState(State):
         self._mask: Mask | None = None
 
     def allowed(self) -> Mask:
-        mask = self._valid().copy()
+        mask, spans = self._valid().copy(), self._words.spans
         if (thinning := LEVELS[self._grammar.detail].thinning) > 1:
-            offered = mask & self._masks.in_level(thinning, self._ring)
+            offered = mask & _in_level(self._words, thinning, self._ring)
             mask = offered if offered.any() else mask  # a finer prompt's pose must be restated
         if not self._offers_unseen:
-            spans = self._masks.spans
             if self._previous != Role.FRAME:
                 mask[spans[Role.FRAME].start : spans[Role.SEEN].stop] = False
             mask[spans[Role.UNSEEN]] = mask[spans[Role.LIMB_UNSEEN]] = False
@@ -308,24 +264,24 @@ class MotionState(State):
 
     @property
     def _awake(self) -> tuple[bool, ...]:
-        fingers = bool(self._layout.hands) and Role.NO_FINGERS not in self._said
-        hidden = self._hidden & self._always_hidden
-        mode = Mode(self._layout.always_rotates or Role.ROTATIONS in self._said, fingers)
-        return self._layout.awake(mode, hidden if fingers else hidden | self._layout.finger_bits)
+        return self._layout.awake(self._words.mode(self._said), self._hidden & self._always_hidden)
 
     def _valid(self) -> Mask:
         if self._mask is None:
             self._mask = mask = np.zeros(len(self._words.tokens), np.bool_)
             mask[self._header] = self.between_windows
             if self._ring != NO_TOKEN:
-                self._allow_position(mask)
+                last = self._last[self._words.meanings[self._ring].curve]
+                is_bound = self._in_keyframe and self._restates and last != NO_PLACE
+                restated = self._words.spellings[last, 1]
+                mask[restated if is_bound else self._words.after_ring(self._ring)] = True
             elif self._last and self._allow_opening(mask):
                 (self._allow_in_keyframe if self._in_keyframe else self._allow_in_window)(mask)
         return self._mask
 
     def _allow_opening(self, mask: Mask) -> bool:
         """The tokens that stand before knots. Returns whether a knot may come instead."""
-        spans, part = self._masks.spans, self._part
+        spans, part = self._words.spans, self._part
         mask[spans[Role.START]] = mask[spans[Role.RESUME]] = part == _MARK
         if self._restates and self._to_say:
             mask[spans[self._to_say[0]]] = True
@@ -342,7 +298,7 @@ class MotionState(State):
         return self._previous != Role.FRAME
 
     def _allow_in_window(self, mask: Mask) -> None:
-        spans, awake = self._masks.spans, self._awake
+        spans, awake = self._words.spans, self._awake
         may_lift = self._travels and self._curve == HEIGHT and self._previous != Role.LIFT
         mask[spans[Role.LIFT]] = may_lift
         # A curve that is seen again needs a place to start from, so none after it may come yet.
@@ -354,16 +310,14 @@ class MotionState(State):
         self._allow_knots(mask, first if self._travels else max(first, PATH_CURVES), last)
 
     def _allow_in_keyframe(self, mask: Mask) -> None:
-        spans, awake = self._masks.spans, self._awake
+        spans, awake = self._words.spans, self._awake
         may_travel = self._travels or not self._restates
         mask[spans[Role.LIFT]] = may_travel and self._part < _KNOTS
         if self._leaps and self._curve <= GROUND and self._count < c.MAX_LEAP_STEPS:
             self._allow_knots(mask, GROUND, GROUND)
         for curve in range(max(self._curve + 1, PATH_CURVES), len(awake)):
-            last, rest = (
-                self._last[curve] if self._restates else NO_PLACE,
-                self._layout.rests[curve],
-            )
+            last = self._last[curve] if self._restates else NO_PLACE
+            rest = self._layout.rests[curve]
             if awake[curve] and last == NO_PLACE:
                 self._allow_knots(mask, curve, curve)
                 if rest == NO_PLACE:
@@ -375,17 +329,10 @@ class MotionState(State):
             self._allow_knots(mask, HEIGHT, HEIGHT)
         mask[spans[Role.NO_TRAVEL]] = not (self._travels and self._restates)
 
-    def _allow_position(self, mask: Mask) -> None:
-        last = self._last[self._words.meanings[self._ring].curve]
-        if self._in_keyframe and self._restates and last != NO_PLACE:
-            mask[self._words.spellings[last, 1]] = True
-        else:
-            mask[self._masks.after_ring(self._ring)] = True
-
     def _allow_knots(self, mask: Mask, first: int, last: int) -> None:
         if first <= last:
             ids = slice(self._words.curve_ids[first].start, self._words.curve_ids[last].stop)
-            mask[ids] |= self._masks.knots(self._awake)[ids]
+            mask[ids] |= _knot_starts(self._words, self._awake)[ids]
 
     def push(self, token_id: int) -> None:
         if not (0 <= token_id < len(self._grammar.vocabulary) and self._valid()[token_id]):
@@ -411,8 +358,12 @@ class MotionState(State):
         elif role == Role.RING:
             self._ring = token_id
         elif role == Role.TURN:
-            self._end_window()
-        elif self._in_keyframe and (role == Role.NO_TRAVEL or curve == HEIGHT):
+            places = zip_longest(self._last, self._awake)
+            self._last = tuple(place if is_awake else NO_PLACE for place, is_awake in places)
+            self.windows, self.between_windows, self._part = self.windows + 1, True, _SIGHT
+            self._curve = self._count = self._frame = 0
+            self._always_hidden = self._rank = -1
+        elif self._in_keyframe and meaning.ends_keyframe:
             self._in_keyframe, self._travels = False, role != Role.NO_TRAVEL
             self._curve = self._count = 0
             pairs = zip(self._last, self._layout.rests, strict=True)
@@ -425,13 +376,6 @@ class MotionState(State):
             self._count += self._last[curve] != NO_PLACE
             self._last = (*self._last[:curve], value, *self._last[curve + 1 :])
             self._curve, self._ring = curve, NO_TOKEN
-
-    def _end_window(self) -> None:
-        awake = self._awake + (False,) * len(self._last)
-        self._last = tuple(place if awake[at] else NO_PLACE for at, place in enumerate(self._last))
-        self.windows, self.between_windows, self._part = self.windows + 1, True, _SIGHT
-        self._curve = self._count = self._frame = 0
-        self._always_hidden = self._rank = -1
 
 
 MOTION = Method(

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.jit import Record, array_field
 from posetok.codec.motion.constants import MAX_LEAP_STEPS, NO_JOINT
-from posetok.codec.motion.layout import Ints, Layout, ring_members
-from posetok.codec.motion.vocabulary import vocabulary_of
+from posetok.codec.motion.layout import Ints, Layout, ring_members, vocabulary_of
 
 LANES = 8
 ROW = MAX_WINDOW_FRAMES + LANES  # a window's frames, and some samples of the next one
@@ -70,8 +69,7 @@ class Curve(Record):
 class Joint(Record):
     """The first fields are a `Layout`'s. A joint or a curve that it lacks is -1."""
 
-    number: int
-    is_root: bool
+    number: int  # the root's is 0
     rides: bool
     is_hinge: bool
     is_wrist: bool
@@ -105,11 +103,6 @@ class Joint(Record):
     errors: Frames = array_field("f4", 2, ROW)  # of its place in mm, and its rotation in radians
 
 
-class Held(Record):
-    joint: int
-    hinges: int  # on the way to it
-
-
 class Goal(Record):
     """What a curve should do. A limit is 1 over the square of a bound, or 0 for no bound."""
 
@@ -118,11 +111,7 @@ class Goal(Record):
     extent: int  # with the samples of the next window, if there are any
     most_knots: int
     miss: float  # the cost of a frame that leaves a child too little room
-    slip_price: float  # this and the next four are a `Tuning`'s, with the tolerance put in
-    end_weight: float
-    end_share: float
-    child_weight: float
-    foresight: float
+    tuning: Tuning = array_field([(name, "f8") for name in Tuning._fields])
     polishes: bool  # whether nearby places are tried even where the bound is met
     keeps: bool  # whether given turns and floors stay, and knots that meet their bounds
     in_world: bool  # whether the bounds hold with the root's error too
@@ -206,7 +195,7 @@ class Job(NamedTuple):
     curves: Any
     places: Any
     ring_starts: Ints  # the first place of each ring, and the number of places
-    held: Any
+    held: Ints  # rows of a joint, and the hinges on the way to it
 
 
 class Batch(NamedTuple):
@@ -222,19 +211,12 @@ class Batch(NamedTuple):
     ids: NDArray[np.int32]  # with room for the most that N windows can have
 
 
-def records(kind: type[Record], count: int, **columns: Any) -> Any:
-    array = np.zeros(count, kind.new().dtype)
-    for name, values in columns.items():
-        array[name] = values
-    return array
-
-
 @cache
 def _places(layout: Layout, thinning: int) -> tuple[Any, Ints]:
     sizes, numbers = layout.thinned(thinning)
     ids = vocabulary_of(layout.body).spellings[numbers]
     rings = np.concatenate([ring_members(own)[0] for own in sizes])
-    places = records(Place, len(ids), value=layout.places[numbers], ids=ids, ring=rings)
+    places = Place.new(len(ids), value=layout.places[numbers], ids=ids, ring=rings)
     return places, np.cumsum(np.concatenate([[0], *sizes]))
 
 
@@ -242,13 +224,10 @@ def tables(layout: Layout, thinning: int, rotations: bool) -> tuple[Any, Any, An
     """A job's arrays, as far as the body decides them."""
     body, numbers, kinds = layout.body, range(len(layout.leads)), np.array(layout.kinds)
     held = [list(layout.held(joint)) for joint in numbers]
-    below, _, hinges = np.reshape(list(chain(*held)), (-1, 3)).T
     siblings = dict(chain(*map(pairwise, body.children)))
-    joints = records(
-        Joint,
+    joints = Joint.new(
         len(numbers),
         number=numbers,
-        is_root=np.equal(numbers, 0),
         rides=body.rides,
         is_hinge=kinds == "hinge",
         is_wrist=np.isin(numbers, layout.wrists),
@@ -267,13 +246,12 @@ def tables(layout: Layout, thinning: int, rotations: bool) -> tuple[Any, Any, An
     charts = [curve.chart for curve in layout.curves[: layout.curve_count(rotations)]]
     rings, kept = [len(chart.sizes) for chart in charts], layout.thinned(thinning)[1]
     rests = np.array(layout.rests[: len(charts)])
-    curves = records(
-        Curve,
+    curves = Curve.new(
         len(charts),
         **{name: [getattr(chart, name) for chart in charts] for name in ("shape", "axes", "step")},
         first_ring=np.cumsum([0, *rings])[:-1],
         rings=rings,
         rest=np.where(rests < 0, rests, kept.searchsorted(rests)),
     )
-    held_joints = records(Held, len(below), joint=below, hinges=hinges)
+    held_joints = np.reshape(list(chain(*held)), (-1, 3))[:, ::2].astype(np.int64, "C")
     return joints, curves, *_places(layout, thinning), held_joints

@@ -4,7 +4,7 @@ import cmath
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
 from functools import reduce
 from itertools import compress, pairwise
 from operator import and_
@@ -13,10 +13,9 @@ from typing import Any
 from posetok.body.body import BODIES, FPS, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES, Body
 from posetok.codec.grammar import AGENT_OPEN, Grammar, Parsed, TextReader
 from posetok.codec.motion import constants as c
-from posetok.codec.motion.constants import GROUND, HEIGHT, NO_CURVE, NO_PLACE, PATH_CURVES
-from posetok.codec.motion.frames import Curves, Resolved, Restore, Sight, evaluate, read_restore
-from posetok.codec.motion.layout import Mode
-from posetok.codec.motion.vocabulary import SIGHT, Meaning, Role, header_name, vocabulary_of
+from posetok.codec.motion.constants import GROUND, HEIGHT, NO_PLACE, PATH_CURVES
+from posetok.codec.motion.frames import Curves, Resolved, Restore, evaluate, read_restore
+from posetok.codec.motion.layout import FOREIGN, SIGHT, Meaning, Role, header_name, vocabulary_of
 from posetok.codec.text import (
     TAG_OR_WORD,
     Fault,
@@ -26,7 +25,7 @@ from posetok.codec.text import (
     shown,
     without_separator,
 )
-from posetok.errors import DataError
+from posetok.errors import named
 
 _JOINT = "|".join(dict.fromkeys(joint for body in BODIES.values() for joint in body.joints))
 _ROOT = "|".join(dict.fromkeys(body.joints[0] for body in BODIES.values()))
@@ -55,17 +54,10 @@ NO_KEYFRAME = (
     "it continues a pose that is not known. Motion tokens decode from a keyframe, which "
     "begins with a header such as <motion1_h36m17_w8>"
 )
-_FOREIGN = Meaning(Role.WRAPPER, NO_CURVE, 0)
+_OPENING = (Role.START, Role.RESUME), (Role.ROTATIONS, Role.NO_ROTATIONS), (Role.NO_FINGERS,)
 
 Record = Mapping[str, Any]
 Faults = list[tuple[int, str]]  # by the token's index
-
-
-@dataclass
-class _Knots:
-    places: Curves
-    lift: int = 0
-    spoiled: set[int] = field(default_factory=set)  # curves that may have lost a knot
 
 
 class Playhead:
@@ -77,17 +69,14 @@ class Playhead:
         self._no_step = self._layout.first_places[GROUND]
         self._all_valid = (True,) * len(body.joints)
         self._ends: Curves | None = None  # each curve's last place, if any; None until a keyframe
-        self._before: Curves | None = None
-        self._has_begun = self._travels = False
-        self.mode = Mode(self._layout.always_rotates, False)
+        self.now = Resolved(self._words.mode(()))
+        self._has_begun, self._hidden = False, 0
         self.mark: Role | None = None  # what follows the header of the window just read, if any
-        self._last_turn = self._hidden = 0
-        self._heading = self._x = self._floor = self._z = 0.0
-        self._restore: Restore | None = None
         # Of the window that is being read.
         self._tokens: list[str] = []
         self._meanings: list[Meaning] = []
         self._faults: Faults = []
+        self._spoiled: set[int] = set()  # curves that may have lost a knot
 
     def lose(self) -> None:
         """Nothing decodes until the next keyframe, from which the path runs on."""
@@ -98,60 +87,50 @@ class Playhead:
     ) -> tuple[Resolved | None, Sequence[bool], Faults]:
         """A window's knots, which of its joints are valid, and its faults."""
         self._tokens, self._faults, self.mark = tokens, [], None
-        by_token, faults = self._words.by_token, self._faults
-        self._meanings = meanings = [by_token.get(token, _FOREIGN) for token in tokens]
+        by_token, faults, now = self._words.by_token, self._faults, self.now
+        self._meanings = meanings = [by_token.get(token, FOREIGN) for token in tokens]
         if meanings[-1].role != Role.TURN:
             self.lose()
             turn = f"<{self._words.mark}turn_"
             why = f"the window is cut short: it has no {turn}N>"
             why = f"{shown(tokens[-1])} is not a turn" if tokens[-1].startswith(turn) else why
             return None, (), [(len(tokens), why)]
-        is_keyframe = meanings[0].role == Role.HEADER
-        sight, first = self._keyframe() if is_keyframe else self._sight(0)
+        first = self._keyframe() if meanings[0].role == Role.HEADER else self._sight(0)
         if self._ends is None:
             return None, (), faults or [(0, NO_KEYFRAME)]
 
-        knots = self._knots(first, len(tokens) - 1)
-        self._check_counts(knots, self._ends, sight, first)
-        loses_path = self._travels and knots.spoiled & {HEIGHT, GROUND}
-        if loses_path or len(knots.spoiled) == len(knots.places):
+        knots, lift = self._knots(first, len(tokens) - 1)
+        if not now.travels and (lift or knots[HEIGHT] or knots[GROUND]):
+            why = f"moves, but the keyframe says <{self._words.mark}no_travel>"
+            faults.append((first, f"the {self.body.joints[0]} {why}"))
+            lift, knots[HEIGHT], knots[GROUND] = 0, [], []
+        self._check_counts(knots, self._ends, first)
+        if (now.travels and self._spoiled & {HEIGHT, GROUND}) or len(self._spoiled) == len(knots):
             self.lose()
             return None, (), faults
-        self._floor += knots.lift * c.LIFT_MM
-        self._ends[HEIGHT] = [self._ends[HEIGHT][0] - knots.lift * c.HEIGHTS_A_LIFT]
+        self._walk([], lift)
+        self._ends[HEIGHT] = [self._ends[HEIGHT][0] - lift * c.HEIGHTS_A_LIFT]
         if restore:
             scale = 1000 * restore.scale / self.body.size
-            self._x, self._floor, self._z = (scale * metres for metres in restore.place)
-            self._heading, self._restore = math.atan2(*restore.facing), restore
+            now.position = tuple(scale * metres for metres in restore.place)
+            now.heading, now.restore = math.atan2(*restore.facing), restore
 
-        curves = [end + places for end, places in zip(self._ends, knots.places, strict=True)]
-        turn_steps, position = meanings[-1].value, (self._x, self._floor, self._z)
-        resolved = Resolved(
-            curves,
-            self._before,
-            turn_steps,
-            self._last_turn,
-            self._heading,
-            position,
-            self.mode,
-            self._travels,
-            sight,
-            self._restore,
-        )
-        valid = self._valid(curves)
+        now.curves = [end + places for end, places in zip(self._ends, knots, strict=True)]
+        now.turn = meanings[-1].value
+        resolved, valid = copy(now), self._valid()
         if valid is not self._all_valid and not faults:
             lost = self.body.joints[valid.index(False)]
             faults.append((0, f"{lost} continues from a damaged window"))
-        self._walk(knots.places[GROUND])
-        self._heading += turn_steps * c.TURN_STEP
-        self._ends = [curve[-1:] for curve in curves]
+        self._walk(knots[GROUND], 0)
+        now.heading += now.turn * c.TURN_STEP
+        self._ends = [curve[-1:] for curve in now.curves]
         self._ends[GROUND] = [self._no_step]
-        self._before, self._last_turn = curves, turn_steps
+        now.before, now.last_turn = now.curves, now.turn
         return resolved, valid, faults
 
-    def _sight(self, at: int) -> tuple[Sight, int]:
-        """What the tokens from here say is unseen, and where they end."""
-        absent = 0 if self.mode.fingers else self._layout.finger_bits
+    def _sight(self, at: int) -> int:
+        """Take up what the tokens from here say is unseen. Returns where they end."""
+        absent = 0 if self.now.mode.fingers else self._layout.finger_bits
         sight = [(0, self._hidden | absent)]
         while Role.FRAME <= (meaning := self._meanings[at]).role <= Role.SEEN:
             if meaning.role in SIGHT:
@@ -164,71 +143,64 @@ class Playhead:
                 self._faults.append((at, f"{self._tokens[at]} {why}"))
                 self.lose()
             at += 1
-        return tuple(sight), at
+        self.now.sight = tuple(sight)
+        return at
 
-    def _awake(self, sight: Sight) -> tuple[bool, ...]:
-        return self._layout.awake(self.mode, reduce(and_, (hidden for _, hidden in sight)))
+    def _awake(self) -> tuple[bool, ...]:
+        return self._layout.awake(self.now.mode, reduce(and_, dict(self.now.sight).values()))
 
-    def _keyframe(self) -> tuple[Sight, int]:
-        """Take up the pose that it states. Returns its sight, and where its window begins."""
+    def _keyframe(self) -> int:
+        """Take up the pose that it states. Returns where its window begins."""
         self.lose()
-        meanings, faults, at, said = self._meanings, self._faults, 1, []
-        for roles in (
-            (Role.START, Role.RESUME),
-            (Role.ROTATIONS, Role.NO_ROTATIONS),
-            (Role.NO_FINGERS,),
-        ):
-            if meanings[at].role in roles:
-                said.append(meanings[at].role)
-                at += 1
-        self.mark = meanings[1].role
-        fingers = bool(self._layout.hands) and Role.NO_FINGERS not in said
-        self.mode = Mode(self._layout.always_rotates or Role.ROTATIONS in said, fingers)
-        self._hidden = 0
-        sight, at = self._sight(at)
-        ends = (i for i, m in enumerate(meanings) if m.curve == HEIGHT or m.role == Role.NO_TRAVEL)
-        if (stop := next(ends, None)) is None:
+        meanings, faults, now, at = self._meanings, self._faults, self.now, 1
+        for roles in _OPENING:
+            at += meanings[at].role in roles
+        now.mode = self._words.mode([meaning.role for meaning in meanings[:at]])
+        self.mark, self._hidden = meanings[1].role, 0
+        at = self._sight(at)
+        if not (stop := next((i for i, m in enumerate(meanings) if m.ends_keyframe), 0)):
             no_travel = f"<{self._words.mark}no_travel>"
             faults.append((0, f"the keyframe ends with neither a height nor {no_travel}"))
-        if faults or stop is None:
-            return sight, 0
-        knots = self._knots(at, stop)
-        leap = knots.places[GROUND]
-        if len(leap) > (c.MAX_LEAP_STEPS if self.mark == Role.RESUME else 0):
+        if faults:
+            return 0
+        knots, lift = self._knots(at, stop)
+        if len(knots[GROUND]) > (c.MAX_LEAP_STEPS if self.mark == Role.RESUME else 0):
             faults.append((1, "the keyframe has steps that are no leap over a gap"))
-            return sight, 0
+            return 0
 
         if self.mark == Role.START:
-            self._heading = self._x = self._floor = self._z = 0.0
+            now.heading, now.position = 0.0, (0.0, 0.0, 0.0)
         elif self._has_begun:
-            self._heading += meanings[1].value * c.TURN_STEP if self.mark == Role.RESUME else 0
-            self._floor += knots.lift * c.LIFT_MM
-            self._walk(leap)
-        self._has_begun, self._before = True, None
-        self._travels = meanings[stop].role != Role.NO_TRAVEL
-        height = meanings[stop].value if self._travels else c.HEIGHTS_BELOW_FLOOR
+            now.heading += meanings[1].value * c.TURN_STEP if self.mark == Role.RESUME else 0
+            self._walk(knots[GROUND], lift)
+        self._has_begun, now.before, now.travels = True, None, meanings[stop].role != Role.NO_TRAVEL
+        height = meanings[stop].value if now.travels else c.HEIGHTS_BELOW_FLOOR
         self._ends = [[height], [self._no_step]]
-        for curve, is_awake in list(enumerate(self._awake(sight)))[PATH_CURVES:]:
-            places, rest = knots.places[curve], self._layout.rests[curve]
+        for curve, is_awake in list(enumerate(self._awake()))[PATH_CURVES:]:
+            places, rest = knots[curve], self._layout.rests[curve]
             places = [rest] if is_awake and not places and rest != NO_PLACE else places
-            if len(places) != is_awake and curve not in knots.spoiled:
+            if len(places) != is_awake:
                 wanted = "not once" if is_awake else "though it has no use for it"
                 times = f"{len(places)} times, {wanted}"
-                faults.append((0, f"the keyframe states {self._name(curve)} {times}"))
-            is_sound = len(places) == 1 and curve not in knots.spoiled
-            self._ends.append([] if not is_awake else places if is_sound else [UNKNOWN])
-        return sight, stop + 1
+                self._spoil(curve, 0, f"the keyframe states {self._name(curve)} {times}")
+            self._ends.append(([UNKNOWN] if curve in self._spoiled else places) if is_awake else [])
+        return stop + 1
+
+    def _spoil(self, curve: int, at: int, message: str) -> None:
+        if curve not in self._spoiled:  # what follows a bad knot is noise
+            self._faults.append((at, message))
+        self._spoiled.add(curve)
 
     def _name(self, curve: int) -> str:
         role, joint, _ = self._layout.curves[curve]
         part = {c.AIM: "the aim of ", c.TWIST: "the twist of ", c.SLIDE: "a slide of "}
         return part.get(role, "") + self.body.joints[joint]
 
-    def _knots(self, first: int, stop: int) -> _Knots:
+    def _knots(self, first: int, stop: int) -> tuple[Curves, int]:
         """These tokens should be the curves' knots in order, with lifts among the heights."""
-        meanings, tokens = self._meanings, self._tokens
-        count = self._layout.curve_count(self.mode.rotations)
-        knots = _Knots([[] for _ in range(count)])
+        meanings, tokens, spoil = self._meanings, self._tokens, self._spoil
+        count, lift, self._spoiled = self._layout.curve_count(self.now.mode.rotations), 0, set()
+        knots: Curves = [[] for _ in range(count)]
         curves = {
             at: max(meaning.curve, HEIGHT)
             for at, meaning in enumerate(meanings[first:stop], first)
@@ -236,79 +208,59 @@ class Playhead:
         }
         kept = longest_in_order(curves)
         if len(kept) < stop - first:
-            self._blame(curves, [first - 1, *kept, stop], knots)
-
-        def spoil(curve: int, at: int, message: str) -> None:
-            if curve not in knots.spoiled:  # what follows a bad knot is noise
-                self._faults.append((at, message))
-            knots.spoiled.add(curve)
-
+            self._blame(curves, [first - 1, *kept, stop], count - 1)
         ring: Meaning | None = None
         for at in kept:
             role, curve, value = meanings[at]
-            if ring and role == Role.AROUND and curve == ring.curve:
-                place, ring = self._words.rare_places(curve, ring.value).get(value), None
-                if place is None:
-                    spoil(curve, at, f"{tokens[at]} lies beyond the ends of its ring")
-                else:
-                    knots.places[curve].append(place)
-                continue
-            if ring:
+            if ring and (role != Role.AROUND or curve != ring.curve):
                 spoil(ring.curve, at, f"expected a place on the last ring, got {tokens[at]}")
-            ring = meanings[at] if role == Role.RING else None
             if role == Role.KNOT:
-                knots.places[curve].append(value)
+                knots[curve].append(value)
             elif role == Role.LIFT:  # heights are counted from the last floor
-                knots.lift += value
-                knots.places[HEIGHT] = [h - value * c.HEIGHTS_A_LIFT for h in knots.places[HEIGHT]]
+                lift += value
+                knots[HEIGHT] = [height - value * c.HEIGHTS_A_LIFT for height in knots[HEIGHT]]
             elif role == Role.AROUND:
-                spoil(curve, at, f"{tokens[at]} does not follow a ring")
+                if not ring or curve != ring.curve:
+                    spoil(curve, at, f"{tokens[at]} does not follow a ring")
+                elif value in (places := self._words.rare_places(curve, ring.value)):
+                    knots[curve].append(places[value])
+                else:
+                    spoil(curve, at, f"{tokens[at]} lies beyond the ends of its ring")
+            ring = meanings[at] if role == Role.RING else None
         if ring:
             spoil(ring.curve, kept[-1], f"{tokens[kept[-1]]} lacks a place on its ring")
-        return knots
+        return knots, lift
 
-    def _blame(self, curves: dict[int, int], kept: list[int], knots: _Knots) -> None:
+    def _blame(self, curves: dict[int, int], kept: list[int], last: int) -> None:
         """A fault for each token that was not kept, and the curves that it may have robbed."""
-        last, words = len(knots.places) - 1, self._words
         if len(curves) - (len(kept) - 2) > MOST_OUT_OF_ORDER:
-            knots.spoiled.update(range(last + 1))
+            self._spoiled.update(range(last + 1))
         for rank, (before, after) in enumerate(pairwise(kept)):
             low, high = curves.get(before, 0), curves.get(after, last)
             for at in range(before + 1, after):
-                token, is_ours = self._tokens[at], self._meanings[at] is not _FOREIGN
+                token, is_ours = self._tokens[at], self._meanings[at] is not FOREIGN
                 why = "is out of place" if is_ours else "is not a token of this grammar"
                 self._faults.append((at, f"{shown(token)} {why}"))
                 if self._meanings[at].role >= Role.FRAME:  # what is seen is in doubt
                     low, high = 0, last
-                named = [
-                    curve
-                    for curve in range(max(low, PATH_CURVES), high + 1)
-                    if not is_ours and words.is_spelled_like(token, curve)
-                ]
-                if named:  # only its numbers are wrong
-                    knots.spoiled.update(named)
+                near = () if is_ours else range(max(low, PATH_CURVES), high + 1)
+                if alike := [curve for curve in near if self._words.is_spelled_like(token, curve)]:
+                    self._spoiled.update(alike)  # only its numbers are wrong
                     continue
                 # Of two tokens that disagree about the order, the one that was kept may be wrong.
                 earlier = curves.get(kept[max(rank - 1, 0)], 0)
                 later = curves.get(kept[min(rank + 2, len(kept) - 1)], last)
                 if at in curves and earlier <= curves[at] <= later:
                     low, high = min(low, curves[at]), max(high, curves[at])
-                knots.spoiled.update(range(low, high + 1))
+                self._spoiled.update(range(low, high + 1))
 
-    def _check_counts(self, knots: _Knots, ends: Curves, sight: Sight, first: int) -> None:
+    def _check_counts(self, places: Curves, ends: Curves, at: int) -> None:
         """A curve that gains a value needs a place to start from, and one without has no knots."""
-        places, awake = knots.places, self._awake(sight)
+        awake = self._awake()
 
         def spoil(curve: int, message: str) -> None:
-            if curve not in knots.spoiled:
-                self._faults.append((first, f"{self._name(curve)} {message}"))
-            knots.spoiled.add(curve)
+            self._spoil(curve, at, f"{self._name(curve)} {message}")
 
-        if not self._travels and (knots.lift or places[HEIGHT] or places[GROUND]):
-            no_travel = f"<{self._words.mark}no_travel>"
-            why = f"the {self.body.joints[0]} moves, but the keyframe says {no_travel}"
-            self._faults.append((first, why))
-            knots.lift, places[HEIGHT], places[GROUND] = 0, [], []
         if awake != tuple(map(bool, ends)) or not all(compress(awake, places)):
             for curve, is_awake in enumerate(awake):
                 if is_awake and not ends[curve]:
@@ -323,28 +275,30 @@ class Playhead:
             for curve, own in enumerate(places):
                 if len(own) > self.frames:
                     spoil(curve, f"has more knots than {self.frames} frames")
-        for curve in knots.spoiled:
+        for curve in self._spoiled:
             places[curve] = [UNKNOWN] if curve >= PATH_CURVES and awake[curve] else []
 
-    def _valid(self, curves: Curves) -> Sequence[bool]:
+    def _valid(self) -> Sequence[bool]:
         """A curve needs its start, its knots, and if it moves, the slope with which it arrived."""
-        before = self._before or curves
+        curves, before = self.now.curves, self.now.before or self.now.curves
         if not any(UNKNOWN in curve for each in (curves, before) for curve in each):
             return self._all_valid
         parents, valid = self.body.parents, list(self._all_valid)
         for curve, last, (role, joint, _) in zip(curves, before, self._layout.curves, strict=False):
             if UNKNOWN in curve + (last[-3:] if len(curve) > 1 else []):
-                leads = self.mode.rotations and self._layout.leads[parents[joint]] == joint
+                leads = self.now.mode.rotations and self._layout.leads[parents[joint]] == joint
                 valid[parents[joint] if leads and role == c.BONE else joint] = False
         for joint, parent in enumerate(parents):
             valid[joint] &= valid[parent]
         return self._all_valid if all(valid) else valid
 
-    def _walk(self, steps: list[int]) -> None:
-        sin, cos = math.sin(self._heading), math.cos(self._heading)
+    def _walk(self, steps: list[int], lift: int) -> None:
+        (x, floor, z), heading = self.now.position, self.now.heading
+        sin, cos = math.sin(heading), math.cos(heading)
         for step in steps:
-            x, _, z = self._layout.places[step].tolist()
-            self._x, self._z = self._x + x * cos + z * sin, self._z + z * cos - x * sin
+            left, _, ahead = self._layout.places[step].tolist()
+            x, z = x + left * cos + ahead * sin, z + ahead * cos - left * sin
+        self.now.position = x, floor + lift * c.LIFT_MM, z
 
 
 class MotionReader(TextReader):
@@ -385,12 +339,9 @@ class MotionReader(TextReader):
             # This may have been the window's first token. In plain text, anything else may stand.
             spoiled = TAG_OR_WORD if "window_id" in record else _ALMOST_A_TOKEN
             lead = spoiled.findall(before.rpartition(AGENT_OPEN)[2])[-1:]
-            try:
-                yield self._window(
-                    lead, without_separator(match[0]), match.start(), record, missing
-                )
-            except DataError as error:
-                raise DataError(f"{section.passage.label or 'the text'}: {error}") from error
+            with named(section.passage.label or "the text"):
+                own = without_separator(match[0])
+                yield self._window(lead, own, match.start(), record, missing)
             if self._next_id is not None and self._playhead:
                 self._next_id += self._playhead.frames
             record, missing = {}, ""
@@ -408,9 +359,8 @@ class MotionReader(TextReader):
             return ""
         if self._playhead:
             self._playhead.lose()
-        return (
-            f"a record is missing or out of order: expected window_id {expected}, got {window_id}"
-        )
+        why = f"expected window_id {expected}, got {window_id}"
+        return f"a record is missing or out of order: {why}"
 
     def _window(
         self, lead: list[str], text: str, start: int, record: Record, missing: str
@@ -446,7 +396,7 @@ class MotionReader(TextReader):
             starts += (start + tag.start() for tag in TAG_OR_WORD.finditer(text))
             placed = [Fault(starts[min(at, len(tokens) - 1)], None, why) for at, why in faults]
         return Parsed(
-            self.of(playhead.frames, playhead.body, playhead.mode.rotations),
+            self.of(playhead.frames, playhead.body, playhead.now.mode.rotations),
             FPS,
             evaluate if any(valid) else None,
             resolved,
@@ -454,7 +404,7 @@ class MotionReader(TextReader):
             placed,
             start,
             opens_document=playhead.mark == Role.START and "window_id" not in record,
-            real_frames=resolved and self._real_frames(resolved, playhead),
+            real_frames=self._real_frames(resolved, playhead) if resolved else None,
             facts=self._facts,
         )
 
@@ -467,9 +417,8 @@ class MotionReader(TextReader):
             return "is no header that this posetok knows, such as <motion1_h36m17_w8>"
         if name not in bodies:
             given = ", ".join(known for known in bodies if "." in known)
-            return (
-                f"is of the body {name}, " + (f"not of {given}" if given else "which is not known")
-            ) + ". Decode it in its run, or with the tokenizer that wrote it"
+            why = f"of the body {name}, " + (f"not of {given}" if given else "which is not known")
+            return f"is {why}. Decode it in its run, or with the tokenizer that wrote it"
         last = self._playhead
         if not last or (last.body, last.frames) != (bodies[name], int(frames)):
             self._playhead = Playhead(bodies[name], int(frames))
@@ -480,9 +429,8 @@ class MotionReader(TextReader):
         if self.restore or not (window and restore and self._keyframe and self._playhead):
             return False
         (last, column), scale = self._keyframe, 1000 * restore.scale / self._playhead.body.size
-        ours = _move(last.position, last.heading, window.position, window.heading, 1)
-        start, end = (math.atan2(*each.facing) for each in (column, restore))
-        theirs = _move(column.place, start, restore.place, end, scale)
+        ours = _move([(each.position, each.heading) for each in (last, window)], 1)
+        theirs = _move([(own.place, math.atan2(*own.facing)) for own in (column, restore)], scale)
         compared = 4 if window.travels and last.travels else 1
         return math.dist(ours[:compared], theirs[:compared]) > _SHIFT_MM
 
@@ -496,10 +444,9 @@ class MotionReader(TextReader):
         return frame
 
 
-def _move(
-    start: Sequence[float], heading: float, end: Sequence[float], last_heading: float, mm: float
-) -> tuple[float, float, float, float]:
+def _move(stands: Sequence[tuple[Sequence[float], float]], mm: float) -> tuple[float, ...]:
     """The turn at a metre's distance, and the way ahead, aside and up. Mirror images agree."""
+    (start, heading), (end, last_heading) = stands
     step = complex(end[2] - start[2], end[0] - start[0]) * cmath.rect(mm, -heading)
     turn = 1000 * abs(math.remainder(last_heading - heading, math.tau))
     return turn, step.real, abs(step.imag), mm * (end[1] - start[1])

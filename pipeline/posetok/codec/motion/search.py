@@ -1,8 +1,7 @@
 """`--method motion`: where keyframes fall, what the kernels are given, and how well they did."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain, combinations, compress, groupby
 from typing import Any
@@ -18,10 +17,10 @@ from posetok.codec.motion import constants as c
 from posetok.codec.motion import frames as decoding
 from posetok.codec.motion.constants import KEY, PLAIN, RESUME, START
 from posetok.codec.motion.frames import Resolved, Restore
-from posetok.codec.motion.job import ROW, TUNINGS, Batch, Course, Goal, Window, records, tables
-from posetok.codec.motion.layout import Ints, Layout, Mask, Mode, layout_of
-from posetok.codec.motion.vocabulary import Role, vocabulary_of
+from posetok.codec.motion.job import ROW, TUNINGS, Batch, Course, Goal, Window, tables
+from posetok.codec.motion.layout import Ints, Layout, Mask, Mode, Role, layout_of, vocabulary_of
 from posetok.errors import DataError, UsageError
+from posetok.pose.geometry import with_carriers
 from posetok.pose.track import Windows
 
 LEAST_DEGREES = 7.0
@@ -39,7 +38,9 @@ _EXCERPT_MM, _EXCERPT_DEGREES = 18.0, 9.0
 class Fitter:
     """The kernels, with their tables and what they remember of the last window."""
 
-    def __init__(self, grammar: Grammar, mm: float, degrees: float, most_knots: int) -> None:
+    def __init__(
+        self, grammar: Grammar, mm: float, degrees: float, knots: int, keeps: bool
+    ) -> None:
         body, frames, tuning = grammar.body, grammar.window_frames, TUNINGS[grammar.detail]
         self._words, self._grammar = vocabulary_of(body), grammar
         layout, thinning = self._words.layout, LEVELS[grammar.detail].thinning
@@ -56,17 +57,15 @@ class Fitter:
         # The built-in bodies' bound is on the pose about the root, and on the root's path.
         in_world = not body.is_built_in
         stride = 3 * frames // 32  # of eight samples, over three quarters of the next window
+        foresight = tuning.foresight * (stride > 0 and not keeps)
         self.goal = Goal.new(
             frames=frames,
-            most_knots=min(most_knots, frames),
+            most_knots=min(knots, frames),
             miss=_MISS * mm * mm,
-            slip_price=tuning.slip_price * mm,
-            end_weight=tuning.end_weight,
-            end_share=tuning.end_share,
-            child_weight=tuning.child_weight,
-            foresight=tuning.foresight * (stride > 0),
+            tuning=tuning._replace(slip_price=tuning.slip_price * mm, foresight=foresight),
             polishes=thinning > 1,
-            in_world=in_world,
+            keeps=keeps,
+            in_world=in_world and not keeps,
             # The search bounds a chord, which is notably shorter than its arc only at wide angles.
             most_radians=radians * min(1.004 - radians * radians / 24, 1),
             first_child_limit=1 / (np.square(mm - _ROUNDING_MM) - _ROOM_MM * _ROOM_MM),
@@ -81,9 +80,9 @@ class Fitter:
 
     def batch(self, windows: Array, poses: Array, turns: Array | None, seen: Mask | None) -> Batch:
         """`poses` and `turns` become NaN wherever the tokens will say nothing."""
-        layout, (count, frames, joints, _) = self._words.layout, poses.shape
+        layout, body, (count, frames, joints, _) = self._words.layout, self._words.body, poses.shape
         counts, weights = np.full((count, len(self.curves)), -1), np.ones((count, frames))
-        needed = np.ones((count, 1, joints), np.bool_) if seen is None else layout.needed(seen)
+        needed = np.full((count, 1, joints), True) if seen is None else with_carriers(seen, body)
         for mode, rows in _modes(windows):
             own = needed[rows]
             own[..., layout.finger_joints] &= mode.fingers
@@ -112,16 +111,9 @@ class Fitter:
 
     def ids(self, batch: Batch, seen: Mask | None) -> tuple[Any, Ints]:
         """All the windows' ids in a row, and the (N + 1) offsets at which windows start."""
-        offsets, openings = np.append(0, batch.windows["end"]), self._openings(batch.windows, seen)
-        sizes = [0, *map(len, openings)]
-        at = np.repeat(offsets[:-1], sizes[1:])
-        ids = np.insert(batch.ids[: offsets[-1]], at, list(chain(*openings)))
-        return ids, offsets + np.cumsum(sizes)
-
-    def _openings(self, windows: Array, seen: Mask | None) -> list[list[int]]:
-        """For each window, the ids of its header, its marks, and its changes of sight."""
+        windows, offsets = batch.windows, np.append(0, batch.windows["end"])
         id_of, layout, is_keyframe = self._words.id_of, self._words.layout, windows["kind"] != PLAIN
-        openings: list[list[int]] = [[] for _ in range(len(windows))]
+        openings: list[list[int]] = [[] for _ in range(len(windows))]  # header, marks and sight
         for row in np.flatnonzero(is_keyframe).tolist():
             window = windows[row]
             starts = {START: [(Role.START, 0)], RESUME: [(Role.RESUME, window["leap_turn"])]}
@@ -140,7 +132,10 @@ class Fitter:
                 absent = 0 if windows["fingers"][row] else layout.finger_bits
                 if changes := self._words.sight_changes(*sets, absent):
                     openings[row] += [id_of(Role.FRAME, frame), *changes] if frame else changes
-        return openings
+        sizes = [0, *map(len, openings)]
+        at = np.repeat(offsets[:-1], sizes[1:])
+        ids = np.insert(batch.ids[: offsets[-1]], at, list(chain(*openings)))
+        return ids, offsets + np.cumsum(sizes)
 
 
 def _modes(windows: Array) -> Iterator[tuple[Mode, Mask]]:
@@ -163,33 +158,30 @@ class MotionSearch(Search):
     @cached_property
     def _fitter(self) -> Fitter:
         own = self.settings
-        return Fitter(self.grammar, own.bound_mm or 0, own.tolerance_deg, own.most_knots)
+        return Fitter(self.grammar, own.bound_mm or 0, own.tolerance_deg, own.most_knots, False)
 
     def regrouped(self, batches: Iterable[Windows]) -> Iterator[Windows]:
         """Batches that begin at keyframes, with a channel that says how each window starts."""
-        for _, video in groupby(batches, lambda batch: batch.video_id):
-            yield from self._keyed(video)
-
-    def _keyed(self, video: Iterable[Windows]) -> Iterator[Windows]:
         frames, every = self.grammar.window_frames, self.settings.keyframe_every
-        held: Windows | None = None  # from the last keyframe on
-        first_kind = START
-        for batch in video:
-            if held and len(batch.poses):
-                batch = Windows.joined([held, batch])
-            steps = np.diff(batch.window_ids, prepend=-1)
-            kinds = np.where(steps == frames, PLAIN, np.where(steps > frames, RESUME, START))
-            kinds[1:][(kinds[1:] == PLAIN) & self._breaks(batch)] = RESUME
-            kinds[0] = first_kind
-            rows = np.arange(len(kinds))
-            since = rows - np.maximum.accumulate(np.where(kinds != PLAIN, rows, 0))
-            kinds[(since % every == 0) & (kinds == PLAIN)] = KEY
-            batch = replace(batch, channels={**batch.channels, "kind": kinds.astype(np.float32)})
-            if last := int(np.flatnonzero(kinds)[-1]):
-                yield batch.rows(slice(last))
-            held, first_kind = batch.rows(slice(last, None)), kinds[last]
-        if held:
-            yield held
+        for _, video in groupby(batches, lambda batch: batch.video_id):
+            held: Windows | None = None  # from the last keyframe on
+            first_kind = START
+            for batch in video:
+                if held and len(batch.poses):
+                    batch = Windows.joined([held, batch])
+                steps = np.diff(batch.window_ids, prepend=-1)
+                kinds = np.where(steps == frames, PLAIN, np.where(steps > frames, RESUME, START))
+                kinds[1:][(kinds[1:] == PLAIN) & self._breaks(batch)] = RESUME
+                kinds[0] = first_kind
+                rows = np.arange(len(kinds))
+                since = rows - np.maximum.accumulate(np.where(kinds != PLAIN, rows, 0))
+                kinds[(since % every == 0) & (kinds == PLAIN)] = KEY
+                batch = batch.changed(kind=kinds.astype(np.float32))
+                if last := int(np.flatnonzero(kinds)[-1]):
+                    yield batch.rows(slice(last))
+                held, first_kind = batch.rows(slice(last, None)), kinds[last]
+            if held:
+                yield held
 
     def _breaks(self, batch: Windows) -> Mask:
         """Between which windows the modes change, or the path leaps while nothing is seen."""
@@ -221,8 +213,7 @@ class MotionSearch(Search):
 
     def fit(self, batches: list[Windows]) -> Fitted:
         body, layout, whole = self.grammar.body, self._layout, Windows.joined(batches)
-        windows = records(Window, len(whole.poses))
-        windows["kind"] = whole.channels["kind"]
+        windows = Window.new(len(whole.poses), kind=whole.channels["kind"])
         windows["travels"], windows["rotations"], windows["fingers"] = self._holdings(whole).T
         given, turns, seen = _given(whole, windows, layout, counts := Counter[str]())
         windows["first_facing"], windows["last_facing"] = _facings(body, given, seen)
@@ -378,31 +369,27 @@ def _facings(body: Body, poses: Array, seen: Mask | None) -> tuple[Array, Array]
 
 def _source_errors(body: Body, batch: Batch, restores: list[Restore], source: Array) -> Array:
     """Between what restoring will give and the source, which is centred if it has no travel."""
-    joints = np.multiply(batch.poses, body.size / 1000, dtype=np.float32)
-    travels, errors = batch.windows["travels"], np.empty(joints.shape[:3], np.float32)
-    path = joints[:, :, 0].copy()
-    joints[:, :, 0] = 0
+    poses = np.multiply(batch.poses, body.size / 1000, dtype=np.float32)
+    travels, errors = batch.windows["travels"], np.empty(poses.shape[:3], np.float32)
     if not travels.all() and source[:, :, 0].any():
         source = source - source[:, :, :1] * ~travels[:, None, None, None]
     for mode, is_own in _modes(batch.windows):
         rows: Any = slice(None) if is_own.all() else is_own
         turns = batch.turns[rows].astype(np.float32) if mode.rotations else None
         own = list(compress(restores, is_own.tolist()))
-        placed, _ = decoding.restored(body, path[rows], joints[rows], turns, own, travels[rows])
+        placed, _ = decoding.restored(body, poses[rows], turns, own, travels[rows])
         errors[rows] = 1000 * norm(placed - source[rows])
     return errors
 
 
-def refitted(resolved: Sequence[Resolved], grammar: Grammar) -> list[str]:
+def refitted(resolved: list[Resolved], grammar: Grammar) -> list[str]:
     """An unbroken run's knots after a new keyframe, wherever they still give the same motion."""
     frames, first, layout = grammar.window_frames, resolved[0], layout_of(grammar.body)
     slack = LEVELS[grammar.detail].thinning ** 2
-    fitter = Fitter(grammar, slack * _EXCERPT_MM, slack * _EXCERPT_DEGREES, frames)
-    fitter.goal["keeps"], fitter.goal["in_world"], fitter.goal["foresight"] = True, False, 0
-    path, poses, turns, _ = decoding.trace(resolved, layout, frames)
-    poses[:, :, 0], seen = path, decoding.seen_joints(resolved, layout, frames)
-    windows = records(Window, len(resolved))
-    windows["travels"], (windows["rotations"], windows["fingers"]) = first.travels, first.mode
+    fitter = Fitter(grammar, slack * _EXCERPT_MM, slack * _EXCERPT_DEGREES, frames, keeps=True)
+    poses, turns, _ = decoding.trace(resolved, layout, frames)
+    seen = decoding.seen_joints(resolved, layout, frames)
+    windows = Window.new(len(resolved), travels=first.travels, **first.mode._asdict())
     windows["turn"] = [window.turn for window in resolved]
     windows["position"] = [window.position for window in resolved]
     windows["kind"] = [KEY, *(PLAIN if window.before else KEY for window in resolved[1:])]

@@ -34,9 +34,8 @@ class _Type(Type):
         super().__init__(str(self.llvm))
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
-        return (
-            Conversion.safe if isinstance(other, Number if self == _FLOATS else Boolean) else None
-        )
+        plain = Number if self == _FLOATS else Boolean
+        return Conversion.safe if isinstance(other, plain) else None
 
 
 _FLOATS, _MASK = _Type(ir.FloatType(), float32), _Type(ir.IntType(1), boolean)
