@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from posetok.codec.knots import (
     find_nearest_points,
+    new_scratch,
     place,
     settle,
     tilt_segments,
@@ -16,9 +17,9 @@ from posetok.codec.knots import (
     unsettle,
     worst_error,
 )
-from posetok.codec.registry import TokenSettings, encode_windows
-from posetok.codec.searches import cube_problem
-from tracks import data_argument, load_groups, windows_of
+from posetok.codec.registry import TokenSettings
+from posetok.codec.xyz import LEVELS, RANGE_M
+from tracks import data_argument, encode_windows, load_groups, windows_of
 
 FRAMES = 8
 
@@ -59,7 +60,9 @@ def main(data: Path | None, tolerance_mm: float) -> None:
     click.echo("|---|--:|--:|--:|--:|")
     for group, tracks in load_groups(data).items():
         windows = windows_of(tracks, FRAMES)
-        scratch, paths = cube_problem(windows, tolerance_mm)
+        scratch = new_scratch(FRAMES, tolerance_mm, step=2000 * RANGE_M / (LEVELS - 1))
+        inside = windows.swapaxes(1, 2).astype(np.float64, "C").clip(-RANGE_M, RANGE_M)
+        paths = 1000 * (inside.reshape(-1, FRAMES, 3) + RANGE_M)
         rounded, searched = np.array([fewest(scratch, path) for path in paths]).T
         settings = TokenSettings(method="fit", tolerance_mm=tolerance_mm)
         found = encode_windows(windows, settings).is_knot.sum(axis=2).ravel()

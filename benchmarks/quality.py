@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from posetok.codec.registry import TokenSettings, encode_windows
+from posetok.codec.registry import TokenSettings, grammar
 from rivals import Coded, beast, fast
-from tracks import Poses, data_argument, load_groups, upright, windows_of
+from tracks import Poses, data_argument, encode_windows, load_groups, upright, windows_of
 
 LENGTHS = (8, 24)
 FAST_SCALES = (10, 20, 25, 40)
@@ -59,7 +59,7 @@ def ours(group: str, windows: Poses) -> Iterator[Result]:
         encoded = encode_windows(windows, settings, measure=True)
         errors = encoded.errors_mm
         assert errors is not None
-        entries = len(settings.grammar(frames).vocabulary)
+        entries = len(grammar(settings.method, frames).vocabulary)
         yield group, name, setting, Coded(encoded.token_counts, errors, entries)
 
 
@@ -67,7 +67,7 @@ def motion(group: str, tracks: list[Poses], frames: int) -> Iterator[Result]:
     """Track by track, since windows continue each other."""
     for mm in (19, 24, 32, 48, 64):
         settings = TokenSettings(method="motion", tolerance_mm=mm)
-        entries = len(settings.grammar(frames).vocabulary)
+        entries = len(grammar(settings.method, frames).vocabulary)
         for track in (track for track in tracks if len(track) >= frames):
             encoded = encode_windows(windows_of([upright(track)], frames), settings)
             assert encoded.errors_mm is not None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import posetok
 from posetok.body.body import H36M17
+from posetok.codec.registry import Encoded, Encoder, TokenSettings, grammar
 from posetok.decoding.files import trunk_axis
 from posetok.demo import synthetic_motion
 from posetok.errors import DataError
@@ -66,6 +67,14 @@ def windows_of(tracks: list[Poses], frames: int, stride: int | None = None) -> P
         for start in range(0, len(track) - frames + 1, stride or frames)
     ]
     return np.array(windows, np.float32).reshape(-1, frames, 17, 3)
+
+
+def encode_windows(poses: Poses, settings: TokenSettings, measure: bool = False) -> Encoded:
+    """Tokenize (N, W, J, 3) clean windows that lie end to end."""
+    count, frames = poses.shape[:2]
+    encoder = Encoder(settings, grammar(settings.method, frames))
+    windows = Windows("", np.arange(count) * frames, poses)
+    return encoder.encode(list(encoder.prepared([windows])), measure)
 
 
 def upright(track: Poses) -> Poses:

@@ -3,7 +3,9 @@
 import numpy as np
 
 from posetok.body.body import H36M17
+from posetok.codec.registry import Encoder, grammar
 from posetok.demo import synthetic_motion
+from posetok.pose.track import Windows
 
 
 def body(directions):
@@ -63,3 +65,11 @@ def aligned(poses, target):
     return (turned(ours, np.angle((b * a.conj()).sum())) + target.reshape(-1, 3)[0]).reshape(
         poses.shape
     )
+
+
+def encode_windows(poses, settings, measure=False):
+    """Tokenize (N, W, J, 3) clean windows that lie end to end."""
+    count, frames = poses.shape[:2]
+    encoder = Encoder(settings, grammar(settings.method, frames))
+    windows = Windows("", np.arange(count) * frames, poses)
+    return encoder.encode(list(encoder.prepared([windows])), measure)

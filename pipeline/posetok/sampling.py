@@ -214,9 +214,8 @@ class _Guide:
 
     def _place_of(self, row: NDArray[np.int64]) -> _Place | None:
         # Beam search reorders its rows, so each is known by its ids.
-        if (earlier := row[:-1].tobytes()) not in self._places or not len(row):
-            return self._after_prompt(row.tolist())
-        if (last := int(row[-1])) not in self._ids.to_grammar:
+        earlier, last = row[:-1].tobytes(), int(row[-1]) if len(row) else -1
+        if earlier not in self._places or last not in self._ids.to_grammar:
             return self._after_prompt(row.tolist())  # it has ended, or it is another prompt
         try:
             return (place := self._places[earlier]) and self._after(place, last)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial import ConvexHull
 
-from motion import acted, body, shaken
+from motion import acted, body, encode_windows, shaken
 from posetok import encode, grammar
 from posetok.body.body import H36M17
 from posetok.codec.compact import (
@@ -14,8 +14,8 @@ from posetok.codec.compact import (
     lattice,
     parse_window,
 )
-from posetok.codec.registry import TokenSettings, encode_windows
-from posetok.codec.xyz import vocabulary
+from posetok.codec.registry import TokenSettings
+from posetok.codec.xyz import XyzGrammar
 from posetok.errors import DataError
 
 COMPACT = TokenSettings(method="compact")
@@ -58,7 +58,7 @@ def test_ids_never_move():
     tokens = grammar("compact", 256).vocabulary
     assert hashlib.sha256(" ".join(tokens).encode()).hexdigest()[:16] == "bb6cc9dd491c2eef"
     assert len(set(tokens)) == len(tokens) <= 65_000
-    assert set(tokens) & set(vocabulary()) == {"<agent>", "</agent>"}
+    assert set(tokens) & set(XyzGrammar(256).vocabulary) == {"<agent>", "</agent>"}
     for frames in (2, 3, 8, 24, 255):
         shorter = grammar("compact", frames).vocabulary
         assert shorter == tokens[: len(shorter)]

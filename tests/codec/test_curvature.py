@@ -6,8 +6,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from motion import acted, bench_windows, errors_mm, shaken
-from posetok.codec.registry import TokenSettings, encode_windows
+from motion import acted, bench_windows, encode_windows, errors_mm, shaken
+from posetok.codec.registry import TokenSettings
 from twins.curvature import window_text
 from twins.decoder import decode_window
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from motion import acted, shaken
-from posetok.codec.registry import TokenSettings, encode_windows
+from motion import acted, encode_windows, shaken
+from posetok.codec.registry import TokenSettings
 from twins.knots import fewest_knots, least_worst_errors_mm
 
 FIT = TokenSettings(method="fit")

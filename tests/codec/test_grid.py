@@ -10,7 +10,6 @@ from posetok.codec.compact import (
     GRID_RADIUS,
     GRID_SIZES,
     all_points,
-    exact_lattice,
     lattice,
     neighbours,
 )
@@ -34,8 +33,10 @@ def test_golden_points():
 
 
 @each_size
-def test_any_sine_and_cosine_give_the_same_grid(size):
-    assert np.abs(exact_lattice(size) % 1 - 0.5).min() > 1e-6
+def test_any_sine_and_cosine_give_the_same_grid(size, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "rint", lambda exact: np.abs(exact % 1 - 0.5) > 1e-6)
+        assert lattice.__wrapped__(size).all()  # no coordinate is near a half
     assert lattice(size).tolist() == [grid_point(size, index) for index in range(size)]
 
 

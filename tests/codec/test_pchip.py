@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import PchipInterpolator
 
-from posetok.codec.pchip import interpolate
+from posetok.codec.lexicon import interpolate
 
 
 @given(

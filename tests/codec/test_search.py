@@ -8,9 +8,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from motion import acted, bench_windows, body, errors_mm, shaken
+from motion import acted, bench_windows, body, encode_windows, errors_mm, shaken
 from posetok.codec.decoder import decode_text
-from posetok.codec.registry import METHODS, TokenSettings, encode_windows
+from posetok.codec.registry import METHODS, TokenSettings
 from twins import compact, decoder
 
 TWINS = {"fit": lambda text: decoder.decode_window(text.split()), "compact": compact.decode_window}

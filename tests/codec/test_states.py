@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 import posetok
 from damage import sample_tokens
 from motion import acted, shaken
-from posetok.codec.registry import METHODS, grammars
+from posetok.codec.registry import METHODS
 
 SEEDS = st.integers(0, 2**32)
-EVERY_GRAMMAR = [kind(w) for kind in grammars() for w in (2, 3, 8, 24)]
+KINDS = dict.fromkeys(method.grammar for method in METHODS.values())
+EVERY_GRAMMAR = [kind(w) for kind in KINDS for w in (2, 3, 8, 24)]
 EVERY_GRAMMAR += [posetok.grammar("motion", w, "smpl22") for w in (2, 8)]
 
 

@@ -19,7 +19,6 @@ from posetok.codec.grammar import (
     Parsed,
     Search,
     TextReader,
-    measure_windows,
 )
 from posetok.codec.registry import METHODS
 from support import DECLARED, write_tracks
@@ -62,7 +61,8 @@ class ToySearch(Search):
         levels = (100 * heights).round().clip(0, 99).astype(np.int32)
         poses, is_knot, _ = evaluate(levels, self.grammar)
         offsets = np.arange(len(levels) + 1)
-        return Fitted(levels + 2, offsets, is_knot, lambda: measure_windows(poses, batches))
+        errors = 1000 * np.linalg.norm(poses - np.concatenate([b.poses for b in batches]), axis=3)
+        return Fitted(levels + 2, offsets, is_knot, lambda: (errors, None))
 
 
 def command(*words):

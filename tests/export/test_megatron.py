@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 from megatron_files import read_documents
 from posetok import DataError, grammar
-from posetok.codec.xyz import vocabulary
+from posetok.codec.xyz import XyzGrammar
 from posetok.export.runs import is_held_out
 from posetok.export.vocabulary import TagTable
 from posetok.store.read import read_tokens
@@ -135,7 +135,7 @@ def test_an_unfit_tokenizer_is_refused(megatron, out, tiny_base, tmp_path):
     assert "lacks 13288" in megatron(out, tokenizer=tiny_base, code=1)
     assert "cannot be read" in megatron(out, tokenizer=tmp_path, code=1)
     tokenizer = AutoTokenizer.from_pretrained(tiny_base)
-    tokenizer.add_tokens(list(vocabulary(8)))
+    tokenizer.add_tokens(XyzGrammar(8).vocabulary)
     tokenizer.save_pretrained(tmp_path / "plain")
     assert "other ids than" in megatron(out, tokenizer=tmp_path / "plain", code=1)
     assert not (tmp_path / "d").exists()

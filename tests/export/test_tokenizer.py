@@ -6,7 +6,7 @@ from transformers import AutoTokenizer
 
 from damage import sample_tokens
 from posetok import decode
-from posetok.codec.xyz import vocabulary
+from posetok.codec.xyz import XyzGrammar
 
 PROSE = "She  walks, <b>then</b> sits.\n"
 
@@ -34,11 +34,13 @@ def test_tokenizers_from_the_hub(posetok, tmp_path, name):
 
 
 def add_plainly(tokenizer):
-    tokenizer.add_tokens(list(vocabulary(8))[::-1])
+    tokenizer.add_tokens(XyzGrammar(8).vocabulary[::-1])
 
 
 def add_as_special(tokenizer):
-    tokenizer.add_special_tokens({"additional_special_tokens": ["<mine>", *vocabulary(8)[:200]]})
+    tokenizer.add_special_tokens(
+        {"additional_special_tokens": ["<mine>", *XyzGrammar(8).vocabulary[:200]]}
+    )
 
 
 @pytest.mark.parametrize(

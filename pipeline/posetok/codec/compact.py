@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from posetok.body.body import FPS, H36M17, MAX_WINDOW_FRAMES, MIN_WINDOW_FRAMES
 from posetok.codec.grammar import Evaluated, Grammar, Meanings, Parsed, State, TextReader
-from posetok.codec.lexicon import JOINT_COUNT, JOINTS, NO_JOINT, UNKNOWN, Lexicon, LexiconState, Row
-from posetok.codec.pchip import interpolate
+from posetok.codec.lexicon import JOINTS, NO_JOINT, Lexicon, LexiconState, Row, interpolate
 from posetok.codec.text import (
     TAG_OR_WORD,
     Fault,
@@ -34,20 +33,17 @@ GRID_SIZES = (0, *_LEG, *_LEG, *_TRUNK, *_ARM, *_ARM)
 GRID_STARTS = np.cumsum([0, *GRID_SIZES[:-1]])  # of each joint's points in `all_points()`
 
 
-def exact_lattice(size: int) -> NDArray[np.float64]:
+@cache
+def lattice(size: int) -> NDArray[np.int32]:
     """A Fibonacci lattice on a sphere, from +z to -z."""
     index = np.arange(size)
     # Starting a third of a step from each pole leaves smaller holes there than half a step.
     z = 1 - (6 * index + 2) / (3 * size - 1)
     angle = index * (np.pi * (3 - np.sqrt(5)))
     ring = np.sqrt(1 - z * z)
-    return GRID_RADIUS * np.stack([ring * np.cos(angle), ring * np.sin(angle), z], axis=1)
-
-
-@cache
-def lattice(size: int) -> NDArray[np.int32]:
+    exact = GRID_RADIUS * np.stack([ring * np.cos(angle), ring * np.sin(angle), z], axis=1)
     # No coordinate is near a half, so whole numbers come out the same from any sine and cosine.
-    return np.rint(exact_lattice(size)).astype(np.int32)
+    return np.rint(exact).astype(np.int32)
 
 
 @cache
@@ -75,7 +71,7 @@ def neighbours(size: int, count: int) -> NDArray[np.int16]:
 # A window's last knot has tokens of its own, so that a window cut short always shows.
 # The bone with the smallest grid goes last, as that makes them cheapest.
 LAST_JOINT = JOINTS.index("head_top")
-JOINT_ORDER = (*(joint for joint in range(1, JOINT_COUNT) if joint != LAST_JOINT), LAST_JOINT)
+JOINT_ORDER = (*(joint for joint in range(1, len(JOINTS)) if joint != LAST_JOINT), LAST_JOINT)
 PLACES = {joint: place for place, joint in enumerate(JOINT_ORDER)}
 
 NO_KNOT = -1
@@ -135,11 +131,11 @@ class Directions:
         lengths = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
         # Between opposite knots, which a model may write, a curve can pass through the origin.
         curves[lengths < 1] = 0, 0, 1
-        bones = (curves / lengths.clip(1)[..., None]).reshape(count, JOINT_COUNT - 1, frames, 3)
+        bones = (curves / lengths.clip(1)[..., None]).reshape(count, len(JOINTS) - 1, frames, 3)
         bones[missing] = np.nan
 
-        joints = np.zeros((count, JOINT_COUNT, frames, 3))
-        for joint in range(1, JOINT_COUNT):
+        joints = np.zeros((count, len(JOINTS), frames, 3))
+        for joint in range(1, len(JOINTS)):
             joints[:, joint] = joints[:, PARENTS[joint]] + BONE_LENGTHS[joint] * bones[:, joint - 1]
         return joints.swapaxes(1, 2).astype(np.float32, "C")
 
@@ -165,13 +161,13 @@ def parse_window(tokens: Sequence[str], frames: int) -> tuple[NDArray[np.int16],
     A bone with a fault gets no knots. A fault's place counts tokens.
     """
     words = lexicon()
-    rows = [words.rows[words.ids.get(token, UNKNOWN)] for token in tokens]
+    rows = [words.rows[words.ids.get(token, Lexicon.FOREIGN)] for token in tokens]
     places = {index: PLACES[row[2]] for index, row in enumerate(rows) if row[2] != NO_JOINT}
     kept = longest_in_order(places)
     runs = {place: list(run) for place, run in groupby(kept, places.__getitem__)}
     faults, spoiled = _strays(rows, tokens, places, kept)
 
-    points = np.full((JOINT_COUNT, frames), NO_KNOT, np.int16)
+    points = np.full((len(JOINTS), frames), NO_KNOT, np.int16)
     if not kept or rows[kept[-1]][1] != END:
         faults.append(Fault(len(tokens), None, "the window is cut short: it lacks its end token"))
         # The last bone that began may have had more knots to come, and the rest never began.
@@ -277,7 +273,7 @@ class CompactReader(TextReader):
 
     def _window(self, text: str, start: int) -> Parsed:
         first, *tokens = TAG_OR_WORD.findall(text)
-        _, kind, _, frames = lexicon().rows[lexicon().ids.get(first, UNKNOWN)]
+        _, kind, _, frames = lexicon().rows[lexicon().ids.get(first, Lexicon.FOREIGN)]
         if kind != HEADER:
             known = f"{header(MIN_WINDOW_FRAMES)} to {header(MAX_WINDOW_FRAMES)}"
             return Parsed(faults=[Fault(start, None, f"{shown(first)} is not one of {known}")])
@@ -285,7 +281,7 @@ class CompactReader(TextReader):
             tokens.pop()
         points, faults = parse_window(tokens, frames)
         if not faults:
-            return Parsed(self.of(frames), FPS, evaluate, points, (True,) * JOINT_COUNT, (), start)
+            return Parsed(self.of(frames), FPS, evaluate, points, (True,) * len(JOINTS), (), start)
 
         starts = [start + tag.start() for tag in TAG_OR_WORD.finditer(text)]
         placed = [Fault(starts[min(at + 1, len(tokens))], None, why) for at, _, why in faults]

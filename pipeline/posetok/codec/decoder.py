@@ -4,21 +4,23 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, islice
-from typing import Any, NamedTuple
+from itertools import chain, count, islice, starmap
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17, Body
 from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Evaluator, Grammar, Parsed, TextReader
-from posetok.codec.registry import grammars
+from posetok.codec.registry import METHODS
 from posetok.codec.text import Fault, Passage, Section, Sources, passage_batches
 from posetok.errors import DataError
 
 USUAL_FRAMES = 8  # the shape of a result whose tokens give no length
 VOTERS = 1000  # windows that decide the shape in lenient mode
 FRAMES_PER_BATCH = 1 << 12  # keeps the interpolation's arrays in the CPU's cache
+
+Window = tuple[Section, Parsed]
 
 _WORDS = re.compile(r"\w")
 _WRAPPER = re.compile(f"{AGENT_OPEN}|{AGENT_CLOSE}")
@@ -111,11 +113,6 @@ class Decoded(np.ndarray):
         vars(self).update(state)
 
 
-class Window(NamedTuple):
-    section: Section
-    parsed: Parsed
-
-
 def decode_text(
     sources: Sources,
     strict: bool = True,
@@ -140,7 +137,7 @@ class Decoder:
         restore: bool = False,
         bodies: Iterable[Body] = (),
     ) -> None:
-        bodies, kinds = (*bodies, H36M17), grammars()
+        bodies, kinds = (*bodies, H36M17), dict.fromkeys(row.grammar for row in METHODS.values())
         self._strict, self._frames = strict, window_frames
         fallback = next(kind for kind in kinds if kind.holds_any_body or bodies[0] == H36M17)
         frames = USUAL_FRAMES if window_frames is None else window_frames
@@ -173,7 +170,7 @@ class Decoder:
                 raise DataError(f"{first}. Decoding with --lenient or strict=False keeps the rest")
             decoded = _evaluated(batch, self._grammar)
             decoded.problems += problems
-            decoded.documents[:] = list(map(self._document_of, batch))
+            decoded.documents[:] = list(starmap(self._document_of, batch))
             self._done += len(batch)
             yield decoded
 
@@ -210,7 +207,7 @@ class Decoder:
                     results[reader] = iter(reader.read(share))
             for owner, section in sections:
                 for parsed in next(results[owner]) if isinstance(owner, TextReader) else [owner]:
-                    yield Window(section, parsed)
+                    yield section, parsed
 
     def _stretches(self, text: str) -> Iterator[tuple[TextReader | Parsed, int, int]]:
         """Who reads from where to where. A wrapper without tokens is read already."""
@@ -236,9 +233,9 @@ class Decoder:
                     reader, start = other, opening.start()
         yield reader, start, end
 
-    def _document_of(self, window: Window) -> int:
+    def _document_of(self, section: Section, parsed: Parsed) -> int:
         """A number that rises where one motion ends and the next begins."""
-        passage, parsed, last = window.section.passage, window.parsed, self._passage
+        passage, last = section.passage, self._passage
         record = passage.record or {}
         is_new = last is None or (last is not passage and last.is_last)
         opens = last is None or parsed.opens_document
@@ -247,7 +244,7 @@ class Decoder:
             opens |= "text" in record or record.get("video_id") != last_video
         if parsed.grammar and not parsed.grammar.continues and "window_id" not in record:
             # Windows that stand alone have no mark of a start, but a caption or a line of its own.
-            start = window.section.start + parsed.start
+            start = section.start + parsed.start
             before = passage.text[max(start - 200, 0) : start]
             gap = before.replace(AGENT_OPEN, "").rpartition(">")[2]
             if is_new or "\n" in gap:
@@ -278,7 +275,7 @@ def _problems(windows: list[Window], usual: Grammar, first_row: int) -> Iterator
 
 def _evaluated(windows: list[Window], grammar: Grammar) -> Decoded:
     """A window of another shape than the grammar's has no valid joint."""
-    parsed = [window.parsed for window in windows]
+    parsed = [window for _, window in windows]
     frames, joints = grammar.window_frames, len(grammar.body.joints)
     valid, real_frames = np.zeros((len(parsed), joints), np.bool_), np.full(len(parsed), frames)
     alike: dict[tuple[Evaluator, bool], list[int]] = defaultdict(list)
@@ -297,7 +294,7 @@ def _evaluated(windows: list[Window], grammar: Grammar) -> Decoded:
     decoded.is_knot = np.zeros((*valid.shape, frames), np.bool_)
     decoded.valid, decoded.real_frames, decoded.grammar = valid, real_frames, grammar
     decoded.fps = np.array([window.fps for window in parsed], np.int64)
-    decoded.sources = np.array([window.section.passage.source for window in windows], np.int64)
+    decoded.sources = np.array([section.passage.source for section, _ in windows], np.int64)
     decoded.facts, decoded.documents = [window.facts for window in parsed], 0 * decoded.sources
     decoded.channels, decoded.problems = {}, []
     for rows, (poses, is_knot, channels) in results:

@@ -5,7 +5,7 @@ The rest of posetok asks a grammar, and never which one it has.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -277,9 +277,9 @@ class Search(ABC):
     def __init__(self, grammar: Grammar, settings: Limits) -> None:
         self.grammar, self.settings = grammar, settings
 
-    def regrouped(self, batches: Iterable[Windows]) -> Iterable[Windows]:
+    def regrouped(self, batches: Iterable[Windows]) -> Iterator[Windows]:
         """One input's windows, in the batches that `fit` needs."""
-        return batches
+        return iter(batches)
 
     @abstractmethod
     def fit(self, batches: list[Windows]) -> Fitted: ...
@@ -293,18 +293,3 @@ class Method:
     max_cps: int = 8
     tolerance_mm: float | None = None  # the default; None if the error has no bound
     floor: tuple[float, str] = (0, "")  # a tolerance must be above this, for the reason given
-
-
-def measure_windows(decoded: Floats, batches: list[Windows]) -> Errors:
-    """The errors of windows that stand alone. They hold no travel, so the source is centred."""
-    windows = Windows.joined(batches)
-    errors = _distances_mm(decoded, windows.poses)
-    if (source := windows.channels.get("source")) is None:
-        return errors, None
-    return errors, _distances_mm(decoded - decoded[:, :, :1], source - source[:, :, :1])
-
-
-def _distances_mm(decoded: NDArray[np.floating], poses: NDArray[np.floating]) -> Floats:
-    squares = np.square(decoded.astype(np.float64) - poses)
-    metres = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
-    return (1000 * metres).clip(max=1e30).astype(np.float32)

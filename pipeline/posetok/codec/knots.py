@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.jit import ONE, TWO, YES, ZERO, Record, array_field, inlined, kernel
-from posetok.codec.pchip import Floats, slope_at
+from posetok.codec.lexicon import Floats, slope_at
 
 NEIGHBOURS = 8
 _FRAMES = MAX_WINDOW_FRAMES
@@ -27,6 +27,7 @@ _MOST_RESTARTS = 16
 _MARGIN_MM = 0.002  # covers the decoder's other order of operations, and its rounding to float32
 
 Vector = tuple[float, float, float]
+at: Any = np.uint64  # An unsigned index spares numba the test for a negative one.
 
 
 class Curve(Record):
@@ -58,12 +59,6 @@ class Curve(Record):
 
 def new_scratch(frames: int, tolerance_mm: float, **lattice: Any) -> NDArray[np.void]:
     return Curve.new(frames=frames, tolerance=tolerance_mm - _MARGIN_MM, **lattice)
-
-
-@kernel
-def at(index: int) -> Any:
-    """An unsigned index spares numba the test for a negative one."""
-    return np.uint64(index)
 
 
 @inlined
@@ -425,17 +420,14 @@ def fewest_knots(c: Curve, most: int) -> None:
     """Meet the tolerance with `most` knots or fewer, at any times, or come as close as can be."""
     spread(c, TWO)
     met = meets_tolerance(c, YES)
-    while not met:
-        if c.count == c.frames:
-            # Rounded samples always do.
-            spread(c, c.frames)
-            break
-        if c.count == most:
-            lower_worst(c)
-            if worst_error(c) > c.tolerance:
-                return
-            break
+    while not met and c.count < most:
         met = grow(c)
+    if not met and c.count == c.frames:
+        spread(c, c.frames)  # Rounded samples always do.
+    elif not met:
+        lower_worst(c)
+        if worst_error(c) > c.tolerance:
+            return
     if c.count > 3:
         prune(c)
     lower_mean(c, YES)

@@ -1,29 +1,20 @@
-"""What `xyz` and `compact` share: one table of tokens, and windows that each stand alone."""
+"""What `xyz` and `compact` share: a table of tokens, their order, and the curve through knots."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posetok.body.body import H36M17
-from posetok.codec.grammar import (
-    AGENT_CLOSE,
-    AGENT_OPEN,
-    Fitted,
-    Grammar,
-    Search,
-    State,
-    measure_windows,
-)
-from posetok.pose.track import Windows
+from posetok.codec.grammar import AGENT_CLOSE, AGENT_OPEN, Grammar, State
+from posetok.codec.jit import ONE, ZERO, entry, inlined, kernel
 
 JOINTS = H36M17.joints
 JOINT_COUNT = len(JOINTS)
 NO_JOINT = -1
-UNKNOWN = 0  # the id of <agent>, which is no part of a window, stands for any foreign tag too
 
+Floats = NDArray[np.float64]
 Slot = tuple[int, int]  # a kind of token, and its joint
 Row = tuple[str, int, int, int]  # a token's tag, kind, joint and number
 
@@ -33,6 +24,8 @@ class Lexicon:
 
     `outside` is the kind that stands between windows. `after` gives the slots that may follow one.
     """
+
+    FOREIGN = 0  # the id of <agent>, which is no part of a window, stands for any foreign tag too
 
     def __init__(self, rows: Iterable[Row], outside: int, after: Callable[..., list[Slot]]) -> None:
         wrappers = [(tag, outside, NO_JOINT, 0) for tag in (AGENT_OPEN, AGENT_CLOSE)]
@@ -84,12 +77,70 @@ class LexiconState(State):
         self.windows += self.between_windows
 
 
-class KnotSearch(Search):
-    @abstractmethod
-    def knots(self, poses: NDArray[np.float32]) -> Any:
-        """For (N, W, 17, 3) poses: a value with `is_knot`, `poses()` and `token_ids()`."""
+def interpolate(is_knot: NDArray[np.bool_], values: Floats) -> Floats:
+    """PCHIP through many curves at once, as scipy's PchipInterpolator does it for one.
 
-    def fit(self, batches: list[Windows]) -> Fitted:
-        knots = self.knots(np.concatenate([batch.poses for batch in batches]))
-        ids, offsets = knots.token_ids()
-        return Fitted(ids, offsets, knots.is_knot, lambda: measure_windows(knots.poses(), batches))
+    `is_knot` is (curves, W), true at each curve's first and last frame; `values` is (knots, 3),
+    curve by curve in time order. The result is (curves, W, 3).
+    """
+    frames = is_knot.shape[1]
+    times = np.flatnonzero(is_knot) % frames
+    if values.shape != (len(times), 3) or frames < 2 or not is_knot[:, [0, -1]].all():
+        raise ValueError("each curve needs a knot at both ends, and each knot three values")
+    curves = np.empty((*is_knot.shape, 3))
+    _evaluate(times, np.ascontiguousarray(values, np.float64), curves)
+    return curves
+
+
+@entry
+def _evaluate(all_times: NDArray[np.intp], all_values: Floats, curves: Floats) -> None:
+    """The order of the operations decides the last bit of every decoded pose, so it is fixed."""
+    first = 0
+    for curve in curves:
+        times, values, last = all_times[first:], all_values[first:], ONE
+        while times[last] < len(curve) - 1:
+            last += 1
+        for axis in range(3):
+            arrival = slope_at(times, values, last, ZERO, axis)
+            for knot in range(last):
+                slope, arrival = arrival, slope_at(times, values, last, knot + 1, axis)
+                width, secant = _segment(times, values, knot, axis)
+                bend = (slope + arrival - 2 * secant) / width
+                square, cube = (secant - slope) / width - bend, bend / width
+                for step in range(times[knot + 1] - times[knot] + (knot == last - 1)):
+                    rise = ((cube * step + square) * step + slope) * step
+                    curve[times[knot] + step, axis] = rise + values[knot, axis]
+        first += last + 1
+
+
+@inlined
+def slope_at(times: NDArray[np.intp], values: Floats, last: int, knot: int, axis: int) -> float:
+    """At one of the knots from 0 to `last`."""
+    # With two knots both segments are the same one, and the end rule gives a straight line.
+    middle = max(min(knot, last - 1), 1)
+    width_before, before = _segment(times, values, middle - 1, axis)
+    width_after, after = _segment(times, values, min(middle, last - 1), axis)
+    if knot == 0:
+        return _end_slope(width_before, width_after, before, after)
+    if knot == last:
+        return _end_slope(width_after, width_before, after, before)
+    first, second = 2 * width_after + width_before, width_after + 2 * width_before
+    product = before * after
+    return (first + second) * product / (first * after + second * before) if product > 0 else 0.0
+
+
+@inlined
+def _segment(times: NDArray[np.intp], values: Floats, knot: int, axis: int) -> tuple[float, float]:
+    """The width and the secant from a knot to the next."""
+    start, end = np.uint64(knot), np.uint64(knot + 1)  # spares numba the test for a negative index
+    width = float(times[end] - times[start])
+    return width, (values[end, axis] - values[start, axis]) / width
+
+
+@kernel
+def _end_slope(near_width: float, far_width: float, near: float, far: float) -> float:
+    """At a curve's end, from the widths and secants of the two segments nearest to it."""
+    slope = ((2 * near_width + far_width) * near - near_width * far) / (near_width + far_width)
+    if slope * near <= 0:
+        return 0.0
+    return 3 * near if abs(slope) > 3 * abs(near) else slope  # so that it does not overshoot

@@ -158,10 +158,8 @@ class _Row:
         self.is_knot = ids.look_up(np.isin(words.kind[:size], knots))
         counts = self.is_knot.to(INT).summed_into(JOINT_COUNT, self._place)
         earlier = counts.op("CumSum", 1, exclusive=1).take(self._place, axis=1)
-        self.counts, self._knot = (
-            counts.widened(2),
-            self.is_knot.to(INT).op("CumSum", 1) - earlier - 1,
-        )
+        self.counts = counts.widened(2)
+        self._knot = self.is_knot.to(INT).op("CumSum", 1) - earlier - 1
 
     def table(self, mask: Tensor, numbers: Tensor, shift: int = 0) -> Tensor:
         cells = self._place * self.frames + self._knot + shift
@@ -174,9 +172,8 @@ def _decode_xyz(ids: Tensor, grammar: Grammar) -> tuple[Tensor, Tensor]:
     x, y, z = (row.table(row.kind.equals(k), row.number).widened(3) for k in (xyz.X, xyz.Y, xyz.Z))
     times, levels = row.table(row.is_knot, row.number), x.op("Concat", y, z, axis=3).to(FLOAT)
     curves, is_timely = _interpolate(times, levels, row.counts, row.frames)
-    return curves * (
-        2 * xyz.RANGE_M / (xyz.LEVELS - 1)
-    ) - xyz.RANGE_M, row.is_one_window & is_timely
+    metres = curves * (2 * xyz.RANGE_M / (xyz.LEVELS - 1)) - xyz.RANGE_M
+    return metres, row.is_one_window & is_timely
 
 
 def _decode_compact(ids: Tensor, grammar: Grammar) -> tuple[Tensor, Tensor]:
@@ -212,10 +209,8 @@ def _spread_times(pins: Tensor, counts: Tensor, frames: int) -> Tensor:
     is_anchor = (anchor_times > 0) | (steps == 0)
     latest = is_anchor.to(INT).op("CumSum", 2) - 1
     anchors = is_anchor.choose(steps, 0).summed_into(frames, latest)
-    first, last = (
-        anchors.take(latest, axis=2),
-        anchors.take((latest + 1).op("Min", frames - 1), axis=2),
-    )
+    first = anchors.take(latest, axis=2)
+    last = anchors.take((latest + 1).op("Min", frames - 1), axis=2)
     start, end = anchor_times.take(first, axis=2), anchor_times.take(last, axis=2)
     between = (last - first).op("Max", 1)
     return start + ((first.op("Neg") + steps) * (end - start) * 2 + between) / (between * 2)

@@ -1,7 +1,6 @@
 """The methods by name, their settings, and the one door to them all: windows in, tokens out."""
 
 import pkgutil
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
@@ -53,10 +52,6 @@ class Encoded(Fitted):
     errors_mm: Floats | None  # these two are what `measure` gives, if it was called
     source_errors_mm: Floats | None
     misses: int  # windows with a joint beyond the tolerance
-
-
-def grammars() -> tuple[type[Grammar], ...]:
-    return tuple(dict.fromkeys(method.grammar for method in METHODS.values()))
 
 
 def grammar(
@@ -153,9 +148,6 @@ class TokenSettings(Section):
         """`max_cps` in effect."""
         return self.max_cps or self.chosen.max_cps
 
-    def grammar(self, window_frames: int) -> Grammar:
-        return grammar(self.method, window_frames, self.body, self.rotations, self.detail)
-
     def in_effect(self) -> dict[str, object]:
         """The settings that this method reads, with its defaults filled in."""
         values = dict(self) | {"tolerance_mm": self.bound_mm, "max_cps": self.most_knots}
@@ -170,18 +162,12 @@ class Encoder:
         search = pkgutil.resolve_name(settings.chosen.search)
         limits = Limits(*(getattr(settings, name) for name in Limits._fields))
         self._search: Search = search(grammar, limits)
-
-    def prepared(self, batches: Iterable[Windows]) -> Iterator[Windows]:
-        """One input's windows, in the batches that `encode` takes."""
-        return iter(self._search.regrouped(batches))
+        self.prepared = self._search.regrouped  # one input's windows, as `encode` takes them
 
     def encode(self, batches: list[Windows], measure: bool = False) -> Encoded:
         """The errors of a method that bounds them are measured even without `measure`."""
-        fitted, reach, bound = (
-            self._search.fit(batches),
-            self.grammar.reach_m,
-            self.settings.bound_mm,
-        )
+        fitted = self._search.fit(batches)
+        reach, bound = self.grammar.reach_m, self.settings.bound_mm
         errors, source_errors = fitted.measure() if measure or bound else (None, None)
         misses = fitted.misses
         if misses is None and bound and errors is not None:
@@ -198,14 +184,6 @@ class Encoder:
     def measure(self, batches: list[Windows]) -> Errors:
         """The errors alone, for a sample of windows that stand alone."""
         return self._search.fit(batches).measure()
-
-
-def encode_windows(poses: Floats, settings: TokenSettings, measure: bool = False) -> Encoded:
-    """Tokenize (N, W, J, 3) clean windows that lie end to end, of which there is at least one."""
-    count, frames = poses.shape[:2]
-    encoder = Encoder(settings, settings.grammar(frames))
-    windows = Windows("", np.arange(count) * frames, poses)
-    return encoder.encode(list(encoder.prepared([windows])), measure)
 
 
 def prepare(encoder: Encoder, shared_folder: Path | None = None) -> None:

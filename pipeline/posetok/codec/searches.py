@@ -1,6 +1,7 @@
 """How `curvature`, `fit` and `compact` choose their knots."""
 
 import math
+from abc import abstractmethod
 from functools import cache
 
 import numpy as np
@@ -8,11 +9,12 @@ from numpy.typing import NDArray
 
 from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec import compact, knots
-from posetok.codec.grammar import Floats
+from posetok.codec.grammar import Errors, Fitted, Floats, Search
 from posetok.codec.jit import NO, ONE, TWO, YES, ZERO, Record, array_field, entry, kernel
 from posetok.codec.knots import NEIGHBOURS, Curve, Vector, minus, row, store, worst_error
-from posetok.codec.lexicon import JOINT_COUNT, KnotSearch
+from posetok.codec.lexicon import JOINT_COUNT
 from posetok.codec.xyz import LEVELS, RANGE_M, Knots, quantize
+from posetok.pose.track import Windows
 
 Paths = NDArray[np.float64]
 
@@ -20,6 +22,30 @@ _LARGEST = np.finfo(np.float32).max
 _WINNER = ONE  # a slot for `save`
 _RADII = 1000 * np.array(compact.BONE_LENGTHS)
 _SIZES, _STARTS, _PARENTS = np.array([compact.GRID_SIZES, compact.GRID_STARTS, compact.PARENTS])
+
+
+class KnotSearch(Search):
+    @abstractmethod
+    def knots(self, poses: Floats) -> Knots | compact.Directions: ...
+
+    def fit(self, batches: list[Windows]) -> Fitted:
+        chosen = self.knots(np.concatenate([batch.poses for batch in batches]))
+
+        def measure() -> Errors:
+            decoded, windows = chosen.poses(), Windows.joined(batches)
+            errors = _distances_mm(decoded, windows.poses)
+            if (source := windows.channels.get("source")) is None:
+                return errors, None
+            # These windows hold no travel, so the source is centred.
+            return errors, _distances_mm(decoded - decoded[:, :, :1], source - source[:, :, :1])
+
+        return Fitted(*chosen.token_ids(), chosen.is_knot, measure)
+
+
+def _distances_mm(decoded: NDArray[np.floating], poses: NDArray[np.floating]) -> Floats:
+    squares = np.square(decoded.astype(np.float64) - poses)
+    metres = np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
+    return (1000 * metres).clip(max=1e30).astype(np.float32)
 
 
 class Curvature(KnotSearch):
@@ -82,20 +108,15 @@ class Fit(KnotSearch):
 
     def knots(self, poses: Floats) -> Knots:
         count, frames, joints, _ = poses.shape
-        scratch, paths = cube_problem(poses, self.settings.bound_mm or 0)
+        tolerance, step = self.settings.bound_mm or 0, 2000 * RANGE_M / (LEVELS - 1)
+        scratch = knots.new_scratch(frames, tolerance, step=step)
+        # What is out of range is fitted as clipped: no number of knots would reach it.
+        inside = poses.swapaxes(1, 2).astype(np.float64, "C").clip(-RANGE_M, RANGE_M)
+        paths = 1000 * (inside.reshape(-1, frames, 3) + RANGE_M)
         points = np.full((count, joints, frames), -1, np.int32)
         fit_paths(scratch, paths, min(self.settings.most_knots, frames), points.reshape(-1, frames))
         is_knot = points >= 0
         return Knots(is_knot, (points[is_knot][:, None] >> [0, 8, 16] & 255).astype(np.uint8))
-
-
-def cube_problem(poses: Floats, tolerance_mm: float) -> tuple[NDArray[np.void], Paths]:
-    """The search's scratch record, and every joint's (W, 3) path in millimetres from level 0."""
-    frames = poses.shape[1]
-    scratch = knots.new_scratch(frames, tolerance_mm, step=2000 * RANGE_M / (LEVELS - 1))
-    # What is out of range is fitted as clipped: no number of knots would reach it.
-    paths = poses.swapaxes(1, 2).astype(np.float64, "C").clip(-RANGE_M, RANGE_M)
-    return scratch, 1000 * (paths.reshape(-1, frames, 3) + RANGE_M)
 
 
 @entry

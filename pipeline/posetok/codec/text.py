@@ -59,9 +59,8 @@ def passage_batches(sources: Sources, boundary: re.Pattern[str]) -> Iterator[lis
 
 
 def _passages(sources: Sources, boundary: re.Pattern[str]) -> Iterator[Passage]:
-    alone = isinstance(sources, str | bytes | Mapping | io.IOBase) or not isinstance(
-        sources, Iterable
-    )
+    is_one = isinstance(sources, str | bytes | Mapping | io.IOBase)
+    alone = is_one or not isinstance(sources, Iterable)
     each: Iterable[Any] = [sources] if alone else sources
     for index, source in enumerate(each):
         label = "" if alone else f"text {index}"

@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 from posetok.body.body import FPS, H36M17, MAX_WINDOW_FRAMES
 from posetok.codec.grammar import Evaluated, Grammar, Meanings, Parsed, State, TextReader
 from posetok.codec.jit import entry
-from posetok.codec.lexicon import JOINT_COUNT, JOINTS, NO_JOINT, UNKNOWN, Lexicon, LexiconState
-from posetok.codec.pchip import interpolate
+from posetok.codec.lexicon import JOINT_COUNT, JOINTS, NO_JOINT, Lexicon, LexiconState, interpolate
 from posetok.codec.text import Fault, Section, shown
 from posetok.errors import DataError
 
@@ -53,12 +52,6 @@ def lexicon() -> Lexicon:
     numbered += [(TIME, joint, time) for time in range(24, MAX_WINDOW_FRAMES) for joint in joints]
     rows += [(f"<{JOINTS[j]}_{_LETTERS[kind]}_{n}>", kind, j, n) for kind, j, n in numbered]
     return Lexicon(rows, OTHER, _after)
-
-
-def vocabulary(window_frames: int = MAX_WINDOW_FRAMES) -> tuple[str, ...]:
-    """Every token for windows up to this length."""
-    last_time = 7 if window_frames <= 8 else max(window_frames - 1, 23)
-    return lexicon().tags[: lexicon().id_of[TIME, LAST_JOINT, last_time] + 1]
 
 
 def quantize(metres: NDArray[np.float32]) -> NDArray[np.uint8]:
@@ -163,7 +156,7 @@ def _block(tags: list[str], ids: list[int], start: int, stop: int) -> _Block:
         expect(start, f"<{name}>")
     # There must be two knots at least, and the last must be whole.
     for at in range(start, max(stop + (start - stop) % 4, start + 8)):
-        _, kind, own, number = rows[ids[at] if at < stop else UNKNOWN]
+        _, kind, own, number = rows[ids[at] if at < stop else Lexicon.FOREIGN]
         if (kind, own) != (due := (at - start) % 4, joint):
             bounds = " with N from 0 to 255" if kind == OTHER and at < stop else ""
             expect(at, f"<{name}_{_LETTERS[due]}_N>{bounds}")
@@ -241,7 +234,7 @@ class XyzReader(TextReader):
         begins = np.append(kind == RATE, True)
         begins[1:-2] &= (joint[:-2] != joint[2:]) | (kind[:-2] >= CLOSE) | (kind[2:] == OPEN)
         begins[firsts] = True
-        for at in np.flatnonzero(ids == UNKNOWN).tolist():
+        for at in np.flatnonzero(ids == Lexicon.FOREIGN).tolist():
             begins[at] |= tags[at].startswith(self.mark)
 
         @cache
@@ -269,7 +262,7 @@ class XyzReader(TextReader):
             return tags, list(map(ids.__getitem__, tags))
         except KeyError:
             tags = [match[0] for match in self.any_token.finditer(text)]
-            return tags, list(map(ids.get, tags, repeat(UNKNOWN)))
+            return tags, list(map(ids.get, tags, repeat(Lexicon.FOREIGN)))
 
     def _salvaged(self, tags: list[str], ids: list[int], places: list[int]) -> Iterator[Parsed]:
         """The windows in a stretch of tags that is not one well-formed window."""
@@ -325,7 +318,8 @@ class XyzGrammar(Grammar):
     knot_end = r"_z_\d+>"
 
     def _tokens(self) -> Sequence[str]:
-        return vocabulary(self.window_frames)
+        last_time = 7 if self.window_frames <= 8 else max(self.window_frames - 1, 23)
+        return lexicon().tags[: lexicon().id_of[TIME, LAST_JOINT, last_time] + 1]
 
     def quantisation(self) -> dict[str, Any]:
         return {"levels": LEVELS, "min_m": -RANGE_M, "max_m": RANGE_M}

@@ -61,13 +61,12 @@ def columns_of(block: Block, is_first: bool = True) -> dict[str, Any]:
     count = len(block.texts if isinstance(block, Tokens) else block.poses)
     columns: dict[str, Any] = {"video_id": [block.video_id] * count}
     if isinstance(block, Tokens):
+        counts = zip(block.body.joints, block.knot_counts.T.astype("i2"), strict=True)
         return columns | {
             "window_id": block.window_ids,
             "fps": np.full(count, FPS, np.int32),
             "token_str": [text.decode() for text in block.texts],
-            "cp_counts": dict(
-                zip(block.body.joints, block.knot_counts.T.astype("i2"), strict=True)
-            ),
+            "cp_counts": dict(counts),
             **block.side_columns,
         }
     channels = {name: np.asarray(values, np.float32) for name, values in block.channels.items()}

@@ -6,7 +6,7 @@ import math
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import orjson
 import pydantic_core
+from numpy.typing import NDArray
 
 from posetok.body.body import FPS, Body
+from posetok.codec.jit import entry, kernel
 from posetok.errors import DataError
 from posetok.store import blocks
 from posetok.store.blocks import CHANNELS, FACTS, NOT_UTF8, Block, Rows, Tokens, damaged
-from posetok.store.scanner import GAVE_UP, PADDING, scan_states
 
 MAX_LINE_BYTES = 16 << 20
 CODECS = {".gz": "gzip", ".zst": "zstd"}
@@ -30,8 +31,22 @@ _KEY = b'"states"'
 # Stands in for the scanned numbers, and shows that they were the record's own `states`.
 _MARK = uuid.uuid4().hex
 _MARKED = f':"{_MARK}"'.encode()
+# Bytes that are not UTF-8 pass through, so that the parser can name their line.
+_bytes = partial(str.encode, errors="surrogateescape")
+_text = partial(bytes.decode, errors="surrogateescape")
 # The reference script's spaces, which only the standard library writes.
 _spaced = json.JSONEncoder(ensure_ascii=False).encode
+
+# For the scanner, which reads `states` straight into an array, and gives up on anything unusual
+Text = NDArray[np.uint8]
+_GAVE_UP = 0  # in place of a position, so the text must begin with a spare zero byte
+_PADDING = 8  # bytes that may be read past the end of the last line
+_SPACE, _TAB, _COLON, _COMMA, _OPEN, _CLOSE, _POINT, _MINUS, _PLUS, _ZERO, _E = b" \t:,[].-+0e"
+_MOST_POWER = 64
+_POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(-_MOST_POWER, _MOST_POWER + 1)])
+# More than the relative error of a value here: three roundings, and the digits past the 18th.
+_DOUBT = 2.0**-50
+_EACH_BYTE = 0x0101010101010101
 
 
 def parse_json(data: bytes, first_line: int = 1) -> Any:
@@ -95,7 +110,6 @@ def line_batches(
             import pyarrow as pa
 
             stream = pa.CompressedInputStream(file, codec)
-        # Bytes that are not UTF-8 pass through, so that the parser can name their line.
         text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
         first, size = 1, 0
         try:
@@ -121,14 +135,6 @@ def line_batches(
             if error.errno:  # the disk's fault, not the file's
                 raise
             raise damaged(error) from error
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _text(line: bytes) -> str:
-    return line.decode(errors="surrogateescape")
 
 
 def token_line(record: Mapping[str, Any]) -> bytes:
@@ -175,7 +181,9 @@ def _line_format(body: Body) -> bytes:
     ).encode()
 
 
-def pose_rows(path: Path, video_id: str, keys: tuple[str, str], shape: tuple) -> Iterator[Rows]:
+def pose_rows(
+    path: Path, video_id: str, keys: tuple[str, str], shape: tuple, _: None
+) -> Iterator[Rows]:
     """`keys` name the ids and the poses, of which those with this `shape` are read fastest."""
     (id_key, poses_key), facts = keys, dict[str, Any]()
     frames = shape[0] if poses_key == "states" else 1
@@ -240,7 +248,7 @@ def scanned_records(lines: dict[int, bytes], shape: tuple[int, ...]) -> Iterator
     # A number takes two bytes at least, so short lines need no room in the array.
     least_bytes = 2 * math.prod(shape)
     long = {number: line for number, line in lines.items() if len(line) > least_bytes}
-    text = np.frombuffer(b"".join([b"\0", *long.values(), bytes(PADDING)]), np.uint8)
+    text = np.frombuffer(b"".join([b"\0", *long.values(), bytes(_PADDING)]), np.uint8)
     starts = np.cumsum([1, *map(len, long.values())])[:-1]
     keys = [line.find(_KEY) + len(_KEY) for line in long.values()]
     places, poses = starts + np.array(keys, np.int64), np.empty((len(long), *shape), np.float32)
@@ -248,12 +256,110 @@ def scanned_records(lines: dict[int, bytes], shape: tuple[int, ...]) -> Iterator
     found = zip(keys, (places - starts).tolist(), poses, strict=True)
     scanned = dict(zip(long, found, strict=True))
     for number, line in lines.items():
-        key, end, states = scanned.get(number, (0, GAVE_UP, None))
+        key, end, states = scanned.get(number, (0, _GAVE_UP, None))
         try:
-            rest = parse_json(line[:key] + _MARKED + line[end:]) if end > GAVE_UP else None
+            rest = parse_json(line[:key] + _MARKED + line[end:]) if end > _GAVE_UP else None
         except DataError:
             rest = None  # The whole line's error has the right column.
         if isinstance(rest, dict) and rest.get("states") == _MARK and "window_id" in rest:
             yield rest | {"states": states}
         else:
             yield parse_record(line, number, "window_id", "states")
+
+
+@entry
+def scan_states(text: Text, places: NDArray[np.int64], poses: NDArray[np.float32]) -> None:
+    """Fill (N, W, J, 3) poses from the `: [[[…]]]` at each place, and move the place to its end."""
+    for row in range(len(places)):
+        at, pose = _after(text, places[row], _COLON), poses[row]
+        for frame in range(pose.shape[0]):
+            at = _after(text, at, _COMMA if frame else _OPEN)
+            for joint in range(pose.shape[1]):
+                at = _after(text, at, _COMMA if joint else _OPEN)
+                for axis in range(3):
+                    at = _after(text, at, _COMMA if axis else _OPEN)
+                    if at != _GAVE_UP:
+                        at, pose[frame, joint, axis] = _number(text, _past_spaces(text, at))
+                at = _after(text, at, _CLOSE)
+            at = _after(text, at, _CLOSE)
+        places[row] = _after(text, at, _CLOSE)
+
+
+@kernel
+def _number(text: Text, at: int) -> tuple[int, np.float32]:
+    """The float32 nearest to the float64 nearest to a JSON number, as the general parser gives."""
+    is_negative = _byte(text, at) == _MINUS
+    start = at + is_negative
+    at, digits, kept = _digits(text, start, 0)
+    is_valid = kept == at - start and (kept == 1 or (kept > 1 and _byte(text, start) != _ZERO))
+    whole_end, power = at, 0
+    if _byte(text, at) == _POINT:
+        at += 1
+        while digits < 10**10:
+            eight = _eight_digits(text, at)
+            if eight < 0:
+                break
+            digits, power, at = 10**8 * digits + eight, power - 8, at + 8
+        at, digits, kept = _digits(text, at, digits)
+        power -= kept
+        is_valid &= at > whole_end + 1
+    if _byte(text, at) | 0x20 == _E:  # in either case
+        sign = _byte(text, at + 1)
+        at, exponent, kept = _digits(text, at + 1 + (sign in (_MINUS, _PLUS)), 0)
+        power += -exponent if sign == _MINUS else exponent
+        is_valid &= 0 < kept < 18
+    if not is_valid or abs(power) > _MOST_POWER:
+        return _GAVE_UP, np.float32(0)
+    # A whole number has no negative zero.
+    is_negative &= (digits != 0) | (at != whole_end)
+    value = digits * _POWERS_OF_TEN[np.uint64(power + _MOST_POWER)] * (1 - 2 * is_negative)
+    # Only a value almost halfway between two float32s needs its exact float64.
+    low, high = np.float32(value * (1 - _DOUBT)), np.float32(value * (1 + _DOUBT))
+    return (at if low == high else _GAVE_UP), low
+
+
+@kernel
+def _digits(text: Text, at: int, value: int) -> tuple[int, int, int]:
+    """Where a run of digits ends, the value with those appended that fit, and how many did."""
+    kept = 0
+    while _ZERO <= _byte(text, at) <= _ZERO + 9:
+        if value < 10**17:
+            value, kept = 10 * value + _byte(text, at) - _ZERO, kept + 1
+        at += 1
+    return at, value, kept
+
+
+@kernel
+def _eight_digits(text: Text, at: int) -> int:
+    """Their value, from one 64-bit word; -1 if any of the next eight bytes is no digit."""
+    word = 0
+    for index in range(8):
+        word |= _byte(text, at + index) << 8 * index
+    word ^= _ZERO * _EACH_BYTE
+    if word & ~(0x0F * _EACH_BYTE) or (word + 6 * _EACH_BYTE) & (0x10 * _EACH_BYTE):
+        return -1
+    pairs = (10 * word + (word >> 8)) & 0x00FF00FF00FF00FF
+    fours = (100 * pairs + (pairs >> 16)) & 0x0000FFFF0000FFFF
+    return (10_000 * fours + (fours >> 32)) & 0xFFFFFFFF
+
+
+@kernel
+def _after(text: Text, at: int, mark: int) -> int:
+    """Past a mark that must come next. Having given up, it stays so: the first byte is no mark."""
+    if _byte(text, at) == mark:
+        return at + 1
+    at = _past_spaces(text, at)
+    return at + 1 if _byte(text, at) == mark else _GAVE_UP
+
+
+@kernel
+def _past_spaces(text: Text, at: int) -> int:
+    while _byte(text, at) == _SPACE or _byte(text, at) == _TAB:
+        at += 1
+    return at
+
+
+@kernel
+def _byte(text: Text, at: int) -> int:
+    # An unsigned index spares numba the test for a negative one.
+    return np.int64(text[np.uint64(at)])  # type: ignore[return-value]

@@ -117,7 +117,8 @@ class Output:
         host = _short(socket.gethostname())
         self.scratch = folder / f"{_SCRATCH}.{self._job}.{host}.{os.getpid()}.{uuid.uuid4().hex}"
         self._arriving: dict[Path, Path] = {}
-        self._leaving: dict[Path, None] = {}  # in order
+        # These go, in order, before any new file comes, so that old and new never lie side by side.
+        self.leaving: dict[Path, None] = {}
         self._unmarked: dict[Path, list[bytes]] = {}
         self._listed: dict[Path, set[bytes]] = {}
 
@@ -153,7 +154,7 @@ class Output:
     def add(self, temporary: Path, path: Path) -> str:
         """Have a finished file in `scratch` become `path`, and give its checksum."""
         checksum = file_checksum(temporary)
-        if os.path.lexists(path) and path not in self._leaving:
+        if os.path.lexists(path) and path not in self.leaving:
             self._require_replaceable(path, checksum)
         mark = self._mark(path, checksum)
         try:
@@ -163,10 +164,6 @@ class Output:
         sync(temporary)
         self._arriving[path] = temporary
         return checksum
-
-    def remove(self, paths: Iterable[Path]) -> None:
-        """Have these go before any new file comes, so that old and new never lie side by side."""
-        self._leaving |= dict.fromkeys(paths)
 
     def _require_replaceable(self, path: Path, checksum: str) -> None:
         """It may go if it is the same, or if this command wrote it and it is still as written."""
@@ -220,7 +217,7 @@ class Output:
             if new := sorted(set(marks) - self._marks_in(folder)):
                 with (folder / MARKS_FILE).open("ab") as file:
                     file.write(b"\n".join([b"", *new]))
-        away = [(path, self.scratch / f"old-{n}") for n, path in enumerate(self._leaving)]
+        away = [(path, self.scratch / f"old-{n}") for n, path in enumerate(self.leaving)]
         done = []
         try:
             for source, target in (*away, *((new, path) for path, new in self._arriving.items())):
@@ -272,8 +269,8 @@ def publish_export(
         except ValidationFailed as error:
             raise ValidationFailed(f"{error}\nNothing was written to {folder}") from None
         listed = {folder / name: checksum for name, checksum in earlier.items()}
-        output.remove(p for p in listed if p.is_file() and file_checksum(p) == listed[p])
-        output.remove([sidecar] if sidecar.is_file() else [])
+        unchanged = [p for p in listed if p.is_file() and file_checksum(p) == listed[p]]
+        output.leaving = dict.fromkeys(filter(Path.is_file, [*unchanged, sidecar]))
         names = sorted(p.relative_to(new).as_posix() for p in new.rglob("*") if p.is_file())
         files = {name: output.add(new / name, folder / name) for name in names}
         contents = {"posetok_export": SIDECAR_VERSION, **description, "origin": origin}

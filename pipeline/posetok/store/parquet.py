@@ -96,7 +96,7 @@ def overlap(one: range, other: range) -> range:
 
 
 def pose_rows(
-    path: Path, video_id: str, keys: tuple[str, str], span: range | None
+    path: Path, video_id: str, keys: tuple[str, str], _: tuple, span: range | None
 ) -> Iterator[Rows]:
     """`keys` name the ids and the poses. `video_id` is for a file that names no videos."""
     (id_key, poses_key), current, facts = keys, None, dict[str, Any]()

@@ -12,15 +12,8 @@ from numpy.typing import NDArray
 from posetok.body.body import BODIES, H36M17, Body
 from posetok.errors import DataError
 from posetok.pose.track import Frames, Tally, Windows, WindowSettings
-from posetok.store import jsonl
-from posetok.store.blocks import (
-    JSONL_SUFFIXES,
-    Kind,
-    Rows,
-    as_floats,
-    record_stem,
-    unused_text_notes,
-)
+from posetok.store import blocks, jsonl
+from posetok.store.blocks import JSONL_SUFFIXES, Kind, Rows, as_floats, record_stem
 
 # The reference script thins overlapping windows to those that start at a multiple of this.
 _SCRIPT_STRIDE = 8
@@ -35,13 +28,12 @@ def read_frames(
     """
     last_frames: dict[str, int] = {}
     current, shape = None, (len(body.joints), 3)
-    for stored in _pose_rows(path, video_id, ("frame", "joints"), shape, rows):
+    for stored in _format(path).pose_rows(path, video_id, ("frame", "joints"), shape, rows):
         poses, channels = as_floats(stored.poses), _channels(stored)
         if poses.shape[1:] != shape:
-            row = next(
-                row for row, each in enumerate(stored.poses) if as_floats(each).shape != shape
-            )
-            _refuse_other_body("frames", as_floats(stored.poses[row]).shape, body)
+            shapes = [as_floats(each).shape for each in stored.poses]
+            row = next(row for row, own in enumerate(shapes) if own != shape)
+            _refuse_other_body("frames", shapes[row], body)
             raise _fault(stored, row, f"`joints` is not {shape[0]} by 3 numbers")
         if np.isinf(poses).any():
             raise DataError(f"{stored.video_id!r} has infinite values. Run `posetok clean` first")
@@ -71,22 +63,21 @@ def read_windows(
     shape, stride = (settings.frames, len(body.joints), 3), settings.stride
     shapes: Counter[tuple[int, ...]] = Counter()
     highest: dict[str, int] = {}  # each video's window_id so far
-    late, notes = 0, dict[str, str]()
-    for stored in _pose_rows(path, video_id, ("window_id", "states"), shape, rows):
-        notes.update(("text", note) for note in unused_text_notes(stored.names))
+    late, first_late, notes = 0, "", list[str]()
+    for stored in _format(path).pose_rows(path, video_id, ("window_id", "states"), shape, rows):
+        notes = notes or blocks.unused_text_notes(stored.names)
         windows = _well_shaped(stored, shape, shapes, tally)
-        if stride is None and not windows.facts and (ids := windows.window_ids.tolist()):
-            starts = sorted({highest.get(windows.video_id, ids[0]), *ids})
+        if stride is None and not windows.facts and (own := windows.window_ids.tolist()):
+            starts = sorted({highest.get(windows.video_id, own[0]), *own})
             if any(later - start < shape[0] for start, later in pairwise(starts)):
                 stride = _SCRIPT_STRIDE
         windows = _without(windows, windows.window_ids % (stride or 1) != 0, "off_stride", tally)
         windows = _without(windows, np.isinf(windows.poses).any(axis=(1, 2, 3)), "infinite", tally)
-        before = highest.get(windows.video_id, np.iinfo(np.int64).min)
-        peaks = np.maximum.accumulate(np.append(before, windows.window_ids))
-        for row in np.flatnonzero(windows.window_ids <= peaks[:-1]):
+        ids, before = windows.window_ids, highest.get(windows.video_id, np.iinfo(np.int64).min)
+        peaks = np.maximum.accumulate(np.append(before, ids))
+        for row in np.flatnonzero(ids <= peaks[:-1]):
             late += 1
-            first = f"{windows.window_ids[row]} after {peaks[row]} in {windows.video_id!r}"
-            notes.setdefault("late", first)
+            first_late = first_late or f"{ids[row]} after {peaks[row]} in {windows.video_id!r}"
         if len(windows.poses):
             highest[windows.video_id] = int(peaks[-1])
             yield windows
@@ -94,10 +85,10 @@ def read_windows(
         tally.counts["windows.out_of_order"] += late
         tally.warnings.append(
             f"its window_ids repeat or go backward in {late:,} of its windows "
-            f"(first: {notes.pop('late')}). They are tokenized as they come. "
+            f"(first: {first_late}). They are tokenized as they come. "
             "Keep one person in a file, and sort its windows"
         )
-    tally.warnings += notes.values()
+    tally.warnings += notes
     if shapes and shape not in shapes:
         found = shapes.most_common(1)[0][0]
         _refuse_other_body("windows", found[1:], body)
@@ -198,13 +189,6 @@ def record_kind(path: Path) -> Kind | None:
         return "frames"
     kinds = () if keys or path.suffix == ".parquet" else JSONL_SUFFIXES
     return next((kind for kind in kinds if record_stem(path.name, kind) is not None), None)
-
-
-def _pose_rows(
-    path: Path, video_id: str, keys: tuple[str, str], shape: tuple, rows: range | None
-) -> Iterator[Rows]:
-    module = _format(path)
-    return module.pose_rows(path, video_id, keys, shape if module is jsonl else rows)
 
 
 def _format(path: Path) -> Any:
