@@ -36,6 +36,9 @@ class Restore(msgspec.Struct, omit_defaults=True):
     bones: list[_Number]  # in metres, on average until the next keyframe
     facts: dict[str, Any] | None = None
 
+    def rest(self) -> Any:
+        return (self.facts or {}).get("rest")
+
 
 def read_restore(column: object, body: Body) -> Restore:
     if column is None:
@@ -45,17 +48,13 @@ def read_restore(column: object, body: Body) -> Restore:
         )
     try:
         restore = msgspec.convert(column, Restore)
-        rest = msgspec.convert(_rest(restore), list[tuple[Any, Any, Any]] | None)
+        rest = msgspec.convert(restore.rest(), list[tuple[Any, Any, Any]] | None)
         joints = len(body.joints if rest is None else np.array(rest, np.float64))
     except (msgspec.ValidationError, TypeError, ValueError) as error:
         raise DataError(f"its `restore` column is damaged: {error}") from error
     if wrong := {len(restore.bones), joints - 1} - {bones := len(body.joints) - 1}:
         raise DataError(f"its `restore` column has {min(wrong)} bones, not {bones}")
     return restore
-
-
-def _rest(restore: Restore) -> Any:
-    return (restore.facts or {}).get("rest")
 
 
 class Resolved(msgspec.Struct):
@@ -237,7 +236,7 @@ def restored(
         np.add(planes[:, parent], bones[:, joint - 1], out=planes[:, joint])
     placed = np.ascontiguousarray(planes.T)
     start = 0
-    for rest, same in groupby(map(_rest, restores)):
+    for rest, same in groupby(map(Restore.rest, restores)):
         rows = slice(start, start := start + len(list(same)))
         if rest is not None:
             own = None if turns is None else turns[rows]

@@ -121,7 +121,7 @@ class MotionGrammar(Grammar):
                 (x, y, z), (left, ahead) = own.place, own.facing
                 own.place, own.facing = (-x, y, z), (-left, ahead)
                 own.bones = [own.bones[j - 1] for j in twins[1:]]
-                if own.facts and (rest := own.facts.get("rest")):
+                if own.facts and (rest := own.rest()):
                     own.facts = {**own.facts, "rest": [[-rest[j][0], *rest[j][1:]] for j in twins]}
                 record["restore"] = msgspec.to_builtins(own)
         return mirrored

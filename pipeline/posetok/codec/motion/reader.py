@@ -19,7 +19,6 @@ from posetok.codec.motion.layout import FOREIGN, SIGHT, Meaning, Role, header_na
 from posetok.codec.text import (
     TAG_OR_WORD,
     Fault,
-    Passage,
     Section,
     longest_in_order,
     shown,
@@ -312,8 +311,7 @@ class MotionReader(TextReader):
         super().__init__(kind, any_token, restore)
         self._windows = re.compile(f"{_TURN}|(?:{any_token.pattern}){_REST_OF_WINDOW}")
         self._playhead: Playhead | None = None
-        self._section = -1
-        self._passage: Passage | None = None
+        self._last: Section | None = None
         self._video: Any = None
         self._next_id: int | None = None  # the window_id that would continue the last window
         self._keyframe: tuple[Resolved, Restore] | None = None  # the last, if its record is known
@@ -324,11 +322,10 @@ class MotionReader(TextReader):
         return [list(self._read(section)) for section in sections]
 
     def _read(self, section: Section) -> Iterator[Parsed]:
-        if section.number != self._section + 1 and self._playhead:
+        last, self._last = self._last, section
+        if last and self._playhead and section.number != last.number + 1:
             self._playhead.lose()
-        self._section = section.number
-        is_new = section.passage is not self._passage
-        self._passage = section.passage
+        is_new = not last or section.passage is not last.passage
         record = (section.passage.record or {}) if is_new else {}
         missing = self._follow(record)
         text, start = section.passage.text, section.start
@@ -389,19 +386,17 @@ class MotionReader(TextReader):
             facts = (restore.facts or {}) if restore else {}
             self._end, travels = facts.get("frames"), not resolved or resolved.travels
             self._facts = {**(facts if self.restore else {}), "travels": travels}
-        placed = []
+        starts = [start] * len(lead)
         if faults:
             self._keyframe = None
-            starts = [start] * len(lead)
             starts += (start + tag.start() for tag in TAG_OR_WORD.finditer(text))
-            placed = [Fault(starts[min(at, len(tokens) - 1)], None, why) for at, why in faults]
         return Parsed(
             self.of(playhead.frames, playhead.body, playhead.now.mode.rotations),
             FPS,
             evaluate if any(valid) else None,
             resolved,
             valid,
-            placed,
+            [Fault(starts[min(at, len(tokens) - 1)], None, why) for at, why in faults],
             start,
             opens_document=playhead.mark == Role.START and "window_id" not in record,
             real_frames=self._real_frames(resolved, playhead) if resolved else None,
