@@ -1,5 +1,4 @@
 import json
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -307,15 +306,6 @@ def test_a_fall_at_15_metres_a_second_and_its_landing_survive(fps, height, direc
     positions = synthetic_motion(3 * fps, 1, fps)
     positions[..., 1] += np.maximum(height - 15 * np.arange(3 * fps) / fps, 0)[:, None]
     assert broken(clean(positions[::direction], fps)[0]) == []
-
-
-@given(st.integers(0, 999), st.sampled_from(RATES), st.floats(0, 0.15))
-def test_the_quick_test_for_smoothness_hides_no_jump(seed, fps, metres):
-    positions = synthetic_motion(int(fps), seed, fps)
-    positions[len(positions) // 2 :] += np.float32([metres, 0, 0])
-    quick, _ = clean(positions, fps)
-    with mock.patch("posetok.pose.screening._is_plainly_smooth", return_value=False):
-        np.testing.assert_array_equal(clean(positions, fps)[0], quick)
 
 
 def test_a_smooth_source_is_not_smoothed_again():

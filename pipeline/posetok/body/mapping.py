@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import compress
 from operator import methodcaller
 from typing import Any
@@ -160,22 +160,10 @@ def map_joints(
 
     `seen`, the share of frames that have each point, and `mirrored` matter only to markers.
     """
-    find = _map if own_rules or rig or seen else _cached_map
-    return find(tuple(names), own_rules or None, body, rig, seen or None, mirrored)
-
-
-def people(names: Sequence[str]) -> list[str]:
-    """The prefixes, such as `Anna:`, under which the names hold all of a person's limbs."""
-    readings = _readings(names, {}, H36M17, None, False)
-    return list(dict.fromkeys(prefix for prefix, found, _ in readings if found.keys() >= _LIMBS))
-
-
-def _map(
-    names: tuple[str, ...], rules: Any, body: Body, rig: Rig | None, seen: Any, mirrored: bool
-) -> JointMap:
-    if names == body.joints and body is H36M17 and not (rules or rig):
+    names = tuple(names)
+    if names == body.joints and body is H36M17 and not (own_rules or rig):
         return IDENTITY
-    own = {joint: _own_weights(rule, names) for joint, rule in (rules or {}).items()}
+    own = {joint: _own_weights(rule, names) for joint, rule in (own_rules or {}).items()}
     if foreign := [joint for joint in own if joint not in body.joints]:
         raise DataError(f"source.joints maps {', '.join(foreign)}, which {body.name} does not have")
     if not body.has_standard_joints:
@@ -205,7 +193,10 @@ def _map(
     return JointMap(tuple(found.get(joint, {}) for joint in body.joints), names, body, pelvis, rig)
 
 
-_cached_map: Any = lru_cache(maxsize=32)(_map)
+def people(names: Sequence[str]) -> list[str]:
+    """The prefixes, such as `Anna:`, under which the names hold all of a person's limbs."""
+    readings = _readings(names, {}, H36M17, None, False)
+    return list(dict.fromkeys(prefix for prefix, found, _ in readings if found.keys() >= _LIMBS))
 
 
 def _is_misread(found: Points, rig: Rig | None) -> bool:

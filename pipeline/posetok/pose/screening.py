@@ -347,9 +347,8 @@ def _find_jumps(
             poses = turned(track.positions[near], track.up, order="F")
             clock = Timing(timing.clock[near] / frames_a_row, timing.fps / frames_a_row, reach)
             own = Faults._make(each[near] for each in faults)
-            if not _is_plainly_smooth(poses, clock, own, settings):
-                found = _jumps(poses, clock, own, settings, track.body)
-                is_jump[start : start + block] = found[start - first :][:block]
+            found = _jumps(poses, clock, own, settings, track.body)
+            is_jump[start : start + block] = found[start - first :][:block]
         return is_jump
 
     frames_a_row = int(timing.fps / FPS * RATE_SLACK)
@@ -366,22 +365,6 @@ def _find_jumps(
         within = is_jump[chosen[step] + 1 : chosen[step + 1] + 1]
         within |= coarse[step + 1] & ~within.any(axis=0)
     return is_jump
-
-
-def _is_plainly_smooth(
-    poses: Floats, timing: Timing, faults: Faults, limits: CleanSettings
-) -> bool:
-    """A quick test that most captures pass: no step differs from the next by the least limit."""
-    has, size = faults.is_present, faults.sizes.min()
-    if len(poses) < 3 or (np.diff(timing.clock) != 1).any() or (has != has[0]).any():
-        return False
-    steps = np.diff(poses[:, has[0]], axis=0)
-    least = min(limits.max_jump, limits.max_joint_jump, MAX_LEAP)
-    return bool(
-        np.abs(np.diff(faults.sizes)).max() < limits.max_resize * size
-        and norm(np.diff(steps, axis=0)).max(initial=0) < least * size
-        and norm(steps).max(initial=0) < limits.max_speed / max(timing.fps, FPS) * size
-    )
 
 
 def _jumps(

@@ -366,11 +366,10 @@ def _upright(batch: Windows, up: Axis) -> Windows:
     facts = {name: value for name, value in batch.facts.items() if name != "clean_up"}
     if "origin" in facts:
         facts["origin"] = turned(np.array(facts["origin"]), up).tolist()
-    turns: Any = dict.fromkeys(("travel", "source", "bridges"), turned)
-    turns["rotations"] = geometry.turned_rotations
-    channels = {
-        name: turns[name](batch.channels[name], up) for name in batch.channels & turns.keys()
-    }
+    places = batch.channels.keys() & {"travel", "source", "bridges"}
+    channels = {name: turned(batch.channels[name], up) for name in places}
+    if "rotations" in batch.channels:
+        channels["rotations"] = geometry.turned_rotations(batch.channels["rotations"], up)
     return replace(batch, facts=facts).changed(turned(batch.poses, up), **channels)
 
 
