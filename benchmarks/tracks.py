@@ -14,9 +14,9 @@ from posetok.codec.registry import Encoded, Encoder, TokenSettings, grammar
 from posetok.decoding.files import trunk_axis
 from posetok.demo import synthetic_motion
 from posetok.errors import DataError
+from posetok.pose.cleaning import clean_track
 from posetok.pose.geometry import turned
 from posetok.pose.track import CleanSettings, Tally, Track, TrackId, Windows
-from posetok.pose.windows import clean_track
 
 Poses = NDArray[np.float32]
 

@@ -4,8 +4,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from posetok.body.body import H36M17
+from posetok.pose.cleaning import clean_track
 from posetok.pose.track import CleanSettings, Frames, Tally, Track, TrackId, Windows, WindowSettings
-from posetok.pose.windows import Holds, Preparation, clean_track, codec_windows
+from posetok.pose.windows import Holds, Preparation, codec_windows
 
 HOLDS_ALL = Holds(True, True, True, True)
 SWINGS = {"knee": 0.5, "ankle": 0.7, "foot": 0.7, "elbow": -0.4, "wrist": -0.6}

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from posetok.body.body import H36M17
 from posetok.demo import synthetic_motion
 from posetok.errors import DataError
+from posetok.pose.cleaning import clean_track
 from posetok.pose.track import CleanSettings, Tally, Track, TrackId, WindowSettings
-from posetok.pose.windows import Holds, Preparation, clean_track, codec_windows
+from posetok.pose.windows import Holds, Preparation, codec_windows
 from twins import cleaning as twin
 
 pytestmark = pytest.mark.filterwarnings("error")

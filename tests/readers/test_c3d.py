@@ -48,7 +48,8 @@ def test_each_marker_set(read, marker_set, prefix):
     tally = Tally()
     track = read(c3d({prefix + name: path for name, path in markers(marker_set).items()}), tally)
     assert_near_centres(track)
-    assert (track.video_id, track.units, track.fps, tally.warnings) == ("a", "mm", 100, [])
+    assert (track.video_id, track.units, track.fps) == ("a", "mm", 100)
+    assert tally.warnings == ["it never has nose, head_top"] * (marker_set == "qualisys")
 
 
 @pytest.mark.parametrize("processor", [84, 85, 86])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from posetok.pose.cleaning import clean_track
 from posetok.pose.track import CleanSettings, Tally
-from posetok.pose.windows import clean_track
 from track_files import MOTION, csv_text, frame_rows, jsonl, npy, read_one, text, trc_text
 
 # Turns about x, as between a y-up world, camera space and a z-up world.

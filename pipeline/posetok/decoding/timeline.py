@@ -23,9 +23,9 @@ from posetok.body.kinematics import estimate_rotations, leftward, to_local
 from posetok.body.rotations import UNTURNED, Array, inverse, multiply, normalized, rotate
 from posetok.codec.decoder import Decoded, Decoder, Problem, Sources
 from posetok.errors import DataError, PosetokError, UsageError, named
+from posetok.pose.cleaning import clean_track
 from posetok.pose.geometry import bone_lengths, turned, turned_rotations, with_bones
 from posetok.pose.track import MAX_TRACK_FRAMES, Axis, CleanSettings, Facts, Tally, Track
-from posetok.pose.windows import clean_track
 from posetok.readers.read import read_tracks
 from posetok.readers.registry import reader_for
 from posetok.readers.settings import parse_rate

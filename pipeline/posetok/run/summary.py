@@ -10,7 +10,7 @@ from typing import Any
 
 from posetok.errors import counted
 from posetok.run.config import Config
-from posetok.run.receipt import KEPT
+from posetok.run.receipt import CORRECTED, KEPT
 from posetok.run.survey import Failure, Survey
 
 _WORDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
@@ -62,6 +62,7 @@ def summarize(survey: Survey) -> dict[str, Any]:
         "tolerance_advice": tolerance_advice(counts, config),
         "missing": [{"path": each.subject, "detail": each.detail} for each in survey.missing],
         "incomplete_inputs": [{"path": path, "detail": why} for path, why in survey.gaps.items()],
+        "misread": [fault.subject for fault in survey.faults if fault.detail == CORRECTED],
         "to_redo": [
             {"path": each.subject, "detail": each.detail or each.kind.replace("_", " ")}
             for each in survey.faults

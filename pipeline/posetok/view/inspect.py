@@ -18,10 +18,11 @@ from posetok.codec.decoder import Decoded, decode_text
 from posetok.decoding.files import trunk_axis, write_gif
 from posetok.decoding.timeline import Motion, carried
 from posetok.errors import DataError, UsageError, counted, import_extra, named
+from posetok.pose.cleaning import bracket, clean_frames
 from posetok.pose.geometry import turned
 from posetok.pose.screening import REASONS, screen
 from posetok.pose.track import Axis, Frames, Tally, Track, Windows
-from posetok.pose.windows import bracket, clean_frames, stage_windows, window_starts
+from posetok.pose.windows import stage_windows, window_starts
 from posetok.readers.read import require_declarations, track_stem
 from posetok.readers.suggest import describe, explain
 from posetok.run.config import Config

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from posetok.body.body import H36M17
 from posetok.body.names import SKELETONS
 from posetok.errors import DataError
+from posetok.pose.cleaning import clean_track
 from posetok.pose.track import CleanSettings, Tally
-from posetok.pose.windows import clean_track
 from track_files import MOTION, as_coco, frame_rows, jsonl, npy, read_one, text
 
 WRIST = H36M17.joints.index("l_wrist")
