@@ -105,16 +105,21 @@ def reflected(rotations: ArrayLike, axis: int = 0) -> Array:
     return np.asarray(rotations) * np.array([1 if i in (axis, 3) else -1 for i in range(4)], "i1")
 
 
+def sine_cosine(angles: Array, powers: int = len(_SINE_SERIES)) -> tuple[Array, Array]:
+    """From this many powers of Taylor's series, in the angles' own type. They lie within ±π."""
+    square, sin, cos = angles * angles, np.zeros_like(angles), np.zeros_like(angles)
+    for total, terms in ((sin, _SINE_SERIES[1:powers:2]), (cos, _SINE_SERIES[:powers:2])):
+        for term in reversed(terms):
+            total *= square
+            total += term
+    return sin * angles, cos
+
+
 def about(axes: ArrayLike, angles: ArrayLike) -> Array:
     """Turns about unit vectors, in radians."""
     half = np.asarray(np.divide(angles, 2), np.float64)
     half = half - math.tau * np.rint(half / math.tau)
-    square, sin, cos = half * half, np.zeros_like(half), np.zeros_like(half)
-    for total, terms in ((sin, _SINE_SERIES[1::2]), (cos, _SINE_SERIES[::2])):
-        for term in reversed(terms):
-            total *= square
-            total += term
-    sin *= half
+    sin, cos = sine_cosine(half)
     return _joined(*(part * sin for part in _parts(axes)), cos)
 
 

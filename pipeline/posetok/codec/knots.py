@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from posetok.body.body import MAX_WINDOW_FRAMES
 from posetok.codec.jit import ONE, TWO, YES, ZERO, Record, array_field, inlined, kernel
 from posetok.codec.lexicon import Floats, slope_at
+from posetok.codec.triples import Vector, dot, minus, plus, scaled
 
 NEIGHBOURS = 8
 _FRAMES = MAX_WINDOW_FRAMES
@@ -26,7 +27,6 @@ _BEST = ZERO  # a slot for `save`
 _MOST_RESTARTS = 16
 _MARGIN_MM = 0.002  # covers the decoder's other order of operations, and its rounding to float32
 
-Vector = tuple[float, float, float]
 at: Any = np.uint64  # An unsigned index spares numba the test for a negative one.
 
 
@@ -69,26 +69,6 @@ def row(rows: Floats, index: int) -> Vector:
 @inlined
 def store(rows: Floats, index: int, vector: Vector) -> None:
     rows[at(index), 0], rows[at(index), 1], rows[at(index), 2] = vector
-
-
-@inlined
-def plus(a: Vector, b: Vector, share: float) -> Vector:
-    return a[0] + share * b[0], a[1] + share * b[1], a[2] + share * b[2]
-
-
-@inlined
-def scaled(a: Vector, factor: float) -> Vector:
-    return a[0] * factor, a[1] * factor, a[2] * factor
-
-
-@inlined
-def dot(a: Vector, b: Vector) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inlined
-def minus(a: Vector, b: Vector) -> Vector:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
 
 
 @inlined

@@ -16,6 +16,7 @@ from pyarrow import csv
 
 from posetok.body.body import METRES_PER_UNIT, Body, Rig
 from posetok.body.names import rig_people, rig_units, rig_up
+from posetok.body.rotations import sine_cosine
 from posetok.errors import DataError
 from posetok.readers import limits
 from posetok.readers.clip import WITH_ROTATION, Clip
@@ -40,7 +41,7 @@ _NTSC_RATES = (24, 30, 60, 120, 240)
 _USUAL_RATES = (*_NTSC_RATES, 15, 20, 25, 50, 90, 100)
 _SAMPLE_FRAMES = 64
 _CACHED_VALUES = 1 << 14  # that are worked on at once, to stay in the CPU's cache
-_SINE_SERIES = [(-1) ** (power // 2) / math.factorial(power) for power in range(14)]
+_SINE_POWERS = 14
 
 Values = dict[int, NDArray]  # by column, each (frames,)
 
@@ -261,12 +262,7 @@ def _sines(angles: list[NDArray]) -> Iterator[tuple[NDArray, ...]]:
     for start in range(0, len(angles), step):
         degrees = np.array(angles[start : start + step])
         half = (degrees - 360 * np.rint(degrees / 360)).astype(np.float32) * (math.pi / 360)
-        square, s, c = half * half, np.zeros_like(half), np.zeros_like(half)
-        for total, terms in ((s, _SINE_SERIES[1::2]), (c, _SINE_SERIES[::2])):
-            for term in reversed(terms):
-                total *= square
-                total += term
-        s *= half
+        s, c = sine_cosine(half, _SINE_POWERS)
         yield from zip(s, c, 2 * s * c, c * c - s * s, strict=True)
 
 

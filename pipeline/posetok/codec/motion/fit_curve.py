@@ -80,7 +80,7 @@ def fit_curve(job: Job) -> bool:
         point = _draw(goal, at)
         if goal.count and goal.extent > goal.frames:  # a curve that moves will go on following
             v.write(goal.path, at, v.choose(is_real(goal, at), point, read_vector(goal.target, at)))
-    v.store(curve.slope, v.times(_slopes(goal, goal.count), goal.rate))
+    v.store(curve.slope, v.scaled(_slopes(goal, goal.count), goal.rate))
     return best < goal.miss * OWN_MISS
 
 
@@ -139,7 +139,7 @@ def _slopes(goal: Goal, knot: int) -> Vector:
         x, y, z = _rise(goal, knot)
         return _inner_slope(near[0], x), _inner_slope(near[1], y), _inner_slope(near[2], z)
     if knot == 0 and goal.kind == c.PLAIN:
-        x, y, z = v.times(v.of(goal.slope), goal.span)
+        x, y, z = v.scaled(v.of(goal.slope), goal.span)
     else:
         far = _rise(goal, max(count - 2, 0) if knot else min(count - 1, 1))
         x, y, z = v.plus(near, v.minus(near, far), 0.5)
@@ -165,7 +165,7 @@ def _draw(goal: Goal, at: int) -> Vector:
     if goal.radius:
         norm = sqrt(v.square(point))
         vanishes = norm < min(1.0, goal.radius / 50)  # between opposite knots
-        point = v.choose(vanishes, (0.0, 0.0, goal.radius), v.times(point, goal.radius / norm))
+        point = v.choose(vanishes, (0.0, 0.0, goal.radius), v.scaled(point, goal.radius / norm))
     v.write(goal.path, at, point)
     return point
 
@@ -324,7 +324,7 @@ def _relax(goal: Goal) -> None:
         if v.total(stiffness) < 0.1:
             continue
         pulled = v.total(pull[0]), v.total(pull[1]), v.total(pull[2])
-        move = v.times(pulled, 1 / v.total(stiffness))
+        move = v.scaled(pulled, 1 / v.total(stiffness))
         _move(goal, knot, v.plus(v.of(goal.knots[knot]), move, 1.0))
         for at in frames if knot < goal.count else range(0):
             share = most(1 - v.size(_after(goal, at, knot)), 0.0)
@@ -337,7 +337,7 @@ def _move(goal: Goal, knot: int, value: Vector) -> None:
     if goal.shape == c.LADDER:
         value = 0.0, value[1], 0.0
     elif goal.radius:
-        value = v.times(value, goal.radius / most(sqrt(v.square(value)), 1e-9))
+        value = v.scaled(value, goal.radius / most(sqrt(v.square(value)), 1e-9))
     v.store(goal.knots[knot], value)
 
 

@@ -230,7 +230,7 @@ def _turn(job: Job, joint: Joint) -> None:
             v.write(joint.turn, at, v.multiply(above, v.swing(axis, points)))
     _fit_angle(job, joint)
     for at in blocks(goal):
-        sin, _, cos = v.times(read_vector(goal.path, at), 1 / c.ARM_MM)
+        sin, _, cos = v.scaled(read_vector(goal.path, at), 1 / c.ARM_MM)
         if goal.shape == c.LINE:
             sin, cos = v.sin_cos(v.wrapped(sin))
         v.write(joint.turn, at, v.multiply(read_turn(joint.turn, at), v.about(axis, sin, cos)))
@@ -238,7 +238,7 @@ def _turn(job: Job, joint: Joint) -> None:
 
 @inlined
 def _fit_aim(job: Job, joint: Joint, finest: float) -> None:
-    goal, axis = begin(job, joint.aim), v.times(v.of(joint.axis), c.ARM_MM)
+    goal, axis = begin(job, joint.aim), v.scaled(v.of(joint.axis), c.ARM_MM)
     goal.radius = c.ARM_MM
     for at in blocks(goal):
         left = v.multiply(v.inverse(read_turn(joint.turn, at)), read_turn(joint.given_turn, at))
@@ -253,7 +253,7 @@ def _fit_angle(job: Job, joint: Joint) -> None:
     """Each bound leaves an arc of angles. The curve must keep to what they have in common."""
     goal, axis, limit = begin(job, joint.angle), v.of(joint.axis), job.goal.most_radians
     goal.radius, goal.ball_count = c.ARM_MM if goal.shape == c.CIRCLE else 0.0, 1
-    lowest, highest, finest = v.times(_extent(job, job.curves[joint.angle]), 1 / c.ARM_MM)
+    lowest, highest, finest = v.scaled(_extent(job, job.curves[joint.angle]), 1 / c.ARM_MM)
     for at in blocks(goal):
         base, given = read_turn(joint.turn, at), read_turn(joint.given_turn, at)
         left = v.multiply(v.inverse(base), given)
@@ -345,7 +345,7 @@ def _fit_slide(job: Job, joint: Joint, number: int) -> None:
         aim_at(goal, at, (least(highest, most(lowest, along)), 0.0, 0.0), 1.0, 1 / (bound * bound))
     fit_curve(job)
     for at in blocks(goal):
-        _follow(joint, joint, at, v.times(read_vector(axes, at), v.read(goal.path, at)))
+        _follow(joint, joint, at, v.scaled(read_vector(axes, at), v.read(goal.path, at)))
 
 
 @kernel
@@ -390,7 +390,7 @@ def _fit_finger(job: Job, knuckle: Joint) -> None:
     along = v.of(curve.axes[0])
     bends, spreads = v.cross(along, v.of(curve.axes[1])), v.cross(along, v.of(curve.axes[2]))
     for at in blocks(goal):
-        bend, spread, curl = v.times(read_vector(goal.path, at), 1 / c.FINGER_MM)
+        bend, spread, curl = v.scaled(read_vector(goal.path, at), 1 / c.FINGER_MM)
         turn = read_turn(wrist.turn, at)
         _follow(wrist, knuckle, at, v.rotate(turn, v.of(knuckle.offset)))
         turn = v.multiply(turn, v.by(bends, bend * c.BEND_STEP))

@@ -172,7 +172,7 @@ def _leap(job: Job, course: Course, poses: Floats) -> bool:
     if not window.travels:
         return True
     sin, cos = _facing(course)
-    start = v.minus(v.times(v.of(poses[0, 0]), 2.0), v.of(poses[1, 0]))
+    start = v.minus(v.scaled(v.of(poses[0, 0]), 2.0), v.of(poses[1, 0]))
     for step in range(c.MAX_LEAP_STEPS):
         x, _, z = v.turned(v.minus(start, v.of(position)), -sin, cos)
         if math.sqrt(x * x + z * z) < 0.75 * ground.step:
@@ -229,8 +229,8 @@ def _fit_ground(job: Job, course: Course, poses: Floats, weights: Floats) -> Non
         position[0], _, position[2] = v.plus(origin, move, 1.0)
     for frame in range(goal.frames):
         decoded = v.plus(origin, v.turned(v.of(goal.path[:, frame]), sin, cos), 1.0)
-        x, _, z = v.times(v.minus(decoded, v.of(poses[frame, 0])), weights[frame])
-        v.store(goal.root_errors[:, frame], v.times((x, 0.0, z), 1.0 * goal.in_world))
+        x, _, z = v.scaled(v.minus(decoded, v.of(poses[frame, 0])), weights[frame])
+        v.store(goal.root_errors[:, frame], v.scaled((x, 0.0, z), 1.0 * goal.in_world))
         v.store(goal.target[:, frame], (math.sqrt(x * x + z * z), 0.0, 0.0))
         poses[frame, 0, 0], _, poses[frame, 0, 2] = decoded
 

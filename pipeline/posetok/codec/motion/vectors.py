@@ -18,9 +18,10 @@ from numba.core.types import Boolean, Number, Type, UniTuple, boolean, float32, 
 from posetok.codec.jit import inlined, kernel
 from posetok.codec.motion import constants
 from posetok.codec.motion.job import LANES, ROW
+from posetok.codec.triples import Vector, dot, plus, scaled
+from posetok.codec.triples import minus as minus  # so that kernels find all of them here
 
 Lanes = Any
-Vector = tuple[Lanes, Lanes, Lanes]
 Turn = tuple[Lanes, Lanes, Lanes, Lanes]  # xyzw
 
 _INDEX = ir.IntType(32)
@@ -188,26 +189,6 @@ def choose(mask: Lanes, a: Vector, b: Vector) -> Vector:
 
 
 @inlined
-def plus(a: Vector, b: Vector, share: Lanes) -> Vector:
-    return a[0] + share * b[0], a[1] + share * b[1], a[2] + share * b[2]
-
-
-@inlined
-def minus(a: Vector, b: Vector) -> Vector:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
-
-
-@inlined
-def times(a: Vector, factor: Lanes) -> Vector:
-    return a[0] * factor, a[1] * factor, a[2] * factor
-
-
-@inlined
-def dot(a: Vector, b: Vector) -> Lanes:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inlined
 def square(a: Vector) -> Lanes:
     return dot(a, a)
 
@@ -236,7 +217,7 @@ def inverse(a: Turn) -> Turn:
 
 @kernel
 def rotate(turn: Turn, vector: Vector) -> Vector:
-    twice = times(cross(turn[:3], vector), 2.0)
+    twice = scaled(cross(turn[:3], vector), 2.0)
     return plus(plus(vector, twice, turn[3]), cross(turn[:3], twice), 1.0)
 
 
@@ -249,7 +230,7 @@ def _unit_turn(axis: Vector, cos: Lanes) -> Turn:
 @kernel
 def about(axis: Vector, sin: Lanes, cos: Lanes) -> Turn:
     """The turn whose whole angle has this sine and cosine."""
-    return _unit_turn(times(axis, where(cos > 0, sin, 1 - cos)), where(cos > 0, 1 + cos, sin))
+    return _unit_turn(scaled(axis, where(cos > 0, sin, 1 - cos)), where(cos > 0, 1 + cos, sin))
 
 
 @kernel
@@ -264,7 +245,7 @@ def swing(start: Vector, end: Vector) -> Turn:
     x, y, z = abs(start[0]), abs(start[1]), abs(start[2])
     smallest = 0 if x <= min(y, z) else 1 if y <= z else 2
     other = 1.0 * (smallest == 0), 1.0 * (smallest == 1), 1.0 * (smallest == 2)
-    end = times(end, 1 / sqrt(square(end)))
+    end = scaled(end, 1 / sqrt(square(end)))
     axis, twice_cos = cross(start, end), square(plus(start, end, 1.0))
     return _unit_turn(choose(twice_cos < 2e-12, cross(start, other), axis), twice_cos / 2)
 
