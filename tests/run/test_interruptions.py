@@ -10,8 +10,10 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from functools import cache
 
+import psutil
 import pyarrow
 import pytest
 
@@ -60,7 +62,14 @@ def run(source, out, format_, fault=None, at_step=0):
     process = fork.Process(target=child)
     process.start()
     process.join()
+    # A killed worker may outlive its parent for a moment, and would pass for a live attempt.
+    until(lambda: not any(lives_in(process.pid, each) for each in psutil.process_iter()))
     return steps.value >= at_step > 0, bool(whole.value)
+
+
+def lives_in(group, process):
+    with suppress(ProcessLookupError, psutil.NoSuchProcess):
+        return os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE
 
 
 def power_cut():
